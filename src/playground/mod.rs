@@ -1,0 +1,25 @@
+//! The playground: a static page, compiled into the binary, that talks to the public API like any other client.
+
+const HTML: &str = "text/html; charset=utf-8";
+const CSS: &str = "text/css; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const SVG: &str = "image/svg+xml";
+
+/// The content type and body of one of the playground's files. The empty name is the page itself.
+pub(crate) fn asset(name: &str) -> Option<(&'static str, &'static str)> {
+    Some(match name {
+        "" => (HTML, include_str!("index.html")),
+        "playground.css" => (CSS, include_str!("playground.css")),
+        "icon.svg" => (SVG, include_str!("icon.svg")),
+        "api.js" => (SCRIPT, include_str!("api.js")),
+        "conversation.js" => (SCRIPT, include_str!("conversation.js")),
+        "dom.js" => (SCRIPT, include_str!("dom.js")),
+        "inspector.js" => (SCRIPT, include_str!("inspector.js")),
+        "main.js" => (SCRIPT, include_str!("main.js")),
+        "patch.js" => (SCRIPT, include_str!("patch.js")),
+        "prompts.js" => (SCRIPT, include_str!("prompts.js")),
+        "threads.js" => (SCRIPT, include_str!("threads.js")),
+        "transcript.js" => (SCRIPT, include_str!("transcript.js")),
+        _ => return None,
+    })
+}
