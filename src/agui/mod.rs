@@ -1,0 +1,33 @@
+//! The AG-UI protocol: wire types, the sequencer, the transcript fold and the SSE encoder.
+//!
+//! Nothing here does I/O or imports another part of the gateway.
+
+mod event;
+mod input;
+mod journal;
+pub mod json;
+mod message;
+mod outcome;
+mod sequencer;
+mod sse;
+mod state;
+mod transcript;
+mod update;
+
+pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content};
+pub use journal::{Cursor, Journal};
+pub use message::{Content, Extra, FunctionCall, Media, MediaKind, Message, Part, Role, Source, ToolCall};
+pub use outcome::{Ending, Interrupt, Outcome, Reason, RunIds, Usage};
+pub use sequencer::{Opening, Sequencer, Violation};
+pub use sse::{Contract, Dialect, KEEP_ALIVE};
+pub use state::visible_state;
+pub use transcript::Transcript;
+pub use update::{Entity, Marks, Subagent, SubagentEnd, Update};
+
+/// The protocol version that the gateway emits.
+pub const PROTOCOL_VERSION: &str = "1.0";
+
+/// A fresh id for a thread, run or message.
+pub fn mint_id() -> String {
+    uuid::Uuid::new_v4().hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()).to_owned()
+}

@@ -1,0 +1,202 @@
+//! How a run ends.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Extra;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunIds {
+    pub thread: String,
+    pub run: String,
+    /// Finds the run in the gateway's log.
+    pub request: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Success,
+    /// The model reached its token limit. What it wrote stands, less any tool call that was cut short.
+    TokenLimit,
+    /// The upstream waits for answers. An empty list reads as `Success`.
+    Interrupted(Vec<Interrupt>),
+    Cancelled,
+    Failed(Reason),
+}
+
+impl Ending {
+    /// Whether the upstream finished its turn.
+    pub fn is_complete(&self) -> bool {
+        !matches!(self, Self::Cancelled | Self::Failed(_))
+    }
+
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Success | Self::TokenLimit => "success",
+            Self::Interrupted(_) => "interrupt",
+            Self::Cancelled => "cancelled",
+            Self::Failed(_) => "error",
+        }
+    }
+}
+
+/// A question that pauses a thread. This is the stored form; each route has its own wire form.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Interrupt {
+    pub id: String,
+    /// `input_required` if absent.
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    /// An adapter gives the call's key here, and the sequencer turns it into the call's id.
+    pub tool_call_id: Option<String>,
+    pub response_schema: Option<Value>,
+    pub expires_at: Option<String>,
+    pub subagent_run_id: Option<String>,
+    /// What the agent asked with: `metadata.value` or `metadata.payload`, by route.
+    pub value: Option<Value>,
+    /// The graph node that paused.
+    pub node: Option<String>,
+    pub metadata: Extra,
+    /// Unknown fields from an upstream that speaks AG-UI.
+    pub extra: Extra,
+    /// What the adapter needs in order to resume. Never sent to a client.
+    pub memo: Option<Value>,
+}
+
+/// Token counts in AG-UI's accounting: totals include their parts, and an unknown count is absent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Usage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    /// Worked out by the sequencer whenever both sides are known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reasoning_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cached_input_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_write_input_tokens: Option<u64>,
+}
+
+impl Usage {
+    /// Adds `call` to the entry for its provider and model.
+    pub(super) fn tally(entries: &mut Vec<Self>, call: Self) {
+        const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+        let add = |a: Option<u64>, b: Option<u64>| {
+            a.or(b).map(|_| a.unwrap_or(0).saturating_add(b.unwrap_or(0)).min(MAX_SAFE_INTEGER))
+        };
+        let known = entries.iter().position(|entry| entry.provider == call.provider && entry.model == call.model);
+        let sum = known.map(|at| entries.remove(at)).unwrap_or_default();
+        let (input_tokens, output_tokens) =
+            (add(sum.input_tokens, call.input_tokens), add(sum.output_tokens, call.output_tokens));
+        let total = Self {
+            input_tokens,
+            output_tokens,
+            total_tokens: match input_tokens.and(output_tokens) {
+                Some(_) => add(input_tokens, output_tokens),
+                None => add(sum.total_tokens, call.total_tokens),
+            },
+            reasoning_tokens: add(sum.reasoning_tokens, call.reasoning_tokens),
+            cached_input_tokens: add(sum.cached_input_tokens, call.cached_input_tokens),
+            cache_write_input_tokens: add(sum.cache_write_input_tokens, call.cache_write_input_tokens),
+            ..call
+        };
+        entries.insert(known.unwrap_or(entries.len()), total);
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.total_tokens.or(self.input_tokens).or(self.output_tokens).unwrap_or(0)
+    }
+}
+
+/// Everything that the terminal event is made from, in any dialect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub ids: RunIds,
+    pub ending: Ending,
+    /// The run that raised the interrupts, where that is not this one.
+    pub paused_by: Option<String>,
+    pub pending_calls: Vec<String>,
+    pub usage: Vec<Usage>,
+    pub result: Option<Value>,
+}
+
+impl Outcome {
+    pub fn new(ids: RunIds, ending: Ending) -> Self {
+        Self { ids, ending, paused_by: None, pending_calls: Vec::new(), usage: Vec::new(), result: None }
+    }
+}
+
+macro_rules! reasons {
+    ($($code:literal { $($variant:ident $name:literal $message:literal,)* })*) => {
+        /// Why a run failed. It fixes all that a client is told, so no upstream text can leak.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Reason {
+            $($(#[doc = $message] #[serde(rename = $name)] $variant,)*)*
+        }
+
+        impl Reason {
+            /// `RUN_ERROR.code`.
+            pub fn code(self) -> &'static str {
+                match self { $($(Self::$variant)|* => $code,)* }
+            }
+
+            /// `RUN_ERROR.metadata.reason`.
+            pub fn name(self) -> &'static str {
+                match self { $($(Self::$variant => $name,)*)* }
+            }
+
+            /// `RUN_ERROR.message`.
+            pub fn message(self) -> &'static str {
+                match self { $($(Self::$variant => $message,)*)* }
+            }
+        }
+    };
+}
+
+reasons! {
+    "INVALID_INPUT" {
+        NotPaused "not_paused" "The thread is not paused, so there is nothing to resume.",
+        UnknownInterrupt "unknown_interrupt" "The resume names an interrupt that is not open.",
+        CannotRewind "cannot_rewind" "This agent does not allow an earlier message to be edited.",
+        NothingToSend "nothing_to_send" "The request has no input that this agent can take.",
+    }
+    "GRAPH_ERROR" {
+        UpstreamFailed "upstream_error" "The agent failed.",
+        RateLimited "rate_limited" "The agent is receiving too many requests. Try again shortly.",
+        QuotaExhausted "quota_exhausted" "The agent has used up its quota.",
+        Overloaded "overloaded" "The agent is overloaded. Try again shortly.",
+        ContextTooLong "context_too_long" "The conversation is too long for this agent.",
+        ContentFilter "content_filter" "The answer was blocked by a content filter.",
+        Rejected "rejected" "The agent refused the request.",
+        UpstreamAuth "upstream_auth" "The agent refused the gateway's credentials.",
+        UpstreamNotFound "upstream_not_found" "The agent's model, graph or thread was not found.",
+        UpstreamBusy "upstream_busy" "The agent is still working on this thread.",
+    }
+    "AG_UI_ERROR" {
+        Unreachable "unreachable" "The agent could not be reached.",
+        Timeout "timeout" "The agent took too long to answer.",
+        Truncated "truncated" "The agent's answer broke off.",
+        Malformed "malformed" "The agent's answer could not be understood.",
+        FrameTooLarge "frame_too_large" "The agent sent more at once than the gateway allows.",
+        OutputTooLarge "output_too_large" "The agent's answer is larger than the gateway allows.",
+        RunTooLong "run_too_long" "The run reached its time limit.",
+        StoreUnavailable "store_unavailable" "The run could not be saved.",
+        Shutdown "shutdown" "The gateway shut down before the run finished.",
+        Lost "lost" "The run was cut off.",
+        Internal "internal" "The gateway failed.",
+    }
+    "THREAD_ALREADY_RUNNING" {
+        ThreadBusy "thread_busy" "The thread already has a run in progress.",
+    }
+}

@@ -1,0 +1,223 @@
+//! The sole writer of events. Whatever updates it is given, the stream that it makes is valid.
+
+mod items;
+mod scopes;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use self::items::{Item, Kind};
+use self::scopes::Scopes;
+use super::event::Event;
+use super::{Ending, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage};
+
+/// An update that has no place in a valid stream and cannot be left out without corrupting it.
+#[derive(Debug, thiserror::Error)]
+pub enum Violation {
+    #[error("arguments arrived for a tool call that is not open")]
+    ArgumentsWithoutCall,
+    #[error("a tool call has no name")]
+    NamelessCall,
+    #[error("more than {MAX_OPEN} messages, calls, steps or subagents are open at once")]
+    TooManyOpen,
+}
+
+const MAX_OPEN: usize = 1024;
+
+/// A thread as a run finds it.
+#[derive(Default)]
+pub struct Opening {
+    /// The thread's messages, ending with this run's input.
+    pub history: Arc<Vec<Message>>,
+    /// Messages that the client holds and the thread never had, each with the position in `history` that it precedes.
+    /// A snapshot deletes what it omits, so ours include them.
+    pub foreign: Vec<(usize, Message)>,
+    pub state: Option<Arc<Value>>,
+    pub hidden_state_keys: Arc<[String]>,
+    /// The thread's ids for calls that the upstream knows by another.
+    pub renamed_calls: HashMap<String, String>,
+    /// Whether the run continues a paused one, whose unanswered calls the upstream may announce again.
+    pub resumed: bool,
+}
+
+pub struct Sequencer {
+    ids: RunIds,
+    out: Output,
+    foreign: Vec<(usize, Message)>,
+    state: Option<Arc<Value>>,
+    hidden_state_keys: Arc<[String]>,
+    open: Vec<Item>,
+    /// The id that each key of this run was given, by [`Kind`].
+    named: [HashMap<String, String>; 4],
+    renamed_calls: HashMap<String, String>,
+    /// Unanswered calls of the paused run.
+    carried_calls: HashSet<String>,
+    scopes: Scopes,
+    usage: Vec<Usage>,
+    result: Option<Value>,
+    repairs: u64,
+}
+
+/// Every event goes to both, so what is stored is what clients saw.
+struct Output {
+    journal: Journal,
+    transcript: Transcript,
+}
+
+impl Output {
+    fn emit(&mut self, event: Event<'_>, marks: Marks<'_>) {
+        self.journal.write(event, marks);
+        self.transcript.apply(event, marks);
+    }
+}
+
+impl Sequencer {
+    /// Writes the only `RUN_STARTED`.
+    pub fn start(ids: RunIds, opening: Opening) -> Self {
+        let transcript = Transcript::new(Arc::clone(&opening.history));
+        let paused_turn = opening.history.iter().rev().take_while(|m| opening.resumed && m.role != Role::User);
+        let carried_calls = paused_turn
+            .flat_map(|message| &message.tool_calls)
+            .filter(|call| !transcript.is_answered(&call.id))
+            .map(|call| call.id.clone())
+            .collect();
+        Self {
+            out: Output { journal: Journal::started(&ids), transcript },
+            ids,
+            foreign: opening.foreign,
+            state: opening.state,
+            hidden_state_keys: opening.hidden_state_keys,
+            open: Vec::new(),
+            named: Default::default(),
+            renamed_calls: opening.renamed_calls,
+            carried_calls,
+            scopes: Scopes::default(),
+            usage: Vec::new(),
+            result: None,
+            repairs: 0,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, update: Update<'_>) -> Result<(), Violation> {
+        self.push_marked(update, Marks::default())
+    }
+
+    pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
+        let marks = self.scopes.admit(marks);
+        match update {
+            Update::TextStart { key, role, name } => self.open_text(key, role, name, marks).map(drop)?,
+            Update::Text { key, delta } => self.delta(Kind::Message, key, delta, marks)?,
+            Update::Reasoning { key, delta } => self.delta(Kind::Reasoning, key, delta, marks)?,
+            Update::ToolArgs { key, delta } => self.delta(Kind::Call, key, delta, marks)?,
+            Update::TextEnd { key } => self.end_item(Kind::Message, key, marks),
+            Update::ReasoningEnd { key } => self.end_item(Kind::Reasoning, key, marks),
+            Update::ToolCallEnd { key } => self.end_item(Kind::Call, key, marks),
+            Update::ToolCall { key, name, parent } => self.open_call(key, name, parent, marks)?,
+            Update::ToolResult { call, key, content } => self.tool_result(call, key, &content, marks),
+            Update::Encrypted { entity, value } => self.encrypted(entity, value, marks)?,
+            Update::StepStart { name } => self.start_step(name, marks)?,
+            Update::StepEnd { name } => self.end_step(name, marks),
+            Update::SubagentStart(subagent) => self.start_subagent(subagent, marks)?,
+            Update::SubagentEnd { id, end } => self.end_subagent(id, end, marks),
+            Update::State(state) => self.replace_state(state, marks),
+            Update::StateKeys(keys) => self.set_state_keys(keys, marks),
+            Update::StatePatch(patch) => self.patch_state(&patch, marks),
+            Update::Activity { key, activity_type, content, replace } => {
+                self.activity(key, activity_type, &Value::Object(content), replace, marks);
+            }
+            Update::ActivityPatch { key, patch } => self.patch_activity(key, &patch, marks),
+            Update::Custom { name, value } => self.out.emit(Event::Custom { name, value }, marks),
+            Update::Raw { event, source } => self.out.emit(Event::Raw { event, source }, marks),
+            Update::Usage(usage) if self.usage.len() < MAX_OPEN => Usage::tally(&mut self.usage, usage),
+            Update::Usage(_) => return Err(Violation::TooManyOpen),
+            Update::Result(result) => self.result = Some(result).filter(|result| !result.is_null()),
+        }
+        Ok(())
+    }
+
+    /// Counts an irregularity in the upstream's stream that an adapter has mended.
+    pub fn count_repair(&mut self) {
+        self.repairs += 1;
+    }
+
+    /// Closes whatever is open and settles the transcript, so that it can be stored before the terminal event.
+    ///
+    /// A browser runs any unanswered call that it holds, however the run ended. So calls of a run that did not
+    /// complete, and calls that the token limit cut short, are withdrawn with a snapshot.
+    pub fn seal(&mut self, mut ending: Ending, always_snapshot: bool) -> Ending {
+        if let Ending::Interrupted(interrupts) = &mut ending {
+            let mut seen = HashSet::new();
+            interrupts.retain(|interrupt| seen.insert(interrupt.id.clone()));
+            for call in interrupts.iter_mut().filter_map(|interrupt| interrupt.tool_call_id.as_mut()) {
+                *call = self.call_id(call).to_owned();
+            }
+            if interrupts.is_empty() {
+                ending = Ending::Success;
+            }
+        }
+        let orderly = matches!(ending, Ending::Success | Ending::Interrupted(_));
+        for item in std::mem::take(&mut self.open) {
+            self.close(&item, orderly, None);
+        }
+        self.close_scopes(&ending);
+
+        let is_whole = |arguments: &str| ending.is_complete() && serde_json::from_str::<IgnoredAny>(arguments).is_ok();
+        let unanswered = self.out.transcript.unanswered_calls();
+        let half_made: HashSet<String> =
+            unanswered.filter(|call| !orderly && !is_whole(&call.function.arguments)).map(|c| c.id.clone()).collect();
+        if !half_made.is_empty() {
+            self.out.transcript.withdraw(&half_made);
+        }
+        if !half_made.is_empty() || always_snapshot {
+            self.snapshot_messages(usize::MAX);
+        }
+        ending
+    }
+
+    /// Writes the only terminal event, and returns the rest of the journal.
+    /// `paused_by` is the earlier run whose interrupts this one reports again.
+    pub fn finish(mut self, ending: Ending, paused_by: Option<String>) -> Vec<u8> {
+        let ending = self.seal(ending, false);
+        let pending_calls = self.out.transcript.unanswered_calls().map(|call| call.id.clone()).collect();
+        let Self { ids, usage, result, mut out, .. } = self;
+        out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result });
+        out.journal.into_pending()
+    }
+
+    /// Gives `receive` the journal's new bytes.
+    pub fn hand_over(&mut self, receive: impl FnOnce(&[u8])) {
+        self.out.journal.hand_over(receive);
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.out.journal
+    }
+
+    pub fn transcript(&self) -> &Transcript {
+        &self.out.transcript
+    }
+
+    /// The state with its hidden keys.
+    pub fn state(&self) -> Option<&Arc<Value>> {
+        self.state.as_ref()
+    }
+
+    pub fn usage(&self) -> &[Usage] {
+        &self.usage
+    }
+
+    pub fn renamed_calls(&self) -> &HashMap<String, String> {
+        &self.renamed_calls
+    }
+
+    pub fn repairs(&self) -> u64 {
+        self.repairs
+    }
+}

@@ -1,0 +1,146 @@
+//! What the client holds a copy of, kept in step by snapshots and patches: state, activities and the message list.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use json_patch::Patch;
+use serde_json::{Map, Value};
+
+use super::Sequencer;
+use super::items::Kind;
+use crate::agui::event::Event;
+use crate::agui::state::{apply_patch, smaller_event, touches_hidden};
+use crate::agui::{Marks, Message, Role, visible_state};
+
+impl Sequencer {
+    /// Sends the state if the client's copy differs. Deltas rely on this having been called.
+    pub fn sync_state(&mut self, clients_copy: Option<&Value>) {
+        let Some(state) = &self.state else { return };
+        let snapshot = visible_state(state, &self.hidden_state_keys);
+        if *snapshot != *clients_copy.unwrap_or(&empty_state()) {
+            self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, Marks::default());
+        }
+    }
+
+    /// Restates the thread to a client that holds the messages `held`, in that order.
+    ///
+    /// A client keeps the messages that it knows where they are and appends the others. Where that would give the
+    /// wrong order, a first snapshot cuts its list back to the part that is right.
+    pub fn sync_messages(&mut self, held: &[String]) {
+        let places: HashMap<&str, usize> = held.iter().enumerate().map(|(at, id)| (id.as_str(), at)).collect();
+        let mut last_place = None;
+        let misplaced = self.clients_view().iter().position(|message| {
+            let place = places.get(message.id.as_str()).copied().unwrap_or(usize::MAX);
+            last_place.replace(place).is_some_and(|last| place < last)
+        });
+        if let Some(count) = misplaced {
+            self.snapshot_messages(count);
+        }
+        self.snapshot_messages(usize::MAX);
+    }
+
+    /// Sends the first `count` messages as a snapshot.
+    pub(super) fn snapshot_messages(&mut self, count: usize) {
+        let mut messages = interleave(self.out.transcript.all(), &self.foreign);
+        messages.truncate(count);
+        self.out.journal.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
+    }
+
+    fn clients_view(&self) -> Vec<&Message> {
+        interleave(self.out.transcript.all(), &self.foreign)
+    }
+
+    pub(super) fn replace_state(&mut self, state: Value, marks: Marks<'_>) {
+        let before = self.state.take().unwrap_or_else(|| Arc::new(empty_state()));
+        let shown = visible_state(&state, &self.hidden_state_keys);
+        let delta = json_patch::diff(&visible_state(&before, &self.hidden_state_keys), &shown);
+        if !delta.is_empty() {
+            self.out.emit(smaller_event(&delta, &shown), marks);
+        }
+        self.state = Some(Arc::new(state));
+    }
+
+    pub(super) fn set_state_keys(&mut self, keys: Map<String, Value>, marks: Marks<'_>) {
+        let mut state = self.state.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
+        state.extend(keys);
+        self.replace_state(Value::Object(state), marks);
+    }
+
+    pub(super) fn patch_state(&mut self, patch: &Patch, marks: Marks<'_>) {
+        if patch.is_empty() {
+            return;
+        }
+        let state = self.state.get_or_insert_with(|| Arc::new(empty_state()));
+        if touches_hidden(patch, &self.hidden_state_keys) {
+            let mut patched = Value::clone(state);
+            if apply_patch(&mut patched, patch) {
+                return self.replace_state(patched, marks);
+            }
+        } else if apply_patch(Arc::make_mut(state), patch) {
+            return self.out.emit(smaller_event(patch, &visible_state(state, &self.hidden_state_keys)), marks);
+        }
+        self.repairs += 1;
+    }
+
+    pub(super) fn activity(
+        &mut self,
+        key: &str,
+        activity_type: &str,
+        content: &Value,
+        replace: bool,
+        marks: Marks<'_>,
+    ) {
+        let (id, owner) = match self.find_activity(key) {
+            Some(_) if !replace => return,
+            Some(activity) => (activity.id.clone(), activity.subagent_run_id.clone()),
+            None => (self.message_id(Kind::Activity, key, Role::Activity, marks), marks.subagent.map(str::to_owned)),
+        };
+        let marks = self.scopes.admit(Marks { subagent: owner.as_deref(), ..marks });
+        self.out.emit(Event::ActivitySnapshot { message_id: &id, activity_type, content }, marks);
+    }
+
+    pub(super) fn patch_activity(&mut self, key: &str, patch: &Patch, marks: Marks<'_>) {
+        // An operation on the root could leave something other than the object that an activity has to be.
+        let activity = self.find_activity(key).filter(|_| !patch.iter().any(|operation| operation.path().is_root()));
+        let found =
+            activity.map(|a| (a.id.clone(), a.activity_type.clone().unwrap_or_default(), a.subagent_run_id.clone()));
+        let Some((id, activity_type, owner)) = found else { return self.count_repair() };
+        let streamed = self.id_of(Kind::Activity, key).is_some();
+        let Some(content) = self.out.transcript.activity_mut(&id) else { return };
+        if !apply_patch(content, patch) {
+            return self.count_repair();
+        }
+        let marks = self.scopes.admit(Marks { subagent: owner.as_deref(), ..marks });
+        let (message_id, activity_type) = (id.as_str(), activity_type.as_str());
+        // A client need not hold an activity of an earlier run, so that one is restated instead of patched.
+        let event = match streamed {
+            true => Event::ActivityDelta { message_id, activity_type, patch },
+            false => Event::ActivitySnapshot { message_id, activity_type, content },
+        };
+        self.out.journal.write(event, marks);
+        self.named[Kind::Activity as usize].entry(key.to_owned()).or_insert(id);
+    }
+
+    /// Unlike other items, an activity of an earlier run can be carried on under its id.
+    fn find_activity(&self, key: &str) -> Option<&Message> {
+        let id = self.id_of(Kind::Activity, key).unwrap_or(key);
+        self.out.transcript.message(id).filter(|message| message.role == Role::Activity)
+    }
+}
+
+fn empty_state() -> Value {
+    Value::Object(Map::new())
+}
+
+fn interleave<'m>(own: impl Iterator<Item = &'m Message>, foreign: &'m [(usize, Message)]) -> Vec<&'m Message> {
+    let mut foreign = foreign.iter().peekable();
+    let mut all = Vec::new();
+    for (at, message) in own.enumerate() {
+        while let Some((_, earlier)) = foreign.next_if(|(before, _)| *before <= at) {
+            all.push(earlier);
+        }
+        all.push(message);
+    }
+    all.extend(foreign.map(|(_, message)| message));
+    all
+}

@@ -1,0 +1,175 @@
+//! SSE frames and terminal events, in each route's dialect.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::BytesMut;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Ending, Extra, Interrupt, Outcome, Reason, Usage, json as encode};
+
+/// A comment, which keeps proxies from closing a quiet stream and which clients pass over.
+pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
+
+/// The two endpoint contracts that the gateway honours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contract {
+    /// `/v1/ag-ui`, as 10xGraph defines it.
+    V1,
+    /// `<base_path>/run`, as agentc defines it.
+    Run,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dialect {
+    pub contract: Contract,
+    /// Whether the reader declared a protocol version, as clients do from 1.0 on.
+    pub versioned: bool,
+}
+
+pub(super) struct Framer<'a> {
+    dialect: Dialect,
+    id_prefix: Option<&'a str>,
+    /// Present where frames carry an `event:` line and a timestamp.
+    now_ms: Option<u128>,
+}
+
+impl<'a> Framer<'a> {
+    pub(super) fn new(dialect: Dialect, id_prefix: Option<&'a str>) -> Self {
+        let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        Self { dialect, id_prefix, now_ms: (dialect.contract == Contract::Run).then(now) }
+    }
+
+    /// Frames the event whose JSON is `head` followed by `tail`. `head` starts with the `type` member.
+    pub(super) fn frame(&self, offset: usize, head: &[u8], tail: &[&[u8]], out: &mut BytesMut) {
+        let mut put = |pieces: &[&[u8]]| pieces.iter().for_each(|piece| out.extend_from_slice(piece));
+        let mut digits = itoa::Buffer::new();
+        if let Some(prefix) = self.id_prefix {
+            put(&[b"id: ", prefix.as_bytes(), digits.format(offset).as_bytes(), b"\n"]);
+        }
+        match self.now_ms.and_then(|now| Some((now, split_type(head)?))) {
+            Some((now, (name, rest))) => {
+                put(&[b"event: ", name, b"\ndata: {\"type\":\"", name, b"\",\"timestamp\":"]);
+                put(&[digits.format(now).as_bytes(), rest]);
+            }
+            None => put(&[b"data: ", head]),
+        }
+        put(tail);
+        put(&[b"\n\n"]);
+    }
+
+    pub(super) fn terminal(&self, offset: usize, outcome: &[u8], out: &mut BytesMut) {
+        let event = match serde_json::from_slice::<Outcome>(outcome) {
+            Ok(outcome) => encode::to_vec(&Terminal::new(&outcome, self.dialect)),
+            // Only a journal from a replica of a later release can hold an outcome that this one cannot read.
+            Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None, &[])),
+        };
+        self.frame(offset, &event, &[], out);
+    }
+}
+
+fn split_type(event: &[u8]) -> Option<(&[u8], &[u8])> {
+    let rest = event.strip_prefix(br#"{"type":""#)?;
+    let (name, rest) = rest.split_at(memchr::memchr(b'"', rest)?);
+    Some((name, &rest[1..]))
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
+enum Terminal<'a> {
+    RunFinished {
+        thread_id: &'a str,
+        run_id: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        outcome: Option<WireOutcome<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        result: Option<&'a Value>,
+        #[serde(skip_serializing_if = "<[Usage]>::is_empty")]
+        usage: &'a [Usage],
+        #[serde(skip_serializing_if = "Option::is_none")]
+        metadata: Option<Value>,
+    },
+    RunError {
+        message: &'a str,
+        code: &'a str,
+        #[serde(skip_serializing_if = "<[Usage]>::is_empty")]
+        usage: &'a [Usage],
+        metadata: Value,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
+enum WireOutcome<'a> {
+    Success {
+        #[serde(skip_serializing_if = "<[String]>::is_empty")]
+        pending_tool_call_ids: &'a [String],
+    },
+    Interrupt {
+        interrupts: Vec<Value>,
+    },
+    Cancelled,
+}
+
+impl<'a> Terminal<'a> {
+    fn new(outcome: &'a Outcome, dialect: Dialect) -> Self {
+        let Outcome { ids, usage, .. } = outcome;
+        let has_outcomes = dialect.versioned || dialect.contract == Contract::Run;
+        let wire = match &outcome.ending {
+            Ending::Failed(reason) => return Self::error(*reason, Some(&ids.request), usage),
+            Ending::Cancelled if !has_outcomes => {
+                // The code that clients give their own aborts: no success, yet CopilotKit raises no error for it.
+                let metadata = json!({"reason": "cancelled", "requestId": ids.request});
+                return Self::RunError { message: "The run was stopped.", code: "abort", usage, metadata };
+            }
+            Ending::Cancelled => Some(WireOutcome::Cancelled),
+            Ending::Interrupted(interrupts) => {
+                let lone = dialect.contract == Contract::Run && interrupts.len() == 1;
+                let run_id = lone.then(|| outcome.paused_by.as_deref().unwrap_or(&ids.run));
+                let interrupts = interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, run_id)).collect();
+                Some(WireOutcome::Interrupt { interrupts })
+            }
+            Ending::Success | Ending::TokenLimit => has_outcomes.then_some(WireOutcome::Success {
+                pending_tool_call_ids: if dialect.versioned { &outcome.pending_calls } else { &[] },
+            }),
+        };
+        Self::RunFinished {
+            thread_id: &ids.thread,
+            run_id: &ids.run,
+            outcome: wire,
+            result: outcome.result.as_ref(),
+            usage,
+            metadata: (outcome.ending == Ending::TokenLimit).then(|| json!({"finishReason": "length"})),
+        }
+    }
+
+    fn error(reason: Reason, request_id: Option<&str>, usage: &'a [Usage]) -> Self {
+        let metadata = json!({"reason": reason.name(), "requestId": request_id});
+        Self::RunError { message: reason.message(), code: reason.code(), usage, metadata }
+    }
+}
+
+impl Interrupt {
+    /// The interrupt as a client sees it, under `id` if that is given.
+    pub fn to_wire(&self, dialect: Dialect, id: Option<&str>) -> Value {
+        let mut metadata = self.metadata.clone();
+        let value_key = if dialect.contract == Contract::Run { "payload" } else { "value" };
+        metadata.extend(self.value.clone().map(|value| (value_key.to_owned(), value)));
+        metadata.extend(self.node.clone().map(|node| ("node".to_owned(), node.into())));
+
+        let text = |text: &Option<String>| text.clone().map(Value::String);
+        let fields = [
+            ("id", Some(id.unwrap_or(&self.id).into())),
+            ("reason", Some(self.reason.as_deref().unwrap_or("input_required").into())),
+            ("message", text(&self.message)),
+            ("toolCallId", text(&self.tool_call_id)),
+            ("responseSchema", self.response_schema.clone().filter(Value::is_object)),
+            ("expiresAt", text(&self.expires_at)),
+            ("subagentRunId", text(&self.subagent_run_id).filter(|_| dialect.versioned)),
+            ("metadata", (!metadata.is_empty()).then_some(Value::Object(metadata))),
+        ];
+        let mut wire: Extra = self.extra.clone();
+        wire.extend(fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        Value::Object(wire)
+    }
+}

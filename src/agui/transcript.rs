@@ -1,0 +1,188 @@
+//! The fold from events to messages, as a client does it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::event::{EntityKind, Event};
+use super::{Content, Marks, Message, Role, ToolCall};
+
+/// A thread's messages during a run: those that it began with, and what the run has done to them.
+pub struct Transcript {
+    history: Arc<Vec<Message>>,
+    /// Changed copies of messages in `history`, by position.
+    revised: BTreeMap<usize, Message>,
+    added: Vec<Message>,
+    /// Positions count through `history` and on into `added`.
+    messages: HashMap<String, usize>,
+    /// The position of each call's message.
+    calls: HashMap<String, usize>,
+    answered: HashSet<String>,
+}
+
+impl Transcript {
+    pub(super) fn new(history: Arc<Vec<Message>>) -> Self {
+        let positioned = || history.iter().enumerate();
+        Self {
+            messages: positioned().map(|(at, message)| (message.id.clone(), at)).collect(),
+            calls: positioned()
+                .flat_map(|(at, m)| m.tool_calls.iter().map(move |call| (call.id.clone(), at)))
+                .collect(),
+            answered: history.iter().filter_map(|message| message.tool_call_id.clone()).collect(),
+            history,
+            revised: BTreeMap::new(),
+            added: Vec::new(),
+        }
+    }
+
+    /// The messages that this run has added.
+    pub fn added(&self) -> &[Message] {
+        &self.added
+    }
+
+    /// Earlier messages that this run has changed, such as an activity that went on.
+    pub fn revised(&self) -> impl Iterator<Item = &Message> {
+        self.revised.values()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Message> {
+        (0..self.history.len() + self.added.len()).filter_map(|at| self.at(at))
+    }
+
+    /// This run's calls that have no result, in call order.
+    pub fn unanswered_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.added.iter().flat_map(|message| &message.tool_calls).filter(|call| !self.is_answered(&call.id))
+    }
+
+    pub fn is_answered(&self, call_id: &str) -> bool {
+        self.answered.contains(call_id)
+    }
+
+    pub(super) fn message(&self, id: &str) -> Option<&Message> {
+        self.at(*self.messages.get(id)?)
+    }
+
+    /// A call and the message that made it.
+    pub(super) fn call(&self, id: &str) -> Option<(&ToolCall, &Message)> {
+        let message = self.at(*self.calls.get(id)?)?;
+        Some((message.tool_calls.iter().rfind(|call| call.id == id)?, message))
+    }
+
+    pub(super) fn apply(&mut self, event: Event<'_>, marks: Marks<'_>) {
+        match event {
+            Event::TextMessageStart { message_id, role, name } => {
+                let message = self.open(message_id, role, marks);
+                message.content.get_or_insert_with(|| Content::Text(String::new()));
+                message.name = name.map(str::to_owned);
+            }
+            Event::ReasoningMessageStart { message_id, role } => {
+                self.open(message_id, role, marks).content.get_or_insert_with(|| Content::Text(String::new()));
+            }
+            Event::TextMessageContent { message_id, delta } | Event::ReasoningMessageContent { message_id, delta } => {
+                if let Some(Message { content: Some(Content::Text(text)), .. }) = self.message_mut(message_id) {
+                    text.push_str(delta);
+                }
+            }
+            Event::ToolCallStart { tool_call_id, tool_call_name, parent_message_id } => {
+                let mut call = ToolCall::new(tool_call_id, tool_call_name, "");
+                call.extra.extend(metadata(marks));
+                let parent = self.open(parent_message_id, Role::Assistant, Marks { extra: None, ..marks });
+                parent.tool_calls.push(call);
+                self.calls.extend(self.messages.get(parent_message_id).map(|&at| (tool_call_id.to_owned(), at)));
+            }
+            Event::ToolCallArgs { tool_call_id, delta } => {
+                if let Some(call) = self.call_mut(tool_call_id) {
+                    call.function.arguments.push_str(delta);
+                }
+            }
+            Event::ToolCallResult { message_id, tool_call_id, content, role } => {
+                let message = self.open(message_id, role, marks);
+                message.content = Some(content.clone());
+                message.tool_call_id = Some(tool_call_id.to_owned());
+                self.answered.insert(tool_call_id.to_owned());
+            }
+            Event::ReasoningEncryptedValue { subtype, entity_id, encrypted_value } => {
+                let slot = match subtype {
+                    EntityKind::Message => self.message_mut(entity_id).map(|message| &mut message.encrypted_value),
+                    EntityKind::ToolCall => self.call_mut(entity_id).map(|call| &mut call.encrypted_value),
+                };
+                if let Some(slot) = slot {
+                    *slot = Some(encrypted_value.to_owned());
+                }
+            }
+            Event::ActivitySnapshot { message_id, activity_type, content } => {
+                let message = self.open(message_id, Role::Activity, marks);
+                message.activity_type = Some(activity_type.to_owned());
+                message.content = Some(Content::Activity(content.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    /// The content of an activity, for the sequencer to patch: only it can tell a patch that does not apply.
+    pub(super) fn activity_mut(&mut self, id: &str) -> Option<&mut serde_json::Value> {
+        match &mut self.message_mut(id)?.content {
+            Some(Content::Activity(content)) => Some(content),
+            _ => None,
+        }
+    }
+
+    /// Takes back calls of this run, and any message that then holds nothing.
+    pub(super) fn withdraw(&mut self, call_ids: &HashSet<String>) {
+        self.added.retain_mut(|message| {
+            let had_calls = !message.tool_calls.is_empty();
+            message.tool_calls.retain(|call| !call_ids.contains(&call.id));
+            !(had_calls && message.tool_calls.is_empty() && message.text().is_empty())
+        });
+        let first = self.history.len();
+        self.messages.retain(|_, at| *at < first);
+        self.calls.retain(|_, at| *at < first);
+        for (message, at) in self.added.iter().zip(first..) {
+            self.messages.insert(message.id.clone(), at);
+            self.calls.extend(message.tool_calls.iter().map(|call| (call.id.clone(), at)));
+        }
+    }
+
+    /// The message with this id, added if there is none.
+    fn open(&mut self, id: &str, role: Role, marks: Marks<'_>) -> &mut Message {
+        let next = self.history.len() + self.added.len();
+        let at = *self.messages.entry(id.to_owned()).or_insert(next);
+        if at == next {
+            self.added
+                .push(Message { subagent_run_id: marks.subagent.map(str::to_owned), ..Message::new(id, role, None) });
+        }
+        let message = self.at_mut(at);
+        message.extra.extend(metadata(marks));
+        message
+    }
+
+    fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
+        // Nearly every token is for the newest message, which saves hashing its id.
+        if self.added.last().is_some_and(|newest| newest.id == id) {
+            return self.added.last_mut();
+        }
+        Some(self.at_mut(*self.messages.get(id)?))
+    }
+
+    fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
+        self.at_mut(*self.calls.get(id)?).tool_calls.iter_mut().rfind(|call| call.id == id)
+    }
+
+    fn at(&self, at: usize) -> Option<&Message> {
+        match at.checked_sub(self.history.len()) {
+            Some(at) => self.added.get(at),
+            None => self.revised.get(&at).or(self.history.get(at)),
+        }
+    }
+
+    /// `at` comes from one of the position maps.
+    fn at_mut(&mut self, at: usize) -> &mut Message {
+        match at.checked_sub(self.history.len()) {
+            Some(at) => &mut self.added[at],
+            None => self.revised.entry(at).or_insert_with(|| self.history[at].clone()),
+        }
+    }
+}
+
+fn metadata(marks: Marks<'_>) -> Option<(String, serde_json::Value)> {
+    marks.extra?.get_key_value("metadata").map(|(key, value)| (key.clone(), value.clone()))
+}

@@ -1,0 +1,143 @@
+//! What an adapter may report. There is no variant for the start or end of a run: those belong to the sequencer.
+
+use json_patch::Patch;
+use serde_json::{Map, Value};
+
+use super::{Content, Extra, Role, Usage};
+
+/// One thing that the upstream did.
+///
+/// A `key` names an item within the run. It becomes the item's id unless the thread already has that id, in which
+/// case the sequencer picks another. Text, reasoning and tool calls each have their own keys. Empty deltas, ends of
+/// items that are not open, and repeats of a start are passed over, and whatever is left open is closed at the end.
+#[derive(Debug)]
+pub enum Update<'a> {
+    /// Only needed for a role other than `assistant`, or a name: `Text` opens the message by itself.
+    TextStart {
+        key: &'a str,
+        role: Role,
+        name: Option<&'a str>,
+    },
+    Text {
+        key: &'a str,
+        delta: &'a str,
+    },
+    TextEnd {
+        key: &'a str,
+    },
+    Reasoning {
+        key: &'a str,
+        delta: &'a str,
+    },
+    ReasoningEnd {
+        key: &'a str,
+    },
+    /// `parent` is the key of the assistant message that makes the call, whether or not that has any text.
+    /// On a resumed run, a call that the paused run already announced is not announced again.
+    ToolCall {
+        key: &'a str,
+        name: &'a str,
+        parent: Option<&'a str>,
+    },
+    /// Arguments for a call that is not open are a [`Violation`](super::Violation).
+    ToolArgs {
+        key: &'a str,
+        delta: &'a str,
+    },
+    /// Gives a call without arguments `{}`. Leave a call open if the token limit may yet turn out to have cut it.
+    ToolCallEnd {
+        key: &'a str,
+    },
+    /// The result of a call of this run or an earlier one. Ends the call. Dropped if the call is unknown or answered.
+    ToolResult {
+        call: &'a str,
+        key: Option<&'a str>,
+        content: Content,
+    },
+    /// An opaque value that has to go back to the upstream with `entity`.
+    Encrypted {
+        entity: Entity<'a>,
+        value: &'a str,
+    },
+    StepStart {
+        name: &'a str,
+    },
+    StepEnd {
+        name: &'a str,
+    },
+    /// The whole state. Nothing is sent unless it differs from the client's.
+    State(Value),
+    /// New values for some top-level keys of the state.
+    StateKeys(Map<String, Value>),
+    /// A patch to the state. Dropped if it does not apply.
+    StatePatch(Patch),
+    /// `replace: false` leaves an existing activity as it is.
+    Activity {
+        key: &'a str,
+        activity_type: &'a str,
+        content: Map<String, Value>,
+        replace: bool,
+    },
+    ActivityPatch {
+        key: &'a str,
+        patch: Patch,
+    },
+    SubagentStart(Subagent<'a>),
+    SubagentEnd {
+        id: &'a str,
+        end: SubagentEnd<'a>,
+    },
+    Custom {
+        name: &'a str,
+        value: &'a Value,
+    },
+    Raw {
+        event: &'a Value,
+        source: Option<&'a str>,
+    },
+    /// The usage of one model call, added to the run's. Report a cumulative count once.
+    Usage(Usage),
+    /// The run's return value.
+    Result(Value),
+}
+
+/// What an encrypted value belongs to, by key.
+#[derive(Clone, Copy, Debug)]
+pub enum Entity<'a> {
+    /// A text, tool or reasoning message that exists.
+    Message(&'a str),
+    /// A reasoning message, made empty if there is none yet.
+    Reasoning(&'a str),
+    ToolCall(&'a str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Subagent<'a> {
+    pub id: &'a str,
+    pub name: &'a str,
+    pub description: Option<&'a str>,
+    pub parent_subagent: Option<&'a str>,
+    pub parent_call: Option<&'a str>,
+    pub parent_message: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum SubagentEnd<'a> {
+    Finished {
+        result: Option<&'a Value>,
+    },
+    Suspended {
+        interrupt_ids: &'a [String],
+    },
+    /// Has no text, because upstream error text never reaches a client.
+    Failed,
+}
+
+/// What an upstream that speaks AG-UI attached to an event besides its own fields.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Marks<'a> {
+    /// The subagent that acted. Later events of an item keep the owner that it was opened with.
+    pub subagent: Option<&'a str>,
+    /// `metadata` and unknown fields. Must not hold a field that the event type defines.
+    pub extra: Option<&'a Extra>,
+}

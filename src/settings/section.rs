@@ -1,0 +1,219 @@
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Document, Secret};
+
+/// One TOML table. A getter that meets a bad value reports it and returns `None`, so reading goes on.
+/// Keys that nobody has asked for by the time the section is dropped are reported as unknown.
+pub struct Section<'d> {
+    document: &'d Document,
+    path: String,
+    offset: Option<usize>,
+    table: DeTable<'d>,
+    asked: Vec<String>,
+}
+
+impl<'d> Section<'d> {
+    pub(super) fn new(document: &'d Document, path: String, offset: Option<usize>, table: DeTable<'d>) -> Self {
+        Self { document, path, offset, table, asked: Vec::new() }
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.table.contains_key(key)
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.table.keys().map(|key| key.get_ref().to_string()).collect()
+    }
+
+    /// Reports a mistake at `key`, or at the table's header if the key is absent.
+    pub fn problem(&self, key: &str, message: impl Display) {
+        let offset = self.table.get_key_value(key).map(|(key, _)| key.span().start);
+        self.document.report(offset.or(self.offset), &self.path_of(key), message);
+    }
+
+    /// Gives up on the remaining keys, where an earlier mistake makes it impossible to tell which are known.
+    pub fn abandon(&mut self) {
+        self.table.clear();
+    }
+
+    pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        let value = self.value(key)?;
+        T::deserialize(value.into_deserializer()).map_err(|error| self.problem(key, error.message())).ok()
+    }
+
+    /// A string, without spaces around it.
+    pub fn text(&mut self, key: &str) -> Option<String> {
+        self.get::<String>(key).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// `hint` says what the key is for.
+    pub fn required_text(&mut self, key: &str, hint: &str) -> String {
+        if self.table.get(key).is_none_or(|value| value.get_ref().as_str().is_some_and(|text| text.trim().is_empty())) {
+            self.problem(key, format_args!("is required: {hint}"));
+        }
+        self.text(key).unwrap_or_default()
+    }
+
+    pub fn parsed<T, E: Display>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+        let text = self.get::<String>(key)?;
+        parse(text.trim()).map_err(|error| self.problem(key, error)).ok()
+    }
+
+    /// One of the words of `T`, a plain enum, in any letter case.
+    pub fn choice<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
+        self.parsed(key, Self::word)
+    }
+
+    pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
+        T::deserialize(text.to_ascii_lowercase().into_deserializer())
+    }
+
+    /// A list of strings, or a lone string, each put through `parse`.
+    pub fn list<T, E: Display>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, E>) -> Option<Vec<T>> {
+        let texts = match self.table.get(key).is_some_and(|value| value.get_ref().is_str()) {
+            true => vec![self.get::<String>(key)?],
+            false => self.get::<Vec<String>>(key)?,
+        };
+        Some(
+            texts.iter().filter_map(|text| parse(text.trim()).map_err(|error| self.problem(key, error)).ok()).collect(),
+        )
+    }
+
+    pub fn texts(&mut self, key: &str) -> Option<Vec<String>> {
+        self.list(key, |text| Ok::<_, &str>(text.to_owned()))
+    }
+
+    pub fn number<T: DeserializeOwned + PartialOrd + Display>(
+        &mut self,
+        key: &str,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
+        let number = self.get(key)?;
+        if !range.contains(&number) {
+            self.problem(key, format_args!("must be between {} and {}", range.start(), range.end()));
+            return None;
+        }
+        Some(number)
+    }
+
+    /// Such as `"15s"` or `"90d"`.
+    pub fn duration(&mut self, key: &str) -> Option<Duration> {
+        self.duration_from(key, Duration::from_millis(1))
+    }
+
+    pub fn duration_from(&mut self, key: &str, least: Duration) -> Option<Duration> {
+        const MOST: Duration = Duration::from_hours(100 * 365 * 24);
+        if self.table.get(key).is_some_and(|value| !value.get_ref().is_str()) {
+            self.value(key);
+            self.problem(key, "needs a unit and quotes, as in \"15s\"");
+            return None;
+        }
+        self.parsed(key, |text| {
+            match humantime::parse_duration(text).or(humantime::parse_duration(&text.to_lowercase())) {
+                Ok(duration) if (least..=MOST).contains(&duration) => Ok(duration),
+                Ok(_) => Err(format!("must be between {} and 100 years", humantime::format_duration(least))),
+                Err(error) => Err(format!("is not a duration such as \"15s\": {error}")),
+            }
+        })
+    }
+
+    /// A number of bytes, or a string such as `"16MiB"`.
+    pub fn size(&mut self, key: &str) -> Option<usize> {
+        const RANGE: RangeInclusive<usize> = 1..=1 << 30;
+        if self.table.get(key).is_some_and(|value| value.get_ref().is_integer()) {
+            return self.number(key, RANGE);
+        }
+        self.parsed(key, |text| {
+            let size = text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
+            size.filter(|size| RANGE.contains(size)).ok_or("must be a size up to 1GiB, such as \"16MiB\"")
+        })
+    }
+
+    /// The secret that `<stem>_env` or `<stem>_file` points to.
+    pub fn secret(&mut self, stem: &str) -> Option<Secret> {
+        let (env_key, file_key) = (format!("{stem}_env"), format!("{stem}_file"));
+        if !self.asked.iter().any(|key| key == stem) && self.has(stem) {
+            self.value(stem);
+            self.problem(stem, format_args!("a secret is never written in the file; use {env_key} or {file_key}"));
+        }
+        if self.has(&env_key) && self.has(&file_key) {
+            self.problem(&file_key, format_args!("cannot be set together with {env_key}"));
+        }
+        let from_env = self.parsed(&env_key, |name| match std::env::var(name) {
+            Ok(text) if !text.trim().is_empty() => Ok(text.trim().to_owned()),
+            // Anything else is likely the secret itself, pasted in by mistake.
+            _ if name.len() <= 48 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
+                Err(format!("the environment variable {name} is not set"))
+            }
+            _ => Err("must be the name of an environment variable".to_owned()),
+        });
+        from_env.or(self.file(&file_key)).map(Secret::new)
+    }
+
+    /// The text of the file that `key` names. A change to that file reloads the configuration.
+    pub fn file(&mut self, key: &str) -> Option<String> {
+        let document = self.document;
+        self.parsed(key, |name| match document.read_file(name)? {
+            text if text.is_empty() => Err(format!("{name} is empty")),
+            text => Ok(text),
+        })
+    }
+
+    pub fn table(&mut self, key: &str) -> Option<Self> {
+        let value = self.value(key)?;
+        self.child(key, self.path_of(key), value)
+    }
+
+    /// An absent table reads as an empty one.
+    pub fn table_or_empty(&mut self, key: &str) -> Self {
+        self.table(key).unwrap_or_else(|| Self::new(self.document, self.path_of(key), self.offset, DeTable::new()))
+    }
+
+    /// An array of tables.
+    pub fn tables(&mut self, key: &str) -> Vec<Self> {
+        let Some(value) = self.value(key) else { return Vec::new() };
+        let DeValue::Array(items) = value.into_inner() else {
+            self.problem(key, format_args!("must be a list of tables, written [[{}]]", self.path_of(key)));
+            return Vec::new();
+        };
+        let path = self.path_of(key);
+        items.into_iter().enumerate().filter_map(|(at, item)| self.child(key, format!("{path}[{at}]"), item)).collect()
+    }
+
+    fn child(&self, key: &str, path: String, value: Spanned<DeValue<'d>>) -> Option<Self> {
+        let offset = value.span().start;
+        let DeValue::Table(table) = value.into_inner() else {
+            self.problem(key, "must be a table");
+            return None;
+        };
+        Some(Self::new(self.document, path, Some(offset), table))
+    }
+
+    fn value(&mut self, key: &str) -> Option<Spanned<DeValue<'d>>> {
+        self.asked.push(key.to_owned());
+        self.table.get(key).cloned()
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        [self.path.as_str(), key].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        for key in self.keys().iter().filter(|key| !self.asked.contains(key)) {
+            let likeness = |known: &String| strsim::jaro_winkler(&key.to_ascii_lowercase(), known);
+            match self.asked.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|k| likeness(k) > 0.85) {
+                Some(known) => self.problem(key, format_args!("unknown key; did you mean {known}?")),
+                None => self.problem(key, "unknown key"),
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What an adapter is given for one run.
+
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::agui::{ContextEntry, Extra, Interrupt, Message, Tool};
+
+/// Already checked and filtered: roles, media, tools and `forwardedProps` are what the operator allows.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// The thread's id for the upstream: a UUID minted with the thread, unless the operator passes ids through.
+    pub thread: &'a str,
+    /// A UUID for this run.
+    pub run: &'a str,
+    pub caller: &'a Caller,
+    /// The whole conversation as stored, ending with this run's input. It has not been repaired: calls may lack
+    /// results, and results need not follow their calls.
+    pub history: &'a [Message],
+    /// The user and tool messages that the upstream has not accepted yet, for one that keeps its own history.
+    /// Client calls that were left unanswered come first, as [`Message::not_run`]; those are not in `history`.
+    pub input: &'a [Message],
+    /// On a retry, the input that the upstream accepted in the run that then failed. It is not in `input`.
+    pub retried: &'a [Message],
+    /// The upstream's copy of the thread no longer matches `history`, after an edit, a regenerate or a client's own
+    /// history, and has to be brought in line with it. `input` then holds the turn to run.
+    pub rewound: bool,
+    /// The upstream has never accepted a run on this thread.
+    pub first: bool,
+    /// An answer for every open interrupt, if this run resumes.
+    pub resume: &'a [Answer],
+    /// The client's tools and the operator's `remote_tools`.
+    pub tools: &'a [Tool],
+    pub context: &'a [ContextEntry],
+    /// The stored state with the client's keys laid over it.
+    pub state: Option<&'a Value>,
+    /// The state as the request had it, less hidden keys.
+    pub client_state: Option<&'a Value>,
+    pub forwarded_props: Option<&'a Value>,
+    /// Members of the request that this protocol version does not define.
+    pub extra: &'a Extra,
+    /// The last [`Decoder::memo`](super::Decoder::memo) on this thread.
+    pub memo: Option<&'a Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    /// As the adapter reported it.
+    pub interrupt: Interrupt,
+    pub cancelled: bool,
+    /// `null` if absent or cancelled.
+    pub payload: Value,
+}
+
+/// The verified caller.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Caller {
+    /// Unique across credential sources, and what owns a thread: `jwt:alice`, `key:batch-job` or `anonymous`.
+    pub owner: String,
+}
+
+impl Caller {
+    const ANONYMOUS: &str = "anonymous";
+
+    pub fn anonymous() -> Self {
+        Self { owner: Self::ANONYMOUS.to_owned() }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.owner == Self::ANONYMOUS
+    }
+
+    /// The name that an upstream knows the caller by: a token's subject as it is, and `key:` before an API key's.
+    pub fn user_id(&self) -> &str {
+        match self.owner.strip_prefix("jwt:") {
+            // A subject that looks like another source's name keeps its prefix, so no two callers share a name.
+            Some(subject)
+                if subject != Self::ANONYMOUS && !subject.starts_with("key:") && !subject.starts_with("jwt:") =>
+            {
+                subject
+            }
+            _ => &self.owner,
+        }
+    }
+
+    /// 32 hex digits that stand for the caller, for providers that should not learn who that is.
+    pub fn pseudonym(&self) -> String {
+        hex::encode(&Sha256::digest(&self.owner)[..16])
+    }
+}

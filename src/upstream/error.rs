@@ -1,0 +1,141 @@
+use std::error::Error;
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, StatusCode};
+
+use crate::agui::{Reason, Violation};
+
+/// What became of the run's input. It decides whether a retry is safe and whether an approval has been used up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    NotSent,
+    /// The upstream answered with an error status.
+    Refused,
+    /// The upstream may have acted on it.
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {detail}", reason.name())]
+pub struct UpstreamError {
+    /// All that the client is told.
+    pub reason: Reason,
+    /// The upstream's own words, or the cause. Only for the log.
+    pub detail: String,
+    pub delivery: Delivery,
+    pub status: Option<StatusCode>,
+    pub retry_after: Option<Duration>,
+}
+
+impl UpstreamError {
+    pub fn new(reason: Reason, detail: impl Display) -> Self {
+        Self { reason, detail: detail.to_string(), delivery: Delivery::Unknown, status: None, retry_after: None }
+    }
+
+    /// A failure that the upstream reported inside its answer.
+    pub fn reported(detail: impl Display) -> Self {
+        Self::new(Reason::UpstreamFailed, detail)
+    }
+
+    pub fn truncated() -> Self {
+        Self::new(Reason::Truncated, "the answer ended without its end marker")
+    }
+
+    /// For a failure in a request that comes before the one that carries the input.
+    pub fn not_sent(self) -> Self {
+        Self { delivery: Delivery::NotSent, ..self }
+    }
+
+    /// `detail` is the response's body, from which an adapter may work out a finer reason.
+    pub(super) fn refusal(status: StatusCode, headers: &HeaderMap, body: String) -> Self {
+        let reason = match status.as_u16() {
+            401 | 403 => Reason::UpstreamAuth,
+            402 => Reason::QuotaExhausted,
+            404 => Reason::UpstreamNotFound,
+            408 | 504 => Reason::Timeout,
+            409 => Reason::UpstreamBusy,
+            413 => Reason::ContextTooLong,
+            429 => Reason::RateLimited,
+            503 | 529 => Reason::Overloaded,
+            ..500 => Reason::Rejected,
+            _ => Reason::UpstreamFailed,
+        };
+        Self {
+            reason,
+            detail: body,
+            delivery: Delivery::Refused,
+            status: Some(status),
+            retry_after: retry_after(headers),
+        }
+    }
+
+    /// Whether the same request could fare better later or at another address.
+    pub fn is_transient(&self) -> bool {
+        match self.reason {
+            Reason::Unreachable | Reason::Truncated | Reason::RateLimited | Reason::Overloaded | Reason::Timeout => {
+                true
+            }
+            Reason::UpstreamFailed => self.status.is_some(),
+            _ => false,
+        }
+    }
+
+    /// What an operator should change, for a failed probe.
+    pub fn advice(&self) -> String {
+        let status = self.status.map(|status| format!("HTTP {}", status.as_u16())).unwrap_or_default();
+        match self.reason {
+            Reason::Unreachable | Reason::Timeout | Reason::Truncated if self.status.is_none() => {
+                format!("not reachable ({}); check `url` and that the server is running", self.detail)
+            }
+            Reason::UpstreamAuth => {
+                format!("the credential was refused ({status}); check `api_key_env` or `api_key_file`")
+            }
+            Reason::UpstreamNotFound => format!("nothing is served at that address ({status}); check `url` and `kind`"),
+            Reason::Malformed => {
+                format!("the answer is not what this kind expects ({}); check `url` and `kind`", self.detail)
+            }
+            _ if self.status.is_some_and(|status| status.is_redirection()) => {
+                format!("the server redirects ({status}), which is never followed; set `url` to the final address")
+            }
+            _ => format!("the server answered {status}; see its log"),
+        }
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
+    let seconds = |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
+    header("retry-after-ms").and_then(|text| seconds(text, 0.001)).or_else(|| {
+        let text = header("retry-after")?;
+        seconds(text, 1.0).or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+    })
+}
+
+impl From<reqwest::Error> for UpstreamError {
+    fn from(error: reqwest::Error) -> Self {
+        let unsent = error.is_connect() || error.is_builder();
+        let reason = if error.is_request() || unsent { Reason::Unreachable } else { Reason::Truncated };
+        // The URL is left out because its query may hold a key.
+        let error = error.without_url();
+        let causes: Vec<String> = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
+            .map(ToString::to_string)
+            .collect();
+        let error = Self::new(reason, causes.join(": "));
+        if unsent { error.not_sent() } else { error }
+    }
+}
+
+impl From<serde_json::Error> for UpstreamError {
+    fn from(error: serde_json::Error) -> Self {
+        // serde's message for a wrong type quotes the value, which may be conversation content.
+        let what = if error.is_data() { "JSON of an unexpected shape" } else { "invalid JSON" };
+        Self::new(Reason::Malformed, format_args!("{what} at byte {}", error.column()))
+    }
+}
+
+impl From<Violation> for UpstreamError {
+    fn from(violation: Violation) -> Self {
+        Self::new(Reason::Malformed, violation)
+    }
+}

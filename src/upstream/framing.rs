@@ -1,0 +1,229 @@
+//! Cuts a response body into frames, however the network has split it.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
+use sse_core::{SseDecoder, SseEvent};
+
+use super::{Flow, UpstreamError};
+use crate::agui::{Reason, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Sse,
+    /// One JSON value to a line.
+    Lines,
+    /// The whole body is one frame.
+    Whole,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
+    /// The SSE event name: `message` if there is none.
+    pub event: &'a str,
+    /// Never blank. Halves of surrogate pairs have been mended.
+    pub data: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    pub fn json<T: Deserialize<'a>>(self) -> Result<T, UpstreamError> {
+        Ok(serde_json::from_str(self.data)?)
+    }
+}
+
+type Step = Result<Flow, UpstreamError>;
+
+pub(super) struct Framer {
+    limit: usize,
+    state: State,
+}
+
+enum State {
+    Sse(SseDecoder, ErrorField),
+    Lines(Vec<u8>),
+    Whole(Vec<u8>),
+}
+
+impl Framer {
+    pub(super) fn new(framing: Framing, limit: usize) -> Self {
+        let state = match framing {
+            Framing::Sse => State::Sse(sse_decoder(limit), ErrorField::default()),
+            Framing::Lines => State::Lines(Vec::new()),
+            Framing::Whole => State::Whole(Vec::new()),
+        };
+        Self { limit, state }
+    }
+
+    /// Passes each frame that `chunk` completes to `take`, until that returns anything but [`Flow::More`].
+    pub(super) fn feed(&mut self, mut chunk: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+        let limit = self.limit;
+        let keep = |buffer: &mut Vec<u8>, bytes: &[u8]| {
+            (buffer.len() + bytes.len() <= limit)
+                .then(|| buffer.extend_from_slice(bytes))
+                .ok_or_else(|| too_large(limit))
+        };
+        match &mut self.state {
+            State::Sse(decoder, error_field) => {
+                while let Some(end) = error_field.find_end(chunk) {
+                    for piece in [&chunk[..end], b"\nevent: error\ndata:"] {
+                        if let end @ Flow::End(_) = feed_sse(decoder, piece, limit, take)? {
+                            return Ok(end);
+                        }
+                    }
+                    chunk = &chunk[end..];
+                }
+                return feed_sse(decoder, chunk, limit, take);
+            }
+            State::Lines(partial) => {
+                while let Some(at) = memchr::memchr(b'\n', chunk) {
+                    let flow = if partial.is_empty() && at <= limit {
+                        deliver_bytes(&chunk[..at], take)?
+                    } else {
+                        keep(partial, &chunk[..at])?;
+                        deliver_bytes(&std::mem::take(partial), take)?
+                    };
+                    if let Flow::End(_) = flow {
+                        return Ok(flow);
+                    }
+                    chunk = &chunk[at + 1..];
+                }
+                keep(partial, chunk)?;
+            }
+            State::Whole(body) => keep(body, chunk)?,
+        }
+        Ok(Flow::More)
+    }
+
+    /// Passes on a last frame that lacks its terminator.
+    pub(super) fn finish(&mut self, take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+        let flow = match &mut self.state {
+            State::Whole(body) => return deliver_bytes(&std::mem::take(body), take),
+            _ => self.feed(b"\n\n", take),
+        };
+        flow.map_err(|error| if error.reason == Reason::Malformed { UpstreamError::truncated() } else { error })
+    }
+}
+
+fn sse_decoder(limit: usize) -> SseDecoder {
+    SseDecoder::with_limit(NonZeroUsize::new(limit).unwrap_or(NonZeroUsize::MIN))
+}
+
+fn feed_sse(
+    decoder: &mut SseDecoder,
+    mut chunk: &[u8],
+    limit: usize,
+    take: &mut impl FnMut(Frame<'_>) -> Step,
+) -> Step {
+    const LARGE: usize = 32 << 10;
+    while let Some(event) = decoder.next(&mut chunk) {
+        let SseEvent::Message(message) = event.map_err(|_| too_large(limit))? else { continue };
+        // The decoder gives every later event a buffer as large as the largest so far.
+        if message.data.capacity() > LARGE {
+            *decoder = sse_decoder(limit);
+        }
+        if let end @ Flow::End(_) = deliver(&message.event, &message.data, take)? {
+            return Ok(end);
+        }
+    }
+    Ok(Flow::More)
+}
+
+fn deliver_bytes(data: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+    deliver("message", String::from_utf8_lossy(data).trim_start_matches('\u{feff}'), take)
+}
+
+fn deliver(event: &str, data: &str, take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+    match data.trim_ascii() {
+        "" => Ok(Flow::More),
+        data => match json::mend_surrogates(data.as_bytes()) {
+            std::borrow::Cow::Borrowed(_) => take(Frame { event, data }),
+            mended => take(Frame { event, data: &String::from_utf8_lossy(&mended) }),
+        },
+    }
+}
+
+fn too_large(limit: usize) -> UpstreamError {
+    UpstreamError::new(
+        Reason::FrameTooLarge,
+        format_args!("a frame is over limits.upstream_frame_size ({limit} bytes)"),
+    )
+}
+
+/// Finds lines that start with `error:`. Some servers report a failure in that field, which SSE readers discard.
+struct ErrorField {
+    /// How much of the pattern the last chunk ended with.
+    matched: usize,
+}
+
+impl Default for ErrorField {
+    fn default() -> Self {
+        Self { matched: 1 }
+    }
+}
+
+impl ErrorField {
+    const PATTERN: &[u8] = b"\nerror:";
+
+    fn find_end(&mut self, chunk: &[u8]) -> Option<usize> {
+        static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ErrorField::PATTERN));
+        let matched = std::mem::take(&mut self.matched);
+        let awaited = &Self::PATTERN[matched..];
+        if chunk.starts_with(awaited) {
+            return Some(awaited.len());
+        }
+        if awaited.starts_with(chunk) {
+            self.matched = matched + chunk.len();
+            return None;
+        }
+        let found = FINDER.find(chunk).map(|at| at + Self::PATTERN.len());
+        if found.is_none() {
+            self.matched =
+                (1..Self::PATTERN.len()).find(|&count| chunk.ends_with(&Self::PATTERN[..count])).unwrap_or(0);
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames(framing: Framing, body: &[u8], limit: usize, size: usize) -> Result<Vec<String>, Reason> {
+        let (mut framer, mut seen) = (Framer::new(framing, limit), Vec::new());
+        let mut take = |frame: Frame<'_>| {
+            seen.push(format!("{} {}", frame.event, frame.data));
+            Ok(Flow::More)
+        };
+        for chunk in body.chunks(size) {
+            framer.feed(chunk, &mut take).map_err(|error| error.reason)?;
+        }
+        framer.finish(&mut take).map_err(|error| error.reason)?;
+        Ok(seen)
+    }
+
+    #[test]
+    fn frames_do_not_depend_on_how_bytes_are_split() {
+        let sse = "\u{feff}data: €\u{2028}1\r\n\r\n: ping\n\nerror: {\"a\":1}\n\ndata:\n\nevent: x\rdata: error: no\r\rdata: last";
+        let lines = "\u{feff}{\"a\":\"€\"}\r\n\n\"\\ud83d\"\nlast";
+        for size in 1..=sse.len() {
+            let expected = ["message €\u{2028}1", "error {\"a\":1}", "x error: no", "message last"];
+            assert_eq!(frames(Framing::Sse, sse.as_bytes(), 99, size).unwrap(), expected);
+            let expected = ["message {\"a\":\"€\"}", "message \"\\ufffd\"", "message last"];
+            assert_eq!(frames(Framing::Lines, lines.as_bytes(), 99, size).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_frame_may_reach_the_limit_but_not_pass_it() {
+        for (framing, body) in
+            [(Framing::Sse, "data: 12345\n\n"), (Framing::Lines, "12345\n"), (Framing::Whole, "12345")]
+        {
+            for size in [1, 100] {
+                assert_eq!(frames(framing, body.as_bytes(), 5, size).unwrap(), ["message 12345"]);
+                assert_eq!(frames(framing, body.as_bytes(), 4, size), Err(Reason::FrameTooLarge));
+            }
+        }
+    }
+}

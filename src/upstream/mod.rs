@@ -1,0 +1,143 @@
+//! The seam between the gateway and agent backends.
+//!
+//! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for the
+//! sequencer. Neither can write an event. A new backend is one folder here and one line in `registry.rs`.
+
+mod call;
+mod demo;
+mod endpoint;
+mod error;
+mod framing;
+mod link;
+mod reading;
+mod registry;
+#[cfg(test)]
+mod testing;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use http::HeaderName;
+use serde_json::Value;
+
+pub use self::call::{Answer, Call, Caller};
+pub use self::endpoint::Endpoint;
+pub use self::error::{Delivery, UpstreamError};
+pub use self::framing::{Frame, Framing};
+pub use self::link::{Link, Transport};
+pub use self::reading::Reading;
+pub use self::registry::Kind;
+use crate::agui::{Ending, MediaKind, Sequencer};
+
+/// What a kind of upstream can do. Code outside this module goes by these and never by the kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// Takes tools from the client on each run.
+    pub client_tools: bool,
+    /// Reports changes to the state.
+    pub state: bool,
+    /// Can go back to an earlier turn, for edit and regenerate. See [`Call::rewound`].
+    pub rewind: bool,
+    pub interrupts: bool,
+    pub reasoning: bool,
+    /// The upstream may remember the thread, run tools or act otherwise. A request that may have reached it is then
+    /// never repeated, its acceptance is stored at once, and it gets its own tool call ids back.
+    pub side_effects: bool,
+    /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
+    pub outlives_connection: bool,
+    /// The media that the upstream's API has a form for. Other parts are taken out before the adapter is called.
+    pub media: &'static [MediaKind],
+    /// The keys of `forwardedProps` that pass unless the operator lists others; `None` passes all of it.
+    pub forwarded_props: Option<&'static [&'static str]>,
+}
+
+impl Abilities {
+    /// Text in and text out.
+    pub const NONE: Self = Self {
+        client_tools: false,
+        state: false,
+        rewind: false,
+        interrupts: false,
+        reasoning: false,
+        side_effects: false,
+        outlives_connection: false,
+        media: &[],
+        forwarded_props: None,
+    };
+}
+
+/// One configured backend. Shared by all its runs.
+#[async_trait]
+pub trait Adapter: Send + Sync {
+    fn abilities(&self) -> Abilities;
+
+    /// The header that carries the API key, unless the operator names one. `Authorization` gets a `Bearer` prefix.
+    fn api_key_header(&self) -> HeaderName {
+        http::header::AUTHORIZATION
+    }
+
+    /// Sends the run, with whatever requests must come first. `Ok` means that the upstream has accepted the input.
+    async fn start(&self, link: &Link, call: &Call<'_>) -> Result<Exchange, UpstreamError>;
+
+    /// Checks the address, the credential and the model or graph, without running anything.
+    /// Either result is a sentence for the operator; the error says what to change. See [`UpstreamError::advice`].
+    async fn probe(&self, link: &Link) -> Result<String, String>;
+
+    /// Deletes the upstream's copy of a thread, if it keeps one.
+    async fn forget(&self, _link: &Link, _thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+        Ok(())
+    }
+}
+
+pub type Body = BoxStream<'static, Result<Bytes, UpstreamError>>;
+
+/// An accepted run: the bytes of its answer, and how to read them.
+pub struct Exchange {
+    pub body: Body,
+    pub framing: Framing,
+    pub decoder: Box<dyn Decoder>,
+}
+
+impl Exchange {
+    pub fn new(response: reqwest::Response, framing: Framing, decoder: impl Decoder + 'static) -> Self {
+        Self { body: link::body_of(response), framing, decoder: Box::new(decoder) }
+    }
+}
+
+pub enum Flow {
+    More,
+    /// The upstream's end marker. Nothing after it is read.
+    End(Ending),
+}
+
+/// Reads one answer. `frame` and `eof` are synchronous, so that fixtures and fuzzers can drive them directly.
+#[async_trait]
+pub trait Decoder: Send {
+    fn frame(&mut self, frame: Frame<'_>, out: &mut Sequencer) -> Result<Flow, UpstreamError>;
+
+    /// The body has ended cleanly without [`Flow::End`]. Unless the protocol ends that way, the answer is truncated.
+    fn eof(&mut self, out: &mut Sequencer) -> Result<Ending, UpstreamError>;
+
+    /// Reports what the decoder still holds back, such as usage, when the run fails or is stopped.
+    fn abort(&mut self, _out: &mut Sequencer) {}
+
+    /// Asks the upstream how the run really ended, where its stream cannot tell.
+    async fn confirm(&mut self, _link: &Link, ending: Ending, _out: &mut Sequencer) -> Result<Ending, UpstreamError> {
+        Ok(ending)
+    }
+
+    /// Whether enough has been read for `cancel` to name the run.
+    fn can_cancel(&self) -> bool {
+        true
+    }
+
+    /// Stops the upstream's work when the gateway gives up on a run. The connection has been closed already.
+    async fn cancel(&mut self, _link: &Link) -> Result<(), UpstreamError> {
+        Ok(())
+    }
+
+    /// Something to keep with the thread, which later runs get as [`Call::memo`]. `None` keeps the last one.
+    fn memo(&self) -> Option<Value> {
+        None
+    }
+}
