@@ -1,0 +1,67 @@
+//! What the gateway costs, beside nginx relaying the same bytes untouched. Linux only; needs `nginx` and PostgreSQL.
+//!
+//!     cargo bench --bench relay                       every workload
+//!     cargo bench --bench relay -- paced short        some of them
+//!     cargo bench --bench relay -- --peers            with CopilotKit's runtime and pydantic-ai
+
+mod chart;
+mod nginx;
+mod peers;
+mod postgres;
+mod report;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod workloads;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+
+use support::gateway::Binary;
+use support::mock::Mock;
+use workloads::{Bench, Workload};
+
+#[derive(Parser)]
+struct Options {
+    /// The workloads to run; all of them if none is named
+    workloads: Vec<Workload>,
+    /// How often to measure each row; the table gives the median
+    #[arg(long, default_value = "3")]
+    runs: NonZeroUsize,
+    /// Multiplies the size of every workload; below 1 for a quick look
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Also install and measure CopilotKit's runtime (needs npm) and pydantic-ai (needs python3)
+    #[arg(long)]
+    peers: bool,
+    /// Where to write the chart
+    #[arg(long, default_value = "target/relay.svg")]
+    chart: PathBuf,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+fn main() -> Result<()> {
+    support::block_on(async {
+        let Options { workloads, runs, scale, peers, chart, binary } = Options::parse();
+        let peers = if peers { peers::install()? } else { Vec::new() };
+        let bench = Bench { binary, mock: Mock::start()?, peers, runs: runs.get(), scale };
+
+        let mut rows = Vec::new();
+        for workload in if workloads.is_empty() { Workload::value_variants() } else { &workloads } {
+            let started = Instant::now();
+            rows.extend(workload.measure(&bench).await.with_context(|| format!("workload {workload:?}"))?);
+            eprintln!("{workload:?} took {:.0?}", started.elapsed());
+        }
+
+        println!("\n{}", report::table(&rows));
+        if let Some(svg) = chart::draw(&rows) {
+            std::fs::write(&chart, svg).with_context(|| format!("cannot write {}", chart.display()))?;
+            println!("The chart is in {}.", chart.display());
+        }
+        Ok(())
+    })
+}

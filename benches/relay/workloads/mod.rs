@@ -1,0 +1,115 @@
+//! The workloads, and the way each is repeated.
+
+mod growth;
+mod overhead;
+mod servers;
+
+use anyhow::Result;
+
+use crate::peers::Peer;
+use crate::report::{Requirement, Row, Series};
+use crate::support::gateway::{Binary, CHAT, GRAPH};
+use crate::support::mock::Mock;
+
+pub const NGINX: &str = "nginx";
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Workload {
+    /// CPU per token at a model's pace
+    Paced,
+    /// CPU per token at full speed
+    Burst,
+    /// CPU per run, with each store
+    Short,
+    /// Memory per open stream
+    Held,
+    /// Memory with nothing to do
+    Idle,
+    /// Time to the first token
+    FirstToken,
+    /// What JWT auth and rate limits add to a short run
+    Auth,
+    /// CPU per token of LangGraph's frames
+    Graph,
+    /// CPU per token and per run with two replicas on PostgreSQL
+    Replicas,
+    /// Cost growth with the messages in a thread
+    Thread,
+    /// The same with LangGraph, whose frames repeat the thread
+    GraphThread,
+    /// Cost growth with the size of the state
+    State,
+    /// Cost growth with the length of the answer
+    Answer,
+    /// Latency growth with the number of stored threads
+    Stored,
+}
+
+impl Workload {
+    pub async fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
+        match self {
+            Self::Paced => overhead::paced(bench).await,
+            Self::Burst => overhead::burst(bench).await,
+            Self::Short => overhead::short(bench).await,
+            Self::Held => overhead::held(bench).await,
+            Self::Idle => overhead::idle(bench).await,
+            Self::FirstToken => overhead::first_token(bench).await,
+            Self::Auth => overhead::auth(bench).await,
+            Self::Graph => overhead::graph(bench).await,
+            Self::Replicas => overhead::replicas(bench).await,
+            Self::Thread => growth::thread(bench, CHAT).await,
+            Self::GraphThread => growth::thread(bench, GRAPH).await,
+            Self::State => growth::state(bench).await,
+            Self::Answer => growth::answer(bench).await,
+            Self::Stored => growth::stored(bench).await,
+        }
+    }
+}
+
+pub struct Bench {
+    pub binary: Binary,
+    pub mock: Mock,
+    pub peers: Vec<Peer>,
+    pub runs: usize,
+    pub scale: f64,
+}
+
+/// Something to measure, its name in the table, and what is required of it.
+struct Entry<T>(String, T, Requirement);
+
+impl Bench {
+    fn sized(&self, full_size: usize) -> usize {
+        ((full_size as f64 * self.scale).ceil() as usize).max(1)
+    }
+
+    /// Measures all entries in turn, in each run. The first entry is the baseline of the others.
+    async fn compare<T>(
+        &self,
+        workload: String,
+        unit: &'static str,
+        entries: &[Entry<T>],
+        measure: impl AsyncFn(&T) -> Result<f64>,
+    ) -> Result<Vec<Row>> {
+        let mut all: Vec<_> =
+            entries.iter().map(|Entry(name, ..)| Series { name: name.clone(), values: vec![] }).collect();
+        for _ in 0..self.runs {
+            for (Entry(_, subject, _), series) in entries.iter().zip(&mut all) {
+                series.values.push(measure(subject).await?);
+            }
+        }
+        let baseline = all.first().filter(|_| all.len() > 1).cloned();
+        let subjects = all.into_iter().zip(entries).skip(usize::from(baseline.is_some()));
+        let row = |(subject, &Entry(_, _, requirement))| Row {
+            workload: workload.clone(),
+            unit,
+            subject,
+            baseline: baseline.clone(),
+            requirement,
+        };
+        Ok(subjects.map(row).collect())
+    }
+}
+
+fn microseconds_each(total: std::time::Duration, count: usize) -> f64 {
+    total.as_secs_f64() * 1e6 / count as f64
+}

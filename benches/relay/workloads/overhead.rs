@@ -1,0 +1,162 @@
+//! What the gateway costs beside nginx.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::servers::Server;
+use super::{Bench, Entry, microseconds_each};
+use crate::report::Requirement::{AtMost, Excess, Ratio};
+use crate::report::{Row, median};
+use crate::support::check::Wire;
+use crate::support::client::Thread;
+use crate::support::gateway::{GRAPH, MEMORY, SQLITE};
+use crate::support::load::{Load, join};
+use crate::support::script::{Script, Then};
+
+/// The peers take 30 to 200 times as long over an unpaced load, so they get fewer rounds of it.
+const PEER_ROUNDS_DIVISOR: usize = 16;
+/// The OpenAI SDK for Python opens no more connections than this.
+const PEER_STREAMS: usize = 1000;
+
+pub(super) async fn paced(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(1.3))]);
+    cpu_per_token(bench, "Paced", paced_load(bench), &entries).await
+}
+
+pub(super) async fn burst(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(1.3))]);
+    cpu_per_token(bench, "Burst", burst_load(bench), &entries).await
+}
+
+pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
+    let gateways = [Server::gateway(MEMORY).requiring(Ratio(3.0)), Server::gateway(SQLITE).requiring(Ratio(8.0))];
+    cpu_per_run(bench, "Short", short_load(bench), &with_peers(bench, gateways)).await
+}
+
+pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for store in [MEMORY, SQLITE] {
+        let entries = [Server::gateway(store).entry(), Server::Guarded { store }.requiring(Ratio(1.25))];
+        rows.extend(cpu_per_run(bench, "Auth", short_load(bench), &entries).await?);
+    }
+    Ok(rows)
+}
+
+pub(super) async fn graph(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = [Server::Nginx(Wire::Graph).entry(), Server::Gateway { store: SQLITE, agent: GRAPH }.entry()];
+    let paced = Load { script: Script::paced(bench.sized(100), 20), ..paced_load(bench) };
+    let burst = Load { rounds: bench.sized(4), ..burst_load(bench) };
+    let mut rows = cpu_per_token(bench, "LangGraph paced", paced, &entries).await?;
+    rows.extend(cpu_per_token(bench, "LangGraph burst", burst, &entries).await?);
+    Ok(rows)
+}
+
+pub(super) async fn replicas(bench: &Bench) -> Result<Vec<Row>> {
+    let (nginx, replicas) = (Server::Nginx(Wire::Chat), |count_database| Server::Replicas { count_database }.entry());
+    let entries = [nginx.entry(), replicas(false), replicas(true)];
+    let paced = Load { script: Script::paced(bench.sized(100), 20), ..paced_load(bench) };
+    let short = Load { rounds: bench.sized(32), ..short_load(bench) };
+    let mut rows = cpu_per_token(bench, "Replicas paced", paced, &entries).await?;
+    rows.extend(cpu_per_run(bench, "Replicas short", short, &entries).await?);
+    Ok(rows)
+}
+
+pub(super) async fn held(bench: &Bench) -> Result<Vec<Row>> {
+    let streams = bench.sized(2000);
+    let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(2.5))]);
+    let measure = async |&server: &Server<'_>| {
+        let streams = if matches!(server, Server::Peer(_)) { streams.min(PEER_STREAMS) } else { streams };
+        kib_per_held_stream(bench, server, streams).await
+    };
+    bench.compare(format!("Held: {streams} slow streams; memory per stream"), "KiB", &entries, measure).await
+}
+
+pub(super) async fn idle(bench: &Bench) -> Result<Vec<Row>> {
+    let measure = async |server: &Server<'_>| Ok(server.start(bench).await?.resident_kib()? / 1024.0);
+    let entries = [Server::gateway(SQLITE).requiring(AtMost(30.0))];
+    bench.compare("Idle after a few runs; resident memory".to_owned(), "MiB", &entries, measure).await
+}
+
+pub(super) async fn first_token(bench: &Bench) -> Result<Vec<Row>> {
+    let load = Load { streams: 20, rounds: bench.sized(10), script: Script::paced(10, 20) };
+    let entries = [
+        Server::Nginx(Wire::Chat).entry(),
+        Server::gateway(MEMORY).requiring(Excess(1.0)),
+        Server::gateway(SQLITE).entry(),
+    ];
+    let measure = async |server: &Server<'_>| {
+        let times = server.start(bench).await?.drive(load).await?;
+        Ok(median(times.iter().map(|time| time.as_secs_f64() * 1e3).collect()))
+    };
+    bench.compare(format!("{} paced streams; time to first token", load.streams), "ms", &entries, measure).await
+}
+
+fn paced_load(bench: &Bench) -> Load {
+    Load { streams: bench.sized(200), rounds: 1, script: Script::paced(bench.sized(200), 20) }
+}
+
+fn burst_load(bench: &Bench) -> Load {
+    Load { streams: 32, rounds: bench.sized(16), script: Script::unpaced(1000) }
+}
+
+fn short_load(bench: &Bench) -> Load {
+    Load { streams: 32, rounds: bench.sized(160), script: Script::unpaced(5) }
+}
+
+fn with_peers<'a>(bench: &'a Bench, gateways: impl IntoIterator<Item = Entry<Server<'a>>>) -> Vec<Entry<Server<'a>>> {
+    let peers = bench.peers.iter().map(|peer| Server::Peer(peer).entry());
+    [Server::Nginx(Wire::Chat).entry()].into_iter().chain(gateways).chain(peers).collect()
+}
+
+async fn cpu_per_token(bench: &Bench, name: &str, load: Load, entries: &[Entry<Server<'_>>]) -> Result<Vec<Row>> {
+    let measure = async |&server: &Server<'_>| cpu_per(Load::tokens, bench, server, load).await;
+    bench.compare(format!("{name}: {}; CPU per token", describe(load)), "us", entries, measure).await
+}
+
+async fn cpu_per_run(bench: &Bench, name: &str, load: Load, entries: &[Entry<Server<'_>>]) -> Result<Vec<Row>> {
+    let measure = async |&server: &Server<'_>| cpu_per(Load::runs, bench, server, load).await;
+    bench.compare(format!("{name}: {}; CPU per run", describe(load)), "us", entries, measure).await
+}
+
+async fn cpu_per(count: fn(Load) -> usize, bench: &Bench, server: Server<'_>, mut load: Load) -> Result<f64> {
+    if let Server::Peer(_) = server {
+        load.rounds = load.rounds.div_ceil(PEER_ROUNDS_DIVISOR);
+    }
+    let running = server.start(bench).await?;
+    Ok(microseconds_each(running.cpu_time(running.drive(load)).await?, count(load)))
+}
+
+fn describe(Load { streams, script: Script { tokens, pace_ms, .. }, .. }: Load) -> String {
+    let pace = if pace_ms > 0 { format!(", {pace_ms} ms apart") } else { String::new() };
+    format!("{streams} streams of {tokens} tokens{pace}")
+}
+
+async fn kib_per_held_stream(bench: &Bench, server: Server<'_>, streams: usize) -> Result<f64> {
+    let running = server.start(bench).await?;
+    let before = running.resident_kib()?;
+    let script = Script::paced(1, 1000).then(Then::Hold);
+    let (flowing, mut all_flowing) = mpsc::channel::<()>(1);
+    let mut tasks = JoinSet::new();
+    bench.mock.hold(true);
+    for (index, endpoint) in running.endpoints.iter().cycle().take(streams).cloned().enumerate() {
+        let (client, flowing) = (running.client.clone(), flowing.clone());
+        tasks.spawn(async move {
+            tokio::time::sleep(script.pace().mul_f64(index as f64 / streams as f64)).await;
+            let mut stream = client.open(&endpoint, &mut Thread::default(), script).await?;
+            stream.first_token().await?;
+            drop(flowing);
+            stream.succeeds().await
+        });
+    }
+    // The channel closes when the last stream has its first token.
+    drop(flowing);
+    all_flowing.recv().await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let during = running.resident_kib()?;
+    bench.mock.hold(false);
+    join(tasks).await?;
+    Ok((during - before) / streams as f64)
+}

@@ -1,0 +1,151 @@
+//! Starts a fresh server for each measurement, and warms it up.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use jsonwebtoken::{EncodingKey, Header};
+use serde_json::json;
+
+use super::{Bench, Entry, NGINX};
+use crate::nginx;
+use crate::peers::Peer;
+use crate::postgres::Postgres;
+use crate::report::Requirement;
+use crate::support::check::Wire;
+use crate::support::client::{Client, Endpoint};
+use crate::support::gateway::{CHAT, MEMORY, Settings};
+use crate::support::load::Load;
+use crate::support::process::{Process, cpu_time};
+use crate::support::script::Script;
+
+const WARM_UP: Load = Load { streams: 8, rounds: 8, script: Script::unpaced(5) };
+
+const CALLERS: usize = 32;
+const JWT_SECRET: &str = "a secret that only this benchmark uses";
+/// Every limit is counted, and none is reached.
+const GUARDS: &str = r#"
+    [auth.jwt]
+    secret_env = "JWT_SECRET"
+    [limits]
+    runs_per_minute = 10_000_000
+    burst = 1_000_000
+    concurrent_runs = 1_000
+    tokens_per_day = 1_000_000_000
+"#;
+
+#[derive(Clone, Copy)]
+pub(super) enum Server<'a> {
+    Nginx(Wire),
+    Gateway {
+        store: &'static str,
+        agent: &'static str,
+    },
+    /// The gateway with JWT auth and rate limits.
+    Guarded {
+        store: &'static str,
+    },
+    Replicas {
+        count_database: bool,
+    },
+    Peer(&'a Peer),
+}
+
+impl Server<'_> {
+    pub(super) fn gateway(store: &'static str) -> Self {
+        Self::Gateway { store, agent: CHAT }
+    }
+
+    pub(super) fn requiring(self, requirement: Requirement) -> Entry<Self> {
+        let store_name = |store| if store == MEMORY { "memory" } else { "SQLite" };
+        let name = match self {
+            Self::Nginx(_) => NGINX.to_owned(),
+            Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
+            Self::Guarded { .. } => "with JWT and limits".to_owned(),
+            Self::Replicas { count_database: false } => "two replicas".to_owned(),
+            Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
+            Self::Peer(peer) => peer.name.to_owned(),
+        };
+        Entry(name, self, requirement)
+    }
+
+    pub(super) fn entry(self) -> Entry<Self> {
+        self.requiring(Requirement::None)
+    }
+
+    pub(super) async fn start(self, bench: &Bench) -> Result<Running> {
+        let mut running =
+            Running { client: Client::new()?, endpoints: vec![], processes: vec![], counted: vec![], database: None };
+        match self {
+            Self::Nginx(wire) => {
+                let (process, address) = nginx::start(bench.mock.address).await?;
+                let path = if wire == Wire::Graph { "threads/{thread}/runs/stream" } else { "v1/chat/completions" };
+                running.add(process, [Endpoint::new(format!("http://{address}/{path}"), wire)]);
+            }
+            Self::Gateway { store, agent } => {
+                let gateway = bench.binary.start(&bench.mock, Settings { store, ..Settings::default() }).await?;
+                let endpoint = gateway.endpoint(agent);
+                running.add(gateway.process, [endpoint]);
+            }
+            Self::Guarded { store } => {
+                let settings = Settings { store, toml: GUARDS, env: &[("JWT_SECRET", JWT_SECRET)] };
+                let gateway = bench.binary.start(&bench.mock, settings).await?;
+                let signed_in = |caller| Ok(Endpoint { token: Some(token(caller)?), ..gateway.endpoint(CHAT) });
+                let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
+                running.add(gateway.process, endpoints);
+            }
+            Self::Replicas { count_database } => {
+                let database = Postgres::start()?;
+                for _ in 0..2 {
+                    let settings = Settings { store: &database.url, ..Settings::default() };
+                    let gateway = bench.binary.start(&bench.mock, settings).await?;
+                    let endpoint = gateway.endpoint(CHAT);
+                    running.add(gateway.process, [endpoint]);
+                }
+                running.counted.extend(count_database.then_some(database.id()?));
+                running.database = Some(database);
+            }
+            Self::Peer(peer) => {
+                let (process, endpoint) = peer.start(bench.mock.address).await?;
+                running.add(process, [endpoint]);
+            }
+        }
+        running.drive(WARM_UP).await?;
+        Ok(running)
+    }
+}
+
+fn token(caller: usize) -> Result<String> {
+    let expiry = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() + 3600;
+    let claims = json!({ "sub": format!("user-{caller}"), "exp": expiry });
+    Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(JWT_SECRET.as_bytes())?)?)
+}
+
+pub(super) struct Running {
+    pub(super) client: Client,
+    pub(super) endpoints: Vec<Endpoint>,
+    processes: Vec<Process>,
+    /// The processes whose CPU time is measured.
+    counted: Vec<u32>,
+    database: Option<Postgres>,
+}
+
+impl Running {
+    fn add(&mut self, process: Process, endpoints: impl IntoIterator<Item = Endpoint>) {
+        self.counted.push(process.id());
+        self.processes.push(process);
+        self.endpoints.extend(endpoints);
+    }
+
+    /// Returns each run's time to its first token.
+    pub(super) async fn drive(&self, load: Load) -> Result<Vec<Duration>> {
+        load.drive(&self.client, &self.endpoints).await
+    }
+
+    pub(super) async fn cpu_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Duration> {
+        cpu_time(&self.counted, work).await
+    }
+
+    pub(super) fn resident_kib(&self) -> Result<f64> {
+        self.processes.iter().map(Process::resident_kib).sum()
+    }
+}

@@ -1,0 +1,77 @@
+//! What the gateway holds at one moment.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::support::client::Client;
+use crate::support::gateway::Gateway;
+
+/// Longer than an idle connection or the log of a finished run is kept.
+const SETTLING_LIMIT: Duration = Duration::from_secs(180);
+
+pub struct Resources {
+    pub streams: usize,
+    pub runs: usize,
+    pub tasks: usize,
+    pub files: usize,
+    pub resident_mib: f64,
+}
+
+impl Resources {
+    pub async fn read(gateway: &Gateway) -> Result<Self> {
+        let metrics = Client::new()?.get(&format!("http://{}/metrics", gateway.admin_address)).await?;
+        let gauge = |name: &str| -> Result<usize> {
+            let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+            Ok(value.with_context(|| format!("/metrics has no {name}"))?.parse()?)
+        };
+        Ok(Self {
+            streams: gauge("agui_open_streams")?,
+            runs: gauge("agui_active_runs")?,
+            tasks: gauge("agui_runtime_tasks")?,
+            files: gateway.process.open_files()?,
+            resident_mib: gateway.process.resident_kib()? / 1024.0,
+        })
+    }
+
+    /// The first reading that is `settled`.
+    pub async fn once(gateway: &Gateway, settled: impl Fn(&Self) -> bool) -> Result<Self> {
+        let started = Instant::now();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let now = Self::read(gateway).await?;
+            if settled(&now) {
+                return Ok(now);
+            }
+            ensure!(started.elapsed() < SETTLING_LIMIT, "the gateway still holds {now}");
+        }
+    }
+
+    pub fn no_runs(&self) -> bool {
+        self.streams == 0 && self.runs == 0
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { streams, runs, tasks, files, resident_mib } = self;
+        write!(out, "{streams:5} streams, {runs:5} runs, {tasks:5} tasks, {files:5} files, {resident_mib:4.0} MiB")
+    }
+}
+
+/// Counts the stored threads, and fails if one is still leased.
+pub async fn threads_without_lease(gateway: &Gateway) -> Result<usize> {
+    let client = Client::new()?;
+    let first_page = format!("http://{}/v1/threads?limit=100", gateway.address);
+    let (mut url, mut count) = (first_page.clone(), 0);
+    loop {
+        let page = client.get_json(&url).await?;
+        for thread in page["threads"].as_array().context("no threads in the listing")? {
+            ensure!(thread["status"] != "running", "a thread is still busy: {thread}");
+            count += 1;
+        }
+        let Some(cursor) = page["nextCursor"].as_str() else { return Ok(count) };
+        url = url::Url::parse_with_params(&first_page, [("cursor", cursor)])?.into();
+    }
+}

@@ -1,0 +1,86 @@
+//! The gateway under test, with its default settings unless a workload says otherwise.
+
+use std::net::SocketAddr;
+use std::path::{self, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::check::Wire;
+use super::client::Endpoint;
+use super::mock::Mock;
+use super::process::{self, Process};
+
+pub const MEMORY: &str = "memory";
+pub const SQLITE: &str = "sqlite://gateway.db";
+
+/// Agents of the config: the mock's two protocols.
+pub const CHAT: &str = "chat";
+pub const GRAPH: &str = "graph";
+
+#[derive(clap::Args)]
+pub struct Binary {
+    /// The gateway to run, in place of the one built with this benchmark
+    #[arg(long, env = "AGUI_GATEWAY_BIN", default_value = env!("CARGO_BIN_EXE_agui-gateway"))]
+    gateway: PathBuf,
+    /// The gateway's `server.workers`
+    #[arg(long)]
+    workers: Option<usize>,
+    /// Passed by `cargo bench`
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+#[derive(Default)]
+pub struct Settings<'a> {
+    pub store: &'a str,
+    /// Further keys of the chat agent, then any further tables.
+    pub toml: &'a str,
+    pub env: &'a [(&'a str, &'a str)],
+}
+
+pub struct Gateway {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+}
+
+impl Binary {
+    pub async fn start(&self, mock: &Mock, Settings { store, toml, env }: Settings<'_>) -> Result<Gateway> {
+        let (address, admin_address, upstream) = (process::free_address()?, process::free_address()?, mock.address);
+        let workers = self.workers.map(|count| format!("workers = {count}")).unwrap_or_default();
+        let config = format!(
+            r#"
+            [server]
+            listen = "{address}"
+            admin_listen = "{admin_address}"
+            {workers}
+
+            [store]
+            url = "{store}"
+
+            [agents.{GRAPH}]
+            kind = "langgraph"
+            url = "http://{upstream}"
+            graph = "chat"
+
+            [agents.{CHAT}]
+            kind = "openai-chat"
+            url = "http://{upstream}/v1"
+            model = "mock"
+            {toml}
+            "#
+        );
+        let folder = process::folder()?;
+        std::fs::write(folder.path().join("gateway.toml"), config)?;
+        let mut command = Command::new(path::absolute(&self.gateway)?);
+        command.args(["--config", "gateway.toml"]).envs(env.iter().copied());
+        Ok(Gateway { process: Process::start(&mut command, folder, address).await?, address, admin_address })
+    }
+}
+
+impl Gateway {
+    pub fn endpoint(&self, agent: &str) -> Endpoint {
+        Endpoint::new(format!("http://{}/v1/ag-ui/{agent}", self.address), Wire::AgUi)
+    }
+}
