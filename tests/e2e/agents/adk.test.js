@@ -1,0 +1,169 @@
+// A real `adk api_server` behind the gateway.
+import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { Chat, clients } from "../support/client.js";
+import { gatewayCommand, startGateway } from "../support/gateway.js";
+import { tempFolder } from "../support/process.js";
+import { pythonProgram, startServer } from "../support/server.js";
+
+const env = { ADK_TOKEN: "adk-token", WRONG_TOKEN: "wrong", ANA_KEY: "a".repeat(32), BO_KEY: "b".repeat(32) };
+const signedIn = (key) => ({ headers: { authorization: `Bearer ${key}` } });
+let adk;
+let gateway;
+
+const agent = (name, app, keys = 'api_key_env = "ADK_TOKEN"') =>
+  `[agents.${name}]\nkind = "adk"\nurl = "${adk.url}"\ngraph = "${app}"\n${keys}\n`;
+const open = (config, name = "assistant") => new Chat(gateway.endpoint(name), { ...signedIn(env.ANA_KEY), ...config });
+
+before(async () => {
+  const home = tempFolder();
+  mkdirSync(join(home, ".adk"));
+  writeFileSync(join(home, ".adk/config.json"), '{"telemetry": false}');
+  adk = await startServer({
+    command: pythonProgram("AGENTS_PYTHON", "adk"),
+    args: (port) => [
+      ...["api_server", "--host", "127.0.0.1", "--port", port, "--no-reload", "--no_use_local_storage"],
+      fileURLToPath(new URL("adk_apps", import.meta.url)),
+    ],
+    readyPath: "/health",
+    env: { HOME: home, NO_GCE_CHECK: "true", ADK_API_TOKEN: env.ADK_TOKEN },
+  });
+  const users = ["ANA", "BO"].map((user) => `[[auth.api_keys]]\nsubject = "${user}/x"\nkey_env = "${user}_KEY"\n`);
+  const forwarding = agent("forwarding", "assistant", 'api_key_env = "ADK_TOKEN"\nforward_state = true');
+  gateway = await startGateway([...users, agent("assistant", "assistant"), agent("team", "team"), forwarding].join(""), { env });
+});
+after(() => Promise.all([gateway?.stop(), adk?.stop("SIGKILL")]));
+
+test("text arrives once, and the session holds each turn once", async () => {
+  const chat = open();
+  const run = await chat.say("hello");
+  assert.deepEqual(run.all("TEXT_MESSAGE_CONTENT").map(({ delta }) => delta), ["Hello", ", wörld", "!"]);
+  assert.deepEqual(run.last.usage.map(({ inputTokens, outputTokens }) => [inputTokens, outputTokens]), [[10, 3]]);
+  const image = { type: "image", source: { type: "data", mimeType: "image/png", value: "iVBORw0KGgo=" } };
+  assert.equal((await chat.say([image, { type: "text", text: "log" }])).text, "hello | image/png | log");
+});
+
+test("thoughts are reasoning", async () => {
+  const chat = open();
+  await chat.say("think");
+  assert.deepEqual(chat.transcript, ["user: think", "reasoning: Six sevens.", "assistant: Forty-two"]);
+});
+
+test("a tool call shows with its result and its state, without what all users share", async () => {
+  const chat = open();
+  await chat.say("weather");
+  assert.deepEqual(chat.transcript.slice(1), [
+    'assistant: Checking. get_weather({"city":"Oslo"})',
+    'tool: {"celsius":21}',
+    'assistant: The tool said [{"celsius": 21}]',
+  ]);
+  assert.deepEqual(chat.state, { city: "Oslo", "user:home": "Oslo" });
+});
+
+test("each owner is a user of its own, and a client cannot write shared state", async () => {
+  await open().say("weather");
+  const initialState = { theme: "dark", "app:plan": "free", "user:home": "Lima" };
+  const seenBy = async (key, name) => JSON.parse((await open({ ...signedIn(key), initialState }, name).say("state")).results[0].content);
+  assert.deepEqual(await seenBy(env.ANA_KEY, "forwarding"), { theme: "dark", "user:home": "Oslo", "app:plan": null });
+  assert.deepEqual(await seenBy(env.BO_KEY, "assistant"), { theme: null, "user:home": null, "app:plan": null });
+});
+
+test("sub-agents are steps, in turn or at once", async () => {
+  const transfer = await open().say("transfer");
+  assert.deepEqual([transfer.steps, transfer.text], [["assistant", "specialist"], "Specialist here."]);
+
+  const team = open({}, "team");
+  assert.deepEqual((await team.say("go")).steps.sort(), ["left", "right"]);
+  assert.deepEqual(team.transcript.slice(1).sort(), ["assistant: left0 left1 left2 left3 ", "assistant: right0 right1 right2 right3 "]);
+  assert.deepEqual(Object.keys(team.state).sort(), ["left", "right"]);
+});
+
+for (const client of clients) {
+  test(`a confirmation is an interrupt that client ${client.version} resumes after a restart`, async () => {
+    const chat = open({ client });
+    const paused = await chat.say("refund");
+    assert.deepEqual([paused.calls.map(({ name }) => name), paused.results], [["refund"], []]);
+    assert.equal(paused.interrupts[0].toolCallId, paused.calls[0].id);
+
+    await gateway.restart();
+    const resumed = await chat.resolve(paused.interrupts[0], true);
+    assert.deepEqual([resumed.calls, resumed.results], [[], [{ id: paused.calls[0].id, content: '{"refunded":40}' }]]);
+  });
+}
+
+test("every way of saying no to a confirmation keeps the tool from running", async () => {
+  for (const payload of [false, { confirmed: false }, { approved: false }, "no", undefined]) {
+    const chat = open();
+    const [interrupt] = (await chat.say("refund")).interrupts;
+    const run = await (payload === undefined ? chat.decline(interrupt) : chat.resolve(interrupt, payload));
+    assert.match(run.results[0].content, /rejected/);
+  }
+});
+
+test("a question is an interrupt", async () => {
+  const chat = open();
+  const { interrupts, calls } = await chat.say("ask");
+  assert.deepEqual([interrupts[0].reason, interrupts[0].message, calls], ["input_required", "Which city?", []]);
+  assert.equal((await chat.resolve(interrupts[0], "Oslo")).text, 'The tool said [{"result": "Oslo"}]');
+});
+
+test("a long-running tool is the client's if it declares it, and otherwise an interrupt", async () => {
+  const tools = [{ name: "pick_colour", description: "Asks for a colour", parameters: { type: "object" } }];
+  const declaring = open();
+  const pending = await declaring.say("colour", { tools });
+  assert.deepEqual(pending.last.outcome.pendingToolCallIds, [pending.calls[0].id]);
+  assert.equal((await declaring.answer(pending.calls[0].id, "red", { tools })).text, 'The tool said [{"result": "red"}]');
+
+  const other = open();
+  const { interrupts, calls } = await other.say("colour");
+  assert.equal(interrupts[0].toolCallId, calls[0].id);
+  assert.equal((await other.resolve(interrupts[0], { colour: "red" })).text, 'The tool said [{"colour": "red"}]');
+});
+
+test("blocked and failed answers are errors", async () => {
+  assert.equal((await open().say("blocked", { fails: true })).error.metadata.reason, "content_filtered");
+  const raised = await open().say("raise", { fails: true });
+  assert.deepEqual([raised.text, raised.error.code], ["Half", "GRAPH_ERROR"]);
+  assert.doesNotMatch(JSON.stringify(raised.events), /db-7/);
+});
+
+test("an answer cut by the token limit is kept", async () => {
+  assert.equal((await open().say("long")).text, "Cut sho");
+});
+
+test("a stop aborts the invocation", async () => {
+  const chat = open();
+  let stopping;
+  const stop = () => gateway.request("POST", `/v1/threads/${chat.threadId}/cancel`, undefined, signedIn(env.ANA_KEY).headers);
+  const run = await chat.say("slow", { onEvent: ({ type }) => type === "TEXT_MESSAGE_CONTENT" && (stopping ??= stop()) });
+  assert.equal(run.last.outcome.type, "cancelled");
+  await stopping;
+
+  const [session] = [...adk.log.matchAll(/POST (\/apps\/assistant\/users\/[^/]+\/sessions)/g)].at(-1).slice(1);
+  const read = (path) => fetch(adk.url + path, signedIn(env.ADK_TOKEN)).then((response) => response.json());
+  const { id } = (await read(session)).sort((a, b) => b.lastUpdateTime - a.lastUpdateTime)[0];
+  const aborted = async () => (await read(`${session}/${id}`)).events.some(({ errorCode }) => errorCode === "INVOCATION_ABORTED");
+  for (let attempt = 0; !(await aborted()); attempt++) {
+    assert.ok(attempt < 100, "the invocation was never aborted");
+    await sleep(100);
+  }
+});
+
+test("check --probe says what to change", async () => {
+  const probe = (config) => gatewayCommand(config, ["check", "--probe"], { env });
+  assert.equal((await probe(agent("a", "assistant"))).status, 0);
+  assert.match((await probe(agent("a", "missing"))).output, /assistant, team/);
+  assert.match((await probe(agent("a", "assistant", 'api_key_env = "WRONG_TOKEN"'))).output, /api_key_env/);
+});
+
+test("a session that the server has lost is made again from the stored thread", async () => {
+  const chat = open();
+  await chat.say("hello");
+  await adk.stop("SIGKILL");
+  await adk.start();
+  assert.equal((await chat.say("log")).text, "hello | log");
+});

@@ -1,0 +1,20 @@
+// One gateway agent for each model API, all on the same server.
+
+export const modelKinds = ["openai-chat", "openai-responses", "anthropic"];
+
+/** A config whose agents are named after their kinds. */
+export function modelAgents(serverUrl, model) {
+  const agent = (kind) => `
+    [agents.${kind}]
+    kind = "${kind}"
+    url = "${serverUrl}${kind === "anthropic" ? "" : "/v1"}"
+    model = "${model}"
+  `;
+  return modelKinds.map(agent).join("");
+}
+
+export const weatherTool = {
+  name: "get_weather",
+  description: "The weather in a city",
+  parameters: { type: "object", properties: { city: { type: "string" } }, required: ["city"] },
+};

@@ -1,0 +1,61 @@
+// A real model behind the gateway. Run it with scripts/real-model.
+import assert from "node:assert/strict";
+import { after, before, describe, test } from "node:test";
+import { Chat, clients } from "../support/client.js";
+import { gatewayCommand, startGateway } from "../support/gateway.js";
+import { startServer } from "../support/server.js";
+import { modelAgents, modelKinds, weatherTool } from "./kinds.js";
+
+const { LLAMA_SERVER, LLAMA_MODEL, LLAMA_TEMPLATE } = process.env;
+let llama;
+let gateway;
+
+before(async () => {
+  llama = await startServer({
+    command: LLAMA_SERVER,
+    args: (port) => [
+      ...["--model", LLAMA_MODEL, "--alias", "smollm2", "--jinja", "--chat-template-file", LLAMA_TEMPLATE],
+      ...["--host", "127.0.0.1", "--port", port, "--offline", "--no-ui"],
+      ...["--threads", 1, "--parallel", 1, "--ctx-size", 1024, "--predict", 128, "--temp", 0],
+    ],
+    readyPath: "/health",
+  });
+  gateway = await startGateway(modelAgents(llama.url, "smollm2"));
+});
+after(() => Promise.all([gateway?.stop(), llama?.stop()]));
+
+for (const kind of modelKinds) {
+  describe(kind, () => {
+    test("streams text and counts its tokens", async (t) => {
+      const run = await new Chat(gateway.endpoint(kind)).say("What is the capital of France? Answer in one sentence.");
+      t.diagnostic(run.text);
+      assert.match(run.text, /Paris/);
+      assert.ok(run.all("TEXT_MESSAGE_CONTENT").length > 1);
+      const [{ inputTokens, outputTokens }] = run.last.usage;
+      assert.ok(inputTokens > 0 && outputTokens > 0);
+    });
+
+    for (const client of clients) {
+      test(`makes a client tool round trip with client ${client.version}`, async (t) => {
+        const chat = new Chat(gateway.endpoint(kind), { client });
+        const tools = [weatherTool];
+        const { calls } = await chat.say("What is the weather in Paris?", { tools });
+        assert.deepEqual(calls.map(({ name, args }) => [name, JSON.parse(args)]), [["get_weather", { city: "Paris" }]]);
+
+        const answer = await chat.answer(calls[0].id, "It is sunny and 23 degrees.", { tools });
+        t.diagnostic(answer.text);
+        assert.match(answer.text, /sunny|23/);
+      });
+    }
+
+    test("names a prompt that is too long", async () => {
+      const run = await new Chat(gateway.endpoint(kind)).say("word ".repeat(2000), { fails: true });
+      assert.equal(run.error.metadata.reason, "context_too_long");
+    });
+  });
+}
+
+test("check --probe finds the model", async () => {
+  const { status, output } = await gatewayCommand(modelAgents(llama.url, "smollm2"), ["check", "--probe"]);
+  assert.equal(status, 0, output);
+});
