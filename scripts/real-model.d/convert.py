@@ -15,8 +15,6 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-Tensor = NDArray[np.float32]
-
 
 def describe_architecture(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_context_length(config["max_position_embeddings"])
@@ -42,7 +40,7 @@ def describe_tokenizer(writer: gguf.GGUFWriter, checkpoint: Path) -> None:
     gguf.SpecialVocab(checkpoint, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def interleave_rotary_halves(weights: Tensor, heads: int) -> Tensor:
+def interleave_rotary_halves(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
     """Transformers keeps the two halves of each head's rotary pairs apart; llama.cpp wants them side by side."""
     rows = np.arange(len(weights)).reshape(heads, 2, -1).transpose(0, 2, 1)
     return weights[rows.ravel()]

@@ -19,6 +19,18 @@ pub enum Framing {
     Whole,
 }
 
+impl Framing {
+    /// For an upstream that streams SSE, but may answer with one JSON document instead, as some do for an error.
+    pub fn of(response: &reqwest::Response) -> Self {
+        let content_type = response.headers().get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if content_type.is_some_and(|text| text.to_ascii_lowercase().contains("json")) {
+            Self::Whole
+        } else {
+            Self::Sse
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     /// The SSE event name: `message` if there is none.

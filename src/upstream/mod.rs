@@ -8,7 +8,10 @@ mod demo;
 mod endpoint;
 mod error;
 mod framing;
+mod lenient;
 mod link;
+mod model;
+mod openai_chat;
 mod reading;
 mod registry;
 #[cfg(test)]
