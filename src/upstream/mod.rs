@@ -3,17 +3,21 @@
 //! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for the
 //! sequencer. Neither can write an event. A new backend is one folder here and one line in `registry.rs`.
 
+mod ag_ui;
 mod call;
 mod demo;
 mod endpoint;
 mod error;
 mod framing;
+mod graph;
+mod langgraph;
 mod lenient;
 mod link;
 mod model;
 mod openai_chat;
 mod reading;
 mod registry;
+mod tenxgraph;
 #[cfg(test)]
 mod testing;
 

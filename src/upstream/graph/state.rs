@@ -1,0 +1,38 @@
+//! A graph's state on its way in and out, without the keys that belong to the runtime.
+
+use serde_json::{Map, Value};
+
+use super::Members;
+
+/// The keys of the client's state that the graph holds another value for.
+pub fn changed_keys(
+    state: Option<&Value>,
+    held: &Map<String, Value>,
+    is_private: fn(&str) -> bool,
+) -> Map<String, Value> {
+    let members = state.and_then(Value::as_object).into_iter().flatten();
+    let changed = members.filter(|(key, value)| !is_private(key) && held.get(*key) != Some(value));
+    changed.map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+/// Runtimes repeat their whole state many times in a run. This parses it only when its text has changed.
+#[derive(Default)]
+pub struct StateWatch {
+    last: Option<Vec<(String, String)>>,
+}
+
+impl StateWatch {
+    pub fn changed(&mut self, state: &Members<'_>, is_private: fn(&str) -> bool) -> Option<Map<String, Value>> {
+        let public = || state.iter().filter(|(key, _)| !is_private(key)).map(|(key, raw)| (key, raw.get()));
+        if self.last.as_ref().is_some_and(|last| public().eq(last.iter().map(|(key, text)| (&**key, &**text)))) {
+            return None;
+        }
+        self.last = Some(public().map(|(key, text)| (key.to_owned(), text.to_owned())).collect());
+        Some(state.to_map(|key| !is_private(key)))
+    }
+
+    /// The keys of the latest state, if there has been one.
+    pub fn keys(&self) -> Option<Vec<&str>> {
+        Some(self.last.as_ref()?.iter().map(|(key, _)| key.as_str()).collect())
+    }
+}

@@ -1,0 +1,118 @@
+//! 10xGraph's native API.
+
+mod decode;
+mod request;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod wire;
+
+use std::sync::Once;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::decode::RunDecoder;
+use self::request::Plan;
+use self::thread::Thread;
+use super::{Abilities, Adapter, Call, Caller, Exchange, Framing, Kind, Link, UpstreamError, graph};
+use crate::agui::{Ending, MediaKind, Reason};
+use crate::settings::Section;
+
+pub const KIND: Kind = Kind {
+    name: "10xgraph",
+    remote: true,
+    pasted_paths: &["/v1/graph/stream", "/v1/graph", "/v1"],
+    build: |section| Box::new(TenxGraph::new(section)),
+};
+
+/// The most steps that the server allows a run.
+const MAX_RECURSION_LIMIT: u32 = 100;
+
+/// Keys of a graph's state that are not the application's. With `current_node` a client could skip nodes.
+fn is_private(key: &str) -> bool {
+    matches!(key, "context" | "context_summary" | "execution_meta" | "current_node")
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Granularity {
+    /// Steps and state as they happen, with the whole thread repeated several times for each node.
+    #[default]
+    Full,
+    /// Only messages. The state and the ending are read afterwards.
+    Low,
+}
+
+struct TenxGraph {
+    granularity: Granularity,
+    recursion_limit: u32,
+    tools_notice: Once,
+}
+
+impl TenxGraph {
+    fn new(section: &mut Section<'_>) -> Self {
+        Self {
+            granularity: section.choice("granularity").unwrap_or_default(),
+            recursion_limit: section.number("recursion_limit", 1..=MAX_RECURSION_LIMIT).unwrap_or(25),
+            tools_notice: Once::new(),
+        }
+    }
+}
+
+#[async_trait]
+impl Adapter for TenxGraph {
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            client_tools: true,
+            state: true,
+            interrupts: true,
+            reasoning: true,
+            side_effects: true,
+            media: MediaKind::ALL,
+            ..Abilities::NONE
+        }
+    }
+
+    async fn start(&self, link: &Link, call: &Call<'_>) -> Result<Exchange, UpstreamError> {
+        if !call.tools.is_empty() {
+            self.tools_notice.call_once(|| {
+                tracing::warn!(
+                    "10xGraph's native API offers the model only the client tools under remote_tools in 10xgraph.json; \
+                     for tools that come with each run, use kind = \"ag-ui\" with the server's /v1/ag-ui"
+                );
+            });
+        }
+        let thread = Thread::for_call(link, call).await.map_err(UpstreamError::not_sent)?;
+        if let Some(interrupt) = thread.open_interrupt().filter(|_| call.resume.is_empty()) {
+            // The run that paused was cut off before it said so. A message now would break the resume.
+            return Ok(graph::foregone(Ending::Interrupted(vec![interrupt])));
+        }
+        let Plan { not_run, body } = self.plan(call, &thread)?;
+        if !not_run.is_empty() {
+            thread::append(link, call.thread, not_run).await;
+        }
+        let response = link.send(link.post(&["v1", "graph", "stream"], &body)).await?;
+        let read_back = (self.granularity == Granularity::Low).then(|| call.thread.to_owned());
+        // The response says `text/event-stream`, but it is not.
+        Ok(Exchange::new(response, Framing::Lines, RunDecoder::new(thread.into_message_ids(), read_back)))
+    }
+
+    async fn probe(&self, link: &Link) -> Result<String, String> {
+        let graph: Value = link.fetch_json(link.get(&["v1", "graph"])).await.map_err(|error| match error.reason {
+            Reason::UpstreamAuth => "the credential was refused; the server needs a token with a user_id claim, \
+                from `identity` (mode = \"mint\", claim = \"user_id\") or `api_key_env`"
+                .to_owned(),
+            _ => error.advice(),
+        })?;
+        match graph["data"]["info"]["node_count"].as_u64() {
+            Some(nodes) => Ok(format!("serves a graph of {nodes} nodes")),
+            None => Err(UpstreamError::new(Reason::Malformed, "it describes no graph").advice()),
+        }
+    }
+
+    async fn forget(&self, link: &Link, thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+        thread::delete(link, thread).await
+    }
+}
