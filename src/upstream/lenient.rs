@@ -7,12 +7,19 @@ use std::ops::Deref;
 
 use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 
 /// A string that is borrowed unless it has escapes, and empty if absent. (serde never borrows an `Option<Cow>`.)
 #[derive(Debug, Default)]
 pub struct Text<'a>(pub Cow<'a, str>);
 
-impl Text<'_> {
+impl<'a> Text<'a> {
+    /// The string that `json` is, or else the JSON itself.
+    pub fn or_json(json: Option<&'a RawValue>) -> Self {
+        let json = json.map_or("null", RawValue::get);
+        serde_json::from_str(json).unwrap_or(Self(Cow::Borrowed(json)))
+    }
+
     pub fn present(&self) -> Option<&str> {
         Some(&**self).filter(|text| !text.is_empty())
     }

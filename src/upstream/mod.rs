@@ -3,7 +3,10 @@
 //! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for the
 //! sequencer. Neither can write an event. A new backend is one folder here and one line in `registry.rs`.
 
+mod a2a;
+mod adk;
 mod ag_ui;
+mod anthropic;
 mod call;
 mod demo;
 mod endpoint;
@@ -15,6 +18,7 @@ mod lenient;
 mod link;
 mod model;
 mod openai_chat;
+mod openai_responses;
 mod reading;
 mod registry;
 mod tenxgraph;

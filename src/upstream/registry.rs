@@ -13,8 +13,17 @@ pub struct Kind {
     pub build: fn(&mut Section<'_>) -> Box<dyn Adapter>,
 }
 
-const KINDS: &[Kind] =
-    &[super::openai_chat::KIND, super::langgraph::KIND, super::tenxgraph::KIND, super::ag_ui::KIND, super::demo::KIND];
+const KINDS: &[Kind] = &[
+    super::openai_chat::KIND,
+    super::openai_responses::KIND,
+    super::anthropic::KIND,
+    super::a2a::KIND,
+    super::adk::KIND,
+    super::langgraph::KIND,
+    super::tenxgraph::KIND,
+    super::ag_ui::KIND,
+    super::demo::KIND,
+];
 
 impl Kind {
     pub fn named(name: &str) -> Result<&'static Self, String> {

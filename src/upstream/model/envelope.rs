@@ -34,10 +34,6 @@ impl Issuer {
         let (_, _, payload) = split(value).filter(|&(tag, found, _)| *tag == *self.tag && found == kind)?;
         serde_json::from_str(payload).ok()
     }
-
-    pub fn open_provider_call<'v, T: Deserialize<'v>>(&self, value: &'v Option<String>) -> Option<T> {
-        self.open(PROVIDER_CALL, value)
-    }
 }
 
 /// Whether some provider, not necessarily the present one, ran the call that has this value.

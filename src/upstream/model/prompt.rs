@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::content::content;
+use super::envelope::PROVIDER_CALL;
 use super::failure::mentions;
 use super::settings::OWN_FIELDS;
 use super::{ClientCall, Content, Issuer, Piece, Settings, Turn, history};
-use crate::agui::{Message, Reason, Tool};
+use crate::agui::{Message, Reason, Tool, ToolCall};
 use crate::upstream::{Call, UpstreamError};
 
 /// It has no closing mark, so nothing that the caller writes can end it.
@@ -85,6 +86,11 @@ impl<'a> Prompt<'a> {
         &self.settings.issuer
     }
 
+    /// What stands for a call that this provider ran.
+    pub fn provider_call<T: Deserialize<'a>>(&self, call: &'a ToolCall) -> Option<T> {
+        self.carried(PROVIDER_CALL, &call.encrypted_value)
+    }
+
     /// The reasoning payload of `kind` in an encrypted value, if it is to go back.
     pub fn carried<T: Deserialize<'a>>(&self, kind: &str, value: &'a Option<String>) -> Option<T> {
         self.issuer().open(kind, value).filter(|_| !self.omitted.reasoning)
@@ -131,7 +137,7 @@ impl Omitted {
             tracing::warn!("the model refused the thread's media, so it is sent again without; see the `media` key");
             self.media = true;
         } else if !self.reasoning
-            && blames(&["signature", "encrypted", "thinking", "reasoning"])
+            && blames(&["signature", "encrypted", "thinking", "reasoning", "server_tool_use"])
             && history.iter().any(carries)
         {
             tracing::warn!("the model refused its earlier reasoning, so the thread is sent again without");

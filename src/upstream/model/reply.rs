@@ -12,17 +12,23 @@ pub struct Reply {
     message: String,
     reasoning: String,
     thinking: bool,
+    /// Calls that the provider runs and has not answered.
+    awaited: Vec<String>,
     /// Cumulative, so it is reported once, at the end.
     pub usage: Option<Usage>,
 }
 
 impl Reply {
     pub fn new(issuer: Issuer) -> Self {
-        Self { issuer, message: mint_id(), reasoning: mint_id(), thinking: false, usage: None }
+        Self { issuer, message: mint_id(), reasoning: mint_id(), thinking: false, awaited: Vec::new(), usage: None }
     }
 
     pub fn message(&self) -> Entity<'_> {
         Entity::Message(&self.message)
+    }
+
+    pub fn message_key(&self) -> &str {
+        &self.message
     }
 
     pub fn thought(&self) -> Entity<'_> {
@@ -62,6 +68,11 @@ impl Reply {
         self.next_message(out)
     }
 
+    /// Notes that the provider runs this call.
+    pub fn await_provider(&mut self, call: &str) {
+        self.awaited.push(call.to_owned());
+    }
+
     /// Answers a call that the provider ran, so that the client does not. `native` is what goes back in its place.
     pub fn provider_result(
         &mut self,
@@ -70,6 +81,7 @@ impl Reply {
         native: &impl Serialize,
         out: &mut Sequencer,
     ) -> Result<(), Violation> {
+        self.awaited.retain(|awaited| awaited != call);
         out.push(Update::ToolResult { call, key: None, content: Content::Text(shown) })?;
         self.carry(Entity::ToolCall(call), PROVIDER_CALL, native, out)?;
         self.next_message(out)
@@ -84,6 +96,15 @@ impl Reply {
         out: &mut Sequencer,
     ) -> Result<(), Violation> {
         out.push(Update::Encrypted { entity, value: &self.issuer.seal(kind, payload) })
+    }
+
+    /// Ends the answer. No call of the provider's is left open, since the client would take it for its own.
+    pub fn finish(&mut self, out: &mut Sequencer) -> Result<(), Violation> {
+        for call in std::mem::take(&mut self.awaited) {
+            self.provider_result(&call, "The provider gave no result.".to_owned(), &(), out)?;
+        }
+        self.report_usage(out);
+        Ok(())
     }
 
     pub fn report_usage(&mut self, out: &mut Sequencer) {

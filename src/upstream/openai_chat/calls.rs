@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use super::carried::CALL_KIND;
 use super::chunk::CallFragment;
 use crate::agui::{Entity, Sequencer, Update, Violation};
+use crate::upstream::lenient::Text;
 use crate::upstream::model::Reply;
 
 /// The sequencer limits the calls that it knows of; this covers those that never get a name.
@@ -35,7 +36,7 @@ impl Calls {
 
     pub fn add(&mut self, fragment: CallFragment<'_>, reply: &mut Reply, out: &mut Sequencer) -> Result<(), Violation> {
         let function = fragment.function.unwrap_or_default();
-        let (id, name, arguments) = (&*fragment.id, &*function.name, function.arguments());
+        let (id, name, arguments) = (&*fragment.id, &*function.name, Text::or_json(function.arguments).0);
         let at = match self.continued(fragment.index, id, name, &arguments) {
             Some(at) => at,
             None if id.is_empty() && name.is_empty() && arguments.is_empty() => return Ok(()),

@@ -65,15 +65,8 @@ pub struct CallFragment<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct Function<'a> {
     pub name: Text<'a>,
-    arguments: Option<&'a RawValue>,
-}
-
-impl<'a> Function<'a> {
     /// A piece of JSON text. A few servers send the object itself.
-    pub fn arguments(&self) -> Cow<'a, str> {
-        let json = self.arguments.map_or("null", RawValue::get);
-        serde_json::from_str::<Text<'a>>(json).map_or(Cow::Borrowed(json), |text| text.0)
-    }
+    pub arguments: Option<&'a RawValue>,
 }
 
 /// A string, or from Mistral an array of text and thinking parts.
