@@ -16,7 +16,7 @@ mod update;
 
 pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content};
 pub use journal::{Cursor, Journal};
-pub use message::{Content, Extra, FunctionCall, Media, MediaKind, Message, Part, Role, Source, ToolCall};
+pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 pub use outcome::{Ending, Interrupt, Outcome, Reason, RunIds, Usage};
 pub use sequencer::{Opening, Sequencer, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};

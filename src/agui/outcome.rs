@@ -200,3 +200,10 @@ reasons! {
         ThreadBusy "thread_busy" "The thread already has a run in progress.",
     }
 }
+
+impl Reason {
+    /// Whether the upstream itself reported the failure, as opposed to the gateway giving up on it.
+    pub fn is_upstreams_own(self) -> bool {
+        self.code() == Self::UpstreamFailed.code()
+    }
+}

@@ -28,6 +28,19 @@ impl<'d> Section<'d> {
         self.table.contains_key(key)
     }
 
+    /// Whether `key` is absent, an empty string or an empty list.
+    pub fn is_blank(&self, key: &str) -> bool {
+        match self.table.get(key).map(Spanned::get_ref) {
+            Some(DeValue::String(text)) => text.trim().is_empty(),
+            Some(DeValue::Array(items)) => items.is_empty(),
+            other => other.is_none(),
+        }
+    }
+
+    pub fn is_table(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(|value| value.get_ref().is_table())
+    }
+
     pub fn keys(&self) -> Vec<String> {
         self.table.keys().map(|key| key.get_ref().to_string()).collect()
     }
@@ -43,6 +56,12 @@ impl<'d> Section<'d> {
         self.table.clear();
     }
 
+    /// Passes over keys that a flag has overridden, so that what they point to need not exist.
+    pub fn skip<T>(&mut self, keys: &[&str]) -> Option<T> {
+        self.asked.extend(keys.iter().map(|&key| key.to_owned()));
+        None
+    }
+
     pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
         let value = self.value(key)?;
         T::deserialize(value.into_deserializer()).map_err(|error| self.problem(key, error.message())).ok()
@@ -55,7 +74,7 @@ impl<'d> Section<'d> {
 
     /// `hint` says what the key is for.
     pub fn required_text(&mut self, key: &str, hint: &str) -> String {
-        if self.table.get(key).is_none_or(|value| value.get_ref().as_str().is_some_and(|text| text.trim().is_empty())) {
+        if self.is_blank(key) {
             self.problem(key, format_args!("is required: {hint}"));
         }
         self.text(key).unwrap_or_default()
@@ -155,6 +174,13 @@ impl<'d> Section<'d> {
             _ => Err("must be the name of an environment variable".to_owned()),
         });
         from_env.or(self.file(&file_key)).map(Secret::new)
+    }
+
+    pub fn required_secret(&mut self, stem: &str) -> Option<Secret> {
+        if !["", "_env", "_file"].iter().any(|suffix| self.has(&format!("{stem}{suffix}"))) {
+            self.problem("", format_args!("needs {stem}_env or {stem}_file"));
+        }
+        self.secret(stem)
     }
 
     /// The text of the file that `key` names. A change to that file reloads the configuration.

@@ -3,6 +3,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use url::Url;
 
+use crate::settings::Secret;
+
 /// One address of an upstream, and whether it has been failing.
 pub struct Endpoint {
     pub(super) url: Url,
@@ -41,6 +43,11 @@ impl Endpoint {
     /// The address without its query, which may hold a key.
     pub fn address(&self) -> &str {
         &self.url[..url::Position::AfterPath]
+    }
+
+    /// Values in the query that are long enough to be a key.
+    pub(super) fn query_secrets(&self) -> impl Iterator<Item = Secret> {
+        self.url.query_pairs().filter(|(_, value)| value.len() >= 16).map(|(_, value)| Secret::new(value))
     }
 
     pub fn is_ejected(&self) -> bool {

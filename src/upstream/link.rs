@@ -21,13 +21,24 @@ pub struct Transport {
     uses_tls: bool,
     extra_roots: Vec<Certificate>,
     proxy: Option<Proxy>,
+    frame_limit: usize,
     /// A pool for each worker, so that a connection is driven by the thread that reads its tokens.
     clients: ThreadLocal<Client>,
 }
 
 impl Transport {
-    pub fn new(connect_timeout: Duration, uses_tls: bool, extra_roots: Vec<Certificate>, proxy: Option<Proxy>) -> Self {
-        Self { connect_timeout, uses_tls, extra_roots, proxy, clients: ThreadLocal::new() }
+    pub fn new(
+        connect_timeout: Duration,
+        uses_tls: bool,
+        extra_roots: Vec<Certificate>,
+        proxy: Option<Proxy>,
+        frame_limit: usize,
+    ) -> Self {
+        Self { connect_timeout, uses_tls, extra_roots, proxy, frame_limit, clients: ThreadLocal::new() }
+    }
+
+    pub fn link(&self, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
+        Ok(Link { client: self.client()?.clone(), endpoint, headers, frame_limit: self.frame_limit })
     }
 
     pub fn client(&self) -> reqwest::Result<&Client> {
@@ -66,10 +77,6 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(client: Client, endpoint: Arc<Endpoint>, headers: HeaderMap, frame_limit: usize) -> Self {
-        Self { client, endpoint, headers, frame_limit }
-    }
-
     /// The configured URL with `path` appended, each segment escaped. Its query is kept.
     pub fn url(&self, path: &[&str]) -> Url {
         let mut url = self.endpoint.url.clone();

@@ -21,6 +21,7 @@ mod openai_chat;
 mod openai_responses;
 mod reading;
 mod registry;
+mod service;
 mod tenxgraph;
 #[cfg(test)]
 mod testing;
@@ -38,6 +39,7 @@ pub use self::framing::{Frame, Framing};
 pub use self::link::{Link, Transport};
 pub use self::reading::Reading;
 pub use self::registry::Kind;
+pub use self::service::{Service, credential, header_name, read_roots};
 use crate::agui::{Ending, MediaKind, Sequencer};
 
 /// What a kind of upstream can do. Code outside this module goes by these and never by the kind.
@@ -81,6 +83,11 @@ impl Abilities {
 #[async_trait]
 pub trait Adapter: Send + Sync {
     fn abilities(&self) -> Abilities;
+
+    /// What callers are told about an agent whose operator has not described it.
+    fn description(&self) -> &'static str {
+        ""
+    }
 
     /// The header that carries the API key, unless the operator names one. `Authorization` gets a `Bearer` prefix.
     fn api_key_header(&self) -> HeaderName {

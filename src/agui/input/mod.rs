@@ -30,7 +30,6 @@ pub struct InputLimits {
 pub struct RunInput {
     pub thread_id: String,
     pub run_id: String,
-    pub parent_run_id: Option<String>,
     /// Whether the client declared a protocol version.
     pub versioned: bool,
     /// A message that came without an id has an empty one here.
@@ -89,11 +88,11 @@ impl RunInput {
             (id, _) => required(name, id),
         };
         let (thread_id, run_id) = (id("threadId")?, id("runId")?);
+        fields.id("parentRunId", limits.id_length)?;
         let messages = fields.list("messages", limits.messages, |message| parse_message(message, limits.id_length))?;
         let input = Self {
             thread_id,
             run_id,
-            parent_run_id: fields.id("parentRunId", limits.id_length)?,
             versioned: Self::is_versioned(fields.text("protocolVersion")?.as_deref())?,
             messages: required("messages", messages)?,
             state: fields.take("state").filter(|state| !state.as_object().is_some_and(Extra::is_empty)),

@@ -192,8 +192,8 @@ impl Sequencer {
     }
 
     /// Gives `receive` the journal's new bytes.
-    pub fn hand_over(&mut self, receive: impl FnOnce(&[u8])) {
-        self.out.journal.hand_over(receive);
+    pub fn hand_over<T>(&mut self, receive: impl FnOnce(&[u8]) -> T) -> T {
+        self.out.journal.hand_over(receive)
     }
 
     pub fn journal(&self) -> &Journal {

@@ -27,6 +27,10 @@ impl Adapter for Demo {
         }
     }
 
+    fn description(&self) -> &'static str {
+        "A scripted demo agent, with no model behind it"
+    }
+
     async fn start(&self, _link: &Link, call: &Call<'_>) -> Result<Exchange, UpstreamError> {
         let (cues, pace) = script::for_call(call);
         let body = stream::iter(cues).then(move |cue| async move {

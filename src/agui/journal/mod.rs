@@ -12,14 +12,19 @@
 //! A token therefore takes a few bytes more than its text, which makes it cheap to keep whole runs for reattaching.
 //! A byte offset is an event id, and a journal can be copied between replicas as it is.
 
-use std::ops::Range;
+mod abandoned;
+mod cursor;
+mod snapshots;
 
-use bytes::BytesMut;
 use serde_json::Value;
 
+pub use self::cursor::Cursor;
+use self::snapshots::{downgrade, needs_downgrade};
 use super::event::Event;
-use super::sse::Framer;
-use super::{Content, Dialect, Marks, Message, Outcome, PROTOCOL_VERSION, Role, RunIds, json};
+use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, json};
+
+/// 1.0 clients fail on an event of 10 MB.
+const MAX_EVENT_SIZE: usize = 9_900_000;
 
 /// The writing end. Bytes collect here until they are handed to readers.
 #[derive(Default)]
@@ -28,34 +33,24 @@ pub struct Journal {
     handed_over: usize,
     /// The event type and item of the last `H` line.
     head: (&'static str, String),
+    left_out_an_event: bool,
 }
 
 impl Journal {
-    /// The journal of a run that calls no upstream.
-    pub fn of_outcome(outcome: &Outcome) -> Vec<u8> {
-        let mut journal = Self::started(&outcome.ids);
-        journal.end(outcome);
-        journal.pending
+    /// Carries on a journal whose run has vanished, first closing whatever that left open.
+    pub fn taking_over(journal: &[u8]) -> Self {
+        Self { pending: abandoned::closing_lines(journal), ..Self::default() }
     }
 
-    /// A journal of only a terminal event, to complete one whose run has vanished.
-    pub fn ending(outcome: &Outcome) -> Vec<u8> {
-        let mut journal = Self::default();
-        journal.end(outcome);
-        journal.pending
-    }
-
-    /// What a reader that joins a thread needs before any other event. An empty thread needs nothing.
-    pub fn of_snapshots(messages: &[Message], state: Option<&Value>) -> Vec<u8> {
-        let mut journal = Self::default();
+    /// Writes what a reader that joins a thread needs before any other event. An empty thread needs nothing.
+    pub fn restate(&mut self, messages: &[Message], state: Option<&Value>) {
         if !messages.is_empty() {
             let messages: Vec<&Message> = messages.iter().collect();
-            journal.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
+            self.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
         }
         if let Some(snapshot) = state {
-            journal.write(Event::StateSnapshot { snapshot }, Marks::default());
+            self.write(Event::StateSnapshot { snapshot }, Marks::default());
         }
-        journal.pending
     }
 
     /// Whether `bytes`, which are whole lines, include the terminal event.
@@ -64,14 +59,14 @@ impl Journal {
         lines.get(memchr::memrchr(b'\n', lines).map_or(0, |at| at + 1)) == Some(&b'T')
     }
 
-    pub(super) fn started(ids: &RunIds) -> Self {
+    pub fn started(ids: &RunIds) -> Self {
         let mut journal = Self { pending: Vec::with_capacity(512), ..Self::default() };
         let (thread_id, run_id) = (ids.thread.as_str(), ids.run.as_str());
         journal.line(b'A', &Event::RunStarted { thread_id, run_id, protocol_version: Some(PROTOCOL_VERSION) });
         journal
     }
 
-    pub(super) fn end(&mut self, outcome: &Outcome) {
+    pub fn end(&mut self, outcome: &Outcome) {
         self.line(b'T', outcome);
     }
 
@@ -89,6 +84,11 @@ impl Journal {
                 }
                 _ => {}
             }
+        }
+        if let Event::MessagesSnapshot { messages } = event
+            && let Some(fewer) = snapshots::shrink(messages, MAX_EVENT_SIZE - 100)
+        {
+            return self.write(Event::MessagesSnapshot { messages: &fewer.iter().collect::<Vec<_>>() }, marks);
         }
         let audience = if self.write_downgraded(event, marks) { b'N' } else { b'A' };
         self.line(audience, &event.marked(marks));
@@ -126,13 +126,29 @@ impl Journal {
             json::write(&mut self.pending, id);
             self.pending.extend_from_slice(b",\"delta\":\n");
         }
-        self.line(b'D', delta);
+        // Escaping makes a byte six at most.
+        let mut rest = delta;
+        while !rest.is_empty() {
+            let (piece, later) = rest.split_at(rest.floor_char_boundary(MAX_EVENT_SIZE / 8));
+            self.line(b'D', piece);
+            rest = later;
+        }
     }
 
     fn line(&mut self, tag: u8, value: &(impl serde::Serialize + ?Sized)) {
+        let start = self.pending.len();
         self.pending.push(tag);
         json::write(&mut self.pending, value);
         self.pending.push(b'\n');
+        if tag != b'T' && self.pending.len() - start > MAX_EVENT_SIZE {
+            self.pending.truncate(start);
+            self.left_out_an_event = true;
+        }
+    }
+
+    /// Whether an event was too large for any client to take, which has to fail the run.
+    pub fn left_out_an_event(&self) -> bool {
+        self.left_out_an_event
     }
 
     /// The bytes that readers have not been given yet.
@@ -145,107 +161,16 @@ impl Journal {
         self.handed_over + self.pending.len()
     }
 
-    pub(super) fn hand_over(&mut self, receive: impl FnOnce(&[u8])) {
+    pub(super) fn hand_over<T>(&mut self, receive: impl FnOnce(&[u8]) -> T) -> T {
         const KEPT_CAPACITY: usize = 16 << 10;
-        receive(&self.pending);
+        let received = receive(&self.pending);
         self.handed_over += self.pending.len();
         self.pending.clear();
         self.pending.shrink_to(KEPT_CAPACITY);
+        received
     }
 
-    pub(super) fn into_pending(self) -> Vec<u8> {
+    pub fn into_pending(self) -> Vec<u8> {
         self.pending
-    }
-}
-
-fn needs_downgrade(message: &Message) -> bool {
-    message.subagent_run_id.is_some()
-        || (message.role == Role::Tool && matches!(message.content, Some(Content::Parts(_))))
-        || message.media().any(|(_, media)| matches!(media.source, super::Source::File { .. }))
-}
-
-fn downgrade(message: &Message) -> Message {
-    let mut old = Message { subagent_run_id: None, ..message.clone() };
-    if let Some(Content::Parts(parts)) = &mut old.content {
-        if message.role == Role::Tool {
-            old.content = Some(Content::Text(message.text().into_owned()));
-        } else {
-            parts
-                .retain(|part| !matches!(part.media(), Some((_, m)) if matches!(m.source, super::Source::File { .. })));
-        }
-    }
-    old
-}
-
-/// A reader's place in a journal.
-#[derive(Clone, Default)]
-pub struct Cursor {
-    offset: usize,
-    head: Range<usize>,
-    ended: bool,
-    downgraded: bool,
-}
-
-impl Cursor {
-    /// The place after the event with this offset, if the journal has such an event.
-    pub fn after(journal: &[u8], offset: usize) -> Option<Self> {
-        let mut cursor = Self::default();
-        while cursor.offset < offset {
-            cursor.next_line(journal)?;
-        }
-        (cursor.offset == offset).then_some(cursor)
-    }
-
-    pub fn offset(&self) -> usize {
-        self.offset
-    }
-
-    /// Whether the terminal event has been read.
-    pub fn is_ended(&self) -> bool {
-        self.ended
-    }
-
-    /// Whether this reader was given less than a 1.0 client would have been.
-    pub fn was_downgraded(&self) -> bool {
-        self.downgraded
-    }
-
-    /// Writes SSE frames for the next events, until the journal has no more or `out` holds `enough` bytes.
-    /// With an `id_prefix`, each frame has an id: the prefix and the event's offset.
-    pub fn read(
-        &mut self,
-        journal: &[u8],
-        dialect: Dialect,
-        id_prefix: Option<&str>,
-        enough: usize,
-        out: &mut BytesMut,
-    ) {
-        let framer = Framer::new(dialect, id_prefix);
-        while out.len() < enough {
-            let Some((tag, json)) = self.next_line(journal) else { break };
-            match (tag, dialect.versioned) {
-                (b'D', _) => {
-                    let head = journal.get(self.head.clone()).unwrap_or_default();
-                    framer.frame(self.offset, head, &[json, b"}"], out);
-                }
-                (b'A', _) | (b'N', true) | (b'O', false) => framer.frame(self.offset, json, &[], out),
-                (b'N', false) => self.downgraded = true,
-                (b'T', _) => framer.terminal(self.offset, json, out),
-                _ => {}
-            }
-        }
-    }
-
-    fn next_line<'j>(&mut self, journal: &'j [u8]) -> Option<(u8, &'j [u8])> {
-        let (&tag, rest) = journal.get(self.offset..)?.split_first()?;
-        let json = &rest[..memchr::memchr(b'\n', rest)?];
-        let start = self.offset + 1;
-        self.offset = start + json.len() + 1;
-        match tag {
-            b'H' => self.head = start..start + json.len(),
-            b'T' => self.ended = true,
-            _ => {}
-        }
-        Some((tag, json))
     }
 }

@@ -1,0 +1,49 @@
+//! `check`. A configuration with mistakes has been refused before it gets here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use http::HeaderMap;
+use tokio::time::timeout;
+
+use crate::auth::Principal;
+use crate::config::{Agent, Config};
+use crate::run::upstream_headers;
+use crate::upstream::Endpoint;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
+    let agents: Vec<String> =
+        config.agents.iter().map(|agent| format!("{} ({})", agent.id, agent.upstream.kind)).collect();
+    println!("The configuration is valid. Agents: {}", agents.join(", "));
+    if !probe {
+        return Ok(());
+    }
+    let addresses =
+        config.agents.iter().flat_map(|agent| agent.upstream.endpoints().iter().map(move |endpoint| (agent, endpoint)));
+    let mut findings = join_all(addresses.map(|(agent, endpoint)| probe_upstream(agent, endpoint))).await;
+    if let Some(jwt) = config.jwt() {
+        findings.extend(jwt.probe().await.map(|finding| ("auth.jwt.jwks_url".to_owned(), finding)));
+    }
+    for (subject, finding) in &findings {
+        match finding {
+            Ok(news) => println!("ok      {subject}: {news}"),
+            Err(advice) => println!("FAILED  {subject}: {advice}"),
+        }
+    }
+    let failures = findings.iter().filter(|(_, finding)| finding.is_err()).count();
+    anyhow::ensure!(failures == 0, "{failures} of {} probes failed", findings.len());
+    Ok(())
+}
+
+async fn probe_upstream(agent: &Agent, endpoint: &Arc<Endpoint>) -> (String, Result<String, String>) {
+    let upstream = &agent.upstream;
+    let probe = async {
+        let headers = upstream_headers(agent, &Principal::anonymous(), &HeaderMap::new());
+        upstream.adapter.probe(&upstream.link(endpoint, &headers).map_err(|error| error.advice())?).await
+    };
+    let silent = |_| Err(format!("no answer in {} s; check `url`", PROBE_TIMEOUT.as_secs()));
+    (format!("{} at {}", agent.id, endpoint.address()), timeout(PROBE_TIMEOUT, probe).await.unwrap_or_else(silent))
+}

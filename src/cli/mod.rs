@@ -1,0 +1,91 @@
+//! The command line.
+
+mod check;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::config::{Config, Source};
+use crate::server;
+use crate::store::{self, Location};
+use crate::telemetry::Tracer;
+
+/// Gives any agent backend a correct, secured, durable AG-UI endpoint.
+///
+/// With no configuration at all, it serves a scripted demo agent.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    source: Source,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Report every mistake in the configuration
+    Check {
+        /// Also reach each upstream and the key set
+        #[arg(long)]
+        probe: bool,
+    },
+    /// Print a token signed with the configured secret, for trying things out
+    Token {
+        #[arg(long, value_name = "USER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        sub: String,
+        /// A permission to grant; may be repeated
+        #[arg(long)]
+        scope: Vec<String>,
+        #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+        lifetime: Duration,
+    },
+    /// Copy a SQLite store into an empty PostgreSQL database, while no gateway uses either
+    CopyStore {
+        /// sqlite://PATH
+        #[arg(long, value_name = "URL")]
+        from: String,
+        /// postgres://... [default: the configured store]
+        #[arg(long, value_name = "URL")]
+        to: Option<String>,
+    },
+}
+
+/// Runs the `agui-gateway` command with this process's arguments.
+pub fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
+    let config = Config::load(&source)?;
+    config.telemetry.start_logging();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    match command {
+        None => {
+            let tracer = Tracer::new(config.telemetry.otlp_endpoint.as_ref())?;
+            runtime.block_on(server::serve(config, source, tracer))?.tracer.flush();
+        }
+        Some(Command::Check { probe }) => runtime.block_on(check::report(&config, probe))?,
+        Some(Command::Token { sub, scope, lifetime }) => {
+            let signer = config.jwt().and_then(|jwt| jwt.signer.as_ref());
+            let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;
+            println!("{}", signer.sign(&sub, &scope, lifetime)?);
+        }
+        Some(Command::CopyStore { from, to }) => {
+            let parse =
+                |flag: &str, url: &str| Location::parse(url).map_err(|problem| anyhow::anyhow!("{flag}: {problem}"));
+            let (from, to) = (parse("--from", &from)?, to.map_or(Ok(config.store), |url| parse("--to", &url))?);
+            println!("copied {} threads", runtime.block_on(store::copy(&from, &to))?);
+        }
+    }
+    Ok(())
+}

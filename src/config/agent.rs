@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::Limits;
+use crate::agui::{MediaKind, Tool};
+use crate::auth::Identity;
+use crate::settings::Section;
+use crate::thread::Rules;
+use crate::upstream::Service;
+
+/// One `[agents.<id>]` table. `docs/configuration.md` explains each key.
+pub struct Agent {
+    pub id: String,
+    pub name: String,
+    pub description: String,
+    pub permission: Option<String>,
+    pub upstream: Service,
+    pub identity: Option<Identity>,
+    pub rules: Rules,
+    pub allow_client_tools: bool,
+    pub server_tools: Vec<String>,
+    pub remote_tools: Vec<Tool>,
+    pub media: Vec<MediaKind>,
+    pub allow_url_parts: bool,
+    pub allow_provider_files: bool,
+    /// `None` lets all of `forwardedProps` through.
+    pub forwarded_props: Option<Vec<String>>,
+    pub hidden_state_keys: Arc<[String]>,
+    pub messages_snapshot: bool,
+    pub pass_thread_ids: bool,
+}
+
+impl Agent {
+    /// `None` if the agent is disabled or its kind is unknown.
+    pub(super) fn read(id: &str, section: &mut Section<'_>, limits: &Limits) -> Option<Self> {
+        if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+            section.problem("", "an agent's id is part of a URL, so it takes only letters, digits, _, - and .");
+        }
+        // A disabled agent is not read, so its secrets need not be set.
+        let enabled = section.get("enabled").unwrap_or(true);
+        let Some(upstream) = enabled.then(|| Service::read(section, limits.upstream_frame_size)).flatten() else {
+            section.abandon();
+            return None;
+        };
+        let abilities = upstream.abilities;
+        let identity = section.table("identity").and_then(|mut section| Identity::read(&mut section, &upstream));
+        let server_tools = section.texts("server_tools").unwrap_or_default();
+        let mut media = section.list("media", Section::word::<MediaKind>).unwrap_or_else(|| abilities.media.to_vec());
+        media.retain(|kind| abilities.media.contains(kind));
+        let default_props = abilities.forwarded_props.map(|keys| keys.iter().map(|&key| key.to_owned()).collect());
+        let props: Option<Vec<String>> = section.texts("forwarded_props").or(default_props);
+        Some(Self {
+            id: id.to_owned(),
+            name: section.text("name").unwrap_or_else(|| id.to_owned()),
+            description: section.text("description").unwrap_or_else(|| upstream.adapter.description().to_owned()),
+            permission: section.text("permission"),
+            identity,
+            rules: Rules {
+                history: section.choice("history").unwrap_or_default(),
+                rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,
+                allow_system_messages: section.get("allow_system_messages").unwrap_or(false),
+            },
+            allow_client_tools: section.get("allow_client_tools").unwrap_or(true),
+            remote_tools: read_remote_tools(section, &server_tools),
+            server_tools,
+            media,
+            allow_url_parts: section.get("allow_url_parts").unwrap_or(true),
+            allow_provider_files: section.get("allow_provider_files").unwrap_or(false),
+            forwarded_props: props.filter(|keys| !keys.iter().any(|key| key == "*")),
+            hidden_state_keys: section.texts("hidden_state_keys").unwrap_or_default().into(),
+            messages_snapshot: section.get("messages_snapshot").unwrap_or(false),
+            pass_thread_ids: section.get("pass_thread_ids").unwrap_or(false),
+            upstream,
+        })
+    }
+}
+
+fn read_remote_tools(agent: &mut Section<'_>, server_tools: &[String]) -> Vec<Tool> {
+    let mut tools: Vec<Tool> = Vec::new();
+    for mut section in agent.tables("remote_tools") {
+        let member = |key: &str| Some((key.to_owned(), section.get::<Value>(key)?));
+        let members: Map<_, _> = ["name", "description", "parameters"].into_iter().filter_map(member).collect();
+        match Tool::parse(members.into()) {
+            Ok(tool) if server_tools.contains(&tool.name) || tools.iter().any(|other| other.name == tool.name) => {
+                section.problem("name", "is the name of another remote or server tool");
+            }
+            Ok(tool) => tools.push(tool),
+            Err(fault) => section.problem(&fault.field, fault.problem),
+        }
+    }
+    tools
+}

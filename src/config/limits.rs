@@ -1,0 +1,70 @@
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use super::server::parse_path;
+use crate::agui::InputLimits;
+use crate::settings::Section;
+
+const MIB: usize = 1 << 20;
+
+/// `docs/security.md` explains each limit.
+pub struct Limits {
+    pub rate: Option<Rate>,
+    pub concurrent_runs: Option<u32>,
+    pub tokens_per_day: Option<u64>,
+    pub exclude_paths: Vec<String>,
+    pub total_runs: usize,
+    pub connections: usize,
+    pub input: InputLimits,
+    pub body_size: usize,
+    pub thread_size: usize,
+    pub file_size: usize,
+    pub file_storage: usize,
+    pub upstream_frame_size: usize,
+    pub run_output_size: usize,
+    pub header_timeout: Duration,
+    pub body_timeout: Duration,
+    pub send_timeout: Duration,
+    pub run_duration: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub per_minute: NonZeroU32,
+    pub burst: NonZeroU32,
+}
+
+impl Limits {
+    pub(super) fn read(section: &mut Section<'_>) -> Self {
+        let mut count = |key| section.number(key, 1..=1_000_000_000).and_then(NonZeroU32::new);
+        let (per_minute, burst) = (count("runs_per_minute"), count("burst"));
+        if burst.is_some() && !section.has("runs_per_minute") {
+            section.problem("burst", "needs runs_per_minute");
+        }
+        Self {
+            rate: per_minute.map(|per_minute| Rate { per_minute, burst: burst.unwrap_or(per_minute) }),
+            concurrent_runs: section.number("concurrent_runs", 1..=u32::MAX),
+            tokens_per_day: section.number("tokens_per_day", 1..=u64::MAX >> 1),
+            exclude_paths: section.list("exclude_paths", parse_path).unwrap_or_default(),
+            total_runs: section.number("total_runs", 1..=10_000_000).unwrap_or(20_000),
+            connections: section.number("connections", 1..=10_000_000).unwrap_or(50_000),
+            input: InputLimits {
+                // serde_json stops at 128, and an upstream request wraps a client's values in a few levels of its own.
+                json_depth: section.number("json_depth", 8..=120).unwrap_or(100),
+                // PostgreSQL indexes at most about 2,700 bytes, and a character takes up to four.
+                id_length: section.number("id_length", 36..=512).unwrap_or(256),
+                messages: section.number("messages", 1..=1_000_000).unwrap_or(10_000),
+            },
+            body_size: section.size("body_size").unwrap_or(16 * MIB),
+            thread_size: section.size("thread_size").unwrap_or(64 * MIB),
+            file_size: section.size("file_size").unwrap_or(16 * MIB),
+            file_storage: section.size("file_storage").unwrap_or(1024 * MIB),
+            upstream_frame_size: section.size("upstream_frame_size").unwrap_or(32 * MIB),
+            run_output_size: section.size("run_output_size").unwrap_or(32 * MIB),
+            header_timeout: section.duration("header_timeout").unwrap_or(Duration::from_secs(30)),
+            body_timeout: section.duration("body_timeout").unwrap_or(Duration::from_secs(60)),
+            send_timeout: section.duration("send_timeout").unwrap_or(Duration::from_mins(2)),
+            run_duration: section.duration("run_duration").unwrap_or(Duration::from_hours(1)),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The configuration: read whole, checked whole, and immutable. A request keeps the one that it began with.
+
+mod agent;
+mod limits;
+mod server;
+mod source;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::agent::Agent;
+pub use self::limits::{Limits, Rate};
+pub use self::server::Server;
+pub use self::source::Source;
+use crate::auth::{Auth, Jwt};
+use crate::settings::{Document, Problems, Section};
+use crate::store::Location;
+use crate::telemetry::Telemetry;
+
+pub struct Config {
+    pub server: Server,
+    pub store: Location,
+    pub retention: Option<Duration>,
+    /// `None` if the file has no `[auth]`, which makes every caller anonymous.
+    pub auth: Option<Auth>,
+    pub limits: Limits,
+    /// Without the disabled ones.
+    pub agents: Vec<Arc<Agent>>,
+    pub telemetry: Telemetry,
+    pub file: Option<PathBuf>,
+    /// That file, and those that it names.
+    pub files: Vec<PathBuf>,
+}
+
+impl Config {
+    /// What CopilotKit calls an agent unless the page names one.
+    pub const DEFAULT_ALIAS: &str = "default";
+
+    pub fn load(source: &Source) -> Result<Self, Problems> {
+        let (path, file) = source.file()?;
+        let flags = Document::new(None, &source.agent_from_flags()?);
+        let config = file.root().zip(flags.root()).map(|(root, flags)| Self::read(root, flags, source));
+        let files = match (file.finish(), flags.finish()) {
+            (Err(first), Err(second)) => return Err(first.and(second)),
+            (file, flags) => file.and_then(|files| flags.and(Ok(files)))?,
+        };
+        let config = config.ok_or_else(|| Problems::single("configuration", "is not valid TOML"))?;
+        Ok(Self { files: path.iter().cloned().chain(files).collect(), file: path, ..config })
+    }
+
+    fn read(mut root: Section<'_>, mut flags: Section<'_>, source: &Source) -> Self {
+        let limits = Limits::read(&mut root.table_or_empty("limits"));
+        let auth = root.table("auth").map(|mut section| Auth::read(&mut section));
+        let mut section = root.table_or_empty("server");
+        let mut server = Server::read(&mut section, source);
+        if auth.is_none() && !server.is_loopback() {
+            let advice = "add an [auth] section, or set allow_anonymous = true in one";
+            section.problem(
+                "listen",
+                format_args!("{} is open to the network and nobody is authenticated; {advice}", server.listen),
+            );
+        }
+
+        let mut in_file = root.table_or_empty("agents");
+        let mut agents = if source.names_agent() || in_file.keys().is_empty() {
+            in_file.abandon();
+            server.default_agent = None;
+            flags.table_or_empty("agents")
+        } else {
+            flags.abandon();
+            in_file
+        };
+        let ids = agents.keys();
+        if server.default_agent.as_ref().is_some_and(|id| !ids.contains(id)) {
+            section.problem("default_agent", format_args!("must be one of {}", ids.join(", ")));
+        }
+        let agents =
+            ids.iter().filter_map(|id| Agent::read(id, &mut agents.table(id)?, &limits)).map(Arc::new).collect();
+
+        let mut section = root.table_or_empty("store");
+        let store = read_store(&mut section, source);
+        let (retention, telemetry) = (section.duration("retention"), Telemetry::read(&mut root, source));
+        Self { server, store, retention, auth, limits, agents, telemetry, file: None, files: Vec::new() }
+    }
+
+    pub fn jwt(&self) -> Option<&Jwt> {
+        self.auth.as_ref()?.jwt.as_ref()
+    }
+
+    /// The agent called `id`, or the default one.
+    pub fn agent(&self, id: Option<&str>) -> Option<&Arc<Agent>> {
+        let named = |id: &str| self.agents.iter().find(|agent| agent.id == id);
+        match (id, &self.server.default_agent, self.agents.as_slice()) {
+            (Some(id), ..) => named(id),
+            (None, Some(id), _) => named(id),
+            (None, None, [only]) => Some(only),
+            (None, None, _) => named(Self::DEFAULT_ALIAS),
+        }
+    }
+}
+
+fn read_store(section: &mut Section<'_>, source: &Source) -> Location {
+    let literal = section.parsed("url", |url| match Location::parse(url)? {
+        Location::Postgres(settings) if settings.has_password() => {
+            Err("holds a password; use url_env or url_file".to_owned())
+        }
+        location => Ok(location),
+    });
+    let secret = if source.store.is_some() { section.skip(&["url_env", "url_file"]) } else { section.secret("url") };
+    if literal.is_some() && secret.is_some() {
+        section.problem("url", "cannot be set together with url_env or url_file");
+    }
+    let url = source.store.as_deref().or(secret.as_ref().map(|secret| secret.expose()));
+    let indirect = url.and_then(|url| Location::parse(url).map_err(|problem| section.problem("url", problem)).ok());
+    let mut location = indirect.or(literal).unwrap_or_else(|| Location::Sqlite("agui-gateway.db".into()));
+    let (roots, pool_size, timeout) =
+        (section.file("ca_file"), section.number("pool_size", 1..=1000), section.duration("timeout"));
+    if let Location::Postgres(settings) = &mut location {
+        settings.extra_roots = roots;
+        settings.pool_size = pool_size.unwrap_or(settings.pool_size);
+        settings.timeout = timeout.unwrap_or(settings.timeout);
+    }
+    location
+}

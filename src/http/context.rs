@@ -1,0 +1,183 @@
+//! One request, as handlers see it.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, AsHeaderName};
+use http_body::Body;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::REQUEST_ID;
+use crate::agui::{Contract, InvalidInput, json, mint_id};
+use crate::auth::Principal;
+use crate::config::{Agent, Config};
+use crate::gateway::Gateway;
+use crate::refusal::{Cause, Refusal};
+
+pub struct Context {
+    pub gateway: Arc<Gateway>,
+    pub config: Arc<Config>,
+    pub head: http::request::Parts,
+    pub request_id: String,
+    pub contract: Contract,
+    /// Anonymous until the request has been authenticated.
+    pub principal: Principal,
+    peer: IpAddr,
+    body: Incoming,
+}
+
+impl Context {
+    pub fn new(gateway: Arc<Gateway>, peer: IpAddr, request: http::Request<Incoming>) -> Self {
+        let (head, body) = request.into_parts();
+        let is_plain = |id: &&str| {
+            (1..=128).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:=/+".contains(&b))
+        };
+        let request_id = head
+            .headers
+            .get(REQUEST_ID)
+            .and_then(|id| id.to_str().ok())
+            .filter(is_plain)
+            .map_or_else(mint_id, str::to_owned);
+        let (config, principal) = (gateway.config.load_full(), Principal::anonymous());
+        Self { gateway, config, head, request_id, contract: Contract::V1, principal, peer: peer.to_canonical(), body }
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok().map(str::trim)
+    }
+
+    pub fn query(&self) -> Query<'_> {
+        Query(self.head.uri.query().unwrap_or_default())
+    }
+
+    /// The agent called `id`, or the default one, if the caller may use it.
+    pub fn agent(&self, id: Option<&str>) -> Result<Arc<Agent>, Refusal> {
+        let agent = self.config.agent(id).ok_or_else(|| {
+            Cause::NotFound.because(match id {
+                Some(_) => "there is no such agent",
+                None => "there is no default agent; name one in the path",
+            })
+        })?;
+        self.principal.require(agent.permission.as_deref())?;
+        Ok(Arc::clone(agent))
+    }
+
+    /// Whom per-caller limits count against, unless this path is exempt.
+    pub fn account(&self) -> Option<String> {
+        let path = self.head.uri.path().trim_end_matches('/');
+        if self.config.limits.exclude_paths.iter().any(|exempt| exempt == path) {
+            return None;
+        }
+        let caller = &self.principal.caller;
+        Some(match self.client_address() {
+            _ if !caller.is_anonymous() => caller.owner.clone(),
+            IpAddr::V4(address) => format!("ip:{address}"),
+            // One subscriber has a whole /64 to pick from.
+            IpAddr::V6(address) => format!("ip:{}", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64)),
+        })
+    }
+
+    /// Each trusted proxy vouches for the address before it in `X-Forwarded-For`. Nothing further left is believed.
+    fn client_address(&self) -> IpAddr {
+        let is_trusted =
+            |address: &IpAddr| self.config.server.trusted_proxies.iter().any(|network| network.contains(address));
+        let lines = self.head.headers.get_all("x-forwarded-for").into_iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        let parse = |hop: &[u8]| {
+            let hop = str::from_utf8(hop).ok()?.trim();
+            hop.parse::<IpAddr>().or_else(|_| hop.parse::<SocketAddr>().map(|address| address.ip())).ok()
+        };
+        let mut client = self.peer;
+        while is_trusted(&client)
+            && let Some(earlier) = hops.next().and_then(parse)
+        {
+            client = earlier.to_canonical();
+        }
+        client
+    }
+
+    /// Whether the request comes from this machine, as far as can be told.
+    pub fn is_local(&self) -> bool {
+        let relayed =
+            ["x-forwarded-for", "forwarded", "x-real-ip"].into_iter().any(|name| self.head.headers.contains_key(name));
+        self.config.server.is_loopback() && !relayed
+    }
+
+    pub async fn json(&mut self) -> Result<Value, Refusal> {
+        self.optional_json().await?.ok_or_else(|| InvalidInput::new("", "is empty; it must be a JSON object").into())
+    }
+
+    /// A form cannot send `application/json`, so insisting on it also keeps foreign pages from posting.
+    pub async fn optional_json(&mut self) -> Result<Option<Value>, Refusal> {
+        let media_type =
+            self.header(header::CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or_default();
+        let is_json = media_type.trim().eq_ignore_ascii_case("application/json") || media_type.ends_with("+json");
+        let is_encoded =
+            self.header(header::CONTENT_ENCODING).is_some_and(|coding| !coding.eq_ignore_ascii_case("identity"));
+        if !self.body.is_end_stream() && (!is_json || is_encoded) {
+            return Err(Cause::UnsupportedMediaType
+                .because("the body must be sent uncompressed, as Content-Type: application/json"));
+        }
+        let body = self.bytes(self.config.limits.body_size).await?;
+        let parsed = (!body.trim_ascii().is_empty()).then(|| json::parse_body(&body)).transpose();
+        parsed.map_err(|error| InvalidInput::new("", format!("is not valid JSON: {error}")).into())
+    }
+
+    pub async fn bytes(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        let too_large = || Cause::TooLarge.because(format!("the body is over {limit} bytes"));
+        if self.body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        match timeout(self.config.limits.body_timeout, Limited::new(&mut self.body, limit).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(_)) => Err(InvalidInput::new("", "broke off").into()),
+            Err(_) => Err(Cause::BodyTimeout.because("the body took too long to arrive")),
+        }
+    }
+
+    /// Closing a connection on unread bytes resets it, and a client that is still sending would never see the refusal.
+    pub fn discard_body(self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let mut body = self.body;
+        if !body.is_end_stream() && !self.head.headers.contains_key(header::EXPECT) {
+            tokio::spawn(timeout(PATIENCE, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Query<'a>(pub &'a str);
+
+impl Query<'_> {
+    /// An empty value counts as absent.
+    pub fn get(self, name: &str) -> Option<String> {
+        self.raw(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn flag(self, name: &str) -> Result<bool, InvalidInput> {
+        match self.raw(name).map(|value| value.to_ascii_lowercase()).as_deref() {
+            Some("" | "true" | "1") => Ok(true),
+            None | Some("false" | "0") => Ok(false),
+            Some(_) => Err(InvalidInput::new(name, "must be true or false")),
+        }
+    }
+
+    /// `limit`, cut down to `most`.
+    pub fn limit(self, default: u32, most: u32) -> Result<u32, InvalidInput> {
+        let Some(text) = self.get("limit") else { return Ok(default) };
+        let limit = text.parse::<u64>().ok().filter(|limit| *limit > 0);
+        limit
+            .map(|limit| limit.min(most.into()) as u32)
+            .ok_or_else(|| InvalidInput::new("limit", "must be a whole number above 0"))
+    }
+
+    fn raw(self, name: &str) -> Option<String> {
+        form_urlencoded::parse(self.0.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.trim().to_owned())
+    }
+}

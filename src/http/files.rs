@@ -1,0 +1,58 @@
+//! Uploads.
+
+use std::convert::Infallible;
+
+use futures_util::stream;
+use http::header::CONTENT_TYPE;
+use serde_json::json;
+
+use super::context::Context;
+use super::reply::{self, Response};
+use crate::agui::InvalidInput;
+use crate::refusal::{Cause, Refusal};
+use crate::run::UPLOAD_PREFIX;
+use crate::store::{self, File};
+
+/// Room for the form's boundaries, headers and any other fields.
+const FORM_OVERHEAD: usize = 16 << 10;
+
+pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
+    let boundary = context.header(CONTENT_TYPE).and_then(|value| multer::parse_boundary(value).ok());
+    let boundary =
+        boundary.ok_or_else(|| Cause::UnsupportedMediaType.because("the body must be multipart/form-data"))?;
+    let (file_size, file_storage) = (context.config.limits.file_size, context.config.limits.file_storage);
+    let too_large = || Cause::TooLarge.because(format!("the file is over {file_size} bytes"));
+    let form = context
+        .bytes(file_size + FORM_OVERHEAD)
+        .await
+        .map_err(|refusal| if refusal.0.cause == Cause::TooLarge { too_large() } else { refusal })?;
+
+    let malformed = |_| InvalidInput::new("", "is not a whole multipart form");
+    let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(form)]), boundary);
+    let field = loop {
+        match form.next_field().await.map_err(malformed)? {
+            Some(field) if field.name() == Some("file") => break field,
+            Some(_) => {}
+            None => return Err(InvalidInput::new("file", "is required").into()),
+        }
+    };
+    let short = |text: &str| text.chars().take(255).collect::<String>();
+    let file = File {
+        id: format!("{UPLOAD_PREFIX}{}", uuid::Uuid::new_v4().simple()),
+        owner: context.principal.caller.owner.clone(),
+        name: field.file_name().map(short).filter(|name| !name.is_empty()),
+        mime_type: short(field.content_type().map_or("application/octet-stream", |mime| mime.essence_str())),
+        created_at: store::now(),
+        body: field.bytes().await.map_err(malformed)?,
+    };
+    if file.body.len() > file_size {
+        return Err(too_large());
+    }
+    let answer =
+        json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
+    if !context.gateway.store.put_file(file, file_storage).await? {
+        return Err(Cause::TooLarge
+            .because(format!("your files would be over {file_storage} bytes in all; delete some threads")));
+    }
+    Ok(reply::json(&answer))
+}

@@ -1,0 +1,111 @@
+//! The HTTP edge. Every request goes the same way: CORS, route, origin check, authentication, handler.
+
+mod admin;
+mod agents;
+mod context;
+mod copilotkit;
+mod files;
+mod openapi;
+mod origin;
+mod reply;
+mod routes;
+mod runs;
+mod threads;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{self, HeaderName, HeaderValue};
+use hyper::body::Incoming;
+use tower::ServiceBuilder;
+
+pub use self::admin::admin_service;
+use self::context::Context;
+pub use self::reply::Response;
+use self::routes::Operation;
+use crate::auth::Principal;
+use crate::gateway::Gateway;
+use crate::playground;
+use crate::refusal::{Cause, Refusal};
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// What a connection is served by.
+pub trait Handler:
+    tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
+/// CORS is outermost, so that a preflight needs no token and a page can read a refusal.
+pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
+    ServiceBuilder::new().layer(origin::cors(&gateway)).service_fn(move |request| {
+        let context = Context::new(Arc::clone(&gateway), peer, request);
+        // Boxed, or every connection would keep room for the largest handler for as long as it is open.
+        Box::pin(async move { Ok(respond(context).await) })
+    })
+}
+
+async fn respond(mut context: Context) -> Response {
+    let mut response = dispatch(&mut context).await.unwrap_or_else(|refusal| {
+        let (_, code) = refusal.0.cause.status_and_code();
+        context.gateway.metrics.record_refusal(code);
+        tracing::debug!(request_id = context.request_id, code, path = context.head.uri.path(), "refused");
+        reply::refusal(refusal, context.contract)
+    });
+    let headers = response.headers_mut();
+    headers.extend(HeaderValue::from_str(&context.request_id).map(|id| (REQUEST_ID, id)));
+    if context.gateway.is_draining() && context.head.version == http::Version::HTTP_11 {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    context.discard_body();
+    response
+}
+
+async fn dispatch(context: &mut Context) -> Result<Response, Refusal> {
+    let config = Arc::clone(&context.config);
+    let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config.server.base_path);
+    context.contract = contract;
+    let (operation, names) = found?;
+    if !operation.is_public() {
+        origin::check(context)?;
+        context.principal = match &config.auth {
+            Some(auth) => auth.authenticate(&context.head.headers).await?,
+            None => Principal::anonymous(),
+        };
+    }
+    let (agent, thread) = (names.agent.as_deref(), names.thread.as_deref().unwrap_or_default());
+    match operation {
+        Operation::Run(_) => runs::run(context, agent).await,
+        Operation::Agents => Ok(agents::list(context)),
+        Operation::ListThreads => threads::list(context).await,
+        Operation::ReadThread => threads::read(context, thread).await,
+        Operation::RenameThread => threads::rename(context, thread).await,
+        Operation::DeleteThread => threads::delete(context, thread).await,
+        Operation::Messages => threads::messages(context, thread).await,
+        Operation::Events => threads::events(context, thread).await,
+        Operation::Cancel => threads::cancel(context, thread).await,
+        Operation::Upload => files::upload(context).await,
+        Operation::CopilotKit(call) => copilotkit::rest(context, call, &names).await,
+        Operation::CopilotKitSingle => copilotkit::single(context).await,
+        Operation::Health => Ok(admin::health()),
+        Operation::Ready => admin::readiness(&context.gateway).await,
+        Operation::OpenApi => Ok(reply::json(&openapi::document(&config))),
+        Operation::Playground => {
+            let asset =
+                playground::asset(names.file.as_deref().unwrap_or_default()).filter(|_| config.server.playground);
+            asset.map(reply::page).ok_or_else(|| Cause::NotFound.because("the playground is off, or has no such file"))
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Which web pages may use the gateway.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::uri::Authority;
+use http::{Method, request};
+use tower_http::cors::{AllowCredentials, AllowHeaders, AllowOrigin, CorsLayer};
+
+use super::context::Context;
+use crate::config::Config;
+use crate::gateway::Gateway;
+use crate::refusal::{Cause, Refusal};
+
+fn is_listed(config: &Config, origin: &[u8]) -> bool {
+    config.server.cors_origins.iter().any(|listed| listed.as_bytes().eq_ignore_ascii_case(origin))
+}
+
+fn is_allowed(config: &Config, origin: &[u8]) -> bool {
+    is_listed(config, origin) || is_listed(config, b"*")
+}
+
+/// Reads the origins on each request, so a reload applies to open connections too.
+pub fn cors(gateway: &Arc<Gateway>) -> CorsLayer {
+    const EXPOSED: [&str; 8] = [
+        "retry-after",
+        "www-authenticate",
+        "x-request-id",
+        "ratelimit",
+        "ratelimit-policy",
+        "ratelimit-limit",
+        "ratelimit-remaining",
+        "ratelimit-reset",
+    ];
+    let by = |rule: fn(&Config, &[u8]) -> bool| {
+        let gateway = Arc::clone(gateway);
+        move |origin: &HeaderValue, _: &request::Parts| rule(&gateway.config.load(), origin.as_bytes())
+    };
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(by(is_allowed)))
+        .allow_credentials(AllowCredentials::predicate(by(is_listed)))
+        .allow_methods([Method::GET, Method::POST, Method::PATCH, Method::DELETE])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(EXPOSED.map(HeaderName::from_static))
+        .max_age(Duration::from_hours(2))
+}
+
+/// Where a request needs no credential, any page that the user has open could send one. CORS only keeps such a page
+/// from reading the answer, so the request itself is refused here.
+pub fn check(context: &Context) -> Result<(), Refusal> {
+    let config = &context.config;
+    if config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous) {
+        return Ok(());
+    }
+    let host =
+        context.head.uri.authority().map(Authority::as_str).or(context.header(header::HOST)).unwrap_or("localhost");
+    if config.auth.is_none() && !is_local_name(host) {
+        let advice = "to serve it under a public name, add an [auth] section";
+        return Err(Cause::Forbidden
+            .because(format!("this gateway has no authentication and answers only to local names; {advice}")));
+    }
+    let Some(origin) = context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) else { return Ok(()) };
+    let is_own = [&b"http://"[..], b"https://"]
+        .iter()
+        .filter_map(|scheme| origin.strip_prefix(*scheme))
+        .any(|rest| rest.eq_ignore_ascii_case(host.as_bytes()));
+    if is_own || context.header("sec-fetch-site") == Some("same-origin") || is_allowed(config, origin) {
+        return Ok(());
+    }
+    Err(Cause::Forbidden.because("this origin is not in server.cors_origins"))
+}
+
+/// A page can point a public name of its own at 127.0.0.1 and so become same-origin. It cannot own one of these.
+fn is_local_name(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
+    name.parse::<IpAddr>().is_ok() || !name.contains('.') || name.ends_with(".localhost")
+}

@@ -1,0 +1,189 @@
+//! The thread API.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::HeaderMap;
+use serde_json::{Value, json};
+
+use super::context::{Context, Query};
+use super::reply::{self, Response};
+use crate::agui::{Contract, Dialect, InvalidInput, RunInput, visible_state};
+use crate::refusal::{Cause, Refusal};
+use crate::run::{self, Watch};
+use crate::store::{MessageQuery, Millis, Thread, ThreadQuery};
+
+const MAX_NAME: usize = 256;
+
+/// The thread `id`, if there is one. Every route that names a thread goes through here.
+pub async fn find(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
+    let Some(thread) = context.gateway.store.thread(id).await? else { return Ok(None) };
+    run::require_owner(&thread, &context.principal.caller)?;
+    context
+        .principal
+        .require(context.config.agent(Some(&thread.agent)).and_then(|agent| agent.permission.as_deref()))?;
+    Ok(Some(thread))
+}
+
+pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {
+    find(context, id).await?.ok_or_else(|| Cause::NotFound.because("there is no such thread"))
+}
+
+pub async fn list(context: &Context) -> Result<Response, Refusal> {
+    let (threads, next) = page(context, context.query(), context.query().get("agentId")).await?;
+    Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
+}
+
+/// Anonymous callers are one owner, so all that keeps their threads apart is not knowing the ids.
+pub fn may_list(context: &Context) -> bool {
+    !context.principal.caller.is_anonymous() || context.is_local()
+}
+
+/// The caller's threads, and the cursor of the next page.
+pub async fn page(
+    context: &Context,
+    query: Query<'_>,
+    agent: Option<String>,
+) -> Result<(Vec<Thread>, Option<String>), Refusal> {
+    let caller = &context.principal.caller;
+    if !may_list(context) {
+        return Err(Cause::Forbidden.because("anonymous callers cannot list threads"));
+    }
+    let limit = query.limit(50, 200)?;
+    let before =
+        cursor(query, |text| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned()))))?;
+    let before = before.unwrap_or((Millis::MAX, String::new()));
+    let mut threads = context
+        .gateway
+        .store
+        .threads(ThreadQuery { owner: caller.owner.clone(), agent, before, limit: limit + 1 })
+        .await?;
+    let has_more = threads.len() > limit as usize;
+    threads.truncate(limit as usize);
+    let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.key));
+    Ok((threads, next))
+}
+
+fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
+    let invalid = || InvalidInput::new("cursor", "must be the nextCursor of the page before");
+    query.get("cursor").map(|text| parse(&text).ok_or_else(invalid)).transpose()
+}
+
+pub fn summary(thread: &Thread) -> Value {
+    let time = |at: Millis| {
+        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.unsigned_abs())).to_string()
+    };
+    let status = match &thread.standing {
+        _ if thread.running.is_some() => "running",
+        standing if standing.is_paused() => "paused",
+        standing if standing.has_failed() => "failed",
+        _ => "idle",
+    };
+    json!({
+        "id": thread.id,
+        "name": thread.name,
+        "preview": thread.preview,
+        "agentId": thread.agent,
+        "status": status,
+        "createdAt": time(thread.created_at),
+        "updatedAt": time(thread.updated_at),
+    })
+}
+
+pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    let state = context.gateway.store.state(&thread).await?.zip(run::hidden_state_keys(&context.gateway, &thread));
+    let dialect = Dialect { contract: Contract::V1, versioned: true };
+    let mut body = summary(&thread);
+    body["state"] = state.map_or_else(|| json!({}), |(state, hidden)| visible_state(&state, &hidden).into_owned());
+    body["interrupts"] = thread.standing.interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
+    body["pendingToolCallIds"] = thread.standing.pending_calls.into();
+    Ok(reply::json(&body))
+}
+
+pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    let body = context.json().await?;
+    Ok(reply::json(&summary(&set_name(context, thread, &body).await?)))
+}
+
+/// A `null` or blank name takes the name away.
+pub async fn set_name(context: &Context, thread: Thread, body: &Value) -> Result<Thread, Refusal> {
+    let name = match body.get("name") {
+        Some(Value::Null) => None,
+        Some(Value::String(name)) if name.chars().count() <= MAX_NAME => {
+            Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+        }
+        _ => return Err(InvalidInput::new("name", format!("must be a string of at most {MAX_NAME} characters")).into()),
+    };
+    context.gateway.store.rename(&thread, name.clone()).await?;
+    Ok(Thread { name, ..thread })
+}
+
+pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
+    const ATTEMPTS: usize = 3;
+    let mut thread = own(context, id).await?;
+    let agent = context.config.agent(Some(&thread.agent));
+    let headers =
+        agent.map(|agent| run::upstream_headers(agent, &context.principal, &context.head.headers)).unwrap_or_default();
+    for _ in 0..ATTEMPTS {
+        let was_running = run::cancel(&context.gateway, &thread).await?;
+        if !was_running && run::delete(&context.gateway, &thread, agent.map(AsRef::as_ref), &headers).await? {
+            return Ok(reply::no_content());
+        }
+        match find(context, id).await? {
+            Some(changed) => thread = changed,
+            None => return Ok(reply::no_content()),
+        }
+    }
+    Err(Cause::ThreadBusy.because("the thread has a run that does not stop"))
+}
+
+pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> {
+    const PAGE_BYTES: i64 = 8 << 20;
+    let (thread, query, store) = (own(context, id).await?, context.query(), &context.gateway.store);
+    let with_superseded = match query.get("include").map(|text| text.to_ascii_lowercase()).as_deref() {
+        None => false,
+        Some("superseded") => true,
+        Some(_) => return Err(InvalidInput::new("include", "must be superseded").into()),
+    };
+    let (after, limit) = (cursor(query, |text| text.parse().ok())?.unwrap_or(0), query.limit(200, 1000)?);
+    let page = store.messages(&thread, MessageQuery { after, limit, max_bytes: PAGE_BYTES, with_superseded }).await?;
+    let mut next = page.last().map(|last| last.place);
+    if let Some(after) = next
+        && store.messages(&thread, MessageQuery { after, limit: 1, max_bytes: 1, with_superseded }).await?.is_empty()
+    {
+        next = None;
+    }
+    let messages = page.into_iter().map(|mut stored| {
+        if stored.superseded {
+            stored.message.extra.entry("metadata").or_insert_with(|| json!({}))["superseded"] = true.into();
+        }
+        stored.message
+    });
+    Ok(reply::json(
+        &json!({"messages": messages.collect::<Vec<_>>(), "nextCursor": next.map(|place| place.to_string())}),
+    ))
+}
+
+pub async fn events(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    let versioned = RunInput::is_versioned(context.query().get("protocolVersion").as_deref())?;
+    watch(context, thread, versioned, None).await
+}
+
+pub async fn watch(
+    context: &Context,
+    thread: Thread,
+    versioned: bool,
+    run_id: Option<&str>,
+) -> Result<Response, Refusal> {
+    let dialect = Dialect { contract: Contract::V1, versioned };
+    let watch =
+        Watch { dialect, last_event_id: context.header("last-event-id"), run_id, request_id: &context.request_id };
+    Ok(reply::events(Some(run::watch(&context.gateway, thread, watch).await?), HeaderMap::new()))
+}
+
+pub async fn cancel(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    Ok(reply::json(&json!({"cancelled": run::cancel(&context.gateway, &thread).await?})))
+}

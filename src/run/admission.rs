@@ -1,0 +1,227 @@
+//! From a request to a run: limits, ownership, the plan, and the commit that has to precede `RUN_STARTED`.
+
+use std::collections::HashSet;
+use std::mem::take;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use serde_json::Value;
+
+use super::conclusion::{Ledger, Run, report};
+use super::feed::{Feed, Scene};
+use super::subscriber::{Start, Subscriber};
+use super::{Request, media, threads};
+use crate::admit::{Permit, too_many_runs};
+use crate::agui::{Ending, Opening, Reason, Role, RunIds, Sequencer, json, mint_id, visible_state};
+use crate::gateway::Gateway;
+use crate::refusal::{Cause, Refusal};
+use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
+use crate::thread::{ClientCopy, LastRun, Plan, Turn, overlay_state, plan};
+
+type Admitted = ((Subscriber, HeaderMap), Option<Box<Run>>);
+
+/// The run is absent if the answer needs no upstream, in which case the stream is complete already.
+pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> Result<Admitted, Refusal> {
+    const ATTEMPTS: usize = 4;
+    if gateway.is_draining() {
+        return Err(Cause::Draining.because("the gateway is shutting down"));
+    }
+    let store = &*gateway.store;
+    let (permit, headers) = gateway.quotas.admit(&request.config.limits, request.account.as_deref(), store).await?;
+    request.input.state =
+        request.input.state.take().map(|state| visible_state(&state, &request.agent.hidden_state_keys).into_owned());
+    // A lone user message most often opens a thread, and trying that first saves a read.
+    let looks_new = matches!(&request.input.messages[..], [only] if only.role == Role::User && !only.id.is_empty());
+
+    for attempt in 0..ATTEMPTS {
+        let Request { input, agent, caller, .. } = &mut *request;
+        let found = match attempt == 0 && looks_new && input.resume.is_empty() {
+            true => None,
+            false => store.conversation(&input.thread_id, &input.run_id).await?,
+        };
+        let mut conversation =
+            found.unwrap_or_else(|| Conversation::of(Thread::new(&input.thread_id, &caller.owner, &agent.id)));
+        threads::require_owner(&conversation.thread, caller)?;
+        if conversation.thread.agent != agent.id {
+            return Err(Cause::WrongAgent.because("the thread belongs to another agent"));
+        }
+        if conversation.thread.running.is_some() {
+            match threads::await_stopping(&gateway, &conversation.thread).await? {
+                true => continue,
+                false => break,
+            }
+        }
+        if conversation.run_id_used {
+            return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
+        }
+        match plan(
+            agent.rules,
+            &conversation.messages,
+            &conversation.thread.standing,
+            &mut input.messages,
+            &input.resume,
+        ) {
+            Plan::Run(mut turn) => {
+                let Some(begun) = begin(&gateway, &request, &mut conversation, &mut turn).await? else { continue };
+                let (subscriber, run) = open(gateway, request, conversation, *turn, begun, permit);
+                return Ok(((subscriber, headers), Some(run)));
+            }
+            plan => {
+                if conversation.thread.version == 0
+                    && store.begin(Write::of(&conversation.thread), None).await? != Begun::Yes
+                {
+                    continue;
+                }
+                return Ok(((answer_from_store(&gateway, &mut request, conversation, &plan), headers), None));
+            }
+        }
+    }
+    Err(Cause::ThreadBusy.because("the thread already has a run in progress"))
+}
+
+/// What the commit before `RUN_STARTED` settled.
+struct Beginning {
+    token: String,
+    /// The thread as now stored.
+    thread: Thread,
+    state: Option<Value>,
+    thread_size: usize,
+}
+
+/// Commits the owner, the input and the lease. `None` if another request changed the thread first.
+async fn begin(
+    gateway: &Gateway,
+    request: &Request,
+    conversation: &mut Conversation,
+    turn: &mut Turn,
+) -> Result<Option<Beginning>, Refusal> {
+    let (limits, token) = (&request.config.limits, mint_id());
+    let files = media::uploads_named(&*gateway.store, &request.caller, &request.input.messages, turn).await?;
+    let mut thread =
+        Thread { standing: take(&mut turn.standing), updated_at: store::now(), ..conversation.thread.clone() };
+    thread.standing.last_run = Some(LastRun {
+        token: token.clone(),
+        id: request.input.run_id.clone(),
+        request_id: request.request_id.clone(),
+        ending: Ending::Failed(Reason::Lost),
+    });
+    let mut history = conversation.messages.iter().take(turn.keep).chain(&turn.append);
+    if let Some(first) = history.find(|message| message.role == Role::User) {
+        thread.preview = first.text().trim().chars().take(80).collect();
+    }
+
+    let sent_state = request.input.state.as_ref();
+    let state = overlay_state(conversation.state.take(), sent_state);
+    let write = Write {
+        state: state.as_ref().filter(|_| sent_state.is_some()).map(store::encode),
+        supersede_from: conversation.places.get(turn.keep).map(|(place, _)| *place),
+        append: turn.append.iter().map(Into::into).collect(),
+        files,
+        ..Write::of(&thread)
+    };
+    let state_size =
+        write.state.as_ref().map(String::len).or_else(|| json::size_within(&state, usize::MAX)).unwrap_or(0);
+    let kept_size: usize = conversation.places.iter().take(turn.keep).map(|(_, size)| size).sum();
+    let thread_size = kept_size + state_size + write.append.iter().map(|message| message.body.len()).sum::<usize>();
+    if thread_size > limits.thread_size {
+        return Err(
+            Cause::TooLarge.because(format!("the thread would be over {} bytes; start a new one", limits.thread_size))
+        );
+    }
+
+    let max_concurrent = limits.concurrent_runs.filter(|_| request.account.is_some());
+    let account = request.account.clone().unwrap_or_default();
+    let lease = Lease { token: token.clone(), run_id: request.input.run_id.clone(), account, max_concurrent };
+    match gateway.store.begin(write, Some(lease)).await? {
+        Begun::Yes => {
+            Ok(Some(Beginning { token, thread: Thread { version: thread.version + 1, ..thread }, state, thread_size }))
+        }
+        Begun::Conflict => Ok(None),
+        Begun::TooManyRuns => Err(too_many_runs(max_concurrent.unwrap_or_default())),
+    }
+}
+
+/// Starts the stream of a run that holds its lease, and brings the client's copies up to date.
+fn open(
+    gateway: Arc<Gateway>,
+    mut request: Box<Request>,
+    conversation: Conversation,
+    turn: Turn,
+    Beginning { token, thread, state, thread_size }: Beginning,
+    permit: Permit,
+) -> (Subscriber, Box<Run>) {
+    let Conversation { messages: mut history, mut superseded, thread: before, .. } = conversation;
+    superseded.extend(history.drain(turn.keep..).map(|message| message.id));
+    history.extend(turn.append);
+    let copy = ClientCopy::compare(take(&mut request.input.messages), &history, &superseded, &thread.standing.input);
+
+    let (history, state, ids) = (Arc::new(history), state.map(Arc::new), run_ids(&request));
+    let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
+    let scene = Scene {
+        ids: ids.clone(),
+        messages: history.clone(),
+        state: state.clone(),
+        hidden_state_keys: hidden_state_keys.clone(),
+    };
+    let feed = Arc::new(Feed::new(token, thread.key.clone(), Some(scene)));
+    let opening = Opening {
+        history: history.clone(),
+        foreign: copy.foreign,
+        state: state.clone(),
+        hidden_state_keys,
+        renamed_calls: thread.standing.renamed_calls.clone(),
+        resumed: !turn.answers.is_empty(),
+    };
+    let mut out = Sequencer::start(ids, opening);
+    if copy.stale {
+        out.sync_messages(&copy.held);
+    }
+    out.sync_state(request.input.state.as_ref());
+    out.hand_over(|bytes| feed.publish(bytes));
+    gateway.runs.register(&feed);
+
+    let start = if request.detached { Start::Beginning { with_ids: true } } else { Start::Attached };
+    let subscriber = Subscriber::new(&gateway, Arc::clone(&feed), request.dialect, start);
+    let ledger =
+        Ledger::new(thread, thread_size, history, state, turn.answers, turn.not_run, before.standing.paused_by);
+    (subscriber, Box::new(Run { gateway, request, feed, out, ledger, permit }))
+}
+
+/// The whole stream of a run that calls no upstream and stores nothing.
+fn answer_from_store(gateway: &Gateway, request: &mut Request, conversation: Conversation, plan: &Plan) -> Subscriber {
+    let Conversation { thread, messages, state, superseded, .. } = conversation;
+    let ids = run_ids(request);
+    let (out, ending) = match plan {
+        Plan::Refuse(reason) => (Sequencer::start(ids, Opening::default()), Ending::Failed(*reason)),
+        Plan::RepeatInterrupts => {
+            (Sequencer::start(ids, Opening::default()), Ending::Interrupted(thread.standing.interrupts))
+        }
+        Plan::NothingNew | Plan::Run(_) => {
+            let superseded = if messages.is_empty() { HashSet::new() } else { superseded };
+            let copy = ClientCopy::compare(take(&mut request.input.messages), &messages, &superseded, &[]);
+            let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
+            let (history, state) = (Arc::new(messages), state.map(Arc::new));
+            let mut out = Sequencer::start(
+                ids,
+                Opening { history, foreign: copy.foreign, state, hidden_state_keys, ..Opening::default() },
+            );
+            out.sync_state(request.input.state.as_ref());
+            if copy.differs {
+                out.sync_messages(&copy.held);
+            }
+            (out, Ending::Success)
+        }
+    };
+    report(gateway, request, &ending, &out, None);
+    let feed = Feed::new(mint_id(), thread.key, None);
+    feed.publish(&out.finish(ending, thread.standing.paused_by));
+    Subscriber::new(gateway, Arc::new(feed), request.dialect, Start::Beginning { with_ids: request.detached })
+}
+
+fn run_ids(request: &Request) -> RunIds {
+    RunIds {
+        thread: request.input.thread_id.clone(),
+        run: request.input.run_id.clone(),
+        request: request.request_id.clone(),
+    }
+}

@@ -1,0 +1,116 @@
+//! Media on its way upstream: uploads become inline data, and what the upstream may not or cannot take is left out.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::Request;
+use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source};
+use crate::refusal::Refusal;
+use crate::store::{self, Store};
+use crate::thread::{Standing, Turn};
+use crate::upstream::Caller;
+
+/// Tells our file ids from a provider's.
+pub const UPLOAD_PREFIX: &str = "upload_";
+
+fn upload_id(media: &Media) -> Option<&str> {
+    matches!(&media.source, Source::File { value, .. } if value.starts_with(UPLOAD_PREFIX))
+        .then(|| media.source.value())
+}
+
+/// The uploads that a turn adds to its thread. One in the new input that is not the caller's refuses the request,
+/// in the same words whether it is missing or another's.
+pub(super) async fn uploads_named(
+    store: &dyn Store,
+    caller: &Caller,
+    sent: &[Message],
+    turn: &Turn,
+) -> Result<Vec<String>, Refusal> {
+    let mut named = BTreeSet::new();
+    for message in &turn.append {
+        for (at, part) in message.parts().iter().enumerate() {
+            let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
+            if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {
+                named.insert(id);
+            } else if let Some(position) =
+                sent.iter().position(|m| m.id == message.id && turn.standing.input.contains(&m.id))
+            {
+                let field = format!("messages[{position}].content[{at}].source.value");
+                return Err(InvalidInput::new(field, "is not the id of a file that you uploaded").into());
+            }
+        }
+    }
+    Ok(named.into_iter().map(str::to_owned).collect())
+}
+
+/// Copies `history` only if it has media.
+pub(super) async fn prepare(
+    store: &dyn Store,
+    request: &Request,
+    standing: &Standing,
+    history: &mut Arc<Vec<Message>>,
+) -> store::Result<()> {
+    if !history.iter().any(|message| message.media().next().is_some()) {
+        return Ok(());
+    }
+    // A few bytes can name a large file many times over, so uploads share a budget, newest first.
+    let mut budget = request.config.limits.thread_size;
+    for message in Arc::make_mut(history).iter_mut().rev() {
+        let Some(Content::Parts(parts)) = &mut message.content else { continue };
+        for part in take(parts) {
+            let Some((kind, media)) = part.media() else {
+                parts.push(part);
+                continue;
+            };
+            let verdict = match (objection(request, kind, media), upload_id(media)) {
+                _ if standing.refused_media.contains(&message.id) => Err("the upstream refused it before"),
+                (Some(objection), _) => Err(objection),
+                (None, Some(_)) if budget == 0 => Err("the thread's files are over limits.thread_size"),
+                (None, Some(id)) => match store.file(id, &request.caller.owner).await? {
+                    Some(file) => {
+                        budget = budget.saturating_sub(file.body.len().max(1));
+                        Ok(Part::new_media(kind, inlined(media, file)))
+                    }
+                    None => Err("the upload is gone"),
+                },
+                (None, None) => Ok(part),
+            };
+            match verdict {
+                Ok(part) => parts.push(part),
+                Err(why) if standing.input.contains(&message.id) => {
+                    tracing::warn!(request_id = request.request_id, part = ?kind, "skipped a content part: {why}");
+                }
+                Err(_) => {}
+            }
+        }
+    }
+    Ok(())
+}
+
+fn objection(request: &Request, kind: MediaKind, media: &Media) -> Option<&'static str> {
+    let agent = &request.agent;
+    let is_https = |url: &str| url::Url::parse(url).is_ok_and(|url| url.scheme() == "https");
+    match &media.source {
+        _ if !agent.media.contains(&kind) => Some("the agent does not take this kind of media"),
+        Source::Url { .. } if !agent.allow_url_parts => Some("allow_url_parts is off"),
+        Source::Url { value, .. } if !is_https(value) => Some("only https URLs are passed on"),
+        Source::File { .. } if upload_id(media).is_none() && !agent.allow_provider_files => {
+            Some("allow_provider_files is off")
+        }
+        _ => None,
+    }
+}
+
+fn inlined(named: &Media, file: store::File) -> Media {
+    let mime_type = named.source.mime_type().map_or(file.mime_type, str::to_owned);
+    let mut media =
+        Media { source: Source::Data { value: STANDARD.encode(file.body), mime_type }, extra: named.extra.clone() };
+    if let Some(name) = &file.name {
+        media.set_filename(name);
+    }
+    media
+}

@@ -1,0 +1,141 @@
+//! What the upstream is given of a caller's request, by the operator's rules.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use http::HeaderMap;
+use serde_json::Value;
+
+use super::conclusion::Ledger;
+use super::{Request, media};
+use crate::agui::{Message, Tool};
+use crate::auth::Principal;
+use crate::config::Agent;
+use crate::store::{self, Store};
+use crate::upstream::{Answer, Call};
+
+/// The caller's headers that the operator lists, and the caller's verified identity.
+pub fn upstream_headers(agent: &Agent, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
+    let listed = agent.upstream.forward_headers.iter();
+    let mut headers: HeaderMap =
+        listed.flat_map(|name| sent.get_all(name).iter().map(|value| (name.clone(), value.clone()))).collect();
+    if let Some(identity) = &agent.identity {
+        headers.remove(&identity.header);
+        headers.extend(identity.value_for(principal).map(|value| (identity.header.clone(), value)));
+    }
+    headers
+}
+
+/// Owns what a [`Call`] borrows.
+pub(super) struct Offer {
+    thread: String,
+    history: Arc<Vec<Message>>,
+    input: Vec<Message>,
+    retried: Vec<Message>,
+    answers: Vec<Answer>,
+    tools: Vec<Tool>,
+    state: Option<Arc<Value>>,
+    forwarded_props: Option<Value>,
+    memo: Option<Value>,
+    rewound: bool,
+    first: bool,
+}
+
+impl Offer {
+    pub(super) async fn prepare(store: &dyn Store, request: &Request, ledger: &Ledger) -> store::Result<Self> {
+        let (agent, thread) = (&request.agent, &ledger.thread);
+        let standing = &thread.standing;
+        let mut history = ledger.history.clone();
+        media::prepare(store, request, standing, &mut history).await?;
+
+        let mut not_run = ledger.not_run.clone();
+        let mut answers = ledger.answers.clone();
+        if agent.upstream.abilities.side_effects && !standing.renamed_calls.is_empty() {
+            let upstream_ids: HashMap<_, _> =
+                standing.renamed_calls.iter().map(|(theirs, ours)| (ours, theirs)).collect();
+            let in_messages = Arc::make_mut(&mut history).iter_mut().chain(&mut not_run).flat_map(|message| {
+                message.tool_calls.iter_mut().map(|call| &mut call.id).chain(&mut message.tool_call_id)
+            });
+            for id in in_messages.chain(answers.iter_mut().filter_map(|answer| answer.interrupt.tool_call_id.as_mut()))
+            {
+                if let Some(&theirs) = upstream_ids.get(id) {
+                    id.clone_from(theirs);
+                }
+            }
+        }
+
+        let (wanted, undelivered): (HashSet<_>, HashSet<_>) =
+            (standing.input.iter().collect(), standing.undelivered.iter().collect());
+        let turn = history.iter().filter(|message| wanted.contains(&message.id)).cloned();
+        let (new, retried): (Vec<_>, Vec<_>) = turn.partition(|message| undelivered.contains(&message.id));
+        let mut input = not_run;
+        input.extend(new);
+        // A result has to follow its call directly, whatever the client put between them.
+        input.sort_by_key(|message| message.tool_call_id.is_none());
+        Ok(Self {
+            thread: upstream_thread_id(agent, thread).to_owned(),
+            history,
+            input,
+            retried,
+            answers,
+            tools: offered_tools(request),
+            state: ledger.state.clone(),
+            forwarded_props: allowed_props(agent, request.input.forwarded_props.as_ref()),
+            memo: standing.memo.clone(),
+            rewound: standing.rewound,
+            first: !standing.known_upstream,
+        })
+    }
+
+    pub(super) fn call<'a>(&'a self, request: &'a Request, token: &'a str) -> Call<'a> {
+        Call {
+            thread: &self.thread,
+            run: token,
+            caller: &request.caller,
+            history: &self.history,
+            input: &self.input,
+            retried: &self.retried,
+            rewound: self.rewound,
+            first: self.first,
+            resume: &self.answers,
+            tools: &self.tools,
+            context: &request.input.context,
+            state: self.state.as_deref(),
+            client_state: request.input.state.as_ref(),
+            forwarded_props: self.forwarded_props.as_ref(),
+            extra: &request.input.extra,
+            memo: self.memo.as_ref(),
+        }
+    }
+}
+
+pub(super) fn upstream_thread_id<'t>(agent: &Agent, thread: &'t store::Thread) -> &'t str {
+    if agent.pass_thread_ids { &thread.id } else { &thread.key }
+}
+
+fn offered_tools(request: &Request) -> Vec<Tool> {
+    let (agent, request_id) = (&request.agent, request.request_id.as_str());
+    let is_operators = |tool: &&Tool| {
+        agent.server_tools.contains(&tool.name) || agent.remote_tools.iter().any(|own| own.name == tool.name)
+    };
+    let (clashing, own): (Vec<_>, Vec<_>) =
+        request.input.tools.iter().filter(|_| agent.allow_client_tools).partition(is_operators);
+    for tool in clashing {
+        tracing::warn!(
+            request_id,
+            tool = tool.name,
+            "ignored a client tool that has the name of a server or remote tool"
+        );
+    }
+    if !own.is_empty() && !agent.upstream.abilities.client_tools {
+        let advice = "declare them on the upstream, or use its AG-UI endpoint with kind = \"ag-ui\"";
+        tracing::warn!(request_id, agent = agent.id, "this kind of upstream cannot take tools per run; {advice}");
+    }
+    agent.remote_tools.iter().chain(own).cloned().collect()
+}
+
+fn allowed_props(agent: &Agent, props: Option<&Value>) -> Option<Value> {
+    let Some(keys) = &agent.forwarded_props else { return props.cloned() };
+    let allowed = props?.as_object()?.iter().filter(|(key, _)| keys.contains(key));
+    Some(allowed.map(|(key, value)| (key.clone(), value.clone())).collect())
+}

@@ -1,0 +1,128 @@
+//! The process: listeners, workers, and the way from start to a clean exit.
+
+mod connection;
+mod reload;
+mod upkeep;
+mod workers;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use self::connection::Connections;
+use self::workers::Workers;
+use crate::agui::{Ending, Reason};
+use crate::config::{Config, Source};
+use crate::gateway::Gateway;
+use crate::telemetry::{Metrics, Tracer};
+use crate::{http, run};
+
+/// Runs until SIGTERM or SIGINT. This thread accepts connections and does the upkeep; workers do the rest.
+pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Result<Arc<Gateway>> {
+    let (mut terminate, mut interrupt, hangup) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "the limit on open files cannot be raised");
+    }
+    let metrics = Metrics::default();
+    let store = config.store.open(metrics.store_latency.clone()).await.context("cannot open the store")?;
+    let (listener, admin) = (listen(config.server.listen)?, config.server.admin_listen.map(listen).transpose()?);
+    let workers = Workers::start(config.server.workers)?;
+    announce(&config, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
+
+    let gateway = Arc::new(Gateway::new(config, store, metrics, tracer));
+    let connections = Connections::new(&gateway);
+    let serving = async {
+        tokio::join!(
+            accept(Some(listener), |stream, peer| connections.serve_public(&workers, stream, peer)),
+            accept(admin, |stream, _| connections
+                .serve_admin(stream, http::admin_service(gateway.clone(), workers.handles()))),
+            run::coordinate(gateway.clone()),
+            reload::watch(&gateway, source, hangup),
+            upkeep::run(&gateway),
+        )
+    };
+    let until_drained = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        drain(&gateway, async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }).await;
+    };
+    // The listeners stay open during the drain, so that probes can see it and readers can still attach.
+    tokio::select! { _ = serving => {}, () = until_drained => {} }
+    connections.close().await;
+    workers.stop();
+    Ok(gateway)
+}
+
+/// Lets runs finish for `server.drain`, or until a second signal, and then ends the rest.
+async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
+    const LAST_COMMITS: Duration = Duration::from_secs(10);
+    let tasks = &gateway.runs.tasks;
+    gateway.begin_draining();
+    tasks.close();
+    tracing::info!(runs = gateway.quotas.running(), "draining");
+    tokio::select! { _ = timeout(gateway.config.load().server.drain, tasks.wait()) => {}, () = second_signal() => {} }
+    let stop_the_rest = async {
+        // Repeated, for a run that was still being admitted.
+        while !tasks.is_empty() {
+            gateway.runs.stop_all(&Ending::Failed(Reason::Shutdown));
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    if timeout(LAST_COMMITS, stop_the_rest).await.is_err() {
+        tracing::error!(runs = gateway.quotas.running(), "some runs did not end in time");
+    }
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    const BACKLOG: i32 = 8192;
+    let bind = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
+    };
+    bind().with_context(|| format!("cannot listen on {address}"))
+}
+
+async fn accept(listener: Option<TcpListener>, serve: impl Fn(TcpStream, SocketAddr)) {
+    let Some(listener) = listener else { return };
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => serve(stream, peer),
+            Err(error) => {
+                // Most likely the process is out of file descriptors, and trying again at once would only spin.
+                tracing::error!(%error, "cannot accept a connection");
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+fn announce(config: &Config, address: SocketAddr, admin: Option<SocketAddr>) {
+    let mut lines = vec![format!("agui-gateway listening on http://{address}")];
+    lines.extend(admin.map(|admin| format!("admin listening on http://{admin}")));
+    for agent in &config.agents {
+        lines.push(format!("agent {} ({}) {}", agent.id, agent.upstream.kind, agent.description).trim_end().to_owned());
+    }
+    lines.extend(config.server.playground.then(|| format!("playground at http://{address}/")));
+    let first = config.agents.first().filter(|_| config.agent(None).is_none()).map(|agent| format!("/{}", agent.id));
+    let needs_token = config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous);
+    lines.push(format!(
+        "try: curl -N http://{address}{}{}/run{} -H 'content-type: application/json' -d '{}'",
+        config.server.base_path,
+        first.unwrap_or_default(),
+        if needs_token { " -H \"authorization: Bearer $TOKEN\"" } else { "" },
+        r#"{"messages":[{"role":"user","content":"Hello"}]}"#,
+    ));
+    // Nobody need be reading, and `println!` would panic on a closed pipe.
+    writeln!(std::io::stdout(), "{}", lines.join("\n")).ok();
+}

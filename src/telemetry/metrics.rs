@@ -1,0 +1,134 @@
+//! Prometheus metrics. Every label value is a configured name or one of our own words, never a caller's.
+
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::agui::{Ending, Usage};
+
+type Word = [(&'static str, &'static str); 1];
+type AgentLabel = [(&'static str, String); 1];
+type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
+
+pub struct Metrics {
+    registry: Registry,
+    runs: Family<(AgentLabel, [(&'static str, &'static str); 2]), Counter>,
+    tokens: Family<(AgentLabel, Word), Counter>,
+    repairs: Family<AgentLabel, Counter>,
+    retries: Family<AgentLabel, Counter>,
+    first_token: Histograms<AgentLabel>,
+    duration: Histograms<AgentLabel>,
+    overhead: Histogram,
+    refusals: Family<Word, Counter>,
+    reloads: Family<Word, Counter>,
+    pub open_streams: Gauge,
+    pub connections: Gauge,
+    pub active_runs: Gauge,
+    pub runtime_tasks: Gauge,
+    pub store_latency: Latency,
+}
+
+/// What one run adds to the metrics.
+pub struct RunFigures<'a> {
+    pub agent: &'a str,
+    pub ending: &'a Ending,
+    pub usage: &'a [Usage],
+    pub repairs: u64,
+    pub retries: u64,
+    pub first_token: Option<Duration>,
+    pub duration: Duration,
+    /// The time before the upstream was called and after it ended.
+    pub overhead: Duration,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(name, help, metric.clone());
+            metric
+        }
+        let slow = || Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.025, 2.0, 16)));
+        let mut registry = Registry::with_prefix("agui");
+        let r = &mut registry;
+        Self {
+            runs: add(r, "runs", "Runs that have ended", Family::default()),
+            tokens: add(r, "tokens", "Tokens that upstreams reported", Family::default()),
+            repairs: add(r, "upstream_repairs", "Irregularities mended in upstream streams", Family::default()),
+            retries: add(r, "upstream_retries", "Upstream attempts after a run's first", Family::default()),
+            first_token: add(r, "time_to_first_token_seconds", "From the request to the first output", slow()),
+            duration: add(r, "run_duration_seconds", "From the request to the terminal event", slow()),
+            overhead: add(r, "overhead_seconds", "A run's time before and after its upstream's", quick_histogram()),
+            refusals: add(r, "refusals", "Requests answered with an HTTP error", Family::default()),
+            reloads: add(r, "reloads", "Attempts to reload the configuration", Family::default()),
+            open_streams: add(r, "open_streams", "Event streams being read", Gauge::default()),
+            connections: add(r, "connections", "Client connections", Gauge::default()),
+            active_runs: add(r, "active_runs", "Runs in progress", Gauge::default()),
+            runtime_tasks: add(r, "runtime_tasks", "Tasks on the worker threads", Gauge::default()),
+            store_latency: Latency(add(r, "store_latency_seconds", "Time per store operation", Latency::default().0)),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn record_run(&self, run: &RunFigures<'_>) {
+        let agent = [("agent", run.agent.to_owned())];
+        let reason = if let Ending::Failed(reason) = run.ending { reason.name() } else { "" };
+        self.runs.get_or_create(&(agent.clone(), [("outcome", run.ending.label()), ("reason", reason)])).inc();
+        for usage in run.usage {
+            for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
+                self.tokens.get_or_create(&(agent.clone(), [("direction", direction)])).inc_by(count.unwrap_or(0));
+            }
+        }
+        self.repairs.get_or_create(&agent).inc_by(run.repairs);
+        self.retries.get_or_create(&agent).inc_by(run.retries);
+        if let Some(wait) = run.first_token {
+            self.first_token.get_or_create(&agent).observe(wait.as_secs_f64());
+        }
+        self.duration.get_or_create(&agent).observe(run.duration.as_secs_f64());
+        self.overhead.observe(run.overhead.as_secs_f64());
+    }
+
+    pub fn record_refusal(&self, code: &'static str) {
+        self.refusals.get_or_create(&[("cause", code)]).inc();
+    }
+
+    pub fn record_reload(&self, succeeded: bool) {
+        self.reloads.get_or_create(&[("result", if succeeded { "applied" } else { "refused" })]).inc();
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        let written = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        debug_assert!(written.is_ok());
+        text
+    }
+}
+
+fn quick_histogram() -> Histogram {
+    Histogram::new(exponential_buckets(0.0001, 2.0, 17))
+}
+
+/// Times store operations.
+#[derive(Clone)]
+pub struct Latency(Histograms<Word>);
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self(Histograms::new_with_constructor(quick_histogram))
+    }
+}
+
+impl Latency {
+    pub async fn measure<T>(&self, operation: &'static str, work: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let result = work.await;
+        self.0.get_or_create(&[("operation", operation)]).observe(began.elapsed().as_secs_f64());
+        result
+    }
+}

@@ -1,0 +1,70 @@
+//! Logs, metrics and traces.
+
+mod metrics;
+mod trace;
+
+use std::io::IsTerminal;
+
+use serde::Deserialize;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+pub use self::metrics::{Latency, Metrics, RunFigures};
+pub use self::trace::{RunSpan, Tracer};
+use crate::config::Source;
+use crate::settings::Section;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Telemetry {
+    format: Format,
+    filter: Targets,
+    pub otlp_endpoint: Option<url::Url>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Telemetry {
+    /// Reads `[log]` and `[tracing]`.
+    pub fn read(root: &mut Section<'_>, source: &Source) -> Self {
+        let mut log = root.table_or_empty("log");
+        let (format, filter) = (log.choice("format"), log.parsed("level", parse_filter));
+        let format_flag = source
+            .log_format
+            .as_deref()
+            .and_then(|flag| Section::word(flag).map_err(|e| log.problem("format", e)).ok());
+        let filter_flag =
+            source.log.as_deref().and_then(|flag| parse_filter(flag).map_err(|e| log.problem("level", e)).ok());
+        Self {
+            format: format_flag.or(format).unwrap_or_default(),
+            filter: filter_flag.or(filter).unwrap_or_else(|| ours_at(tracing::Level::INFO)),
+            otlp_endpoint: root.table_or_empty("tracing").parsed("otlp_endpoint", url::Url::parse),
+        }
+    }
+
+    pub fn start_logging(&self) {
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let registry = tracing_subscriber::registry().with(self.filter.clone());
+        let started = match self.format {
+            Format::Text => registry.with(lines.with_ansi(std::io::stderr().is_terminal())).try_init(),
+            Format::Json => registry.with(lines.json().flatten_event(true)).try_init(),
+        };
+        debug_assert!(started.is_ok());
+    }
+}
+
+/// A bare level applies to the gateway alone: at `debug`, libraries log headers and query parameters.
+fn parse_filter(text: &str) -> Result<Targets, &'static str> {
+    let directives = || text.parse().ok().filter(|_| text.contains('=') || text.eq_ignore_ascii_case("off"));
+    text.parse().map(ours_at).ok().or_else(directives).ok_or("must be off, error, warn, info, debug or trace")
+}
+
+fn ours_at(level: tracing::Level) -> Targets {
+    Targets::new().with_default(level.min(tracing::Level::WARN)).with_target(env!("CARGO_CRATE_NAME"), level)
+}

@@ -1,0 +1,102 @@
+//! W3C trace context in and out, and one exported span per run.
+
+use std::collections::HashMap;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider};
+use opentelemetry::{Context, KeyValue, SpanId, TraceFlags};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use url::Url;
+
+use super::RunFigures;
+use crate::agui::Ending;
+
+const FIELDS: [&str; 2] = ["traceparent", "tracestate"];
+
+#[derive(Default)]
+pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
+
+impl Tracer {
+    /// Call this outside the async runtime: the exporter's HTTP client blocks, on a thread of its own.
+    pub fn new(endpoint: Option<&Url>) -> anyhow::Result<Self> {
+        let Some(mut endpoint) = endpoint.cloned() else { return Ok(Self::default()) };
+        if endpoint.path() == "/" {
+            endpoint.set_path("/v1/traces");
+        }
+        let exporter = SpanExporter::builder().with_http().with_endpoint(endpoint).build()?;
+        let resource = Resource::builder().with_service_name(env!("CARGO_PKG_NAME")).build();
+        let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build();
+        let tracer = provider.tracer(env!("CARGO_PKG_NAME"));
+        Ok(Self(Some((provider, tracer))))
+    }
+
+    /// Without an exporter the gateway adds no span, so the caller's context goes upstream as it came.
+    pub fn start_run(&self, headers: &HeaderMap) -> RunSpan {
+        let field = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
+        let carrier: HashMap<String, String> = FIELDS.into_iter().filter_map(field).collect();
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+        RunSpan(match &self.0 {
+            Some((_, tracer)) => parent
+                .with_span(tracer.span_builder("run").with_kind(SpanKind::Server).start_with_context(tracer, &parent)),
+            None if parent.has_active_span() => parent,
+            None => {
+                let (trace, span) = (TraceId::from(fastrand::u128(1..)), SpanId::from(fastrand::u64(1..)));
+                // Sampled, or an upstream that follows its parent would stop tracing.
+                parent.with_remote_span_context(SpanContext::new(
+                    trace,
+                    span,
+                    TraceFlags::SAMPLED,
+                    false,
+                    Default::default(),
+                ))
+            }
+        })
+    }
+
+    /// Sends the spans that are still waiting.
+    pub fn flush(&self) {
+        if let Some(Err(error)) = self.0.as_ref().map(|(provider, _)| provider.shutdown()) {
+            tracing::warn!(%error, "the last spans were not exported");
+        }
+    }
+}
+
+pub struct RunSpan(Context);
+
+impl RunSpan {
+    pub fn trace_id(&self) -> TraceId {
+        self.0.span().span_context().trace_id()
+    }
+
+    pub fn inject(&self, headers: &mut HeaderMap) {
+        let mut carrier: HashMap<String, String> = HashMap::new();
+        TraceContextPropagator::new().inject_context(&self.0, &mut carrier);
+        for name in FIELDS {
+            let value = carrier.remove(name).filter(|value| !value.is_empty());
+            headers.extend(
+                value.and_then(|value| HeaderValue::try_from(value).ok()).map(|v| (HeaderName::from_static(name), v)),
+            );
+        }
+    }
+
+    pub fn end(&self, request_id: &str, run: &RunFigures<'_>) {
+        let span = self.0.span();
+        if !span.is_recording() {
+            return;
+        }
+        span.set_attributes([
+            KeyValue::new("gen_ai.agent.name", run.agent.to_owned()),
+            KeyValue::new("agui.outcome", run.ending.label()),
+            KeyValue::new("agui.request_id", request_id.to_owned()),
+            KeyValue::new("agui.upstream_retries", run.retries.cast_signed()),
+        ]);
+        if let Ending::Failed(reason) = run.ending {
+            span.set_status(Status::error(reason.name()));
+        }
+        span.end();
+    }
+}

@@ -1,0 +1,49 @@
+//! How the client's list of messages relates to the thread's.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::agui::{Message, Role};
+
+#[derive(Default)]
+pub struct ClientCopy {
+    /// The ids of the client's messages, in its order.
+    pub held: Vec<String>,
+    /// Its messages that the thread never had, each with the position in the thread that it precedes.
+    pub foreign: Vec<(usize, Message)>,
+    /// It sent history, and that lacks turns of the thread or holds some that were set aside.
+    pub stale: bool,
+    /// A snapshot would change what it shows.
+    pub differs: bool,
+}
+
+impl ClientCopy {
+    /// `history` includes the run's `input`, whose ids are given.
+    pub fn compare(sent: Vec<Message>, history: &[Message], superseded: &HashSet<String>, input: &[String]) -> Self {
+        let positions: HashMap<&str, usize> = history.iter().enumerate().map(|(at, m)| (m.id.as_str(), at)).collect();
+        let input: HashSet<&String> = input.iter().collect();
+        let mut copy = Self::default();
+        let mut has = vec![false; history.len()];
+        let (mut sent_history, mut holds_superseded, mut next) = (false, false, 0);
+        // A client that gives no ids cannot reconcile a snapshot, so those messages say nothing about its copy.
+        for message in sent.into_iter().filter(|message| !message.id.is_empty()) {
+            sent_history |= !message.role.instructs() && !input.contains(&message.id);
+            copy.held.push(message.id.clone());
+            match positions.get(message.id.as_str()) {
+                Some(&at) => {
+                    has[at] = true;
+                    next = next.max(at + 1);
+                    copy.differs |= !message.says_the_same(&history[at]);
+                }
+                None if superseded.contains(&message.id) => holds_superseded = true,
+                None => copy.foreign.push((next, message)),
+            }
+        }
+        // Clients leave activities out of requests, and some leave out reasoning.
+        let lacks_turns = history.iter().zip(has).any(|(message, has)| {
+            !has && !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
+        });
+        copy.stale = holds_superseded || (sent_history && lacks_turns);
+        copy.differs |= holds_superseded || lacks_turns;
+        copy
+    }
+}

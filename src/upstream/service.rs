@@ -1,0 +1,196 @@
+//! One agent's upstream as configured: its adapter, addresses, headers and timeouts, and the order of attempts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Certificate, Proxy};
+
+use super::link::Transport;
+use super::{Abilities, Adapter, Delivery, Endpoint, Kind, Link, UpstreamError};
+use crate::agui::Reason;
+use crate::settings::{Secret, Section};
+
+pub struct Service {
+    pub kind: &'static str,
+    pub adapter: Box<dyn Adapter>,
+    pub abilities: Abilities,
+    /// The caller's headers that go upstream.
+    pub forward_headers: Vec<HeaderName>,
+    pub first_byte_timeout: Duration,
+    pub idle_timeout: Duration,
+    /// Never empty.
+    endpoints: Vec<Arc<Endpoint>>,
+    transport: Transport,
+    headers: HeaderMap,
+    retries: u32,
+    max_retry_wait: Duration,
+    /// What to blank out of the upstream's error text, which may quote its credentials.
+    secrets: Vec<Secret>,
+}
+
+impl Service {
+    /// `None` if the kind is unknown, which has been reported.
+    pub fn read(section: &mut Section<'_>, frame_limit: usize) -> Option<Self> {
+        let kind = match section.has("kind") {
+            true => section.parsed("kind", Kind::named)?,
+            false => Kind::named("openai-chat").ok()?,
+        };
+        let adapter = (kind.build)(section);
+        if kind.remote && section.is_blank("url") {
+            section.problem("url", "is required: the upstream's base URL");
+        }
+        let mut endpoints =
+            section.list("url", |url| Endpoint::parse(url, kind.pasted_paths).map(Arc::new)).unwrap_or_default();
+        if endpoints.is_empty() {
+            endpoints.push(Arc::new(Endpoint::parse("http://built-in.invalid", &[]).ok()?));
+        }
+        let (headers, mut secrets) = read_headers(section, adapter.api_key_header());
+        secrets.extend(endpoints.iter().flat_map(|endpoint| endpoint.query_secrets()));
+        let transport = Transport::new(
+            section.duration("connect_timeout").unwrap_or(Duration::from_secs(10)),
+            endpoints.iter().any(|endpoint| endpoint.uses_tls()),
+            read_roots(section),
+            section.parsed("proxy", |url| Proxy::all(url).map_err(|_| "must be the URL of an HTTP proxy")),
+            frame_limit,
+        );
+        Some(Self {
+            kind: kind.name,
+            abilities: adapter.abilities(),
+            adapter,
+            forward_headers: section.list("forward_headers", header_name).unwrap_or_default(),
+            first_byte_timeout: section.duration("first_byte_timeout").unwrap_or(Duration::from_mins(5)),
+            idle_timeout: section.duration("idle_timeout").unwrap_or(Duration::from_mins(5)),
+            endpoints,
+            transport,
+            headers,
+            retries: section.number("retries", 0..=10).unwrap_or(2),
+            max_retry_wait: section.duration("max_retry_wait").unwrap_or(Duration::from_secs(5)),
+            secrets,
+        })
+    }
+
+    pub fn endpoints(&self) -> &[Arc<Endpoint>] {
+        &self.endpoints
+    }
+
+    pub fn sets_header(&self, name: &HeaderName) -> bool {
+        self.headers.contains_key(name)
+    }
+
+    /// `per_caller` holds forwarded and identity headers. The operator's own headers beat them.
+    pub fn link(&self, endpoint: &Arc<Endpoint>, per_caller: &HeaderMap) -> Result<Link, UpstreamError> {
+        let mut headers = per_caller.clone();
+        headers.extend(self.headers.clone());
+        self.transport.link(Arc::clone(endpoint), headers)
+    }
+
+    /// Addresses in the configured order, ejected ones last: a lone or last address is always tried.
+    pub fn attempts(&self) -> Attempts<'_> {
+        let mut order: Vec<_> = self.endpoints.iter().collect();
+        order.sort_by_cached_key(|endpoint| endpoint.is_ejected());
+        Attempts { service: self, order, made: 0 }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(Secret::expose)
+    }
+}
+
+pub struct Attempts<'s> {
+    service: &'s Service,
+    order: Vec<&'s Arc<Endpoint>>,
+    made: usize,
+}
+
+impl<'s> Attempts<'s> {
+    pub fn endpoint(&self) -> &'s Arc<Endpoint> {
+        self.order[self.made % self.order.len()]
+    }
+
+    /// Records an attempt that failed before any output. Returns how long to wait before the next, if there is one.
+    pub fn after(&mut self, error: &UpstreamError) -> Option<Duration> {
+        if !error.is_transient() {
+            return None;
+        }
+        self.endpoint().record_failure();
+        if self.service.abilities.side_effects && error.delivery != Delivery::NotSent {
+            return None;
+        }
+        self.made += 1;
+        let Some(retry) = self.made.checked_sub(self.order.len()) else { return Some(Duration::ZERO) };
+        // An address that has used up a whole timeout is not given another.
+        if retry >= self.service.retries as usize || error.reason == Reason::Timeout {
+            return None;
+        }
+        let backoff =
+            Duration::from_millis(200 << retry).min(self.service.max_retry_wait).mul_f64(0.5 + fastrand::f64() / 2.0);
+        Some(error.retry_after.map_or(backoff, |asked| asked.max(backoff)))
+            .filter(|wait| *wait <= self.service.max_retry_wait)
+    }
+}
+
+pub fn header_name(name: &str) -> Result<HeaderName, String> {
+    const OURS: [HeaderName; 6] = [
+        header::HOST,
+        header::CONTENT_LENGTH,
+        header::TRANSFER_ENCODING,
+        header::CONNECTION,
+        header::UPGRADE,
+        header::ACCEPT_ENCODING,
+    ];
+    match name.trim().parse() {
+        Ok(name) if OURS.contains(&name) => Err(format!("{name} is the gateway's own header")),
+        Ok(name) => Ok(name),
+        Err(_) => Err(format!("{name:?} is not a header name")),
+    }
+}
+
+/// The value of a header that carries a credential.
+pub fn credential(name: &HeaderName, token: &str) -> Option<HeaderValue> {
+    let needs_scheme = name == header::AUTHORIZATION && !token.contains(' ');
+    let mut value =
+        HeaderValue::try_from(if needs_scheme { format!("Bearer {token}") } else { token.to_owned() }).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+fn read_headers(section: &mut Section<'_>, default_key_header: HeaderName) -> (HeaderMap, Vec<Secret>) {
+    const UNUSABLE: &str = "holds characters that a header cannot";
+    let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
+    let mut table = section.table_or_empty("headers");
+    for key in table.keys() {
+        let text = if table.is_table(&key) {
+            let secret = table.table(&key).and_then(|mut entry| entry.required_secret("value"));
+            secrets.extend(secret.clone());
+            secret.map(|secret| secret.expose().to_owned())
+        } else {
+            table.get::<String>(&key)
+        };
+        match (header_name(&key), text.map(HeaderValue::try_from)) {
+            (Ok(name), Some(Ok(value))) => drop(headers.insert(name, value)),
+            (Err(problem), _) => table.problem(&key, problem),
+            (_, Some(Err(_))) => table.problem(&key, UNUSABLE),
+            (_, None) => {}
+        }
+    }
+    let key_header = section.parsed("api_key_header", header_name).unwrap_or(default_key_header);
+    if let Some(key) = section.secret("api_key") {
+        match credential(&key_header, key.expose()) {
+            Some(value) => drop(headers.insert(key_header, value)),
+            None => section.problem("api_key", UNUSABLE),
+        }
+        secrets.push(key);
+    }
+    (headers, secrets)
+}
+
+/// The certificates in `ca_file`, which are trusted besides the system's.
+pub fn read_roots(section: &mut Section<'_>) -> Vec<Certificate> {
+    let Some(pem) = section.file("ca_file") else { return Vec::new() };
+    let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
+    if roots.is_empty() {
+        section.problem("ca_file", "holds no PEM certificate");
+    }
+    roots
+}
