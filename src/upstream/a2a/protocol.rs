@@ -74,6 +74,10 @@ impl Protocol {
         };
         match link.fetch(request).await {
             Err(error) if !wire::is_about_a_task(&error.detail) => Err(error),
+            Ok(body) if wire::refuses_to_cancel(&String::from_utf8_lossy(&body)) => {
+                tracing::warn!("the agent refused to cancel a task, which may go on working");
+                Ok(())
+            }
             _ => Ok(()),
         }
     }

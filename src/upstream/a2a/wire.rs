@@ -155,13 +155,19 @@ pub fn text_of(parts: &[Part<'_>]) -> String {
     parts.iter().map(|part| &*part.text).collect()
 }
 
+const METHOD_NOT_FOUND: i64 = -32601;
 const TASK_NOT_FOUND: i64 = -32001;
 const TASK_NOT_CANCELABLE: i64 = -32002;
 
 /// Whether `body` is an A2A server's own complaint that a task is unknown or has ended.
 pub fn is_about_a_task(body: &str) -> bool {
     matches!(error_code(body), Some(TASK_NOT_FOUND | TASK_NOT_CANCELABLE))
-        || body.to_ascii_lowercase().contains("task") && error_code(body).is_some_and(|code| code != -32601)
+        || body.to_ascii_lowercase().contains("task")
+            && error_code(body).is_some_and(|code| !matches!(code, METHOD_NOT_FOUND | 401 | 403))
+}
+
+pub fn refuses_to_cancel(body: &str) -> bool {
+    error_code(body).is_some() && !is_about_a_task(body)
 }
 
 fn error_code(body: &str) -> Option<i64> {

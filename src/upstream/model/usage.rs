@@ -37,9 +37,9 @@ impl OpenAiUsage {
             counts.completion_tokens_details.or(counts.output_tokens_details).and_then(|d| d.reasoning_tokens);
 
         // xAI counts reasoning beside the output instead of in it, which shows in the total.
-        let with_reasoning = output.zip(reasoning).and_then(|(output, reasoning)| output.checked_add(reasoning));
-        let output =
-            with_reasoning.filter(|&sum| counts.total_tokens.and_then(|t| t.checked_sub(sum)) == input).or(output);
+        let generated = counts.total_tokens.zip(input).and_then(|(total, input)| total.checked_sub(input));
+        let with_reasoning = output.zip(reasoning).map(|(output, reasoning)| output.saturating_add(reasoning));
+        let output = generated.filter(|_| generated == with_reasoning).or(output);
         Some(Usage {
             input_tokens: input,
             output_tokens: output,

@@ -115,11 +115,9 @@ pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
                 input.push(Input::Message { role: "user", content: prompt.user_content(message), phase: None });
             }
             Turn::Assistant(turn) => {
-                // Strict servers allow no message between a call and its output.
-                let first_call = turn.items.iter().position(|item| matches!(item, Item::Call(_)));
-                let (before, after) = turn.items.split_at(first_call.unwrap_or(turn.items.len()));
-                let (late_text, calls): (Vec<_>, Vec<_>) = after.iter().partition(|item| matches!(item, Item::Text(_)));
-                input.extend(before.iter().chain(late_text).chain(calls).filter_map(|item| replayed(item, prompt)));
+                // Strict servers allow nothing between the calls and their outputs.
+                let (calls, said): (Vec<_>, Vec<_>) = turn.items.iter().partition(|item| matches!(item, Item::Call(_)));
+                input.extend(said.into_iter().chain(calls).filter_map(|item| replayed(item, prompt)));
                 input.extend(turn.calls().map(|call| Input::FunctionCallOutput {
                     call_id: &call.id,
                     output: prompt.result_content(call, true),

@@ -125,7 +125,7 @@ test("a long-running tool is the client's if it declares it, and otherwise an in
 });
 
 test("blocked and failed answers are errors", async () => {
-  assert.equal((await open().say("blocked", { fails: true })).error.metadata.reason, "content_filtered");
+  assert.equal((await open().say("blocked", { fails: true })).error.metadata.reason, "content_filter");
   const raised = await open().say("raise", { fails: true });
   assert.deepEqual([raised.text, raised.error.code], ["Half", "GRAPH_ERROR"]);
   assert.doesNotMatch(JSON.stringify(raised.events), /db-7/);
