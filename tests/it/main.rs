@@ -1,0 +1,4 @@
+//! Tests of the binary, over real sockets.
+#![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
+
+mod support;
