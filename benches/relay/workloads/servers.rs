@@ -107,6 +107,8 @@ impl Server<'_> {
             Self::Peer(peer) => {
                 let (process, endpoint) = peer.start(bench.mock.address).await?;
                 running.add(process, [endpoint]);
+                // Time for a just-in-time compiler to do its work.
+                running.drive(Load { rounds: bench.sized(64), ..WARM_UP }).await?;
             }
         }
         running.drive(WARM_UP).await?;
