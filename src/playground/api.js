@@ -2,7 +2,15 @@
 
 /** @typedef {import("./conversation.js").AgUiEvent} AgUiEvent */
 /** @typedef {{ id: string, name?: string, description?: string }} Agent */
-/** @typedef {{ id: string, name: string | null, preview?: string, agentId: string, status: string }} Thread */
+/**
+ * @typedef {object} Thread
+ * @property {string} id
+ * @property {string | null} name
+ * @property {string} [preview]
+ * @property {string} agentId
+ * @property {string} status
+ * @property {string[]} [pendingToolCallIds]
+ */
 
 export class Api {
   token = "";

@@ -112,6 +112,11 @@ export class Conversation {
     return this.messages.get(this.#messageOfCall.get(callId) ?? "")?.toolCalls?.find((call) => call.id === callId);
   }
 
+  /** @param {string[]} callIds */
+  awaitResults(callIds) {
+    this.pendingCalls = callIds.flatMap((id) => this.call(id) ?? []);
+  }
+
   /**
    * @param {string} id
    * @param {string} role The role if the message is new.
@@ -147,7 +152,7 @@ export class Conversation {
   /** @param {{ type?: string, interrupts?: Interrupt[], pendingToolCallIds?: string[] }} outcome */
   #finish({ type, interrupts = [], pendingToolCallIds = [] }) {
     this.interrupts = interrupts;
-    this.pendingCalls = pendingToolCallIds.flatMap((id) => this.call(id) ?? []);
+    this.awaitResults(pendingToolCallIds);
     if (type === "cancelled") this.status = "stopped";
     else this.status = type === "interrupt" ? "paused" : "idle";
   }

@@ -105,7 +105,12 @@ async function reopen(threadId) {
   const { agentId } = await api.thread(threadId);
   agentPicker.value = agentId;
   turnTo(threadId);
-  await follow((signal) => api.attach(threadId, signal));
+  const reopened = conversation;
+  await follow(async function* (signal) {
+    yield* api.attach(threadId, signal);
+    // A stream names only the calls of its own run, so those of an earlier one come from the thread.
+    reopened.awaitResults((await api.thread(threadId)).pendingToolCallIds ?? []);
+  });
 }
 
 /** @param {Turn} turn */
