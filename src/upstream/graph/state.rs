@@ -30,9 +30,4 @@ impl StateWatch {
         self.last = Some(public().map(|(key, text)| (key.to_owned(), text.to_owned())).collect());
         Some(state.to_map(|key| !is_private(key)))
     }
-
-    /// The keys of the latest state, if there has been one.
-    pub fn keys(&self) -> Option<Vec<&str>> {
-        Some(self.last.as_ref()?.iter().map(|(key, _)| key.as_str()).collect())
-    }
 }

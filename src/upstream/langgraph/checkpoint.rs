@@ -1,16 +1,31 @@
 //! What the server holds for a thread. It checks little itself, so each run starts by reading this.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::is_missing;
 use super::wire::{Author, Message};
 use crate::upstream::graph::{Members, lenient};
-use crate::upstream::{Link, UpstreamError};
+use crate::upstream::{Call, Link, UpstreamError};
 
 /// The run metadata that names a turn's first user message. The server copies it onto the run's checkpoints.
 pub const TURN_KEY: &str = "agui_turn";
+
+/// What decides which keys of the state a resume may update. It is kept with the thread.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Memo {
+    /// The keys of the graph's output. An update is not held to the input schema, and must not reach private ones.
+    pub reported_keys: Vec<String>,
+    /// The checkpoint that was last updated. Updates pile up on it, and a second one for a key fails the run.
+    pub updated_checkpoint: Option<String>,
+}
+
+impl Memo {
+    pub fn of(call: &Call<'_>) -> Self {
+        call.memo.and_then(|memo| Self::deserialize(memo).ok()).unwrap_or_default()
+    }
+}
 
 #[derive(Default)]
 pub struct Checkpoint {

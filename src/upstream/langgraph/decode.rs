@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, Memo};
 use super::replies::Replies;
 use super::wire::{Message, Meta};
 use super::{is_missing, is_private};
@@ -30,12 +30,13 @@ pub struct RunDecoder {
     held_state: Option<Map<String, Value>>,
     interrupts: Vec<Interrupt>,
     at_breakpoint: bool,
+    memo: Memo,
 }
 
 impl RunDecoder {
     /// `known` are the ids of the thread's messages.
-    pub fn new(thread: &str, run: Option<String>, known: HashSet<String>) -> Self {
-        Self { thread: thread.to_owned(), run, replies: Replies::new(known), ..Self::default() }
+    pub fn new(thread: &str, run: Option<String>, known: HashSet<String>, memo: Memo) -> Self {
+        Self { thread: thread.to_owned(), run, replies: Replies::new(known), memo, ..Self::default() }
     }
 
     fn message(&mut self, namespace: &str, frame: Frame<'_>, out: &mut Sequencer) -> Result<(), UpstreamError> {
@@ -88,7 +89,10 @@ impl RunDecoder {
             messages.try_for_each(|message| self.replies.saved(&message, out))?;
         }
         if namespace.is_empty() {
-            self.held_state = self.state.changed(&state, is_private).or(self.held_state.take());
+            if let Some(state) = self.state.changed(&state, is_private) {
+                self.memo.reported_keys = state.keys().cloned().collect();
+                self.held_state = Some(state);
+            }
             if !self.replies.is_predicting() {
                 self.release_state(out)?;
             }
@@ -227,8 +231,7 @@ impl Decoder for RunDecoder {
         }
     }
 
-    /// The keys of the graph's output, which a resume may update.
     fn memo(&self) -> Option<Value> {
-        self.state.keys().map(Value::from)
+        Some(json!(self.memo))
     }
 }

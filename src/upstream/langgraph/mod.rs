@@ -16,7 +16,7 @@ use http::{HeaderName, StatusCode};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use self::checkpoint::Checkpoint;
+use self::checkpoint::{Checkpoint, Memo};
 use self::decode::RunDecoder;
 use super::{Abilities, Adapter, Call, Caller, Exchange, Framing, Kind, Link, UpstreamError, graph};
 use crate::agui::{Ending, MediaKind};
@@ -109,8 +109,12 @@ impl Adapter for LangGraph {
         let response = link.send(link.post(&["threads", call.thread, "runs", "stream"], &body)).await?;
         let location = response.headers().get(CONTENT_LOCATION).and_then(|location| location.to_str().ok());
         let run = location.and_then(|path| path.rsplit('/').next()).map(str::to_owned);
+        let mut memo = Memo::of(call);
+        if body.pointer("/command/update").is_some() {
+            memo.updated_checkpoint.clone_from(&latest.id);
+        }
         let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
-        Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(call.thread, run, known.collect())))
+        Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(call.thread, run, known.collect(), memo)))
     }
 
     async fn probe(&self, link: &Link) -> Result<String, String> {

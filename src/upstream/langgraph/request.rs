@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use super::checkpoint::{Checkpoint, TURN_KEY};
+use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::wire::Author;
 use super::{LangGraph, is_private};
 use crate::agui::{Content, MediaKind, Message, Part, Role, Source};
@@ -61,11 +61,10 @@ impl LangGraph {
         }
         body["command"] = json!({"resume": answers});
 
-        // An update is not held to the graph's input schema, so it may only name keys that the graph has reported.
-        let reported = call.memo.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let memo = Memo::of(call);
         let mut update = self.state_input(call.client_state, latest);
-        update.retain(|key, _| reported.iter().any(|reported| reported == key));
-        if !update.is_empty() {
+        update.retain(|key, _| memo.reported_keys.contains(key));
+        if !update.is_empty() && memo.updated_checkpoint != latest.id {
             body["command"]["update"] = update.into();
         }
         Ok(body)

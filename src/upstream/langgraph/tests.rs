@@ -1,4 +1,3 @@
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -12,16 +11,12 @@ use crate::upstream::{Call, Delivery, Framing};
 /// A cut or cancelled stream ends like any other; only the run's status, which is read afterwards, tells them apart.
 const RECORDINGS: &str = include_str!("../../../tests/fixtures/langgraph/expected.txt");
 
-fn decoder() -> RunDecoder {
-    RunDecoder::new("thread", None, HashSet::new())
-}
-
 fn recording(name: &str) -> Vec<u8> {
     fixtures("langgraph", ".response.sse").into_iter().find(|(found, _)| found == name).unwrap().1
 }
 
 fn recorded(name: &str) -> Stream {
-    decode(Framing::Sse, &recording(name), decoder)
+    decode(Framing::Sse, &recording(name), RunDecoder::default)
 }
 
 fn sse(frames: &[(&str, Value)]) -> Vec<u8> {
@@ -29,7 +24,7 @@ fn sse(frames: &[(&str, Value)]) -> Vec<u8> {
 }
 
 fn scripted(frames: &[(&str, Value)]) -> Stream {
-    decode(Framing::Sse, &sse(frames), decoder)
+    decode(Framing::Sse, &sse(frames), RunDecoder::default)
 }
 
 fn chunk(mut fields: Value) -> (&'static str, Value) {
@@ -51,7 +46,7 @@ fn every_recording_gives_its_conversation() {
     let streams = fixtures("langgraph", ".response.sse").into_iter().map(|(name, body)| {
         let resumes = name.contains("resume") || name == "client-tool-2";
         let opening = || if resumes { paused_before(&body) } else { Opening::default() };
-        let stream = decode_in(opening, Framing::Sse, &body, decoder);
+        let stream = decode_in(opening, Framing::Sse, &body, RunDecoder::default);
         assert!(!stream.last().to_string().contains("password"), "{name} leaks the graph's error");
         (name, stream)
     });
@@ -85,7 +80,7 @@ fn f22_a_nodes_partial_write_keeps_the_other_keys() {
     let before = json!({"a": 1, "b": 2});
     let frames = [("values", before.clone()), ("updates", json!({"n": {"b": 3}})), ("values", json!({"a": 1, "b": 3}))];
     let opening = || Opening { state: Some(Arc::new(before.clone())), ..Opening::default() };
-    let stream = decode_in(opening, Framing::Sse, &sse(&frames), decoder);
+    let stream = decode_in(opening, Framing::Sse, &sse(&frames), RunDecoder::default);
     assert_eq!(stream.types().iter().filter(|kind| kind.starts_with("STATE_")).count(), 1);
     assert_eq!(stream.state(before), json!({"a": 1, "b": 3}));
 }
@@ -128,7 +123,7 @@ fn f20_a_paused_call_is_not_announced_again() {
         json!({"type": "ai", "id": "a2", "content": "", "tool_calls": [{"id": "c1", "name": "refund", "args": {}}]});
     let result = json!({"type": "tool", "id": "t1", "tool_call_id": "c1", "content": "paid"});
     let body = sse(&[("updates", json!({"tools": {"messages": [again, result]}}))]);
-    let stream = decode_in(opening, Framing::Sse, &body, decoder);
+    let stream = decode_in(opening, Framing::Sse, &body, RunDecoder::default);
     assert_eq!(stream.types(), ["RUN_STARTED", "STEP_STARTED", "TOOL_CALL_RESULT", "STEP_FINISHED", "RUN_FINISHED"]);
 }
 
@@ -232,7 +227,7 @@ fn f18_f19_a_resume_is_one_map_and_no_input() {
     let history = [said("u1", Role::User, "go")];
     let resume =
         [answer("i1", json!(true)), answer("i2", json!(false)), answer("i3", json!("")), answer("i4", json!(null))];
-    let (state, reported) = (json!({"counter": 2, "is_admin": true}), json!(["counter"]));
+    let (state, reported) = (json!({"counter": 2, "is_admin": true}), json!({"reported_keys": ["counter"]}));
     let call = Call { resume: &resume, client_state: Some(&state), memo: Some(&reported), ..call(&history, 0) };
     let adapter = LangGraph { cancelled_value: json!("skipped"), ..LangGraph::default() };
     let body = adapter.resume_request(&call, &checkpoint(json!({}), &["i1", "i2", "i3", "i4"])).unwrap();

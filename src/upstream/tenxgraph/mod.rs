@@ -7,8 +7,6 @@ mod tests;
 mod thread;
 mod wire;
 
-use std::sync::Once;
-
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -48,7 +46,6 @@ enum Granularity {
 struct TenxGraph {
     granularity: Granularity,
     recursion_limit: u32,
-    tools_notice: Once,
 }
 
 impl TenxGraph {
@@ -56,7 +53,6 @@ impl TenxGraph {
         Self {
             granularity: section.choice("granularity").unwrap_or_default(),
             recursion_limit: section.number("recursion_limit", 1..=MAX_RECURSION_LIMIT).unwrap_or(25),
-            tools_notice: Once::new(),
         }
     }
 }
@@ -65,7 +61,6 @@ impl TenxGraph {
 impl Adapter for TenxGraph {
     fn abilities(&self) -> Abilities {
         Abilities {
-            client_tools: true,
             state: true,
             interrupts: true,
             reasoning: true,
@@ -76,14 +71,6 @@ impl Adapter for TenxGraph {
     }
 
     async fn start(&self, link: &Link, call: &Call<'_>) -> Result<Exchange, UpstreamError> {
-        if !call.tools.is_empty() {
-            self.tools_notice.call_once(|| {
-                tracing::warn!(
-                    "10xGraph's native API offers the model only the client tools under remote_tools in 10xgraph.json; \
-                     for tools that come with each run, use kind = \"ag-ui\" with the server's /v1/ag-ui"
-                );
-            });
-        }
         let thread = Thread::for_call(link, call).await.map_err(UpstreamError::not_sent)?;
         if let Some(interrupt) = thread.open_interrupt().filter(|_| call.resume.is_empty()) {
             // The run that paused was cut off before it said so. A message now would break the resume.

@@ -1,5 +1,3 @@
-use std::sync::Once;
-
 use serde_json::{Value, json};
 
 use super::{Granularity, RunDecoder, TenxGraph, Thread};
@@ -25,7 +23,7 @@ fn thread(context: Value, execution: Value) -> Thread {
 }
 
 fn adapter() -> TenxGraph {
-    TenxGraph { granularity: Granularity::Full, recursion_limit: 25, tools_notice: Once::new() }
+    TenxGraph { granularity: Granularity::Full, recursion_limit: 25 }
 }
 
 #[test]
