@@ -1,0 +1,243 @@
+// A real CopilotKit page, on another origin and with a JWT, against the gateway alone.
+import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
+import { after, before, describe, it } from "node:test";
+import { fileURLToPath } from "node:url";
+import { build, preview } from "vite";
+import { startGateway } from "../e2e/support/gateway.js";
+import { eventually, freePort, tempFolder } from "../e2e/support/process.js";
+import { startPuppet } from "../e2e/support/puppet.js";
+import { jwt, tokenFor } from "../e2e/support/tokens.js";
+import { launchBrowser, openTab } from "./browser.js";
+
+let site, origin, puppet, gateway, browser;
+
+before(async () => {
+  const root = fileURLToPath(new URL("page", import.meta.url));
+  const config = { root, logLevel: "error", build: { outDir: tempFolder(), minify: false, reportCompressedSize: false } };
+  await build(config);
+  const port = await freePort();
+  site = await preview({ ...config, preview: { host: "127.0.0.1", port, strictPort: true } });
+  origin = `http://127.0.0.1:${port}`;
+  puppet = await startPuppet();
+  const toml = `
+    [server]
+    cors_origins = ["${origin}"]
+    default_agent = "demo"
+    ${jwt.config}
+    [agents.demo]
+    kind = "demo"
+    ${puppet.agent("puppet")}
+  `;
+  gateway = await startGateway(toml, { env: jwt.env });
+  browser = await launchBrowser();
+});
+
+after(() => Promise.all([browser?.close(), site?.close(), gateway?.stop(), puppet?.stop()]));
+
+/** One user's tab on one thread. */
+class App {
+  /** Method and path of each request to the gateway. */
+  requests = [];
+  #connected;
+
+  static async open(test, { transport, agentId = "demo", user = randomUUID(), threadId = randomUUID() }) {
+    const app = Object.assign(new App(), await openTab(test, browser), { threadId, token: await tokenFor(user) });
+    app.page.on("request", (request) => {
+      if (request.url().startsWith(gateway.url)) app.requests.push(`${request.method()} ${new URL(request.url()).pathname}`);
+    });
+    app.page.on("response", (response) => {
+      const request = response.request();
+      if (`${request.url()} ${request.postData()}`.includes("/connect")) app.#connected = true;
+    });
+    const query = { runtimeUrl: `${gateway.url}/copilotkit`, token: app.token, agentId, threadId, transport };
+    await app.page.goto(`${origin}/?${new URLSearchParams(query)}`);
+    await app.ready();
+    return app;
+  }
+
+  /** Waits until the page has connected to its thread and no run is going on. */
+  async ready() {
+    await eventually("the page to connect", () => this.#connected);
+    await this.page.waitForFunction(() => !window.agent.isRunning);
+  }
+
+  async reload() {
+    await this.assertNoErrors();
+    this.#connected = false;
+    await this.page.reload();
+  }
+
+  async say(text) {
+    await this.ready();
+    const box = this.page.getByTestId("copilot-chat-textarea");
+    await box.fill(text);
+    await box.press("Enter");
+  }
+
+  async shows(text) {
+    await this.page.getByTestId("copilot-assistant-message").filter({ hasText: text }).waitFor();
+  }
+
+  async transcript() {
+    await this.ready();
+    const messages = await this.page.evaluate(() => window.agent.messages);
+    return messages.map(({ role, content }) => `${role}: ${content}`);
+  }
+
+  stored(path = "") {
+    return gateway.request("GET", `/v1/threads/${this.threadId}${path}`, undefined, { authorization: `Bearer ${this.token}` });
+  }
+
+  async assertNoErrors() {
+    assert.deepEqual([...this.faults, ...(await this.page.evaluate(() => window.copilotErrors))], []);
+  }
+}
+
+for (const transport of ["rest", "single"]) {
+  describe(`CopilotKit over ${transport === "rest" ? "REST routes" : "the single endpoint"}`, () => {
+    const flow = (name, options, steps) =>
+      it(name, async (test) => {
+        const app = await App.open(test, { transport, ...options });
+        await steps(app, test);
+        await app.assertNoErrors();
+        // The page turns to the single endpoint by itself if /info fails, which would hide a broken REST route.
+        const strays = app.requests.filter((request) => (request === "POST /copilotkit") !== (transport === "single"));
+        assert.deepEqual(strays, []);
+      });
+
+    flow("chats, and shows each token as it arrives", { agentId: "puppet" }, async (app) => {
+      await app.say("Hello");
+      const reply = await puppet.replyTo("Hello");
+      reply.say("One");
+      await app.shows("One");
+      reply.say(" two").finish();
+      await app.shows("One two");
+
+      await app.say("Again");
+      const second = await puppet.replyTo("Again");
+      second.say("Three").finish();
+      await app.shows("Three");
+      assert.deepEqual(second.messages.slice(-3).map(({ content }) => content), ["Hello", "One two", "Again"]);
+      assert.deepEqual(await app.transcript(), ["user: Hello", "assistant: One two", "user: Again", "assistant: Three"]);
+    });
+
+    flow("runs a frontend tool once and returns its result", {}, async (app) => {
+      await app.say("tool");
+      await app.shows("The tool answered: the page is now teal");
+      assert.equal(await app.page.getByTestId("colours").textContent(), "teal");
+    });
+
+    flow("does not run a frontend tool whose run failed", { agentId: "puppet" }, async (app) => {
+      await app.say("Paint it");
+      const call = { index: 0, id: "c1", function: { name: "set_colour", arguments: '{"colour":"re' } };
+      (await puppet.replyTo("Paint it")).send({ tool_calls: [call] }).finish("length");
+      await eventually("the run to end", async () => (await app.stored()).body.status !== "running");
+
+      await app.say("Never mind");
+      (await puppet.replyTo("Never mind")).say("Fine").finish();
+      await app.shows("Fine");
+      assert.equal(await app.page.getByTestId("colours").textContent(), "");
+      await app.page.evaluate(() => (window.copilotErrors = []));
+    });
+
+    flow("pauses at an interrupt and resumes with the answer", {}, async (app) => {
+      await app.say("approve");
+      await app.page.getByRole("button", { name: "Refuse" }).click();
+      await app.shows("The demo refund was not approved.");
+      await app.page.getByTestId("approval").waitFor({ state: "detached" });
+    });
+
+    flow("shares state in both directions", {}, async (app) => {
+      await app.say("state");
+      await app.page.getByText("counter: 1").waitFor();
+      await app.ready();
+      await app.page.getByRole("button", { name: "Set the counter" }).click();
+      await app.say("state");
+      await app.page.getByText("counter: 42").waitFor();
+    });
+
+    flow("stops a run, upstream too, and goes on afterwards", { agentId: "puppet" }, async (app) => {
+      await app.say("Go on for ever");
+      const reply = (await puppet.replyTo("Go on for ever")).say("And so");
+      await app.shows("And so");
+      await app.page.getByTestId("copilot-send-button").click();
+      await eventually("the upstream request to close", () => reply.closed);
+
+      await app.say("Be brief");
+      (await puppet.replyTo("Be brief")).say("Yes").finish();
+      await app.shows("Yes");
+    });
+
+    flow("has the conversation and its state after a reload", {}, async (app) => {
+      await app.say("tool");
+      await app.shows("The tool answered: the page is now teal");
+      await app.say("state");
+      await app.shows("The shared counter is now 1.");
+      const before = await app.transcript();
+
+      await app.reload();
+      await app.shows("The shared counter is now 1.");
+      await app.page.getByText("counter: 1").waitFor();
+      assert.deepEqual(await app.transcript(), before);
+      assert.equal(await app.page.getByTestId("colours").textContent(), "", "the tool ran again");
+    });
+
+    flow("asks again after a reload while paused", {}, async (app) => {
+      await app.say("approve");
+      await app.page.getByTestId("approval").waitFor();
+
+      await app.reload();
+      await app.page.getByText("Approve a demo refund of $40?").waitFor();
+      await app.ready();
+      await app.page.getByRole("button", { name: "Approve" }).click();
+      await app.shows("The demo refund was approved.");
+    });
+
+    flow("picks the answer up after a reload in mid-run", { agentId: "puppet" }, async (app) => {
+      await app.say("Count");
+      const reply = (await puppet.replyTo("Count")).say("One");
+      await app.shows("One");
+
+      await app.reload();
+      reply.say(" two");
+      await app.shows("One two");
+      reply.say(" three").finish();
+      await app.shows("One two three");
+      assert.deepEqual(await app.transcript(), ["user: Count", "assistant: One two three"]);
+    });
+
+    flow("stops a run that it picked up after a reload", { agentId: "puppet" }, async (app) => {
+      await app.say("Ramble");
+      const reply = (await puppet.replyTo("Ramble")).say("Well");
+      await app.shows("Well");
+
+      await app.reload();
+      await app.shows("Well");
+      await app.page.getByTestId("copilot-send-button").click();
+      await eventually("the upstream request to close", () => reply.closed);
+      await app.ready();
+    });
+
+    flow("lists, renames and deletes its own threads only", {}, async (app, test) => {
+      await app.say("think");
+      await app.shows("this is the answer.");
+      await app.ready();
+      await app.reload();
+      const row = app.page.getByTestId(app.threadId);
+      await row.getByText("unnamed").waitFor();
+
+      const stranger = await App.open(test, { transport });
+      await stranger.page.locator("[data-testid=threads][aria-busy=false]").waitFor({ state: "attached" });
+      assert.equal(await stranger.page.getByTestId(app.threadId).count(), 0);
+
+      await row.getByRole("button", { name: "Rename" }).click();
+      await row.getByText("Trip to Oslo").waitFor();
+      await eventually("the name to be stored", async () => (await app.stored()).body.name === "Trip to Oslo");
+
+      await row.getByRole("button", { name: "Delete" }).click();
+      await row.waitFor({ state: "detached" });
+      await eventually("the thread to be gone", async () => (await app.stored()).status === 404);
+    });
+  });
+}

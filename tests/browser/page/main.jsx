@@ -1,0 +1,82 @@
+// An ordinary CopilotKit app. The query string names the runtime, token, agent and thread; `window` gets what tests read.
+import {
+  CopilotChat,
+  CopilotKitProvider,
+  useAgent,
+  useFrontendTool,
+  useInterrupt,
+  useThreads,
+} from "@copilotkit/react-core/v2";
+import "@copilotkit/react-core/v2/styles.css";
+import { useState } from "react";
+import { createRoot } from "react-dom/client";
+import { z } from "zod";
+
+const { runtimeUrl, token, agentId, threadId, transport } = Object.fromEntries(new URLSearchParams(location.search));
+window.copilotErrors = [];
+
+function Chat() {
+  const { agent } = useAgent({ agentId });
+  const [colours, setColours] = useState([]);
+  window.agent = agent;
+
+  useFrontendTool({
+    name: "set_colour",
+    description: "Sets the colour of the page",
+    parameters: z.object({ colour: z.string() }),
+    handler: async ({ colour }) => {
+      setColours((earlier) => [...earlier, colour]);
+      return `the page is now ${colour}`;
+    },
+  });
+
+  useInterrupt({
+    agentId,
+    render: ({ interrupt, resolve }) => (
+      <section data-testid="approval">
+        <p>{interrupt.message}</p>
+        <button onClick={() => resolve({ approved: true })}>Approve</button>
+        <button onClick={() => resolve({ approved: false })}>Refuse</button>
+      </section>
+    ),
+  });
+
+  return (
+    <main>
+      <p data-testid="colours">{colours.join()}</p>
+      <p data-testid="counter">counter: {agent.state?.counter ?? "none"}</p>
+      <button onClick={() => agent.setState({ counter: 41 })}>Set the counter</button>
+      <div style={{ height: 500 }}>
+        <CopilotChat agentId={agentId} threadId={threadId} />
+      </div>
+    </main>
+  );
+}
+
+function Threads() {
+  const { threads, isLoading, renameThread, deleteThread } = useThreads({ agentId });
+  return (
+    <ul data-testid="threads" aria-busy={isLoading}>
+      {threads.map(({ id, name }) => (
+        <li key={id} data-testid={id}>
+          <span>{name ?? "unnamed"}</span>
+          <button onClick={() => renameThread(id, "Trip to Oslo")}>Rename</button>
+          <button onClick={() => deleteThread(id)}>Delete</button>
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+createRoot(document.getElementById("root")).render(
+  <CopilotKitProvider
+    runtimeUrl={runtimeUrl}
+    headers={{ Authorization: `Bearer ${token}` }}
+    useSingleEndpoint={transport === "single" || undefined}
+    enableInspector={false}
+    onError={({ error }) => window.copilotErrors.push(error.message)}
+  >
+    <Chat />
+    <Threads />
+  </CopilotKitProvider>,
+);

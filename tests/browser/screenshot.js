@@ -1,0 +1,30 @@
+// Redraws docs/playground.png:  node tests/browser/screenshot.js
+import { fileURLToPath } from "node:url";
+import { startGateway } from "../e2e/support/gateway.js";
+import { launchBrowser } from "./browser.js";
+
+const gateway = await startGateway('[agents.demo]\nkind = "demo"');
+const browser = await launchBrowser();
+const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, deviceScaleFactor: 1.5 });
+const press = (name) => page.getByRole("button", { name, exact: true }).click();
+
+async function say(text) {
+  await page.getByLabel("Message", { exact: true }).fill(text);
+  await press("Send");
+  await page.locator("#send").waitFor();
+}
+
+await page.goto(gateway.url);
+for (const text of ["What can you do?", "Show me a run fail", "Ask me to approve"]) {
+  await say(text);
+  await press("New thread");
+}
+await say("Please think it through");
+await say("Call a tool for me");
+await page.getByLabel("Tool result").fill("12 °C, light rain");
+await press("Send result");
+await say("Update the state");
+await say("Refund my order, if I approve");
+await page.locator(".thread[aria-current=true][data-status=paused]").waitFor();
+await page.screenshot({ path: fileURLToPath(new URL("../../docs/playground.png", import.meta.url)) });
+await Promise.all([browser.close(), gateway.stop()]);
