@@ -13,7 +13,7 @@ use crate::upstream::{Decoder, Flow, Frame, Link, UpstreamError};
 pub struct Pause {
     pub task: String,
     /// The identity of the status that asked.
-    question: Option<String>,
+    pub question: Option<String>,
     shown: Shown,
 }
 
@@ -30,7 +30,7 @@ pub struct TaskDecoder {
     /// The task, for as long as it may be working.
     task: Option<String>,
     context: Option<String>,
-    /// The question that this run answers. A task may be restated with it before the agent takes the answer up.
+    /// The question that this run answers.
     answered: Option<String>,
     /// Whether the body may end here: the agent has replied with a message instead of working on a task.
     replied: bool,
@@ -50,14 +50,11 @@ impl TaskDecoder {
     }
 
     fn status(&mut self, status: &Status<'_>, snapshot: bool, out: &mut Sequencer) -> Result<Flow, UpstreamError> {
-        let stale = snapshot && self.answered.is_some() && status.identity() == self.answered.as_deref();
         let ending = match status.state {
-            State::InputRequired | State::AuthRequired if stale => return Ok(Flow::More),
+            _ if snapshot && status.is_answered(self.answered.as_deref()) => return Ok(Flow::More),
             State::Working => {
                 self.working = true;
-                if !stale {
-                    self.answer.progress(status.parts(), out)?;
-                }
+                self.answer.progress(status.parts(), out)?;
                 return Ok(Flow::More);
             }
             State::Completed => {

@@ -3,12 +3,11 @@
 mod answer;
 mod card;
 mod decoder;
+mod polling;
 mod protocol;
 #[cfg(test)]
 mod tests;
 mod wire;
-
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
@@ -17,9 +16,8 @@ use serde_json::{Map, Value};
 use self::answer::StatusText;
 use self::card::Cards;
 use self::decoder::{Pause, TaskDecoder};
-use self::protocol::{Outgoing, Protocol};
-use self::wire::Payload;
-use super::{Abilities, Adapter, Body, Call, Exchange, Framing, Kind, Link, UpstreamError};
+use self::protocol::Outgoing;
+use super::{Abilities, Adapter, Call, Exchange, Framing, Kind, Link, UpstreamError};
 use crate::agui::{MediaKind, Reason, mint_id};
 use crate::settings::Section;
 
@@ -86,7 +84,8 @@ impl Adapter for A2a {
             let framing = Framing::of(&response);
             return Ok(Exchange::new(response, framing, TaskDecoder::new(protocol, self.status_text, pause)));
         }
-        let body = polled(link.clone(), protocol, link.fetch(request).await?)?;
+        let answered = pause.as_ref().and_then(|pause| pause.question.clone());
+        let body = polling::follow(link.clone(), protocol, link.fetch(request).await?, answered);
         // Polling sees only some of a task's progress messages, and a part of them would mislead.
         let decoder = Box::new(TaskDecoder::new(protocol, StatusText::Ignore, pause));
         Ok(Exchange { body, framing: Framing::Lines, decoder })
@@ -116,23 +115,4 @@ fn metadata(call: &Call<'_>) -> Map<String, Value> {
     let members =
         [("context", context), ("state", call.state.cloned()), ("forwardedProps", call.forwarded_props.cloned())];
     members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
-}
-
-/// The answer to a send, then the task again and again, one to a line, for as long as they are read.
-/// A blocking send would be simpler, but it names the task too late to cancel it.
-fn polled(link: Link, protocol: Protocol, first: Vec<u8>) -> Result<Body, UpstreamError> {
-    const FIRST_WAIT: Duration = Duration::from_millis(50);
-    const LONGEST_WAIT: Duration = Duration::from_secs(1);
-    let task = Payload::read(&String::from_utf8_lossy(&first))?.task_id().map(|id| id.to_string());
-    let polls = stream::unfold((link, task, FIRST_WAIT), move |(link, task, wait)| async move {
-        let request = protocol.get(&link, task.as_deref()?);
-        tokio::time::sleep(wait).await;
-        Some((link.fetch(request).await, (link, task, LONGEST_WAIT.min(wait * 2))))
-    });
-    let as_line = |mut json: Vec<u8>| {
-        json.retain(|byte| *byte != b'\n');
-        json.push(b'\n');
-        json.into()
-    };
-    Ok(stream::iter([Ok(first)]).chain(polls).map(move |answer| answer.map(as_line)).boxed())
 }

@@ -75,6 +75,12 @@ impl Status<'_> {
         self.message.as_ref().and_then(|message| message.message_id.present()).or(self.timestamp.present())
     }
 
+    /// Whether this is still the question that has been answered: an agent may restate it before it goes on.
+    pub fn is_answered(&self, answered: Option<&str>) -> bool {
+        !matches!(self.state, State::Completed | State::Canceled | State::Failed | State::Rejected)
+            && answered.is_some_and(|answered| self.identity() == Some(answered))
+    }
+
     /// What the agent said with it.
     pub fn parts(&self) -> &[Part<'_>] {
         let from_agent = |message: &&Message<'_>| !matches!(&*message.role, "user" | "ROLE_USER");

@@ -42,7 +42,9 @@ impl EventDecoder {
         if let Some(at) = self.speakers.iter().position(|s| s.author == *event.author && s.branch == *event.branch) {
             return Ok(at);
         }
-        for mut done in self.speakers.extract_if(.., |speaker| !speaker.runs_beside(&event.branch)) {
+        for mut done in
+            self.speakers.extract_if(.., |speaker| !speaker.unfinished && !speaker.runs_beside(&event.branch))
+        {
             done.next_message(out)?;
             out.push(Update::StepEnd { name: &done.author })?;
         }

@@ -11,9 +11,10 @@ use crate::upstream::Call;
 /// The parts of `newMessage`.
 pub fn new_parts(call: &Call<'_>) -> Vec<Value> {
     let mut parts: Vec<Value> = call.resume.iter().map(pause::answer_part).collect();
+    let has_words = call.input.iter().any(|message| message.role == Role::User);
     for message in call.input {
         match message.role {
-            Role::Tool => parts.extend(result_part(message, call.history)),
+            Role::Tool => parts.extend(result_part(message, call.history, has_words)),
             _ => parts.extend(content_parts(message)),
         }
     }
@@ -42,7 +43,8 @@ pub fn session_state(state: &Value) -> Option<Map<String, Value>> {
     Some(keys).filter(|keys| !keys.is_empty())
 }
 
-fn result_part(result: &Message, history: &[Message]) -> Option<Value> {
+/// ADK refuses a message that has both function responses and text, so a result beside the user's words is told in text.
+fn result_part(result: &Message, history: &[Message], as_text: bool) -> Option<Value> {
     let id = result.tool_call_id.as_deref()?;
     let call = history.iter().rev().flat_map(|message| &message.tool_calls).find(|call| call.id == id)?;
     let text = result.text();
@@ -50,7 +52,11 @@ fn result_part(result: &Message, history: &[Message]) -> Option<Value> {
         Some(error) => json!({"error": error}),
         None => serde_json::from_str(&text).unwrap_or_else(|_| text.as_ref().into()),
     };
-    Some(pause::response_part(id, &call.function.name, response))
+    let name = &call.function.name;
+    Some(match as_text {
+        true => json!({"text": format!("Result of {name}: {response}")}),
+        false => pause::response_part(id, name, response),
+    })
 }
 
 fn content_parts(message: &Message) -> Vec<Value> {

@@ -86,6 +86,12 @@ fn steps_overlap_only_for_parallel_agents() {
 }
 
 #[test]
+fn agents_that_interleave_without_branches_are_not_repeated() {
+    let body = String::from_utf8(recording("parallel-agents")).unwrap().replace("\"branch\"", "\"unknown\"");
+    assert_eq!(transcript(&read(body.as_bytes())), ["0 1 2 3 4 5 6 7 "; 2]);
+}
+
+#[test]
 fn a_body_that_ends_inside_an_answer_or_a_tool_call_is_truncated() {
     let body = String::from_utf8(recording("tool-state")).unwrap();
     let frames: Vec<&str> = body.split_inclusive("\n\n").collect();
