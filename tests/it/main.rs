@@ -1,4 +1,5 @@
 //! Tests of the binary, over real sockets.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
+mod kinds;
 mod support;

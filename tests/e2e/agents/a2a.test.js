@@ -1,10 +1,10 @@
 // Real a2a-sdk servers, of both protocol versions, behind the gateway.
 import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Chat, clients } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
+import { eventually } from "../support/process.js";
 import { pythonProgram, startServer } from "../support/server.js";
 
 const agents = [
@@ -37,14 +37,8 @@ before(async () => {
 after(() => Promise.all([gateway, ...Object.values(servers)].map((server) => server?.stop("SIGKILL"))));
 
 /** The agent's own record of the conversation, once it has seen a cancel. */
-async function logAfterCancel(chat) {
-  for (let attempt = 0; attempt < 100; attempt++) {
-    const { text } = await chat.say("log");
-    if (text.includes("(cancelled)")) return text;
-    await sleep(100);
-  }
-  return assert.fail("the cancel never reached the task");
-}
+const logAfterCancel = (chat) =>
+  eventually("the cancel to reach the task", async () => /.*\(cancelled\)/.exec((await chat.say("log")).text)?.[0]);
 
 for (const { name, streams } of agents) {
   describe(name, () => {

@@ -3,14 +3,14 @@ import assert from "node:assert/strict";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
-import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Chat, clients } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
-import { tempFolder } from "../support/process.js";
+import { eventually, tempFolder } from "../support/process.js";
 import { pythonProgram, startServer } from "../support/server.js";
 
-const env = { ADK_TOKEN: "adk-token", WRONG_TOKEN: "wrong", ANA_KEY: "a".repeat(32), BO_KEY: "b".repeat(32) };
+const env = { ADK_TOKEN: "adk-token", WRONG_TOKEN: "wrong", ANA_KEY: "a".repeat(32), BO_KEY: "b".repeat(32), CY_KEY: "c".repeat(32) };
+const subjects = { ANA_KEY: "shop/ana", BO_KEY: "shop/bo", CY_KEY: "cy" };
 const signedIn = (key) => ({ headers: { authorization: `Bearer ${key}` } });
 let adk;
 let gateway;
@@ -32,7 +32,7 @@ before(async () => {
     readyPath: "/health",
     env: { HOME: home, NO_GCE_CHECK: "true", ADK_API_TOKEN: env.ADK_TOKEN },
   });
-  const users = ["ANA", "BO"].map((user) => `[[auth.api_keys]]\nsubject = "${user}/x"\nkey_env = "${user}_KEY"\n`);
+  const users = Object.entries(subjects).map(([key, subject]) => `[[auth.api_keys]]\nsubject = "${subject}"\nkey_env = "${key}"\n`);
   const forwarding = agent("forwarding", "assistant", 'api_key_env = "ADK_TOKEN"\nforward_state = true');
   gateway = await startGateway([...users, agent("assistant", "assistant"), agent("team", "team"), forwarding].join(""), { env });
 });
@@ -124,6 +124,20 @@ test("a long-running tool is the client's if it declares it, and otherwise an in
   assert.equal((await other.resolve(interrupts[0], { colour: "red" })).text, 'The tool said [{"colour": "red"}]');
 });
 
+test("a client call that is never answered does not hold up the next message", async () => {
+  const tools = [{ name: "pick_colour", description: "Asks for a colour", parameters: { type: "object" } }];
+  const chat = open();
+  await chat.say("colour", { tools });
+  assert.equal((await chat.say("log", { tools })).text, `colour | Result of pick_colour: {"error":"The tool was not run."} | log`);
+});
+
+test("a retry runs the model again without doubling the message", async () => {
+  const chat = open();
+  await chat.say("blocked", { fails: true });
+  assert.equal((await chat.run({ fails: true })).error.metadata.reason, "content_filter");
+  assert.equal((await chat.say("log")).text, "blocked | log");
+});
+
 test("blocked and failed answers are errors", async () => {
   assert.equal((await open().say("blocked", { fails: true })).error.metadata.reason, "content_filter");
   const raised = await open().say("raise", { fails: true });
@@ -135,22 +149,23 @@ test("an answer cut by the token limit is kept", async () => {
   assert.equal((await open().say("long")).text, "Cut sho");
 });
 
-test("a stop aborts the invocation", async () => {
-  const chat = open();
+test("a stop aborts the invocation, and deleting the thread deletes the session", async () => {
+  const { headers } = signedIn(env.CY_KEY);
+  const sessions = async (path = "") =>
+    (await fetch(`${adk.url}/apps/assistant/users/key:cy/sessions${path}`, signedIn(env.ADK_TOKEN))).json();
+  const chat = open({ headers });
   let stopping;
-  const stop = () => gateway.request("POST", `/v1/threads/${chat.threadId}/cancel`, undefined, signedIn(env.ANA_KEY).headers);
+  const stop = () => gateway.request("POST", `/v1/threads/${chat.threadId}/cancel`, undefined, headers);
   const run = await chat.say("slow", { onEvent: ({ type }) => type === "TEXT_MESSAGE_CONTENT" && (stopping ??= stop()) });
   assert.equal(run.last.outcome.type, "cancelled");
   await stopping;
 
-  const [session] = [...adk.log.matchAll(/POST (\/apps\/assistant\/users\/[^/]+\/sessions)/g)].at(-1).slice(1);
-  const read = (path) => fetch(adk.url + path, signedIn(env.ADK_TOKEN)).then((response) => response.json());
-  const { id } = (await read(session)).sort((a, b) => b.lastUpdateTime - a.lastUpdateTime)[0];
-  const aborted = async () => (await read(`${session}/${id}`)).events.some(({ errorCode }) => errorCode === "INVOCATION_ABORTED");
-  for (let attempt = 0; !(await aborted()); attempt++) {
-    assert.ok(attempt < 100, "the invocation was never aborted");
-    await sleep(100);
-  }
+  const [{ id }] = await sessions();
+  const aborted = async () => (await sessions(`/${id}`)).events.some(({ errorCode }) => errorCode === "INVOCATION_ABORTED");
+  await eventually("the invocation to be aborted", aborted);
+
+  await gateway.request("DELETE", `/v1/threads/${chat.threadId}`, undefined, headers);
+  await eventually("the session to be deleted", async () => (await sessions()).length === 0);
 });
 
 test("check --probe says what to change", async () => {

@@ -8,10 +8,12 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from script import Script
 from starlette.applications import Starlette
 from starlette.routing import Mount
+
+PORT = int(sys.argv[1])
 
 
 class Executor(Script, AgentExecutor):
@@ -35,12 +37,16 @@ class Executor(Script, AgentExecutor):
 
 
 def agent(path, binding, version, streaming):
-    # The card names an address where nothing listens: the gateway must keep to the configured one.
-    interface = AgentInterface(url=f"http://127.0.0.1:1{path}", protocol_binding=binding, protocol_version=version)
+    # The card names a path that is not served: the gateway must keep to the configured one.
+    url = f"http://127.0.0.1:{PORT}/unserved"
+    interface = AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
     card = AgentCard(
         name="scripted",
         description="A scripted agent",
         version="1",
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[AgentSkill(id="script", name="script", description="Plays a script", tags=["test"])],
         supported_interfaces=[interface],
         capabilities=AgentCapabilities(streaming=streaming),
     )
@@ -60,4 +66,4 @@ app = Starlette(
         agent("/rest", "HTTP+JSON", "1.0", streaming=True),
     ]
 )
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
+uvicorn.run(app, host="127.0.0.1", port=PORT, log_level="warning")

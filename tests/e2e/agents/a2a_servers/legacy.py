@@ -13,6 +13,8 @@ from script import Script
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+PORT = int(sys.argv[1])
+
 
 class Executor(Script, AgentExecutor):
     updater_class = TaskUpdater
@@ -43,7 +45,7 @@ def agent(streaming):
         name="scripted",
         description="A scripted agent",
         version="1",
-        url="http://127.0.0.1:1/",
+        url=f"http://127.0.0.1:{PORT}/unserved",
         capabilities=AgentCapabilities(streaming=streaming),
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
@@ -53,4 +55,4 @@ def agent(streaming):
 
 
 app = Starlette(routes=[Mount("/blocking", agent(streaming=False)), Mount("/", agent(streaming=True))])
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
+uvicorn.run(app, host="127.0.0.1", port=PORT, log_level="warning")

@@ -1,0 +1,117 @@
+//! What holds for every kind of upstream.
+
+use serde_json::json;
+
+use super::agent;
+use super::scripts::{SECRET, Script};
+use crate::support::{Gateway, Reply, Seen, Upstream, contents, eventually, input, say, user};
+
+/// A gateway whose upstream answers its runs with `runs`, in order.
+async fn serve(script: &'static Script, runs: impl IntoIterator<Item = Reply>) -> (Gateway, Upstream) {
+    let mut runs = Vec::from_iter(runs).into_iter();
+    let upstream = Upstream::start(move |seen| script.aside(seen).or_else(|| runs.next()).unwrap()).await;
+    (Gateway::start(&(agent(script.0, &upstream) + "retries = 0")).await, upstream)
+}
+
+async fn text(script: &'static Script) {
+    let (gateway, _upstream) = serve(script, [script.answer("a1", &["Hello,", " ", "wörld\n€"])]).await;
+    let stream = gateway.run(&say("t", "hi")).await;
+    assert_eq!(stream.values("TEXT_MESSAGE_CONTENT", "delta"), ["Hello,", " ", "wörld\n€"]);
+    assert_eq!(stream.ending(), "success");
+    assert_eq!(contents(&gateway.messages("t").await), ["hi", "Hello, wörld\n€"]);
+}
+
+async fn failure(script: &'static Script) {
+    let refusal = Reply::json(429, &json!({"error": {"message": SECRET}}));
+    let (gateway, _upstream) = serve(script, [script.fail(script.begin("a1", &["Half"])), refusal]).await;
+    for (thread, text, reason) in [("inside", "Half", "upstream_error"), ("before", "", "rate_limited")] {
+        let stream = gateway.run(&say(thread, "hi")).await;
+        assert_eq!((stream.text().as_str(), stream.ending()), (text, reason));
+        assert_eq!(stream.last()["code"], "GRAPH_ERROR");
+        assert!(!format!("{stream:?}").contains(SECRET));
+        assert_eq!(gateway.thread(thread).await["status"], "failed");
+    }
+}
+
+async fn cut_stream(script: &'static Script) {
+    let begun = || script.begin("a1", &["Pay 4"]);
+    let mut cuts = vec![begun().reset()];
+    // LangGraph has no end marker: after a clean end, its run's status is asked for instead.
+    if script.0 != "langgraph" {
+        cuts.extend([begun(), begun().bytes("data: {\"te")]);
+    }
+    let count = cuts.len();
+    let (gateway, _upstream) = serve(script, cuts).await;
+    for thread in 0..count {
+        let stream = gateway.run(&say(&thread.to_string(), "hi")).await;
+        assert_eq!((stream.text().as_str(), stream.ending()), ("Pay 4", "truncated"), "cut {thread}");
+    }
+}
+
+async fn cancel(script: &'static Script) {
+    let endless = || script.begin("a1", &["Working"]).hang();
+    let (gateway, upstream) = serve(script, [endless(), endless(), script.answer("a2", &["Again"])]).await;
+    let told_to_stop = async |times| {
+        let cancels = || upstream.seen().iter().filter_map(|seen| script.is_cancel(seen)).collect::<Vec<_>>();
+        eventually("the upstream is told to stop", async || {
+            cancels().is_empty() || cancels().iter().filter(|is_cancel| **is_cancel).count() == times
+        })
+        .await;
+        upstream.all_closed().await;
+    };
+
+    let mut run = gateway.open("/v1/ag-ui", &say("stopped", "hi")).await;
+    run.until("Working").await;
+    assert_eq!(gateway.cancel("stopped").await.json, json!({"cancelled": true}));
+    assert_eq!(run.finish().await.ending(), "cancelled");
+    told_to_stop(1).await;
+
+    gateway.open("/v1/ag-ui", &say("left", "hi")).await.until("Working").await;
+    told_to_stop(2).await;
+
+    assert_eq!(gateway.run(&say("stopped", "more")).await.text(), "Again");
+}
+
+async fn second_turn(script: &'static Script) {
+    let answers = [script.answer("a1", &["Answer one"]), script.answer("a2", &["Answer two"])];
+    let (gateway, upstream) = serve(script, answers).await;
+    let mut held = vec![user("u1", "Question one")];
+    held = gateway.run(&input("t", &held)).await.messages(held);
+    held.push(user("u2", "Question two"));
+    held = gateway.run(&input("t", &held)).await.messages(held);
+
+    assert_eq!(contents(&held), ["Question one", "Answer one", "Question two", "Answer two"]);
+    assert_eq!(contents(&gateway.messages("t").await), contents(&held));
+    let runs: Vec<Seen> = upstream.seen().into_iter().filter(|seen| script.is_run(seen)).collect();
+    assert_eq!(script.thread(&runs[0]), script.thread(&runs[1]));
+    let times = |text| runs[1].body.to_string().matches(text).count();
+    assert_eq!(times("Question two"), 1);
+    // The scripted graph servers keep no thread, so the gateway gives them its own copy again.
+    let earlier = usize::from(!matches!(script.0, "a2a" | "adk"));
+    assert_eq!([times("Question one"), times("Answer one")], [earlier; 2]);
+}
+
+macro_rules! suites {
+    ($($module:ident $kind:literal,)*) => {
+        $(mod $module {
+            suites!(@tests $kind: text failure cut_stream cancel second_turn);
+        })*
+    };
+    (@tests $kind:literal: $($test:ident)*) => {
+        $(#[tokio::test]
+        async fn $test() {
+            super::$test(&super::Script($kind)).await;
+        })*
+    };
+}
+
+suites! {
+    openai_chat "openai-chat",
+    openai_responses "openai-responses",
+    anthropic "anthropic",
+    langgraph "langgraph",
+    tenxgraph "10xgraph",
+    ag_ui "ag-ui",
+    a2a "a2a",
+    adk "adk",
+}

@@ -1,0 +1,30 @@
+//! The kinds of upstream, against scripted servers.
+
+mod a2a;
+mod chat_faults;
+mod every_kind;
+mod history;
+mod probe;
+mod providers;
+mod reasoning;
+mod requests;
+mod scripts;
+
+use crate::support::Upstream;
+
+const MODEL_KINDS: [&str; 3] = ["openai-chat", "openai-responses", "anthropic"];
+
+/// An agent named after its kind. Keys that follow it belong to its table.
+fn agent(kind: &str, upstream: &Upstream) -> String {
+    agent_at(kind, &upstream.url)
+}
+
+fn agent_at(kind: &str, url: &str) -> String {
+    let (path, keys) = match kind {
+        "openai-chat" | "openai-responses" => ("/v1", "model = \"m\"\n"),
+        "anthropic" => ("", "model = \"m\"\n"),
+        "langgraph" | "adk" => ("", "graph = \"g\"\n"),
+        _ => ("", ""),
+    };
+    format!("[agents.{kind}]\nkind = \"{kind}\"\nurl = \"{url}{path}\"\n{keys}")
+}
