@@ -61,6 +61,8 @@ pub struct Interrupt {
     pub metadata: Extra,
     /// Unknown fields from an upstream that speaks AG-UI.
     pub extra: Extra,
+    /// The upstream asked in the way that predates `resume`, so a client may answer in `forwardedProps.command.resume`.
+    pub by_command: bool,
     /// What the adapter needs in order to resume. Never sent to a client.
     pub memo: Option<Value>,
 }

@@ -54,6 +54,9 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
         if conversation.run_id_used {
             return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
         }
+        if input.resume.is_empty() {
+            input.resume.extend(input.command_resume(&conversation.thread.standing.interrupts));
+        }
         match plan(
             agent.rules,
             &conversation.messages,

@@ -12,7 +12,7 @@ pub use self::fields::InvalidInput;
 use self::fields::{Fields, Parsed, required};
 pub use self::messages::parse_content;
 use self::messages::parse_message;
-use super::{Contract, Extra, Message, json as measure, mint_id};
+use super::{Contract, Extra, Interrupt, Message, json as measure, mint_id};
 
 const MAX_TOOLS: usize = 64;
 const MAX_TOOL_NAME: usize = 64;
@@ -105,6 +105,13 @@ impl RunInput {
         unique("tools", "name", input.tools.iter().map(|tool| &tool.name))?;
         unique("resume", "interruptId", input.resume.iter().map(|entry| &entry.interrupt_id))?;
         Ok(input)
+    }
+
+    /// The answer in `forwardedProps.command.resume`, if `open` is one interrupt that takes it.
+    pub fn command_resume(&self, open: &[Interrupt]) -> Option<ResumeEntry> {
+        let [interrupt @ Interrupt { by_command: true, .. }] = open else { return None };
+        let payload = self.forwarded_props.as_ref()?.pointer("/command/resume").filter(|answer| !answer.is_null())?;
+        Some(ResumeEntry { interrupt_id: interrupt.id.clone(), cancelled: false, payload: payload.clone() })
     }
 
     /// Whether a client that declares `version` takes 1.0 streams. Any later 1.x does.

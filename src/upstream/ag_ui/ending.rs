@@ -5,21 +5,12 @@ use serde_json::Value;
 use crate::agui::{Ending, Extra, Interrupt, Sequencer, Update, Usage, Violation, mint_id};
 use crate::upstream::graph::{self, Members, lenient};
 
-const LEGACY: &str = "on_interrupt";
-
 /// The interrupt that a `CUSTOM` event stands for. The LangGraph integration pauses that way, and then reports success.
 pub fn legacy_interrupt(name: &str, value: &Value) -> Option<Interrupt> {
-    (name == LEGACY).then(|| {
+    (name == "on_interrupt").then(|| {
         let inner = value.as_str().and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object);
-        Interrupt {
-            memo: Some(LEGACY.into()),
-            ..graph::interrupt_from(mint_id(), inner.unwrap_or_else(|| value.clone()))
-        }
+        Interrupt { by_command: true, ..graph::interrupt_from(mint_id(), inner.unwrap_or_else(|| value.clone())) }
     })
-}
-
-pub fn is_legacy(interrupt: &Interrupt) -> bool {
-    interrupt.memo.as_ref().is_some_and(|memo| memo == LEGACY)
 }
 
 pub fn report_usage(event: &mut Members<'_>, out: &mut Sequencer) -> Result<(), Violation> {
@@ -57,9 +48,8 @@ fn interrupt(mut fields: Members<'_>) -> Interrupt {
         value: fields
             .take("payload")
             .or_else(|| ["value", "payload"].iter().find_map(|key| metadata.shift_remove(*key))),
-        node: None,
         metadata,
         extra: super::decode::unknown_fields(&fields),
-        memo: None,
+        ..Interrupt::default()
     }
 }

@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::AgUi;
-use super::ending::is_legacy;
 use crate::agui::{ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, Tool};
 use crate::upstream::{Answer, Call, graph};
 
@@ -53,13 +52,13 @@ impl AgUi {
             tools: call.tools,
             context: call.context,
             forwarded_props: self.forwarded_props(call),
-            resume: call.resume.iter().filter(|answer| !is_legacy(&answer.interrupt)).map(resume_entry).collect(),
+            resume: call.resume.iter().filter(|answer| !answer.interrupt.by_command).map(resume_entry).collect(),
             extra,
         }
     }
 
     fn forwarded_props(&self, call: &Call<'_>) -> Value {
-        let legacy_answer = call.resume.iter().find(|answer| is_legacy(&answer.interrupt));
+        let legacy_answer = call.resume.iter().find(|answer| answer.interrupt.by_command);
         let mut props = match call.forwarded_props {
             Some(Value::Object(props)) => props.clone(),
             Some(other) if legacy_answer.is_none() => return other.clone(),

@@ -8,7 +8,7 @@ use crate::upstream::graph::testing::{answer, assert_summaries, call, calling, e
 use crate::upstream::testing::{Stream, decode, decode_in, fixtures};
 use crate::upstream::{Answer, Call, Framing};
 
-/// The `agentc-` streams are written from that server's source; the others are recordings.
+/// The pydantic-ai streams are recordings; the others are written from what those servers' source does.
 const SERVERS: &str = include_str!("../../../tests/fixtures/ag-ui/expected.txt");
 
 const TENXGRAPH_BUILT_IN: &str = include_str!("../../../tests/fixtures/10xgraph/expected-native-agui.txt");

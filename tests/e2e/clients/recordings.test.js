@@ -10,9 +10,12 @@ import { startGateway } from "../support/gateway.js";
 
 const fixture = (name) => readFileSync(new URL(`../../fixtures/ag-ui/${name}`, import.meta.url), "utf8");
 
+let received;
+
 /** Plays the recording that the user's message names. */
 const player = createServer(async (request, response) => {
-  const { messages } = await json(request);
+  received = await json(request);
+  const { messages } = received;
   response.writeHead(200, { "content-type": "text/event-stream" }).end(fixture(`${messages[0].content}.response.sse`));
 });
 let gateway;
@@ -34,3 +37,14 @@ for (const line of fixture("expected.txt").trim().split("\n")) {
     }
   });
 }
+
+test("only an on_interrupt event can be answered by command, as clients without resume do", async () => {
+  for (const [name, reaches] of [["langgraph-on-interrupt", true], ["agentc-interrupt", false]]) {
+    const chat = new Chat(gateway.endpoint());
+    await chat.say(name);
+    const forwardedProps = { command: { resume: "yes", goto: "pay" } };
+    const body = JSON.stringify({ threadId: chat.threadId, runId: "answer", messages: [], forwardedProps });
+    await (await fetch(chat.agent.url, { method: "POST", headers: { "content-type": "application/json" }, body })).text();
+    assert.deepEqual(received.forwardedProps, reaches ? { command: { resume: "yes" } } : {});
+  }
+});
