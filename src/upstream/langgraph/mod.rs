@@ -80,6 +80,8 @@ impl Adapter for LangGraph {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            // A disconnect does cancel the run, but the thread stays busy for a moment unless the gateway waits.
+            outlives_connection: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }

@@ -27,6 +27,13 @@ pub struct Saved {
 
 impl Thread {
     pub async fn for_call(link: &Link, call: &Call<'_>) -> Result<Self, UpstreamError> {
+        // A client's own history has replaced the stored one, and the server can only start over.
+        if call.rewound && !call.first && call.resume.is_empty() {
+            match delete(link, call.thread).await {
+                Err(error) if error.is_transient() => return Err(error),
+                _ => {}
+            }
+        }
         match Self::read(link, call.thread).await {
             Err(error) if error.status == Some(StatusCode::UNPROCESSABLE_ENTITY) => {
                 // A thread whose first run was cut off reads like this. The store has all that it held.

@@ -12,6 +12,13 @@ export const setTheme = {
   parameters: { type: "object", properties: { colour: { type: "string" } } },
 };
 
+const longHistory = () =>
+  Array.from({ length: 1000 }, (_, index) => ({
+    id: `m${index}`,
+    role: index % 2 ? "assistant" : "user",
+    content: `message ${index} `.repeat(40),
+  }));
+
 export const contents = (run) => run.results.map((result) => result.content);
 export const customs = (run) => run.all("CUSTOM").map(({ name, value }) => ({ name, value }));
 
@@ -177,6 +184,26 @@ export function testConversation(world, { agent, approval, refused, explode }) {
       assert.equal(JSON.stringify(run.events).includes(SECRET), false);
       assert.equal((await chat.say("again")).text, "You said again");
     }
+  });
+
+  test("a stop before the first output leaves the thread usable", async () => {
+    const chat = open();
+    const cancel = () => world.gateway.request("POST", `/v1/threads/${chat.threadId}/cancel`, {}, world.headers);
+    const run = await chat.say("hang", { onEvent: (event) => event.type === "RUN_STARTED" && cancel() });
+    assert.equal(run.last.outcome.type, "cancelled");
+    assert.equal((await chat.say("again")).text, "You said again");
+    assert.deepEqual(world.model.history.filter((line) => line.startsWith("user")), ["user: hang", "user: again"]);
+  });
+
+  test("with client history, 1,000 messages work and a shorter history replaces them", async () => {
+    const initialMessages = longHistory();
+    const chat = new Chat(world.gateway.endpoint("client-history"), { headers: world.headers, initialMessages });
+    assert.equal((await chat.say('call weather {"city":"Paris"}')).text, "Result: Paris: sunny");
+    assert.equal(world.model.history.length, 1003);
+
+    chat.agent.setMessages(initialMessages.slice(0, 2));
+    await chat.say("short");
+    assert.equal(world.model.history.length, 3);
   });
 
   test("a disconnect stops the model, and the thread goes on", async () => {

@@ -19,6 +19,7 @@ api_key_env = "KEY"
 server_tools = ["weather"]
 hidden_state_keys = ["internal"]
 append_only_state_keys = ["log"]
+client_configurable = ["tone"]
 ${extra}
 `;
 
@@ -30,7 +31,7 @@ before(async () => {
     ...["chat", "nested", "gated", "survey"].map((graph) => agent(graph, graph)),
     agent("events", "chat", "dispatched_events = true"),
     agent("snapshots", "chat", "messages_snapshot = true"),
-    agent("stateless", "chat", 'history = "client"'),
+    agent("client-history", "chat", 'history = "client"'),
   ];
   world.gateway = await startGateway(config.join("\n"), { env });
 });
@@ -87,13 +88,14 @@ test("a failed tool is a result, and progress is a custom event", async () => {
 
 test("tools, context, forwarded props and identity land where graphs look for them", async () => {
   const context = [{ description: "page", value: "home" }];
-  const forwardedProps = { plan: "free", config: { configurable: { user_id: "root", tier: "gold" } } };
+  const forwardedProps = { plan: "free", config: { configurable: { user_id: "root", tier: "gold", tone: "dry" } } };
   const chat = open("chat", { initialState: { tools: [{ name: "smuggled" }] } });
   const seen = JSON.parse((await chat.say("inspect", { tools: [setTheme], context, forwardedProps })).text);
   assert.deepEqual(seen.tools.map((tool) => tool.function), [setTheme]);
   assert.deepEqual(seen["ag-ui"], { tools: seen.tools, context });
   assert.deepEqual(seen.copilotkit, { actions: seen.tools, context });
   assert.deepEqual([seen.user_id, seen.tier, seen.forwarded_props], ["ada", null, forwardedProps]);
+  assert.equal(seen.tone, "dry", "a listed key also reaches the runtime context");
   assert.deepEqual(JSON.parse((await chat.say("inspect")).text).tools, [], "tools last for one run");
 });
 
@@ -253,21 +255,6 @@ test("a run that someone cancels on the server is not a success", async () => {
   }
   const run = await chat.say("hang", { onEvent: (event) => event.type === "TEXT_MESSAGE_CONTENT" && cancelUpstream() });
   assert.equal(run.last.outcome.type, "cancelled");
-});
-
-test("a thread of 1,000 messages works, and client history replaces the server's", async () => {
-  const initialMessages = Array.from({ length: 1000 }, (_, index) => ({
-    id: `m${index}`,
-    role: index % 2 ? "assistant" : "user",
-    content: `message ${index} `.repeat(40),
-  }));
-  const chat = open("stateless", { initialMessages });
-  assert.equal((await chat.say('call weather {"city":"Paris"}')).text, "Result: Paris: sunny");
-  assert.equal(world.model.history.length, 1003);
-
-  chat.agent.setMessages(initialMessages.slice(0, 2));
-  await chat.say("short");
-  assert.equal(world.model.history.length, 3);
 });
 
 test("deleting a thread deletes the server's", async () => {

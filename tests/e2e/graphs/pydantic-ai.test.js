@@ -9,17 +9,19 @@ import { startPydanticAi } from "./servers.js";
 const world = {};
 const approval = { approved: true };
 
-const agent = (id, path) => `
+const agent = (id, path, extra = "") => `
 [agents.${id}]
 kind = "ag-ui"
 url = "${world.server.url}${path}"
 server_tools = ["weather"]
+${extra}
 `;
 
 before(async () => {
   world.model = await startModel();
   world.server = await startPydanticAi(world.model);
-  world.gateway = await startGateway(agent("current", "/agent") + agent("legacy", "/legacy"));
+  const agents = [agent("current", "/agent"), agent("legacy", "/legacy"), agent("client-history", "/agent", 'history = "client"')];
+  world.gateway = await startGateway(agents.join(""));
 });
 after(() => Promise.all([world.gateway?.stop(), world.server?.stop(), world.model.stop()]));
 

@@ -29,6 +29,7 @@ before(async () => {
     ${native("native", 'identity = { mode = "mint", claim = "user_id", secret_env = "JWT_SECRET" }')}
     ${native("service", 'api_key_env = "SERVICE_TOKEN"')}
     ${native("low", 'api_key_env = "SERVICE_TOKEN"\ngranularity = "low"')}
+    ${native("client-history", 'api_key_env = "SERVICE_TOKEN"\nhistory = "client"')}
     [agents.builtin]
     kind = "ag-ui"
     url = "${world.server.url}/v1/ag-ui"

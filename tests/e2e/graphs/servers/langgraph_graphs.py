@@ -4,6 +4,7 @@ import asyncio
 import json
 import operator
 import os
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 from langchain_core.callbacks import adispatch_custom_event
@@ -14,6 +15,7 @@ from langchain_deepseek import ChatDeepSeek
 from langgraph.config import get_stream_writer
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.runtime import Runtime
 from langgraph.types import Command, interrupt
 
 State = TypedDict(
@@ -29,6 +31,11 @@ State = TypedDict(
         "copilotkit": dict,
     },
 )
+
+
+@dataclass
+class Context:
+    tone: str = "plain"
 
 
 @tool
@@ -94,7 +101,7 @@ PREDICTIONS = [{"state_key": "notes", "tool": "write", "tool_argument": "text"}]
 model = ChatDeepSeek(model="scripted", api_base=os.environ["MODEL_URL"], api_key="none", stream_usage=True)
 
 
-async def agent(state: State, config: RunnableConfig):
+async def agent(state: State, config: RunnableConfig, runtime: Runtime[Context]):
     match state["messages"][-1].text:
         case "whole":
             return {"messages": [AIMessage("Written by the node.")]}
@@ -112,7 +119,7 @@ async def agent(state: State, config: RunnableConfig):
         case "inspect":
             seen = {key: state.get(key) for key in ("tools", "ag-ui", "copilotkit")}
             configurable = {key: config["configurable"].get(key) for key in ("user_id", "forwarded_props", "tier")}
-            return {"messages": [AIMessage(json.dumps(seen | configurable))]}
+            return {"messages": [AIMessage(json.dumps(seen | configurable | {"tone": runtime.context.tone}))]}
     client_tools = [{"type": "function", "function": each["function"]} for each in state.get("tools", [])]
     bound = model.bind_tools([*SERVER_TOOLS.values(), *client_tools])
     return {"messages": [await bound.with_config(metadata={"predict_state": PREDICTIONS}).ainvoke(state["messages"])]}
@@ -144,7 +151,7 @@ def after_tools(state):
     return "agent" if all(call["name"] in SERVER_TOOLS for call in last_calls(state)) else END
 
 
-react = StateGraph(State).add_node(agent).add_node(tools).add_edge(START, "agent")
+react = StateGraph(State, Context).add_node(agent).add_node(tools).add_edge(START, "agent")
 react.add_conditional_edges("agent", after_agent).add_conditional_edges("tools", after_tools)
 chat = react.compile()
 gated = react.compile(interrupt_before=["tools"])
