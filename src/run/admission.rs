@@ -123,7 +123,7 @@ async fn begin(
         ..Write::of(&thread)
     };
     let state_size =
-        write.state.as_ref().map(String::len).or_else(|| json::size_within(&state, usize::MAX)).unwrap_or(0);
+        write.state.as_ref().map(String::len).or_else(|| json::size_within(state.as_ref()?, usize::MAX)).unwrap_or(0);
     let kept_size: usize = conversation.places.iter().take(turn.keep).map(|(_, size)| size).sum();
     let thread_size = kept_size + state_size + write.append.iter().map(|message| message.body.len()).sum::<usize>();
     if thread_size > limits.thread_size {

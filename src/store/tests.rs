@@ -1,1 +1,304 @@
+//! One suite for every store. The PostgreSQL half needs a server, which `.ci/suites/postgres` starts.
 
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::*;
+use crate::agui::{Content, Message, Role, mint_id};
+
+macro_rules! suite {
+    ($($case:ident),*) => {
+        mod memory { $(#[tokio::test] async fn $case() { super::$case(&*super::open(&super::Location::Memory).await).await })* }
+        mod sqlite { $(#[tokio::test] async fn $case() { super::$case(&*super::open(&super::sqlite_file().1).await).await })* }
+        mod postgres { $(
+            #[tokio::test]
+            #[ignore = "needs AGUI_TEST_POSTGRES"]
+            async fn $case() { super::$case(&*super::open(&super::postgres_database().await).await).await }
+        )* }
+    };
+}
+
+suite!(
+    a_run_is_stored_whole,
+    one_of_many_racers_makes_the_thread,
+    only_the_lease_holder_writes,
+    superseded_messages_stay_readable,
+    threads_are_listed_by_owner_and_paged,
+    deleting_takes_files_that_no_other_thread_names,
+    old_idle_threads_and_loose_files_are_found
+);
+
+async fn open(location: &Location) -> Arc<dyn Store> {
+    location.open(Latency::default()).await.unwrap()
+}
+
+fn sqlite_file() -> (TempDir, Location) {
+    let folder = TempDir::new().unwrap();
+    let location = Location::Sqlite(folder.path().join("a folder/test.db"));
+    (folder, location)
+}
+
+/// A new database on the server whose URL, without a database name, is in `AGUI_TEST_POSTGRES`.
+async fn postgres_database() -> Location {
+    let (server, name) =
+        (std::env::var("AGUI_TEST_POSTGRES").unwrap(), format!("test_{}", uuid::Uuid::new_v4().simple()));
+    let (client, connection) =
+        tokio_postgres::connect(&format!("{server}/postgres"), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.batch_execute(&format!("CREATE DATABASE {name}")).await.unwrap();
+    Location::parse(&format!("{server}/{name}")).unwrap()
+}
+
+async fn execute(location: &Location, sql: &str) {
+    let Location::Postgres(settings) = location else { panic!() };
+    settings.open().await.unwrap().get().await.unwrap().batch_execute(sql).await.unwrap();
+}
+
+/// Text that a database might choke on.
+const ODD: &str = "a\0b\u{1}0'\"%€";
+
+fn message(id: &str) -> Message {
+    Message::new(id, Role::User, Some(Content::Text(format!("text of {id}"))))
+}
+
+fn adding(thread: &Thread, ids: &[&str]) -> Write {
+    Write { append: ids.iter().map(|id| (&message(id)).into()).collect(), ..Write::of(thread) }
+}
+
+fn lease(token: &str) -> Option<Lease> {
+    Some(Lease { token: token.into(), run_id: format!("run {ODD}"), account: ODD.into(), max_concurrent: None })
+}
+
+fn file(id: &str, owner: &str) -> File {
+    File {
+        id: id.into(),
+        owner: owner.into(),
+        name: Some(ODD.into()),
+        mime_type: "a/b".into(),
+        created_at: 5,
+        body: vec![0, 255, 7].into(),
+    }
+}
+
+async fn stored(store: &dyn Store, write: Write) -> Thread {
+    let id = write.id.clone();
+    assert_eq!(store.begin(write, None).await.unwrap(), Begun::Yes);
+    store.thread(&id).await.unwrap().unwrap()
+}
+
+async fn a_run_is_stored_whole(store: &dyn Store) {
+    let new = Thread { preview: ODD.into(), ..Thread::new(ODD, ODD, "agent") };
+    assert_eq!(store.begin(adding(&new, &[ODD]), lease("k")).await.unwrap(), Begun::Yes);
+    let mut thread = store.thread(ODD).await.unwrap().unwrap();
+    assert_eq!(thread, Thread { version: 1, running: Some("k".into()), ..new });
+
+    let deep = (0..200).fold(json!(ODD), |inner, _| json!([inner]));
+    thread.standing.memo = Some(deep.clone());
+    let revised = Message { name: Some("revised".into()), ..message(ODD) };
+    let write = Write { state: Some(encode(&deep)), revise: vec![(&revised).into()], ..adding(&thread, &["b", "c"]) };
+    let charge = Some(Charge { account: ODD.into(), day: 9, tokens: 40 });
+    assert!(store.save(write, "k", Some(Release { charge })).await.unwrap());
+    store.rename(&thread, Some(ODD.into())).await.unwrap();
+
+    let found = store.conversation(ODD, &format!("run {ODD}")).await.unwrap().unwrap();
+    assert_eq!(found.thread, Thread { version: 2, running: None, name: Some(ODD.into()), ..thread });
+    assert_eq!(found.messages, [revised, message("b"), message("c")]);
+    assert_eq!((found.state, store.state(&found.thread).await.unwrap()), (Some(deep.clone()), Some(deep)));
+    assert!(found.run_id_used && !store.conversation(ODD, "other").await.unwrap().unwrap().run_id_used);
+    assert_eq!((store.tokens_spent(ODD, 9).await.unwrap(), store.tokens_spent(ODD, 10).await.unwrap()), (40, 0));
+}
+
+async fn one_of_many_racers_makes_the_thread(store: &dyn Store) {
+    let race = (0..30).map(async |n| {
+        store.begin(adding(&Thread::new("t", &n.to_string(), "a"), &["m"]), lease(&mint_id())).await.unwrap()
+    });
+    let results = futures_util::future::join_all(race).await;
+    let winners: Vec<_> = results.iter().enumerate().filter(|(_, begun)| **begun == Begun::Yes).collect();
+    let found = store.conversation("t", "").await.unwrap().unwrap();
+    assert_eq!((winners.len(), found.thread.owner, found.messages.len()), (1, winners[0].0.to_string(), 1));
+}
+
+async fn only_the_lease_holder_writes(store: &dyn Store) {
+    let idle = stored(store, Write::of(&Thread::new("t", "o", "a"))).await;
+    assert_eq!(store.begin(adding(&idle, &["first"]), lease("k1")).await.unwrap(), Begun::Yes);
+    let busy = store.thread("t").await.unwrap().unwrap();
+    assert_eq!(store.begin(adding(&busy, &["busy"]), lease("k2")).await.unwrap(), Begun::Conflict);
+    assert!(!store.save(adding(&busy, &["intruder"]), "k2", Some(Release::default())).await.unwrap());
+    assert!(store.save(adding(&busy, &["second"]), "k1", Some(Release::default())).await.unwrap());
+    assert_eq!(store.begin(adding(&busy, &["stale"]), lease("k3")).await.unwrap(), Begun::Conflict);
+    let free = store.thread("t").await.unwrap().unwrap();
+    assert!(!store.save(adding(&free, &["late"]), "k1", None).await.unwrap());
+    assert_eq!(store.conversation("t", "").await.unwrap().unwrap().messages, [message("first"), message("second")]);
+}
+
+async fn superseded_messages_stay_readable(store: &dyn Store) {
+    let thread = stored(store, adding(&Thread::new("t", "o", "a"), &["a", "b", "c"])).await;
+    let second = store.conversation("t", "").await.unwrap().unwrap().places[1].0;
+    stored(store, Write { supersede_from: Some(second), ..adding(&thread, &["b"]) }).await;
+    let found = store.conversation("t", "").await.unwrap().unwrap();
+    assert_eq!((found.messages, found.superseded), (vec![message("a"), message("b")], ["b".into(), "c".into()].into()));
+
+    let page = async |after, limit, max_bytes, with_superseded| {
+        let page = store.messages(&thread, MessageQuery { after, limit, max_bytes, with_superseded }).await.unwrap();
+        page.iter()
+            .map(|m| format!("{}{}", m.message.id, if m.superseded { "-" } else { "" }))
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(page(0, 9, 999, true).await, "a b- c- b");
+    assert_eq!(page(0, 9, 999, false).await, "a b");
+    assert_eq!(page(second, 1, 999, true).await, "c-");
+    assert_eq!(page(0, 9, 1, true).await, "a");
+}
+
+async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
+    for (id, owner, agent, updated_at) in
+        [("1", "o", "a", 1), ("2", "o", "b", 2), ("3", "o", "a", 2), ("x", "other", "a", 3)]
+    {
+        stored(store, Write::of(&Thread { updated_at, key: format!("key{id}"), ..Thread::new(id, owner, agent) }))
+            .await;
+    }
+    let list = async |agent: Option<&str>, time, key: &str, limit| {
+        let query = ThreadQuery { owner: "o".into(), agent: agent.map(Into::into), before: (time, key.into()), limit };
+        store.threads(query).await.unwrap().into_iter().map(|thread| thread.id).collect::<String>()
+    };
+    assert_eq!(list(None, Millis::MAX, "", 2).await, "32");
+    assert_eq!(list(None, 2, "key3", 9).await, "21");
+    assert_eq!(list(Some("a"), Millis::MAX, "", 9).await, "31");
+}
+
+async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
+    assert!(store.put_file(file("own", "o"), 6).await.unwrap() && store.put_file(file("both", "o"), 6).await.unwrap());
+    assert!(!store.put_file(file("over", "o"), 8).await.unwrap());
+    assert_eq!(
+        (store.file("own", "o").await.unwrap(), store.file("own", "other").await.unwrap()),
+        (Some(file("own", "o")), None)
+    );
+    let thread = stored(
+        store,
+        Write { files: vec!["own".into(), "both".into()], ..adding(&Thread::new("t", "o", "a"), &["m"]) },
+    )
+    .await;
+    stored(store, Write { files: vec!["both".into()], ..Write::of(&Thread::new("u", "o", "a")) }).await;
+
+    assert!(!store.delete(&Thread { version: 7, ..thread.clone() }).await.unwrap());
+    assert!(store.delete(&thread).await.unwrap());
+    assert!(store.file("own", "o").await.unwrap().is_none() && store.file("both", "o").await.unwrap().is_some());
+    stored(store, Write::of(&Thread::new("t", "next owner", "a"))).await;
+    assert!(store.conversation("t", "").await.unwrap().unwrap().messages.is_empty());
+    assert_eq!(store.begin(adding(&thread, &["namesake"]), None).await.unwrap(), Begun::Conflict);
+}
+
+async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
+    let at = |id, updated_at| Write::of(&Thread { updated_at, ..Thread::new(id, "o", "a") });
+    store.begin(at("running", 1), lease("k")).await.unwrap();
+    stored(store, Write { files: vec!["named".into()], ..at("old", 1) }).await;
+    stored(store, at("new", 10)).await;
+    assert_eq!(store.stale_threads(10, 9).await.unwrap().iter().map(|thread| &thread.id).collect::<Vec<_>>(), ["old"]);
+
+    for id in ["named", "loose"] {
+        store.put_file(file(id, "o"), 99).await.unwrap();
+    }
+    store.tidy(5).await.unwrap();
+    assert!(store.file("loose", "o").await.unwrap().is_some());
+    store.tidy(6).await.unwrap();
+    assert!(store.file("loose", "o").await.unwrap().is_none() && store.file("named", "o").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_sqlite_file_is_refused_when_in_use_or_newer() {
+    let (_folder, location) = sqlite_file();
+    let refusal = async || location.open(Latency::default()).await.err().unwrap().to_string();
+    let first = open(&location).await;
+    assert!(refusal().await.contains("another gateway is using it"));
+    drop(first);
+    let Location::Sqlite(path) = &location else { panic!() };
+    rusqlite::Connection::open(path).unwrap().execute_batch("PRAGMA user_version = 99").unwrap();
+    assert!(refusal().await.contains("schema version 99, written by a newer release"));
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_migrates_once_and_refuses_a_newer_schema() {
+    let location = postgres_database().await;
+    futures_util::future::join_all((0..6).map(|_| open(&location))).await;
+    execute(&location, "UPDATE schema_version SET version = 99").await;
+    assert!(location.open(Latency::default()).await.err().unwrap().to_string().contains("schema version 99"));
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_fences_a_replica_whose_lease_has_expired() {
+    let location = postgres_database().await;
+    let (paused, other) = (open(&location).await, open(&location).await);
+    let limited = |token| lease(token).map(|lease| Lease { max_concurrent: Some(1), ..lease });
+    paused.begin(Write::of(&Thread::new("t", "o", "a")), limited("old")).await.unwrap();
+    assert_eq!(other.begin(Write::of(&Thread::new("u", "o", "a")), limited("k")).await.unwrap(), Begun::TooManyRuns);
+    assert_eq!(paused.cluster().unwrap().renew(&["old".into()]).await.unwrap(), ["old"]);
+
+    execute(&location, "UPDATE leases SET expires_at = now()").await;
+    let thread = other.thread("t").await.unwrap().unwrap();
+    assert!(thread.running.is_none() && paused.cluster().unwrap().renew(&["old".into()]).await.unwrap().is_empty());
+    let mut late = thread.clone();
+    late.standing.memo = Some(json!("late"));
+    assert!(!paused.save(adding(&late, &["late"]), "old", None).await.unwrap());
+    assert_eq!(other.begin(adding(&thread, &["new"]), limited("new")).await.unwrap(), Begun::Yes);
+    assert!(!paused.save(adding(&late, &["late"]), "old", Some(Release::default())).await.unwrap());
+    assert_eq!(other.conversation("t", "").await.unwrap().unwrap().messages, [message("new")]);
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_shares_a_rate_limit() {
+    let store = open(&postgres_database().await).await;
+    let spend = |account| store.cluster().unwrap().spend(account, Duration::from_hours(1), 3);
+    let results = futures_util::future::join_all((0..10).map(|_| spend("a"))).await;
+    assert_eq!(results.into_iter().filter(|result| result.as_ref().unwrap().is_ok()).count(), 3);
+    assert_eq!(spend("a").await.unwrap().unwrap_err().as_secs().div_ceil(3600), 4);
+    assert!(spend("b").await.unwrap().is_ok());
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_takes_a_whole_copy_of_sqlite() {
+    let ((_folder, from), to) = (sqlite_file(), postgres_database().await);
+    let source = open(&from).await;
+    a_run_is_stored_whole(&*source).await;
+    superseded_messages_stay_readable(&*source).await;
+    source.put_file(file("f", ODD), 9).await.unwrap();
+    let contents = async |store: &dyn Store| {
+        let (odd, plain) = (
+            store.conversation(ODD, &format!("run {ODD}")).await.unwrap().unwrap(),
+            store.conversation("t", "").await.unwrap().unwrap(),
+        );
+        let rest = (store.file("f", ODD).await.unwrap(), store.tokens_spent(ODD, 9).await.unwrap());
+        (odd.thread, odd.state, odd.messages, odd.run_id_used, plain.messages, plain.superseded, rest)
+    };
+    let before = contents(&*source).await;
+    drop(source);
+
+    assert_eq!(copy(&from, &to).await.unwrap(), 2);
+    let target = open(&to).await;
+    assert_eq!(contents(&*target).await, before);
+    stored(&*target, adding(&Thread::new("after", "o", "a"), &["m"])).await;
+    stored(&*target, adding(&before.0, &["newest"])).await;
+    assert_eq!(target.conversation(ODD, "").await.unwrap().unwrap().messages.last(), Some(&message("newest")));
+    assert!(copy(&from, &to).await.unwrap_err().to_string().contains("already holds"));
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_over_tls_needs_a_certificate_that_is_trusted() {
+    let url = format!("{}/postgres?sslmode=verify-full", std::env::var("AGUI_TEST_POSTGRES").unwrap());
+    let Location::Postgres(mut settings) = Location::parse(&url).unwrap() else { panic!() };
+    assert!(settings.open().await.unwrap_err().to_string().contains("certificate"));
+    settings.extra_roots = Some(std::fs::read_to_string(std::env::var("AGUI_TEST_POSTGRES_CA").unwrap()).unwrap());
+    let client = settings.open().await.unwrap().get().await.unwrap();
+    assert!(
+        client
+            .query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[])
+            .await
+            .unwrap()
+            .get::<_, bool>(0)
+    );
+}

@@ -24,7 +24,7 @@ mod registry;
 mod service;
 mod tenxgraph;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 
 use async_trait::async_trait;
 use bytes::Bytes;

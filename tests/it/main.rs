@@ -1,5 +1,9 @@
 //! Tests of the binary, over real sockets.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
+mod guards;
 mod kinds;
+mod operations;
+mod protocol;
 mod support;
+mod threads;

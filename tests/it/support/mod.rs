@@ -1,14 +1,14 @@
-#![expect(dead_code)]
 pub mod chat;
 mod checker;
 mod client;
 mod gateway;
+pub mod tokens;
 mod upstream;
 
 use std::time::Duration;
 
 pub use checker::Stream;
-pub use client::{Answer, Client, Reader};
+pub use client::{Answer, Client};
 pub use gateway::{Gateway, Launch};
 use serde_json::{Value, json};
 pub use upstream::{Gate, Reply, Seen, Upstream};

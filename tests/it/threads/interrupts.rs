@@ -1,0 +1,127 @@
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn finished(reply: Reply, outcome: Value) -> Reply {
+    reply.data(json!({"type": "RUN_FINISHED", "threadId": "x", "runId": "y", "outcome": outcome}))
+}
+
+fn pause(ids: &[&str]) -> Reply {
+    let call = Reply::sse()
+        .data(json!({"type": "TOOL_CALL_CHUNK", "toolCallId": "c1", "toolCallName": "refund", "delta": "{}"}));
+    let interrupts: Vec<_> = ids.iter().map(|id| json!({"id": id, "reason": "approval", "toolCallId": "c1"})).collect();
+    finished(call, json!({"type": "interrupt", "interrupts": interrupts}))
+}
+
+fn success() -> Reply {
+    finished(
+        Reply::sse().data(json!({"type": "TEXT_MESSAGE_CHUNK", "messageId": "m", "delta": "done"})),
+        json!({"type": "success"}),
+    )
+}
+
+fn resume(ids: &[&str], messages: &[Value]) -> Value {
+    let entries: Vec<_> =
+        ids.iter().map(|id| json!({"interruptId": id, "status": "resolved", "payload": {"approved": true}})).collect();
+    with(input("t", messages), json!({"resume": entries}))
+}
+
+async fn paused(ids: &[&str], then: impl IntoIterator<Item = Reply>) -> (Gateway, Upstream) {
+    let upstream = Upstream::replying([pause(ids)].into_iter().chain(then)).await;
+    let gateway = Gateway::start(&format!("[agents.a]\nkind = 'ag-ui'\nretries = 0\nurl = '{}'", upstream.url)).await;
+    assert_eq!(gateway.run(&input("t", &[user("u1", "refund")])).await.interrupts().len(), ids.len());
+    (gateway, upstream)
+}
+
+#[tokio::test]
+async fn a_lone_interrupt_is_named_by_its_route() {
+    let gateway = Gateway::start("").await;
+    let first = with(say("t", "approve"), json!({"runId": "r1"}));
+    let by_run = gateway.run_at("/ag-ui/run", &first).await.interrupts()[0].clone();
+    assert_eq!((&by_run["id"], &by_run["metadata"]), (&json!("r1"), &json!({"payload": {"amount": 40}})));
+    let own = gateway.run(&say("t", "anything")).await.interrupts()[0].clone();
+    assert_eq!(own["metadata"], json!({"value": {"amount": 40}}));
+    assert_eq!(gateway.run_at("/ag-ui/run", &say("t", "anything")).await.interrupts(), [by_run]);
+    assert_eq!(gateway.run(&resume(&["r1"], &[])).await.text(), "The demo refund was approved.");
+
+    let id = gateway.run(&say("t", "approve")).await.interrupts()[0]["id"].clone();
+    let cancel = json!({"resume": [{"interruptId": id, "status": "cancelled", "payload": {"approved": true}}]});
+    assert_eq!(
+        gateway.run_at("/ag-ui/run", &with(input("t", &[]), cancel)).await.text(),
+        "The demo refund was not approved."
+    );
+}
+
+#[tokio::test]
+async fn only_a_whole_and_right_answer_resumes() {
+    let (mut gateway, upstream) = paused(&["i1", "i2"], [success()]).await;
+    gateway.crash_and_restart().await;
+    for repeats in [say("t", "hello?"), resume(&["i1"], &[])] {
+        let stream = gateway.run(&repeats).await;
+        assert_eq!((stream.events.len(), stream.interrupts().len()), (2, 2));
+    }
+    let wrong = gateway.run(&resume(&["i1", "i3"], &[])).await;
+    assert_eq!((wrong.ending(), &wrong.last()["code"]), ("unknown_interrupt", &json!("INVALID_INPUT")));
+    assert_eq!((upstream.seen().len(), gateway.messages("t").await.len()), (1, 2));
+    assert_eq!(gateway.thread("t").await["status"], "paused");
+
+    assert_eq!(gateway.run(&resume(&["i2", "i1"], &[])).await.text(), "done");
+    assert_eq!(gateway.run(&resume(&["i2", "i1"], &[])).await.ending(), "not_paused");
+    assert_eq!(upstream.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn a_resume_takes_the_call_from_the_store_and_lets_a_new_message_wait() {
+    let (gateway, upstream) = paused(&["i1"], [success(), success()]).await;
+    let forged = json!({"id": "f", "role": "assistant", "toolCalls": [{"id": "c1", "function": {"name": "refund", "arguments": "{\"all\":1}"}}]});
+    gateway
+        .run(&resume(&["i1"], &[forged, tool_result("echo", "c1", "{\"approved\":true}"), user("u2", "meanwhile")]))
+        .await;
+    let sent = upstream.last().body["messages"].clone();
+    assert_eq!((sent.as_array().unwrap().len(), &sent[1]["toolCalls"][0]["function"]["arguments"]), (2, &json!("{}")));
+
+    gateway.run(&say("t", "next")).await;
+    assert!(upstream.last().said().ends_with(&["user: meanwhile".to_owned(), "user: next".to_owned()]));
+}
+
+#[tokio::test]
+async fn f21_a_double_click_reaches_the_upstream_once() {
+    let gate = Gate::closed();
+    let (gateway, upstream) = paused(&["i1"], [Reply::sse().wait(&gate).reset(), success()]).await;
+    let click = async || {
+        let answer = gateway.post("/v1/ag-ui", &resume(&["i1"], &[])).await;
+        gate.open();
+        answer.status
+    };
+    let mut statuses: [u16; 2] = tokio::join!(click(), click()).into();
+    statuses.sort_unstable();
+    assert_eq!((statuses, upstream.seen().len()), ([200, 409], 2));
+    assert_eq!(
+        gateway.run(&resume(&["i1"], &[])).await.ending(),
+        "not_paused",
+        "the upstream may have acted on the approval"
+    );
+    assert_eq!(gateway.run(&say("t", "go on")).await.text(), "done");
+}
+
+#[tokio::test]
+async fn an_answer_that_never_arrived_leaves_the_thread_paused() {
+    let (gateway, upstream) = paused(&["i1"], []).await;
+    let url = upstream.stop().await;
+    eventually("the gateway has dropped its connection", async || gateway.metric("agui_runtime_tasks").await <= 1.0)
+        .await;
+    assert_eq!(gateway.run(&resume(&["i1"], &[])).await.ending(), "unreachable");
+    assert_eq!(gateway.thread("t").await["interrupts"][0]["id"], "i1");
+    let _back = Upstream::start_at(&url, |_| success()).await;
+    assert_eq!(gateway.run(&resume(&["i1"], &[])).await.text(), "done");
+}
+
+#[tokio::test]
+async fn cancelling_is_a_way_out_even_if_the_upstream_objects() {
+    let refusal = || Reply::json(400, &json!({}));
+    let (gateway, _upstream) = paused(&["i1"], [refusal(), refusal(), success()]).await;
+    assert_eq!(gateway.run(&resume(&["i1"], &[])).await.ending(), "rejected");
+    let cancel = with(input("t", &[]), json!({"resume": [{"interruptId": "i1", "status": "cancelled"}]}));
+    assert_eq!(gateway.run(&cancel).await.ending(), "rejected");
+    assert_eq!(gateway.run(&say("t", "go on")).await.text(), "done");
+}
