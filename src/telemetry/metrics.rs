@@ -10,21 +10,21 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::agui::{Ending, Usage};
 
-type Word = [(&'static str, &'static str); 1];
+type Words<const N: usize> = [(&'static str, &'static str); N];
 type AgentLabel = [(&'static str, String); 1];
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     registry: Registry,
-    runs: Family<(AgentLabel, [(&'static str, &'static str); 2]), Counter>,
-    tokens: Family<(AgentLabel, Word), Counter>,
+    runs: Family<(AgentLabel, Words<2>), Counter>,
+    tokens: Family<(AgentLabel, Words<1>), Counter>,
     repairs: Family<AgentLabel, Counter>,
     retries: Family<AgentLabel, Counter>,
     first_token: Histograms<AgentLabel>,
     duration: Histograms<AgentLabel>,
     overhead: Histogram,
-    refusals: Family<Word, Counter>,
-    reloads: Family<Word, Counter>,
+    refusals: Family<Words<1>, Counter>,
+    reloads: Family<Words<1>, Counter>,
     pub open_streams: Gauge,
     pub connections: Gauge,
     pub active_runs: Gauge,
@@ -116,7 +116,7 @@ fn quick_histogram() -> Histogram {
 
 /// Times store operations.
 #[derive(Clone)]
-pub struct Latency(Histograms<Word>);
+pub struct Latency(Histograms<Words<1>>);
 
 impl Default for Latency {
     fn default() -> Self {

@@ -30,8 +30,10 @@ pub(super) struct Job {
 /// A job that has run, and whose caller is told once the commit's result is known.
 struct Done {
     failure: Option<StoreError>,
-    reply: Box<dyn FnOnce(&Result<()>)>,
+    reply: Reply,
 }
+
+type Reply = Box<dyn FnOnce(&Result<()>)>;
 
 impl Engine {
     pub(super) fn inline(database: Database) -> Self {

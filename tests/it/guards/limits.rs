@@ -12,7 +12,7 @@ async fn a_request_may_reach_each_limit_but_not_pass_it() {
     let nested = |depth: usize| (1..depth).fold(json!(1), |inner, _| json!([inner]));
     let changed = |change: Value| with(input("t", &[]), change).to_string();
     let greeting = |id: String| json!({"id": id, "role": "assistant"});
-    let cases: [(usize, u16, &dyn Fn(usize) -> String); 7] = [
+    let cases: [(_, _, &dyn Fn(usize) -> String); _] = [
         (4096, 413, &|size| format!("{:size$}", changed(json!({})))),
         (10, 422, &|depth| changed(json!({"state": nested(depth)}))),
         (10, 422, &|depth| changed(json!({"forwardedProps": nested(depth)}))),
