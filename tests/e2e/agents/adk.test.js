@@ -1,6 +1,8 @@
 // A real `adk api_server` behind the gateway.
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { mkdirSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
@@ -12,6 +14,9 @@ import { pythonProgram, startServer } from "../support/server.js";
 const env = { ADK_TOKEN: "adk-token", WRONG_TOKEN: "wrong", ANA_KEY: "a".repeat(32), BO_KEY: "b".repeat(32), CY_KEY: "c".repeat(32) };
 const subjects = { ANA_KEY: "shop/ana", BO_KEY: "shop/bo", CY_KEY: "cy" };
 const signedIn = (key) => ({ headers: { authorization: `Bearer ${key}` } });
+const issuer = createServer((request, response) =>
+  response.setHeader("content-type", "application/json").end('{"access_token": "granted", "token_type": "Bearer"}'),
+);
 let adk;
 let gateway;
 
@@ -20,6 +25,8 @@ const agent = (name, app, keys = 'api_key_env = "ADK_TOKEN"') =>
 const open = (config, name = "assistant") => new Chat(gateway.endpoint(name), { ...signedIn(env.ANA_KEY), ...config });
 
 before(async () => {
+  await once(issuer.listen(0, "127.0.0.1"), "listening");
+  const OAUTH_ISSUER = `http://127.0.0.1:${issuer.address().port}`;
   const home = tempFolder();
   mkdirSync(join(home, ".adk"));
   writeFileSync(join(home, ".adk/config.json"), '{"telemetry": false}');
@@ -30,13 +37,13 @@ before(async () => {
       fileURLToPath(new URL("adk_apps", import.meta.url)),
     ],
     readyPath: "/health",
-    env: { HOME: home, NO_GCE_CHECK: "true", ADK_API_TOKEN: env.ADK_TOKEN },
+    env: { HOME: home, NO_GCE_CHECK: "true", ADK_API_TOKEN: env.ADK_TOKEN, OAUTH_ISSUER },
   });
   const users = Object.entries(subjects).map(([key, subject]) => `[[auth.api_keys]]\nsubject = "${subject}"\nkey_env = "${key}"\n`);
   const forwarding = agent("forwarding", "assistant", 'api_key_env = "ADK_TOKEN"\nforward_state = true');
   gateway = await startGateway([...users, agent("assistant", "assistant"), agent("team", "team"), forwarding].join(""), { env });
 });
-after(() => Promise.all([gateway?.stop(), adk?.stop("SIGKILL")]));
+after(() => Promise.all([gateway?.stop(), adk?.stop("SIGKILL"), issuer.close()]));
 
 test("text arrives once, and the session holds each turn once", async () => {
   const chat = open();
@@ -109,6 +116,20 @@ test("a question is an interrupt", async () => {
   const { interrupts, calls } = await chat.say("ask");
   assert.deepEqual([interrupts[0].reason, interrupts[0].message, calls], ["input_required", "Which city?", []]);
   assert.equal((await chat.resolve(interrupts[0], "Oslo")).text, 'The tool said [{"result": "Oslo"}]');
+});
+
+test("a sign-in is an interrupt that shows where to go and nothing secret", async () => {
+  const chat = open();
+  const paused = await chat.say("calendar");
+  const [interrupt] = paused.interrupts;
+  assert.deepEqual([interrupt.reason, interrupt.toolCallId, paused.results], ["auth_required", paused.calls[0].id, []]);
+  assert.doesNotMatch(JSON.stringify(paused.events), /app-secret/);
+
+  const state = new URL(interrupt.metadata.value.authUri).searchParams.get("state");
+  const redirectUri = "https://app.example.com/back";
+  const resumed = await chat.resolve(interrupt, { redirectUri, authResponseUri: `${redirectUri}?code=1&state=${state}` });
+  assert.equal(resumed.results[0].content, '{"token":"granted"}');
+  assert.doesNotMatch(JSON.stringify(resumed.events), /app-secret/);
 });
 
 test("a long-running tool is the client's if it declares it, and otherwise an interrupt", async () => {

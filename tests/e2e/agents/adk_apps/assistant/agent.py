@@ -1,6 +1,10 @@
 """One agent with every kind of tool. The user's last message picks what its model does."""
 
+import os
+
+from fastapi.openapi.models import OAuth2
 from google.adk.agents import LlmAgent
+from google.adk.auth import AuthConfig, AuthCredential, OAuth2Auth
 from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext, request_input
 from google.genai import types
 from scripted_model import ScriptedModel, call, text
@@ -24,6 +28,18 @@ def refund(amount: int) -> dict:
     return {"refunded": amount}
 
 
+def read_calendar(tool_context: ToolContext) -> dict:
+    """Needs the user to sign in."""
+    issuer = os.environ["OAUTH_ISSUER"]
+    flow = {"authorizationUrl": f"{issuer}/authorize", "tokenUrl": f"{issuer}/token", "scopes": {"read": "Read"}}
+    client = AuthCredential(auth_type="oauth2", oauth2=OAuth2Auth(client_id="app", client_secret="app-secret"))
+    config = AuthConfig(auth_scheme=OAuth2(flows={"authorizationCode": flow}), raw_auth_credential=client)
+    if granted := tool_context.get_auth_response(config):
+        return {"token": granted.oauth2.access_token}
+    tool_context.request_credential(config)
+    return {"pending": True}
+
+
 def pick_colour(hint: str) -> None:
     """Waits for someone to pick a colour."""
 
@@ -34,6 +50,7 @@ def script(said):
         "weather": [*text("Checking."), *call("get_weather", city="Oslo")],
         "state": call("read_state"),
         "refund": call("refund", amount=40),
+        "calendar": call("read_calendar"),
         "ask": call("adk_request_input", message="Which city?"),
         "colour": call("pick_colour", hint="warm"),
         "transfer": call("transfer_to_agent", agent_name="specialist"),
@@ -51,6 +68,7 @@ root_agent = LlmAgent(
     tools=[
         get_weather,
         read_state,
+        read_calendar,
         FunctionTool(refund, require_confirmation=True),
         LongRunningFunctionTool(pick_colour),
         request_input,
