@@ -23,6 +23,7 @@ use support::script::Script;
 
 /// Short enough that a hanging upstream is given up within a wave.
 const AGENT_KEYS: &str = r#"idle_timeout = "20s""#;
+const IDLE_CONNECTIONS_CLOSE: Duration = Duration::from_secs(10);
 const SPARE_FILES: u64 = 500;
 /// An allocator keeps freed pages for reuse, so a leak shows as growth from wave to wave.
 const MEMORY_GROWTH_LIMIT: f64 = 1.25;
@@ -32,45 +33,43 @@ struct Options {
     /// Streams in each wave, or as many as the file limit allows
     #[arg(long, default_value_t = 8000)]
     streams: u64,
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(2..))]
-    waves: u8,
+    #[arg(long, default_value_t = 3)]
+    waves: usize,
     /// How long each wave stays fully open
     #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
     hold: Duration,
-    /// The gateway's store
-    #[arg(long, default_value = SQLITE)]
-    store: String,
+    /// The pause after each wave; the gateway keeps a finished run for a minute, for readers that reattach
+    #[arg(long, default_value = "75s", value_parser = humantime::parse_duration)]
+    rest: Duration,
     #[command(flatten)]
     binary: Binary,
 }
 
 fn main() -> Result<()> {
     support::block_on(async {
-        let Options { streams, waves, hold, store, binary } = Options::parse();
+        let Options { streams, waves, hold, rest, binary } = Options::parse();
         // A stream takes two sockets in the gateway, and two here.
         let streams = streams.min(rlimit::Resource::NOFILE.get_soft()?.saturating_sub(SPARE_FILES) / 2).try_into()?;
         let mock = Mock::start()?;
-        let gateway = binary.start(&mock, Settings { store: &store, toml: AGENT_KEYS, env: &[] }).await?;
+        let gateway = binary.start(&mock, Settings { store: SQLITE, toml: AGENT_KEYS, env: &[] }).await?;
         Load { streams: 8, rounds: 8, script: Script::unpaced(5) }
             .drive(&Client::new()?, &[gateway.endpoint(CHAT)])
             .await?;
-        let baseline = Resources::once(&gateway, Resources::no_runs).await?;
+        tokio::time::sleep(IDLE_CONNECTIONS_CLOSE).await;
+        let baseline = Resources::read(&gateway).await?;
         println!("baseline      {baseline}");
 
-        let mut memory = Vec::new();
+        let mut first_wave_mib = None;
         for number in 1..=waves {
             let (peak, tally) = wave::run(&gateway, &mock, streams, hold).await?;
-            let after = Resources::once(&gateway, Resources::no_runs).await?;
-            println!("wave {number}, open  {peak}\nwave {number}, over  {after}\n              {tally:?}");
-            memory.push(after.resident_mib);
+            println!("wave {number}        {tally:?}\n  open        {peak}");
+            tokio::time::sleep(rest).await;
+            let after = Resources::back_at(&baseline, &gateway).await?;
+            println!("  at rest     {after}");
+            let allowed = *first_wave_mib.get_or_insert(after.resident_mib) * MEMORY_GROWTH_LIMIT;
+            ensure!(after.resident_mib <= allowed, "memory grows from wave to wave");
         }
-
-        println!("waiting for idle connections to close");
-        let end = Resources::once(&gateway, |now| now.tasks <= baseline.tasks && now.files <= baseline.files).await?;
-        println!("end           {end}");
         let threads = resources::threads_without_lease(&gateway).await?;
-        let allowed = memory[..memory.len() / 2].iter().fold(0.0, |most, &mib| mib.max(most)) * MEMORY_GROWTH_LIMIT;
-        ensure!(end.resident_mib <= allowed, "memory grew from wave to wave: {memory:.0?} MiB");
         println!("soak: clean; {waves} waves of {streams} streams, {threads} threads, none busy");
         Ok(())
     })

@@ -8,14 +8,13 @@ use anyhow::{Context, Result, ensure};
 use crate::support::client::Client;
 use crate::support::gateway::Gateway;
 
-/// Longer than an idle connection or the log of a finished run is kept.
-const SETTLING_LIMIT: Duration = Duration::from_secs(180);
+const SETTLING_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Resources {
-    pub streams: usize,
-    pub runs: usize,
-    pub tasks: usize,
-    pub files: usize,
+    streams: usize,
+    runs: usize,
+    tasks: usize,
+    files: usize,
     pub resident_mib: f64,
 }
 
@@ -35,21 +34,21 @@ impl Resources {
         })
     }
 
-    /// The first reading that is `settled`.
-    pub async fn once(gateway: &Gateway, settled: impl Fn(&Self) -> bool) -> Result<Self> {
+    /// The first reading with no more streams, runs, tasks or files than `baseline`.
+    pub async fn back_at(baseline: &Self, gateway: &Gateway) -> Result<Self> {
         let started = Instant::now();
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
             let now = Self::read(gateway).await?;
-            if settled(&now) {
+            if now.counts().into_iter().zip(baseline.counts()).all(|(now, baseline)| now <= baseline) {
                 return Ok(now);
             }
             ensure!(started.elapsed() < SETTLING_LIMIT, "the gateway still holds {now}");
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    pub fn no_runs(&self) -> bool {
-        self.streams == 0 && self.runs == 0
+    fn counts(&self) -> [usize; 4] {
+        [self.streams, self.runs, self.tasks, self.files]
     }
 }
 

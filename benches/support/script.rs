@@ -38,6 +38,8 @@ pub enum Then {
 pub struct Script {
     pub tokens: usize,
     pub pace_ms: u64,
+    /// Whether unpaced tokens may share a write to the socket.
+    pub batched: bool,
     pub then: Then,
 }
 
@@ -47,7 +49,7 @@ impl Script {
     }
 
     pub const fn paced(tokens: usize, pace_ms: u64) -> Self {
-        Self { tokens, pace_ms, then: Then::Finish }
+        Self { tokens, pace_ms, batched: true, then: Then::Finish }
     }
 
     pub const fn then(self, then: Then) -> Self {
@@ -65,6 +67,7 @@ impl Script {
         Some(Self {
             tokens: fields.next()?.parse().ok()?,
             pace_ms: fields.next()?.parse().ok()?,
+            batched: fields.next()?.parse().ok()?,
             then: serde_json::from_value(fields.next()?.into()).ok()?,
         })
     }
@@ -72,6 +75,6 @@ impl Script {
 
 impl fmt::Display for Script {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{MARKER}{}:{}:{:?}:", self.tokens, self.pace_ms, self.then)
+        write!(out, "{MARKER}{}:{}:{}:{:?}:", self.tokens, self.pace_ms, self.batched, self.then)
     }
 }

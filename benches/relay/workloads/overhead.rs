@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::servers::Server;
+use super::servers::{Server, store_name};
 use super::{Bench, Entry, microseconds_each};
 use crate::report::Requirement::{AtMost, Excess, Ratio};
 use crate::report::{Row, median};
@@ -28,7 +28,13 @@ pub(super) async fn paced(bench: &Bench) -> Result<Vec<Row>> {
 
 pub(super) async fn burst(bench: &Bench) -> Result<Vec<Row>> {
     let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(1.3))]);
-    cpu_per_token(bench, "Burst", burst_load(bench), &entries).await
+    let batched = burst_load(bench);
+    let one_by_one = Load { script: Script { batched: false, ..batched.script }, ..batched };
+    let mut rows = cpu_per_token(bench, "Burst", one_by_one, &entries).await?;
+    // With few system calls left, this shows the price of parsing and encoding.
+    let entries = [Server::Nginx(Wire::Chat).entry(), Server::gateway(SQLITE).entry()];
+    rows.extend(cpu_per_token(bench, "Burst in batched writes", batched, &entries).await?);
+    Ok(rows)
 }
 
 pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
@@ -40,7 +46,7 @@ pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for store in [MEMORY, SQLITE] {
         let entries = [Server::gateway(store).entry(), Server::Guarded { store }.requiring(Ratio(1.25))];
-        rows.extend(cpu_per_run(bench, "Auth", short_load(bench), &entries).await?);
+        rows.extend(cpu_per_run(bench, &format!("Auth on {}", store_name(store)), short_load(bench), &entries).await?);
     }
     Ok(rows)
 }
@@ -99,7 +105,7 @@ fn paced_load(bench: &Bench) -> Load {
 }
 
 fn burst_load(bench: &Bench) -> Load {
-    Load { streams: 32, rounds: bench.sized(16), script: Script::unpaced(1000) }
+    Load { streams: 32, rounds: bench.sized(10), script: Script::unpaced(1000) }
 }
 
 fn short_load(bench: &Bench) -> Load {

@@ -56,7 +56,6 @@ impl Server<'_> {
     }
 
     pub(super) fn requiring(self, requirement: Requirement) -> Entry<Self> {
-        let store_name = |store| if store == MEMORY { "memory" } else { "SQLite" };
         let name = match self {
             Self::Nginx(_) => NGINX.to_owned(),
             Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
@@ -114,6 +113,10 @@ impl Server<'_> {
         running.drive(WARM_UP).await?;
         Ok(running)
     }
+}
+
+pub(super) fn store_name(store: &str) -> &'static str {
+    if store == MEMORY { "memory" } else { "SQLite" }
 }
 
 fn token(caller: usize) -> Result<String> {

@@ -120,6 +120,9 @@ fn play(script: Script, frames: Frames, shared: Arc<Shared>) -> BoxStream<'stati
         async move {
             if script.pace_ms > 0 && index > 0 {
                 tokio::time::sleep_until(start + script.pace().mul_f64(index as f64)).await;
+            } else if !script.batched {
+                // hyper flushes whenever the body is not ready.
+                tokio::task::yield_now().await;
             }
             frame
         }
