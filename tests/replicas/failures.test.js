@@ -110,6 +110,21 @@ describe("under load", { timeout: 240_000, concurrency: true }, () => {
     assert.equal((await next.toEnd()).ending, "success");
   });
 
+  it("a replica that wakes from a freeze cannot overwrite a thread that has moved on", async (test) => {
+    const { cluster, user, load, threadId, stream, reply, own, other } = await busyCluster(test);
+    await load.stop();
+    own.signal("SIGSTOP");
+    reply.say(" too late").finish();
+    await eventually("the lease to expire", async () => (await user.status(other, threadId)) !== "running");
+    const next = await user.run(other, threadId, "Again");
+    (await cluster.puppet.replyTo("Again")).say("Back").finish();
+    assert.equal((await next.toEnd()).ending, "success");
+
+    own.signal("SIGCONT");
+    assert.equal((await stream.toEnd()).ending, "RUN_ERROR");
+    assert.deepEqual(await user.transcript(own, threadId), ["user: Count", "user: Again", "assistant: Back"]);
+  });
+
   it("a crash of PostgreSQL loses no finished run, admits nobody meanwhile, and heals by itself", async (test) => {
     const { cluster, user, load, threadId, stream, reply } = await busyCluster(test);
     await cluster.postgres.crash();

@@ -51,6 +51,7 @@ export async function startGateway(config, { env, args = [] } = {}) {
       return { status: response.status, body: text ? JSON.parse(text) : undefined };
     },
     waitForLog: (pattern) => child.waitFor(`it logged ${pattern}`, () => pattern.exec(child.output)),
+    signal: (name) => child.signal(name),
     stop: (signal) => child.stop(signal),
     async restart(signal) {
       await child.stop(signal);
