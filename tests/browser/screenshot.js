@@ -5,7 +5,7 @@ import { launchBrowser } from "./browser.js";
 
 const gateway = await startGateway('[agents.demo]\nkind = "demo"');
 const browser = await launchBrowser();
-const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1340, height: 850 }, deviceScaleFactor: 1.5 });
 const press = (name) => page.getByRole("button", { name, exact: true }).click();
 
 async function say(text) {
@@ -15,7 +15,7 @@ async function say(text) {
 }
 
 await page.goto(gateway.url);
-for (const text of ["What can you do?", "Show me a run fail", "Ask me to approve"]) {
+for (const text of ["What can you do?", "Ask me to approve", "Now fail on purpose"]) {
   await say(text);
   await press("New thread");
 }
