@@ -5,7 +5,7 @@ import { launchBrowser } from "./browser.js";
 
 const gateway = await startGateway('[agents.demo]\nkind = "demo"');
 const browser = await launchBrowser();
-const page = await browser.newPage({ viewport: { width: 1340, height: 850 }, deviceScaleFactor: 1.5 });
+const page = await browser.newPage({ viewport: { width: 1340, height: 838 }, deviceScaleFactor: 1.5 });
 const press = (name) => page.getByRole("button", { name, exact: true }).click();
 
 async function say(text) {
