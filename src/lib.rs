@@ -10,6 +10,8 @@ mod auth;
 mod checker;
 mod cli;
 mod config;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gateway;
 mod http;
 mod playground;

@@ -7,6 +7,8 @@ mod standing;
 use serde_json::Value;
 
 pub use self::client_copy::ClientCopy;
+#[cfg(fuzzing)]
+pub use self::plan::HistorySource;
 pub use self::plan::{Plan, Rules, Turn, plan};
 pub use self::standing::{LastRun, Standing};
 

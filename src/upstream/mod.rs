@@ -12,6 +12,8 @@ mod demo;
 mod endpoint;
 mod error;
 mod framing;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod graph;
 mod langgraph;
 mod lenient;
@@ -21,6 +23,8 @@ mod openai_chat;
 mod openai_responses;
 mod reading;
 mod registry;
+#[cfg(any(test, fuzzing))]
+pub mod replay;
 mod service;
 mod tenxgraph;
 #[cfg(test)]

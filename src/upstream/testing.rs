@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::{Decoder, Flow, Framing, Reading};
-use crate::agui::{Contract, Cursor, Dialect, Ending, Opening, RunIds, Sequencer};
+use super::replay::{journal_of, sse_of};
+use super::{Decoder, Framing, Reading};
+use crate::agui::Opening;
 pub use crate::checker::Stream;
 
 /// The stream that a 1.0 client gets from `body`. Checks that it is valid for old clients too, and that it says the
@@ -29,26 +30,9 @@ pub fn decode_in<D: Decoder + 'static>(
     stream
 }
 
-fn journal_of(opening: Opening, mut reading: Reading, body: &[u8], size: usize) -> Vec<u8> {
-    let ids = RunIds { thread: "t".into(), run: "r".into(), request: "q".into() };
-    let mut out = Sequencer::start(ids, opening);
-    let ended = body.chunks(size).find_map(|chunk| match reading.feed(chunk, &mut out) {
-        Ok(Flow::More) => None,
-        Ok(Flow::End(ending)) => Some(Ok(ending)),
-        Err(error) => Some(Err(error)),
-    });
-    let ending = ended.unwrap_or_else(|| reading.finish(&mut out)).unwrap_or_else(|error| {
-        reading.decoder.abort(&mut out);
-        Ending::Failed(error.reason)
-    });
-    out.finish(ending, None)
-}
-
 /// A journal as a client reads it, checked.
 pub fn read(journal: &[u8], versioned: bool) -> Stream {
-    let mut sse = bytes::BytesMut::new();
-    Cursor::default().read(journal, Dialect { contract: Contract::V1, versioned }, None, usize::MAX, &mut sse);
-    Stream::parse(&sse).checked(versioned)
+    Stream::parse(&sse_of(journal, versioned)).checked(versioned)
 }
 
 /// The files of a folder of recorded exchanges whose names end in `suffix`, as name without it and content.

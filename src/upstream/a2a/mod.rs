@@ -116,3 +116,12 @@ fn metadata(call: &Call<'_>) -> Map<String, Value> {
         [("context", context), ("state", call.state.cloned()), ("forwardedProps", call.forwarded_props.cloned())];
     members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl super::Decoder {
+    TaskDecoder::new(
+        protocol::Protocol { dialect: protocol::Dialect::Current, streaming: true },
+        StatusText::default(),
+        None,
+    )
+}

@@ -125,3 +125,8 @@ fn path_safe(id: &str) -> Cow<'_, str> {
         false => format!("~{}", hex::encode(&Sha256::digest(id)[..16])).into(),
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl super::Decoder {
+    EventDecoder::new(Vec::new(), false)
+}

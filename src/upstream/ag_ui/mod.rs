@@ -74,3 +74,8 @@ impl Adapter for AgUi {
         }
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl super::Decoder {
+    RunDecoder::new(true)
+}

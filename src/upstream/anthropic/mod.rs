@@ -55,3 +55,8 @@ impl Api for Messages {
         MessagesDecoder::new(reply)
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed(reply: Reply) -> impl Decoder {
+    MessagesDecoder::new(reply)
+}

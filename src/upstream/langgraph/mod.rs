@@ -148,3 +148,8 @@ async fn graphs(link: &Link, filter: Value) -> Result<BTreeSet<String>, Upstream
 fn is_missing(error: &UpstreamError) -> bool {
     error.status == Some(StatusCode::NOT_FOUND)
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl super::Decoder {
+    RunDecoder::default()
+}

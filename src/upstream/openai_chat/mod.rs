@@ -64,3 +64,8 @@ impl Api for Chat {
         ChatDecoder::new(reply, self.think_tags)
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed(reply: Reply) -> impl Decoder {
+    ChatDecoder::new(reply, true)
+}

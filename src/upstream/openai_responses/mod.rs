@@ -51,3 +51,8 @@ impl Api for Responses {
         ResponsesDecoder::new(reply)
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed(reply: Reply) -> impl Decoder {
+    ResponsesDecoder::new(reply)
+}

@@ -103,3 +103,8 @@ impl Adapter for TenxGraph {
         thread::delete(link, thread).await
     }
 }
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl super::Decoder {
+    RunDecoder::default()
+}

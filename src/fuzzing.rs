@@ -1,0 +1,70 @@
+//! Entry points for `fuzz/`. Each gives journals, which the fuzzer reads as a client would and judges.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::agui::{
+    Content, Contract, Ending, InputLimits, Interrupt, Message, Opening, Role, RunInput, Sequencer, ToolCall, json,
+};
+use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Standing, overlay_state, plan};
+pub use crate::upstream::replay::sse_of;
+use crate::upstream::replay::{journal_of, run_ids};
+
+/// A resumed run whose upstream answers with `body`, in pieces of `size` bytes. `None` for an unknown target.
+pub fn answer(target: &str, body: &[u8], size: usize) -> Option<Vec<u8>> {
+    let opening = Opening { history: Arc::new(thread()), resumed: true, ..Opening::default() };
+    Some(journal_of(opening, crate::upstream::fuzzing::reading(target)?, body, size))
+}
+
+/// The runs that a request starts, on a thread in each kind of standing and under each source of history.
+pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
+    let limits = InputLimits { json_depth: 32, id_length: 128, messages: 100 };
+    let Ok(Ok(input)) = json::parse_body(body).map(|body| RunInput::parse(body, Contract::Run, limits)) else {
+        return Vec::new();
+    };
+    let ids = |id: &str| vec![id.to_owned()];
+    let interrupt = Interrupt { id: "i1".into(), tool_call_id: Some("call_2".into()), ..Interrupt::default() };
+    let standings = [
+        Standing { pending_calls: ids("call_2"), waiting: vec![said("u3", Role::User)], ..Standing::default() },
+        Standing { interrupts: vec![interrupt], ..Standing::default() },
+        Standing { input: ids("u2"), undelivered: ids("u2"), ..Standing::default() },
+    ];
+    let under = |history| {
+        let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false }, &input);
+        standings.iter().filter_map(move |standing| run(rules, standing, input))
+    };
+    under(HistorySource::Stored).chain(under(HistorySource::Client)).collect()
+}
+
+fn run(rules: Rules, standing: &Standing, input: &RunInput) -> Option<Vec<u8>> {
+    let (mut history, mut sent) = (thread(), input.messages.clone());
+    let Plan::Run(turn) = plan(rules, &history, standing, &mut sent, &input.resume) else { return None };
+    for message in &turn.append {
+        let speaks_for_the_caller = matches!(message.role, Role::User | Role::Tool);
+        assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history == HistorySource::Client));
+        let read_back = serde_json::from_slice::<Message>(&json::to_vec(message));
+        assert!(read_back.is_ok_and(|stored| stored.says_the_same(message)), "cannot be stored: {message:?}");
+    }
+    let superseded: HashSet<String> = history.drain(turn.keep..).map(|message| message.id).collect();
+    history.extend(turn.append);
+    assert!(turn.standing.input.iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
+
+    let copy = ClientCopy::compare(sent, &history, &superseded, &turn.standing.input);
+    let state = overlay_state(Some(serde_json::json!({"counter": 1})), input.state.as_ref()).map(Arc::new);
+    let opening = Opening { history: Arc::new(history), foreign: copy.foreign, state, ..Opening::default() };
+    let mut out = Sequencer::start(run_ids(), opening);
+    out.sync_messages(&copy.held);
+    out.sync_state(input.state.as_ref());
+    Some(out.finish(Ending::Success, None))
+}
+
+/// Two turns, the second of which waits for a tool's result.
+fn thread() -> Vec<Message> {
+    let calling = |id, call| Message { tool_calls: vec![ToolCall::new(call, "f", "{}")], ..said(id, Role::Assistant) };
+    let result = Message::tool_result("t1", "call_0", Content::Text("hi".into()));
+    vec![said("u1", Role::User), calling("a1", "call_0"), result, said("u2", Role::User), calling("a2", "call_2")]
+}
+
+fn said(id: &str, role: Role) -> Message {
+    Message::new(id, role, Some(Content::Text("hi".into())))
+}
