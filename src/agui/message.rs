@@ -100,15 +100,14 @@ impl Message {
 
     /// Whether two copies of a message say the same, whatever a client has added to or dropped from one.
     pub fn says_the_same(&self, other: &Self) -> bool {
-        self.role == other.role
-            && self.tool_call_id == other.tool_call_id
-            && self.text() == other.text()
-            && self.media().map(|(_, media)| media.source.value()).eq(other.media().map(|(_, m)| m.source.value()))
-            && self
-                .tool_calls
-                .iter()
-                .map(|c| (&c.id, &c.function))
-                .eq(other.tool_calls.iter().map(|c| (&c.id, &c.function)))
+        self.gist() == other.gist()
+    }
+
+    /// What [`Message::says_the_same`] compares. It costs a pass over the message, so keep it to compare with many.
+    pub fn gist(&self) -> impl PartialEq + '_ {
+        let media: Vec<_> = self.media().map(|(_, media)| media.source.value()).collect();
+        let calls: Vec<_> = self.tool_calls.iter().map(|call| (&call.id, &call.function)).collect();
+        (self.role, &self.tool_call_id, self.text(), media, calls)
     }
 }
 

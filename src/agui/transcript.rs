@@ -14,8 +14,8 @@ pub struct Transcript {
     added: Vec<Message>,
     /// Positions count through `history` and on into `added`.
     messages: HashMap<String, usize>,
-    /// The position of each call's message.
-    calls: HashMap<String, usize>,
+    /// The position of each call's message, and the call's among that message's.
+    calls: HashMap<String, (usize, usize)>,
     answered: HashSet<String>,
 }
 
@@ -24,9 +24,7 @@ impl Transcript {
         let positioned = || history.iter().enumerate();
         Self {
             messages: positioned().map(|(at, message)| (message.id.clone(), at)).collect(),
-            calls: positioned()
-                .flat_map(|(at, m)| m.tool_calls.iter().map(move |call| (call.id.clone(), at)))
-                .collect(),
+            calls: positioned().flat_map(|(at, message)| call_positions(message, at)).collect(),
             answered: history.iter().filter_map(|message| message.tool_call_id.clone()).collect(),
             history,
             revised: BTreeMap::new(),
@@ -63,8 +61,9 @@ impl Transcript {
 
     /// A call and the message that made it.
     pub(super) fn call(&self, id: &str) -> Option<(&ToolCall, &Message)> {
-        let message = self.at(*self.calls.get(id)?)?;
-        Some((message.tool_calls.iter().rfind(|call| call.id == id)?, message))
+        let &(at, nth) = self.calls.get(id)?;
+        let message = self.at(at)?;
+        Some((message.tool_calls.get(nth)?, message))
     }
 
     pub(super) fn apply(&mut self, event: Event<'_>, marks: Marks<'_>) {
@@ -86,8 +85,9 @@ impl Transcript {
                 let mut call = ToolCall::new(tool_call_id, tool_call_name, "");
                 call.extra.extend(metadata(marks));
                 let parent = self.open(parent_message_id, Role::Assistant, Marks { extra: None, ..marks });
+                let nth = parent.tool_calls.len();
                 parent.tool_calls.push(call);
-                self.calls.extend(self.messages.get(parent_message_id).map(|&at| (tool_call_id.to_owned(), at)));
+                self.calls.extend(self.messages.get(parent_message_id).map(|&at| (tool_call_id.to_owned(), (at, nth))));
             }
             Event::ToolCallArgs { tool_call_id, delta } => {
                 if let Some(call) = self.call_mut(tool_call_id) {
@@ -135,10 +135,10 @@ impl Transcript {
         });
         let first = self.history.len();
         self.messages.retain(|_, at| *at < first);
-        self.calls.retain(|_, at| *at < first);
+        self.calls.retain(|_, (at, _)| *at < first);
         for (message, at) in self.added.iter().zip(first..) {
             self.messages.insert(message.id.clone(), at);
-            self.calls.extend(message.tool_calls.iter().map(|call| (call.id.clone(), at)));
+            self.calls.extend(call_positions(message, at));
         }
     }
 
@@ -164,7 +164,8 @@ impl Transcript {
     }
 
     fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
-        self.at_mut(*self.calls.get(id)?).tool_calls.iter_mut().rfind(|call| call.id == id)
+        let &(at, nth) = self.calls.get(id)?;
+        self.at_mut(at).tool_calls.get_mut(nth)
     }
 
     fn at(&self, at: usize) -> Option<&Message> {
@@ -181,6 +182,10 @@ impl Transcript {
             None => self.revised.entry(at).or_insert_with(|| self.history[at].clone()),
         }
     }
+}
+
+fn call_positions(message: &Message, at: usize) -> impl Iterator<Item = (String, (usize, usize))> {
+    message.tool_calls.iter().enumerate().map(move |(nth, call)| (call.id.clone(), (at, nth)))
 }
 
 fn metadata(marks: Marks<'_>) -> Option<(String, serde_json::Value)> {

@@ -156,10 +156,10 @@ impl Run {
                 matches!(error.reason, Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong)
             })
         {
-            let with_media = history.iter().filter(|m| m.media().next().is_some() && standing.input.contains(&m.id));
-            let new: Vec<_> =
-                with_media.map(|m| m.id.clone()).filter(|id| !standing.refused_media.contains(id)).collect();
-            standing.refused_media.extend(new);
+            let input = standing.input_ids();
+            let with_media = history.iter().filter(|m| m.media().next().is_some() && input.contains(&m.id));
+            let refused: Vec<_> = with_media.map(|message| message.id.clone()).collect();
+            standing.refused_media.extend(refused);
         }
         if ending.is_complete() {
             standing.input.clear();

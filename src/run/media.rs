@@ -30,14 +30,14 @@ pub(super) async fn uploads_named(
     sent: &[Message],
     turn: &Turn,
 ) -> Result<Vec<String>, Refusal> {
-    let mut named = BTreeSet::new();
+    let (mut named, input) = (BTreeSet::new(), turn.standing.input_ids());
     for message in &turn.append {
         for (at, part) in message.parts().iter().enumerate() {
             let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
             if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {
                 named.insert(id);
-            } else if let Some(position) =
-                sent.iter().position(|m| m.id == message.id && turn.standing.input.contains(&m.id))
+            } else if input.contains(&message.id)
+                && let Some(position) = sent.iter().position(|m| m.id == message.id)
             {
                 let field = format!("messages[{position}].content[{at}].source.value");
                 return Err(InvalidInput::new(field, "is not the id of a file that you uploaded").into());
@@ -59,6 +59,7 @@ pub(super) async fn prepare(
     }
     // A few bytes can name a large file many times over, so uploads share a budget, newest first.
     let mut budget = request.config.limits.thread_size;
+    let input = standing.input_ids();
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
         for part in take(parts) {
@@ -81,7 +82,7 @@ pub(super) async fn prepare(
             };
             match verdict {
                 Ok(part) => parts.push(part),
-                Err(why) if standing.input.contains(&message.id) => {
+                Err(why) if input.contains(&message.id) => {
                     tracing::warn!(request_id = request.request_id, part = ?kind, "skipped a content part: {why}");
                 }
                 Err(_) => {}

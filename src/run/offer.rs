@@ -65,7 +65,7 @@ impl Offer {
         }
 
         let (wanted, undelivered): (HashSet<_>, HashSet<_>) =
-            (standing.input.iter().collect(), standing.undelivered.iter().collect());
+            (standing.input_ids(), standing.undelivered.iter().collect());
         let turn = history.iter().filter(|message| wanted.contains(&message.id)).cloned();
         let (new, retried): (Vec<_>, Vec<_>) = turn.partition(|message| undelivered.contains(&message.id));
         let mut input = not_run;

@@ -77,6 +77,24 @@ fn ids<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Vec<String> {
     messages.into_iter().map(|message| message.id.clone()).collect()
 }
 
+fn id_set(messages: &[Message]) -> HashSet<&str> {
+    messages.iter().map(|message| message.id.as_str()).collect()
+}
+
+/// Drops each message that says the same as the first one with its id.
+fn drop_repeats(messages: &mut Vec<Message>) {
+    let is_repeat: Vec<bool> = {
+        let mut firsts = HashMap::new();
+        let repeats = messages.iter().enumerate().map(|(at, message)| {
+            let (first, gist) = firsts.entry(&message.id).or_insert_with(|| (at, message.gist()));
+            *first != at && !message.id.is_empty() && *gist == message.gist()
+        });
+        repeats.collect()
+    };
+    let mut is_repeat = is_repeat.into_iter();
+    messages.retain(|_| is_repeat.next() == Some(false));
+}
+
 struct Thread<'a> {
     messages: &'a [Message],
     standing: &'a Standing,
@@ -103,41 +121,36 @@ impl<'a> Thread<'a> {
 
     /// Drops repeats, and gives a usable id to each message that may be stored and lacks one.
     fn settle_ids(&self, sent: &mut Vec<Message>, source: HistorySource) {
-        let mut first_with_id: HashMap<String, usize> = HashMap::new();
-        let mut settled: Vec<Message> = Vec::with_capacity(sent.len());
-        for mut message in sent.drain(..) {
-            let earlier = first_with_id.get(&message.id).map(|&at| &settled[at]);
-            if earlier.is_some_and(|earlier| earlier.says_the_same(&message)) {
-                continue;
-            }
+        drop_repeats(sent);
+        let mut taken = HashSet::new();
+        for message in sent.iter_mut() {
             let names_another =
                 |stored: &Message| stored.role != message.role || stored.tool_call_id != message.tool_call_id;
-            if earlier.is_some() || self.message(&message.id).is_some_and(names_another) {
+            if self.message(&message.id).is_some_and(names_another) || !taken.insert(message.id.clone()) {
                 message.id.clear();
-            } else if !message.id.is_empty() {
-                first_with_id.insert(message.id.clone(), settled.len());
             }
-            settled.push(message);
         }
-        *sent = settled;
 
         // A message without an id that says what a stored one says, where that would be, is that message.
         let (start, known): (_, Vec<_>) = match source {
             HistorySource::Stored => (turn_start(sent), self.unfinished_input().collect()),
             HistorySource::Client => (0, self.messages.iter().collect()),
         };
-        let mut known = known.into_iter().filter(|stored| !first_with_id.contains_key(&stored.id));
+        let mut known = known.into_iter().filter(|stored| !taken.contains(&stored.id));
         let storable = |m: &Message| source == HistorySource::Client || matches!(m.role, Role::User | Role::Tool);
         for message in sent[start..].iter_mut().filter(|message| message.id.is_empty() && storable(message)) {
-            message.id =
-                known.find(|stored| stored.says_the_same(message)).map_or_else(mint_id, |stored| stored.id.clone());
+            let gist = message.gist();
+            let id = known.find(|stored| stored.gist() == gist).map_or_else(mint_id, |stored| stored.id.clone());
+            drop(gist);
+            message.id = id;
         }
     }
 
     /// Unknown user messages of the turn, and the first result for each pending call, in the request's order.
     /// A result may stand before the turn, because clients put it right behind its call.
     fn new_input(&self, sent: &[Message]) -> Vec<Message> {
-        let paused_calls: Vec<_> = self.standing.interrupts.iter().filter_map(|i| i.tool_call_id.as_deref()).collect();
+        let paused_calls: HashSet<_> =
+            self.standing.interrupts.iter().filter_map(|i| i.tool_call_id.as_deref()).collect();
         let pending = self.standing.pending_calls.iter().map(String::as_str);
         let mut awaited: HashSet<&str> =
             pending.filter(|call| !self.results.contains_key(call) && !paused_calls.contains(call)).collect();
@@ -159,13 +172,17 @@ impl<'a> Thread<'a> {
         if open.is_empty() {
             return Plan::Refuse(Reason::NotPaused);
         }
-        let run_id = self.standing.paused_by.as_ref().filter(|_| open.len() == 1);
-        let names = |entry: &ResumeEntry, id: &String| entry.interrupt_id == *id || Some(&entry.interrupt_id) == run_id;
-        if entries.len() > open.len() || !entries.iter().all(|entry| open.iter().any(|i| names(entry, &i.id))) {
+        let lone_id = |entry: &ResumeEntry| match &open[..] {
+            [lone] if self.standing.paused_by.as_ref() == Some(&entry.interrupt_id) => Some(&lone.id),
+            _ => None,
+        };
+        let by_id: HashMap<_, _> =
+            entries.iter().map(|entry| (lone_id(entry).unwrap_or(&entry.interrupt_id), entry)).collect();
+        if open.iter().filter(|interrupt| by_id.contains_key(&interrupt.id)).count() < entries.len() {
             return Plan::Refuse(Reason::UnknownInterrupt);
         }
         let answers = open.iter().map(|interrupt| {
-            let entry = entries.iter().find(|entry| names(entry, &interrupt.id))?;
+            let entry = by_id.get(&interrupt.id)?;
             Some(Answer { interrupt: interrupt.clone(), cancelled: entry.cancelled, payload: entry.payload.clone() })
         });
         let Some(answers) = answers.collect() else { return Plan::RepeatInterrupts };
@@ -173,7 +190,8 @@ impl<'a> Thread<'a> {
         let (results, users): (Vec<_>, Vec<_>) = self.new_input(sent).into_iter().partition(|m| m.role == Role::Tool);
         let mut turn = self.appending(results);
         if source == HistorySource::Stored {
-            turn.standing.waiting.retain(|waiting| users.iter().all(|user| user.id != waiting.id));
+            let resent = id_set(&users);
+            turn.standing.waiting.retain(|waiting| !resent.contains(waiting.id.as_str()));
             turn.standing.waiting.extend(users);
         }
         // The answers are used up from here on. They come back only if the upstream certainly did not get them.
@@ -184,9 +202,11 @@ impl<'a> Thread<'a> {
 
     fn continue_stored(&self, sent: &[Message], may_rewind: bool) -> Plan {
         let mut input = self.new_input(sent);
-        let waiting = &self.standing.waiting;
-        if !input.is_empty() || waiting.iter().any(|waiting| sent.iter().any(|message| message.id == waiting.id)) {
-            let held_back: Vec<_> = waiting.iter().filter(|w| input.iter().all(|m| m.id != w.id)).cloned().collect();
+        let waiting = id_set(&self.standing.waiting);
+        if !input.is_empty() || sent.iter().any(|message| waiting.contains(message.id.as_str())) {
+            let new = id_set(&input);
+            let held_back: Vec<_> =
+                self.standing.waiting.iter().filter(|message| !new.contains(message.id.as_str())).cloned().collect();
             let first_user = input.iter().position(|message| message.role == Role::User).unwrap_or(input.len());
             input.splice(first_user..first_user, held_back);
             let mut turn = self.appending(input);
@@ -209,7 +229,7 @@ impl<'a> Thread<'a> {
     }
 
     fn take_history(&self, sent: &[Message], allow_system_messages: bool) -> Plan {
-        let sent_ids: HashSet<&str> = sent.iter().map(|message| message.id.as_str()).collect();
+        let sent_ids = id_set(sent);
         // CopilotKit keeps its answer to an approval as a tool message, beside the call's real result.
         let is_echo = |message: &Message| {
             let result = message.tool_call_id.as_deref().and_then(|call| self.results.get(call));
@@ -256,23 +276,22 @@ impl<'a> Thread<'a> {
         self.unfinished_input().find(|stored| repeats(stored))?;
         let keep = self.standing.input.iter().filter_map(|id| self.positions.get(id.as_str())).max()? + 1;
         let mut standing = self.standing.clone();
-        standing.refused_media.retain(|id| !self.standing.input.contains(id));
+        standing.offer_media_again();
         Some(self.turn(keep, Vec::new(), standing))
     }
 
     fn rewinding(&self, keep: usize, append: Vec<Message>, input: Vec<String>) -> Turn {
         let mut standing = Standing { rewound: true, undelivered: input.clone(), ..self.standing.clone() };
-        standing.refused_media.retain(|id| !input.contains(id));
         standing.input = input;
+        standing.offer_media_again();
         standing.pending_calls.clear();
         standing.waiting.clear();
         self.turn(keep, append, standing)
     }
 
     fn turn(&self, keep: usize, append: Vec<Message>, standing: Standing) -> Turn {
-        let is_answered = |call: &String| {
-            self.results.contains_key(call.as_str()) || append.iter().any(|m| m.tool_call_id.as_ref() == Some(call))
-        };
+        let answered: HashSet<_> = append.iter().filter_map(|message| message.tool_call_id.as_ref()).collect();
+        let is_answered = |call: &String| self.results.contains_key(call.as_str()) || answered.contains(call);
         let not_run =
             standing.pending_calls.iter().filter(|call| !is_answered(call)).map(|call| Message::not_run(call));
         Turn { keep, not_run: not_run.collect(), append, standing, answers: Vec::new() }

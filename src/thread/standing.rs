@@ -1,6 +1,6 @@
 //! Where a thread stands between runs. Stored as JSON, so fields may be added but never renamed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -30,8 +30,8 @@ pub struct Standing {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<Message>,
     /// Messages whose media the upstream refused. Later turns leave that media out, or none could ever run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub refused_media: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub refused_media: BTreeSet<String>,
     /// The upstream's copy holds turns that have been set aside.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rewound: bool,
@@ -77,11 +77,22 @@ impl Standing {
         Outcome { paused_by: self.paused_by.clone(), ..Outcome::new(ids, ending) }
     }
 
+    pub fn input_ids(&self) -> HashSet<&String> {
+        self.input.iter().collect()
+    }
+
+    /// Input that is run again gets another chance with its media.
+    pub(super) fn offer_media_again(&mut self) {
+        for id in &self.input {
+            self.refused_media.remove(id);
+        }
+    }
+
     /// The upstream has accepted the run's input.
     pub fn delivered(&mut self, not_run: &[Message], answered: impl Fn(&str) -> bool) {
         self.undelivered.clear();
-        self.pending_calls
-            .retain(|call| !answered(call) && !not_run.iter().any(|m| m.tool_call_id.as_ref() == Some(call)));
+        let passed_over: HashSet<_> = not_run.iter().filter_map(|message| message.tool_call_id.as_ref()).collect();
+        self.pending_calls.retain(|call| !answered(call) && !passed_over.contains(call));
         self.rewound = false;
         self.known_upstream = true;
     }

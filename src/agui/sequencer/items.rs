@@ -218,7 +218,7 @@ impl Sequencer {
     fn is_taken(&self, id: &str) -> bool {
         self.out.transcript.message(id).is_some()
             || self.out.transcript.call(id).is_some()
-            || self.foreign.iter().any(|(_, m)| m.id == id || m.tool_calls.iter().any(|call| call.id == id))
+            || self.foreign_ids.contains(id)
     }
 
     #[inline]

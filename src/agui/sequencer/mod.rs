@@ -50,6 +50,8 @@ pub struct Sequencer {
     ids: RunIds,
     out: Output,
     foreign: Vec<(usize, Message)>,
+    /// Those of their calls too.
+    foreign_ids: HashSet<String>,
     state: Option<Arc<Value>>,
     hidden_state_keys: Arc<[String]>,
     open: Vec<Item>,
@@ -87,7 +89,12 @@ impl Sequencer {
             .filter(|call| !transcript.is_answered(&call.id))
             .map(|call| call.id.clone())
             .collect();
+        let foreign_ids = opening
+            .foreign
+            .iter()
+            .flat_map(|(_, message)| message.tool_calls.iter().map(|call| &call.id).chain([&message.id]).cloned());
         Self {
+            foreign_ids: foreign_ids.collect(),
             out: Output { journal: Journal::started(&ids), transcript },
             ids,
             foreign: opening.foreign,

@@ -190,3 +190,13 @@ async fn a_thread_takes_one_run_at_a_time_and_each_run_id_once() {
     assert_eq!(gateway.run(&with(first, json!({"threadId": "another"}))).await.ending(), "success");
     assert_eq!(contents(&gateway.messages("t").await), ["wait", "first second"]);
 }
+
+#[tokio::test]
+async fn many_messages_under_the_id_of_a_large_one_are_each_kept_once() {
+    let gateway = Gateway::start("").await;
+    let large = json!({"id": "u", "role": "user", "content": vec![json!({"type": "text", "text": "x"}); 50_000]});
+    let small = (0..5_000).map(|number| user("u", &number.to_string()));
+    let messages: Vec<_> = [large.clone(), large].into_iter().chain(small).collect();
+    gateway.run(&input("t", &messages)).await;
+    assert_eq!(contents(&gateway.messages("t").await)[..3], ["", "0", "1"]);
+}
