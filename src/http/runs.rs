@@ -24,6 +24,10 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, detach
             "the request has members that AG-UI 1.1 does not define"
         );
     }
+    if input.unknown_parts > 0 {
+        let (request_id, count) = (context.request_id.as_str(), input.unknown_parts);
+        tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
+    }
     let span = context.gateway.tracer.start_run(&context.head.headers);
     let mut headers = run::upstream_headers(&agent, &context.principal, &context.head.headers);
     span.inject(&mut headers);

@@ -1,6 +1,6 @@
 //! Media on its way upstream: uploads become inline data, and what the upstream may not or cannot take is left out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -59,7 +59,7 @@ pub(super) async fn prepare(
     }
     // A few bytes can name a large file many times over, so uploads share a budget, newest first.
     let mut budget = request.config.limits.thread_size;
-    let input = standing.input_ids();
+    let (input, mut skipped) = (standing.input_ids(), BTreeMap::<_, usize>::new());
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
         for part in take(parts) {
@@ -82,12 +82,13 @@ pub(super) async fn prepare(
             };
             match verdict {
                 Ok(part) => parts.push(part),
-                Err(why) if input.contains(&message.id) => {
-                    tracing::warn!(request_id = request.request_id, part = ?kind, "skipped a content part: {why}");
-                }
+                Err(why) if input.contains(&message.id) => *skipped.entry(why).or_default() += 1,
                 Err(_) => {}
             }
         }
+    }
+    for (why, count) in skipped {
+        tracing::warn!(request_id = request.request_id, count, "skipped a content part: {why}");
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use super::fields::{Fields, InvalidInput, Parsed, list, required};
 use crate::agui::{Content, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 
 /// A message without an id gets an empty one. Its owner decides what that means.
-pub(super) fn parse_message(value: Value, max_id: usize) -> Parsed<Message> {
+pub(super) fn parse_message(value: Value, max_id: usize, unknown_parts: &mut usize) -> Parsed<Message> {
     let mut fields = Fields::of(value)?;
     let role = serde_json::from_value(fields.keyword("role")?.into()).map_err(|_| {
         InvalidInput::new("role", "must be user, assistant, tool, system, developer, reasoning or activity")
@@ -14,7 +14,7 @@ pub(super) fn parse_message(value: Value, max_id: usize) -> Parsed<Message> {
     let content = fields.nested("content", |content| match (role, content) {
         (Role::Activity, content @ Value::Object(_)) => Ok(Content::Activity(content)),
         (Role::Activity, _) => Err(InvalidInput::new("", "must be an object")),
-        (Role::User | Role::Tool, content) => parse_content(content),
+        (Role::User | Role::Tool, content) => parse_counting(content, unknown_parts),
         (_, content) => parse_content(content).map(|content| Content::Text(content.text().into_owned())),
     })?;
     let content = match role {
@@ -56,9 +56,17 @@ fn parse_tool_call(value: Value) -> Parsed<ToolCall> {
 
 /// Reads a string or a list of content parts. Parts of a type that this version does not know are left out.
 pub fn parse_content(value: Value) -> Result<Content, InvalidInput> {
+    parse_counting(value, &mut 0)
+}
+
+fn parse_counting(value: Value, unknown_parts: &mut usize) -> Parsed<Content> {
     match value {
         Value::String(text) => Ok(Content::Text(text)),
-        Value::Array(_) => Ok(Content::Parts(list(value, usize::MAX, parse_part)?.into_iter().flatten().collect())),
+        Value::Array(_) => {
+            let parts = list(value, usize::MAX, parse_part)?;
+            *unknown_parts += parts.iter().filter(|part| part.is_none()).count();
+            Ok(Content::Parts(parts.into_iter().flatten().collect()))
+        }
         _ => Err(InvalidInput::new("", "must be a string or an array of content parts")),
     }
 }
@@ -72,10 +80,7 @@ fn parse_part(value: Value) -> Parsed<Option<Part>> {
         "audio" => MediaKind::Audio,
         "video" => MediaKind::Video,
         "document" => MediaKind::Document,
-        other => {
-            tracing::warn!(r#type = ?other.chars().take(32).collect::<String>(), "skipped a content part of unknown type");
-            return Ok(None);
-        }
+        _ => return Ok(None),
     };
     let source = required("source", fields.nested("source", parse_source)?)?;
     Ok(Some(Part::new_media(kind, Media { source, extra: fields.rest() })))

@@ -42,6 +42,8 @@ pub struct RunInput {
     pub resume: Vec<ResumeEntry>,
     /// Members that this version of the protocol does not define.
     pub extra: Extra,
+    /// How many content parts were left out because this version does not define their type.
+    pub unknown_parts: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -89,7 +91,9 @@ impl RunInput {
         };
         let (thread_id, run_id) = (id("threadId")?, id("runId")?);
         fields.id("parentRunId", limits.id_length)?;
-        let messages = fields.list("messages", limits.messages, |message| parse_message(message, limits.id_length))?;
+        let mut unknown_parts = 0;
+        let parse = |message| parse_message(message, limits.id_length, &mut unknown_parts);
+        let messages = fields.list("messages", limits.messages, parse)?;
         let input = Self {
             thread_id,
             run_id,
@@ -101,6 +105,7 @@ impl RunInput {
             forwarded_props: fields.take("forwardedProps"),
             resume: fields.list("resume", limits.messages, parse_resume)?.unwrap_or_default(),
             extra: fields.rest(),
+            unknown_parts,
         };
         unique("tools", "name", input.tools.iter().map(|tool| &tool.name))?;
         unique("resume", "interruptId", input.resume.iter().map(|entry| &entry.interrupt_id))?;

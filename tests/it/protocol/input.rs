@@ -147,3 +147,16 @@ async fn media_that_the_model_refuses_does_not_break_the_thread() {
     );
     assert_eq!(gateway.run(&say("t", "never mind")).await.text(), "fine");
 }
+
+#[tokio::test]
+async fn skipped_parts_take_one_log_line_for_each_cause() {
+    let upstream = Upstream::start(|_| chat::text("ok")).await;
+    let gateway = Gateway::start(&chat::agent(&upstream)).await;
+    let insecure = json!({"type": "image", "source": {"type": "url", "value": "http://example.com/a.png"}});
+    let parts = [json!({"type": "text", "text": "hi"}), json!({"type": "hologram"}), insecure];
+    let content: Vec<_> = parts.iter().cycle().take(300).collect();
+    gateway.run(&input("t", &[json!({"role": "user", "content": content})])).await;
+    gateway.logs("outcome").await;
+    let log = gateway.log();
+    assert_eq!((log.matches("skipped a content part").count(), log.matches("count=100").count()), (2, 2));
+}
