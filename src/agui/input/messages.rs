@@ -114,6 +114,8 @@ fn parse_legacy_binary(mut fields: Fields) -> Parsed<Part> {
         _ => return Err(InvalidInput::new("", "needs one of data, url and id")),
     };
     let filename = fields.text("filename")?;
+    // Carried along, this would be written beside the real source.
+    fields.take("source");
     let mut media = Media { source, extra: fields.rest() };
     if let Some(filename) = filename {
         media.set_filename(&filename);

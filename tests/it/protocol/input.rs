@@ -160,3 +160,13 @@ async fn skipped_parts_take_one_log_line_for_each_cause() {
     let log = gateway.log();
     assert_eq!((log.matches("skipped a content part").count(), log.matches("count=100").count()), (2, 2));
 }
+
+#[tokio::test]
+async fn a_legacy_part_with_a_stray_source_survives_the_store() {
+    let upstream = Upstream::start(|_| chat::text("ok")).await;
+    let gateway = Gateway::start(&chat::agent(&upstream)).await;
+    let part = json!({"type": "binary", "mimeType": "image/png", "data": "AQID", "source": "camera"});
+    gateway.run(&input("t", &[json!({"role": "user", "content": [part]})])).await;
+    gateway.run(&say("t", "and again")).await;
+    assert_eq!(upstream.last().body["messages"][0]["content"][0]["image_url"]["url"], "data:image/png;base64,AQID");
+}
