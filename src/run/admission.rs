@@ -125,7 +125,10 @@ async fn begin(
     let state_size =
         write.state.as_ref().map(String::len).or_else(|| json::size_within(state.as_ref()?, usize::MAX)).unwrap_or(0);
     let kept_size: usize = conversation.places.iter().take(turn.keep).map(|(_, size)| size).sum();
-    let thread_size = kept_size + state_size + write.append.iter().map(|message| message.body.len()).sum::<usize>();
+    let waiting = thread.standing.waiting.iter();
+    let waiting_size: usize = waiting.filter_map(|message| json::size_within(message, usize::MAX)).sum();
+    let thread_size =
+        kept_size + state_size + waiting_size + write.append.iter().map(|message| message.body.len()).sum::<usize>();
     if thread_size > limits.thread_size {
         return Err(
             Cause::TooLarge.because(format!("the thread would be over {} bytes; start a new one", limits.thread_size))

@@ -30,8 +30,9 @@ pub(super) async fn uploads_named(
     sent: &[Message],
     turn: &Turn,
 ) -> Result<Vec<String>, Refusal> {
-    let (mut named, input) = (BTreeSet::new(), turn.standing.input_ids());
-    for message in &turn.append {
+    let (mut named, mut input) = (BTreeSet::new(), turn.standing.input_ids());
+    input.extend(turn.standing.waiting.iter().map(|message| &message.id));
+    for message in turn.append.iter().chain(&turn.standing.waiting) {
         for (at, part) in message.parts().iter().enumerate() {
             let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
             if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {

@@ -125,3 +125,14 @@ async fn cancelling_is_a_way_out_even_if_the_upstream_objects() {
     assert_eq!(gateway.run(&cancel).await.ending(), "rejected");
     assert_eq!(gateway.run(&say("t", "go on")).await.text(), "done");
 }
+
+#[tokio::test]
+async fn a_message_that_would_wait_is_checked_like_any_other() {
+    let gateway = Gateway::start("[limits]\nthread_size = 2000").await;
+    gateway.run(&with(say("t", "approve"), json!({"runId": "r1"}))).await;
+    let unknown_upload = json!([{"type": "image", "source": {"type": "file", "value": "upload_0"}}]);
+    for (content, status) in [(json!("x".repeat(2000)), 413), (unknown_upload, 422), (json!("fits"), 200)] {
+        let request = resume(&["r1"], &[json!({"id": "u2", "role": "user", "content": content})]);
+        assert_eq!(gateway.post("/v1/ag-ui", &request).await.status, status);
+    }
+}
