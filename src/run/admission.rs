@@ -12,7 +12,7 @@ use super::feed::{Feed, Scene};
 use super::subscriber::{Start, Subscriber};
 use super::{Request, media, threads};
 use crate::admit::{Permit, too_many_runs};
-use crate::agui::{Ending, Opening, Reason, Role, RunIds, Sequencer, json, mint_id, visible_state};
+use crate::agui::{Ending, InvalidInput, Opening, Reason, Role, RunIds, Sequencer, json, mint_id};
 use crate::gateway::Gateway;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
@@ -28,8 +28,7 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
     }
     let store = &*gateway.store;
     let (permit, headers) = gateway.quotas.admit(&request.config.limits, request.account.as_deref(), store).await?;
-    request.input.state =
-        request.input.state.take().map(|state| visible_state(&state, &request.agent.hidden_state_keys).into_owned());
+    take_out_hidden_keys(request.input.state.as_mut(), &request.agent.hidden_state_keys)?;
     // A lone user message most often opens a thread, and trying that first saves a read.
     let looks_new = matches!(&request.input.messages[..], [only] if only.role == Role::User && !only.id.is_empty());
 
@@ -80,6 +79,16 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
         }
     }
     Err(Cause::ThreadBusy.because("the thread already has a run in progress"))
+}
+
+/// A state that is not an object would replace the stored one, hidden keys and all.
+fn take_out_hidden_keys(state: Option<&mut Value>, hidden: &[String]) -> Result<(), InvalidInput> {
+    match state.filter(|_| !hidden.is_empty()) {
+        Some(Value::Object(members)) => members.retain(|key, _| !hidden.contains(key)),
+        Some(_) => return Err(InvalidInput::new("state", "must be a JSON object for this agent")),
+        None => {}
+    }
+    Ok(())
 }
 
 /// What the commit before `RUN_STARTED` settled.

@@ -157,6 +157,8 @@ async fn the_clients_state_is_laid_over_the_stored_one() {
     assert_eq!(run(json!({})).await, json!({"theme": "dark", "counter": 2}));
     assert_eq!(run(json!({"counter": 10})).await, json!({"theme": "dark", "counter": 11}));
     run(json!({"secret": "the client's"})).await;
+    let wiping = with(say("t", "state"), json!({"state": []}));
+    assert_eq!(gateway.post("/v1/ag-ui", &wiping).await.refusal(), (422, "INVALID_INPUT"));
     assert_eq!(gateway.thread("t").await["state"], json!({"theme": "dark", "counter": 12}));
 }
 
