@@ -186,6 +186,7 @@ fn open(
         hidden_state_keys,
         renamed_calls: thread.standing.renamed_calls.clone(),
         resumed: !turn.answers.is_empty(),
+        id_length: Some(request.config.limits.input.id_length),
     };
     let mut out = Sequencer::start(ids, opening);
     if copy.stale {

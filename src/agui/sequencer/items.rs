@@ -212,7 +212,8 @@ impl Sequencer {
     }
 
     fn free_id(&self, wanted: &str) -> String {
-        if wanted.is_empty() || self.is_taken(wanted) { mint_id() } else { wanted.to_owned() }
+        let can_come_back = !wanted.trim().is_empty() && wanted.chars().count() <= self.id_length;
+        if can_come_back && !self.is_taken(wanted) { wanted.to_owned() } else { mint_id() }
     }
 
     fn is_taken(&self, id: &str) -> bool {

@@ -44,6 +44,8 @@ pub struct Opening {
     pub renamed_calls: HashMap<String, String>,
     /// Whether the run continues a paused one, whose unanswered calls the upstream may announce again.
     pub resumed: bool,
+    /// The most characters in a message id that a request may have. Clients send the upstream's ids back.
+    pub id_length: Option<usize>,
 }
 
 pub struct Sequencer {
@@ -60,6 +62,7 @@ pub struct Sequencer {
     renamed_calls: HashMap<String, String>,
     /// Unanswered calls of the paused run.
     carried_calls: HashSet<String>,
+    id_length: usize,
     scopes: Scopes,
     usage: Vec<Usage>,
     result: Option<Value>,
@@ -104,6 +107,7 @@ impl Sequencer {
             named: Default::default(),
             renamed_calls: opening.renamed_calls,
             carried_calls,
+            id_length: opening.id_length.unwrap_or(usize::MAX),
             scopes: Scopes::default(),
             usage: Vec::new(),
             result: None,

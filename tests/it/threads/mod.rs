@@ -7,3 +7,4 @@ mod files;
 mod history;
 mod interrupts;
 mod reattach;
+mod recovery;
