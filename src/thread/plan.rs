@@ -262,6 +262,12 @@ impl<'a> Thread<'a> {
     /// Runs on `input`, after any earlier input that the upstream never accepted.
     fn appending(&self, input: Vec<Message>) -> Turn {
         let mut standing = self.standing.clone();
+        // What the upstream objects to would spoil every turn that it went with, so a user message gets one more try.
+        if standing.was_objected_to() && input.iter().any(|message| message.role == Role::User) {
+            let is_users = |id: &String| self.message(id).is_some_and(|message| message.role == Role::User);
+            let newest = self.standing.undelivered.iter().rfind(|id| is_users(id));
+            standing.undelivered.retain(|id| !is_users(id) || Some(id) == newest);
+        }
         standing.undelivered.extend(ids(&input));
         standing.input.clone_from(&standing.undelivered);
         self.turn(self.messages.len(), input, standing)

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agui::{Ending, Interrupt, Message, Outcome, RunIds};
+use crate::agui::{Ending, Interrupt, Message, Outcome, Reason, RunIds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -62,6 +62,11 @@ impl Standing {
 
     pub fn has_failed(&self) -> bool {
         matches!(self.last_run, Some(LastRun { ending: Ending::Failed(_), .. }))
+    }
+
+    /// Whether the upstream refused the last run for what it held.
+    pub(super) fn was_objected_to(&self) -> bool {
+        matches!(self.last_run, Some(LastRun { ending: Ending::Failed(Reason::Rejected | Reason::ContextTooLong), .. }))
     }
 
     /// What ends a stream that reports on an idle thread: its open interrupts, or else how the run `awaited` ended.

@@ -29,3 +29,17 @@ async fn a_client_can_send_back_any_id_that_it_was_given() {
     }
     assert_eq!(gateway.messages("t").await, held);
 }
+
+#[tokio::test]
+async fn a_message_that_the_upstream_objects_to_stops_going_with_later_turns() {
+    let upstream = Upstream::start(|seen| match seen.body.to_string().contains("poison") {
+        true => Reply::json(400, &json!({})),
+        false => Reply::sse().data(json!({"content": {"role": "model", "parts": [{"text": "ok"}]}, "author": "a"})),
+    })
+    .await;
+    let gateway = Gateway::start(&format!("[agents.a]\nkind = 'adk'\ngraph = 'g'\nurl = '{}'", upstream.url)).await;
+    for (text, ending) in [("poison", "rejected"), ("two", "rejected"), ("three", "success")] {
+        assert_eq!(gateway.run(&say("t", text)).await.ending(), ending, "{text}");
+    }
+    assert_eq!(upstream.last().body["newMessage"]["parts"], json!([{"text": "two"}, {"text": "three"}]));
+}
