@@ -151,6 +151,11 @@ impl Journal {
         self.left_out_an_event
     }
 
+    /// Lets the run go on without such an event, and says whether there was one.
+    pub(super) fn excuse_left_out_event(&mut self) -> bool {
+        std::mem::take(&mut self.left_out_an_event)
+    }
+
     /// The bytes that readers have not been given yet.
     pub fn pending(&self) -> &[u8] {
         &self.pending

@@ -55,6 +55,8 @@ pub struct Sequencer {
     /// Those of their calls too.
     foreign_ids: HashSet<String>,
     state: Option<Arc<Value>>,
+    /// The state was too large to send, so the client has nothing to apply a delta to.
+    state_withheld: bool,
     hidden_state_keys: Arc<[String]>,
     open: Vec<Item>,
     /// The id that each key of this run was given, by [`Kind`].
@@ -102,6 +104,7 @@ impl Sequencer {
             ids,
             foreign: opening.foreign,
             state: opening.state,
+            state_withheld: false,
             hidden_state_keys: opening.hidden_state_keys,
             open: Vec::new(),
             named: Default::default(),

@@ -1,6 +1,7 @@
 //! What the client holds a copy of, kept in step by snapshots and patches: state, activities and the message list.
 
 use std::collections::HashMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use json_patch::Patch;
@@ -19,6 +20,8 @@ impl Sequencer {
         let snapshot = visible_state(state, &self.hidden_state_keys);
         if *snapshot != *clients_copy.unwrap_or(&empty_state()) {
             self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, Marks::default());
+            // Failing here would fail every run of the thread, even the one that would have made the state smaller.
+            self.state_withheld = self.out.journal.excuse_left_out_event();
         }
     }
 
@@ -55,7 +58,8 @@ impl Sequencer {
         let shown = visible_state(&state, &self.hidden_state_keys);
         let delta = json_patch::diff(&visible_state(&before, &self.hidden_state_keys), &shown);
         if !delta.is_empty() {
-            self.out.emit(smaller_event(&delta, &shown), marks);
+            let whole = take(&mut self.state_withheld).then_some(Event::StateSnapshot { snapshot: &shown });
+            self.out.emit(whole.unwrap_or_else(|| smaller_event(&delta, &shown)), marks);
         }
         self.state = Some(Arc::new(state));
     }
@@ -71,7 +75,7 @@ impl Sequencer {
             return;
         }
         let state = self.state.get_or_insert_with(|| Arc::new(empty_state()));
-        if touches_hidden(patch, &self.hidden_state_keys) {
+        if self.state_withheld || touches_hidden(patch, &self.hidden_state_keys) {
             let mut patched = Value::clone(state);
             if apply_patch(&mut patched, patch) {
                 return self.replace_state(patched, marks);

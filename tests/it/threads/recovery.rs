@@ -43,3 +43,15 @@ async fn a_message_that_the_upstream_objects_to_stops_going_with_later_turns() {
     }
     assert_eq!(upstream.last().body["newMessage"]["parts"], json!([{"text": "two"}, {"text": "three"}]));
 }
+
+#[tokio::test]
+async fn a_state_too_large_for_clients_fails_only_the_run_that_reports_it() {
+    let notes = "n".repeat(200);
+    let huge = json!({"type": "STATE_SNAPSHOT", "snapshot": {"notes": notes, "blob": "x".repeat(10_000_000)}});
+    let shrink = json!({"type": "STATE_DELTA", "delta": [{"op": "remove", "path": "/blob"}]});
+    let upstream = Upstream::replying([finishing(huge), text("m"), finishing(shrink)]).await;
+    let gateway = gateway_of(&upstream, "ag-ui").await;
+    assert_eq!(gateway.run(&say("t", "one")).await.ending(), "output_too_large");
+    assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
+    assert_eq!(gateway.run(&say("t", "three")).await.state(json!({})), json!({"notes": notes}));
+}
