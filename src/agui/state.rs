@@ -39,7 +39,8 @@ pub(super) fn touches_hidden(patch: &Patch, hidden: &[String]) -> bool {
 }
 
 /// Applies all of `patch` or none of it, and says which. A patch may not build a value without bound.
-pub(super) fn apply_patch(target: &mut Value, patch: &Patch) -> bool {
+/// `copied` counts the bytes that all of a run's patches have copied, which the size of its output does not show.
+pub(super) fn apply_patch(target: &mut Value, patch: &Patch, copied: &mut usize) -> bool {
     const MAX_DEPTH: usize = 128;
     const MAX_COPIED_BYTES: usize = 16 << 20;
     if patch.iter().any(|operation| operation.path().count() > MAX_DEPTH) {
@@ -50,11 +51,12 @@ pub(super) fn apply_patch(target: &mut Value, patch: &Patch) -> bool {
     }
     // Each `copy` can double the value and each `move` deepen it, so these are weighed one at a time.
     let mut draft = target.clone();
-    let mut budget = MAX_COPIED_BYTES;
+    let mut moved_before = 0;
     for operation in patch.iter() {
         if let Some(moved) = source(operation).and_then(|from| draft.pointer(from.as_str())) {
-            match json::size_within(moved, budget) {
-                Some(size) if !json::deeper_than(moved, MAX_DEPTH) => budget -= size,
+            let spent = if matches!(operation, PatchOperation::Copy(_)) { &mut *copied } else { &mut moved_before };
+            match json::size_within(moved, MAX_COPIED_BYTES - *spent) {
+                Some(size) if !json::deeper_than(moved, MAX_DEPTH) => *spent += size,
                 _ => return false,
             }
         }

@@ -65,6 +65,7 @@ pub struct Sequencer {
     /// Unanswered calls of the paused run.
     carried_calls: HashSet<String>,
     id_length: usize,
+    copied_bytes: usize,
     scopes: Scopes,
     usage: Vec<Usage>,
     result: Option<Value>,
@@ -111,6 +112,7 @@ impl Sequencer {
             renamed_calls: opening.renamed_calls,
             carried_calls,
             id_length: opening.id_length.unwrap_or(usize::MAX),
+            copied_bytes: 0,
             scopes: Scopes::default(),
             usage: Vec::new(),
             result: None,

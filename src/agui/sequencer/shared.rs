@@ -77,10 +77,10 @@ impl Sequencer {
         let state = self.state.get_or_insert_with(|| Arc::new(empty_state()));
         if self.state_withheld || touches_hidden(patch, &self.hidden_state_keys) {
             let mut patched = Value::clone(state);
-            if apply_patch(&mut patched, patch) {
+            if apply_patch(&mut patched, patch, &mut self.copied_bytes) {
                 return self.replace_state(patched, marks);
             }
-        } else if apply_patch(Arc::make_mut(state), patch) {
+        } else if apply_patch(Arc::make_mut(state), patch, &mut self.copied_bytes) {
             return self.out.emit(smaller_event(patch, &visible_state(state, &self.hidden_state_keys)), marks);
         }
         self.repairs += 1;
@@ -111,7 +111,7 @@ impl Sequencer {
         let Some((id, activity_type, owner)) = found else { return self.count_repair() };
         let streamed = self.id_of(Kind::Activity, key).is_some();
         let Some(content) = self.out.transcript.activity_mut(&id) else { return };
-        if !apply_patch(content, patch) {
+        if !apply_patch(content, patch, &mut self.copied_bytes) {
             return self.count_repair();
         }
         let marks = self.scopes.admit(Marks { subagent: owner.as_deref(), ..marks });

@@ -167,6 +167,17 @@ fn a_patch_cannot_double_the_state_without_end() {
 }
 
 #[test]
+fn many_small_patches_cannot_copy_without_end() {
+    let state = json!({"a": "x".repeat(6 << 20)});
+    let mut out = Sequencer::start(ids(), Opening { state: Some(Arc::new(state)), ..Opening::default() });
+    for path in ["/b", "/c", "/d", "/e"] {
+        let patch = serde_json::from_value(json!([{"op": "copy", "from": "/a", "path": path}])).unwrap();
+        out.push(Update::StatePatch(patch)).unwrap();
+    }
+    assert_eq!((out.state().unwrap().as_object().unwrap().len(), out.repairs()), (3, 2));
+}
+
+#[test]
 fn a_snapshot_too_large_for_clients_loses_inline_media_first() {
     let picture = |id: &str| {
         let content = json!([{"type": "text", "text": id}, {"type": "image", "source": {"type": "data", "mimeType": "image/png", "value": "A".repeat(6 << 20)}}]);
