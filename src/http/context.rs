@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, AsHeaderName};
+use http::uri::Authority;
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::REQUEST_ID;
+use super::origin::is_local_name;
 use crate::agui::{Contract, InvalidInput, json, mint_id};
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
@@ -103,9 +105,13 @@ impl Context {
 
     /// Whether the request comes from this machine, as far as can be told.
     pub fn is_local(&self) -> bool {
-        let relayed =
-            ["x-forwarded-for", "forwarded", "x-real-ip"].into_iter().any(|name| self.head.headers.contains_key(name));
-        self.config.server.is_loopback() && !relayed
+        let by_proxies = ["x-forwarded-for", "forwarded", "x-real-ip", "via"];
+        let relayed = by_proxies.into_iter().any(|name| self.head.headers.contains_key(name));
+        self.config.server.is_loopback() && !relayed && is_local_name(self.host())
+    }
+
+    pub fn host(&self) -> &str {
+        self.head.uri.authority().map(Authority::as_str).or(self.header(header::HOST)).unwrap_or("localhost")
     }
 
     pub async fn json(&mut self) -> Result<Value, Refusal> {

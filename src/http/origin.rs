@@ -54,8 +54,7 @@ pub fn check(context: &Context) -> Result<(), Refusal> {
     if config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous) {
         return Ok(());
     }
-    let host =
-        context.head.uri.authority().map(Authority::as_str).or(context.header(header::HOST)).unwrap_or("localhost");
+    let host = context.host();
     if config.auth.is_none() && !is_local_name(host) {
         let advice = "to serve it under a public name, add an [auth] section";
         return Err(Cause::Forbidden
@@ -73,7 +72,7 @@ pub fn check(context: &Context) -> Result<(), Refusal> {
 }
 
 /// A page can point a public name of its own at 127.0.0.1 and so become same-origin. It cannot own one of these.
-fn is_local_name(host: &str) -> bool {
+pub fn is_local_name(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
     name.parse::<IpAddr>().is_ok() || !name.contains('.') || name.ends_with(".localhost")

@@ -65,3 +65,12 @@ async fn listening_beyond_loopback_takes_a_decision_about_auth() {
         assert_eq!(gateway.get(path).await.status, status, "{path}");
     }
 }
+
+#[tokio::test]
+async fn anonymous_callers_list_threads_only_from_this_machine() {
+    let gateway = Gateway::start("[auth]\nallow_anonymous = true").await;
+    assert_eq!(gateway.get("/v1/threads").await.status, 200);
+    for (name, value) in [("host", "chat.example.com"), ("x-forwarded-for", "192.0.2.1"), ("via", "1.1 proxy")] {
+        assert_eq!(gateway.with_header(name, value).get("/v1/threads").await.status, 403, "{name}");
+    }
+}
