@@ -119,12 +119,18 @@ pub async fn cancel(gateway: &Gateway, thread: &Thread) -> store::Result<bool> {
 }
 
 /// A client that stops a run and sends its next message at once should not find the thread busy.
-/// Returns whether the thread's run was stopping and has now ended.
+/// Returns whether the thread's run has now ended.
 pub(super) async fn await_stopping(gateway: &Gateway, thread: &Thread) -> store::Result<bool> {
     match thread.running.as_deref().and_then(|token| gateway.runs.own(token)) {
         Some(feed) if feed.stop_requested().is_some() => await_end(gateway, thread, |_| ()).await,
-        _ => Ok(false),
+        Some(_) => Ok(false),
+        // It is on another replica, or has ended since the thread was read.
+        None => has_moved_on(gateway, thread).await,
     }
+}
+
+async fn has_moved_on(gateway: &Gateway, thread: &Thread) -> store::Result<bool> {
+    Ok(gateway.store.thread(&thread.id).await?.is_none_or(|now| now.running != thread.running))
 }
 
 async fn await_end(gateway: &Gateway, thread: &Thread, if_here: impl Fn(&Feed)) -> store::Result<bool> {
@@ -136,7 +142,7 @@ async fn await_end(gateway: &Gateway, thread: &Thread, if_here: impl Fn(&Feed)) 
         }
         sleep(pause).await;
         pause = (pause * 2).min(POLL * 8);
-        if gateway.store.thread(&thread.id).await?.is_none_or(|now| now.running != thread.running) {
+        if has_moved_on(gateway, thread).await? {
             return Ok(true);
         }
     }
