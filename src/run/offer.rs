@@ -46,6 +46,9 @@ impl Offer {
         let (agent, thread) = (&request.agent, &ledger.thread);
         let standing = &thread.standing;
         let mut history = ledger.history.clone();
+        if !standing.given_up.is_empty() {
+            Arc::make_mut(&mut history).retain(|message| !standing.given_up.contains(&message.id));
+        }
         media::prepare(store, request, standing, &mut history).await?;
 
         let mut not_run = ledger.not_run.clone();

@@ -264,9 +264,9 @@ impl<'a> Thread<'a> {
         let mut standing = self.standing.clone();
         // What the upstream objects to would spoil every turn that it went with, so a user message gets one more try.
         if standing.was_objected_to() && input.iter().any(|message| message.role == Role::User) {
-            let is_users = |id: &String| self.message(id).is_some_and(|message| message.role == Role::User);
-            let newest = self.standing.undelivered.iter().rfind(|id| is_users(id));
-            standing.undelivered.retain(|id| !is_users(id) || Some(id) == newest);
+            let is_users = |id: &&String| self.message(id).is_some_and(|message| message.role == Role::User);
+            standing.given_up.extend(self.standing.undelivered.iter().filter(is_users).rev().skip(1).cloned());
+            standing.undelivered.retain(|id| !standing.given_up.contains(id));
         }
         standing.undelivered.extend(ids(&input));
         standing.input.clone_from(&standing.undelivered);
@@ -282,14 +282,14 @@ impl<'a> Thread<'a> {
         self.unfinished_input().find(|stored| repeats(stored))?;
         let keep = self.standing.input.iter().filter_map(|id| self.positions.get(id.as_str())).max()? + 1;
         let mut standing = self.standing.clone();
-        standing.offer_media_again();
+        standing.offer_input_again();
         Some(self.turn(keep, Vec::new(), standing))
     }
 
     fn rewinding(&self, keep: usize, append: Vec<Message>, input: Vec<String>) -> Turn {
         let mut standing = Standing { rewound: true, undelivered: input.clone(), ..self.standing.clone() };
         standing.input = input;
-        standing.offer_media_again();
+        standing.offer_input_again();
         standing.pending_calls.clear();
         standing.waiting.clear();
         self.turn(keep, append, standing)

@@ -32,6 +32,9 @@ pub struct Standing {
     /// Messages whose media the upstream refused. Later turns leave that media out, or none could ever run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refused_media: BTreeSet<String>,
+    /// User messages that the upstream kept refusing. They stay in the thread, and no longer go upstream.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub given_up: BTreeSet<String>,
     /// The upstream's copy holds turns that have been set aside.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub rewound: bool,
@@ -86,10 +89,11 @@ impl Standing {
         self.input.iter().collect()
     }
 
-    /// Input that is run again gets another chance with its media.
-    pub(super) fn offer_media_again(&mut self) {
+    /// Input that is run again gets another chance, whole.
+    pub(super) fn offer_input_again(&mut self) {
         for id in &self.input {
             self.refused_media.remove(id);
+            self.given_up.remove(id);
         }
     }
 

@@ -12,14 +12,14 @@ fn text(id: &str) -> Reply {
     finishing(json!({"type": "TEXT_MESSAGE_CHUNK", "messageId": id, "delta": "ok"}))
 }
 
-async fn gateway_of(upstream: &Upstream, kind: &str) -> Gateway {
-    Gateway::start(&format!("[agents.a]\nkind = '{kind}'\nurl = '{}'", upstream.url)).await
+async fn gateway_of(upstream: &Upstream) -> Gateway {
+    Gateway::start(&format!("[agents.a]\nkind = 'ag-ui'\nurl = '{}'", upstream.url)).await
 }
 
 #[tokio::test]
 async fn a_client_can_send_back_any_id_that_it_was_given() {
     let upstream = Upstream::replying([text(&"m".repeat(257)), text(" "), text("m")]).await;
-    let gateway = gateway_of(&upstream, "ag-ui").await;
+    let gateway = gateway_of(&upstream).await;
     let mut held = Vec::new();
     for id in ["u1", "u2", "u3"] {
         held.push(user(id, "hi"));
@@ -34,14 +34,15 @@ async fn a_client_can_send_back_any_id_that_it_was_given() {
 async fn a_message_that_the_upstream_objects_to_stops_going_with_later_turns() {
     let upstream = Upstream::start(|seen| match seen.body.to_string().contains("poison") {
         true => Reply::json(400, &json!({})),
-        false => Reply::sse().data(json!({"content": {"role": "model", "parts": [{"text": "ok"}]}, "author": "a"})),
+        false => text("m"),
     })
     .await;
-    let gateway = Gateway::start(&format!("[agents.a]\nkind = 'adk'\ngraph = 'g'\nurl = '{}'", upstream.url)).await;
-    for (text, ending) in [("poison", "rejected"), ("two", "rejected"), ("three", "success")] {
+    let gateway = gateway_of(&upstream).await;
+    for (text, ending) in [("poison", "rejected"), ("two", "rejected"), ("three", "success"), ("four", "success")] {
         assert_eq!(gateway.run(&say("t", text)).await.ending(), ending, "{text}");
     }
-    assert_eq!(upstream.last().body["newMessage"]["parts"], json!([{"text": "two"}, {"text": "three"}]));
+    assert_eq!(upstream.last().said(), ["user: two", "user: three", "assistant: ok", "user: four"]);
+    assert_eq!(gateway.messages("t").await[0]["content"], "poison");
 }
 
 #[tokio::test]
@@ -50,7 +51,7 @@ async fn a_state_too_large_for_clients_fails_only_the_run_that_reports_it() {
     let huge = json!({"type": "STATE_SNAPSHOT", "snapshot": {"notes": notes, "blob": "x".repeat(10_000_000)}});
     let shrink = json!({"type": "STATE_DELTA", "delta": [{"op": "remove", "path": "/blob"}]});
     let upstream = Upstream::replying([finishing(huge), text("m"), finishing(shrink)]).await;
-    let gateway = gateway_of(&upstream, "ag-ui").await;
+    let gateway = gateway_of(&upstream).await;
     assert_eq!(gateway.run(&say("t", "one")).await.ending(), "output_too_large");
     assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
     assert_eq!(gateway.run(&say("t", "three")).await.state(json!({})), json!({"notes": notes}));
