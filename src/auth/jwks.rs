@@ -19,7 +19,7 @@ const MAX_SIZE: usize = 1 << 20;
 pub(super) struct Jwks {
     pub(super) url: String,
     endpoint: Arc<Endpoint>,
-    transport: Transport,
+    transport: Arc<Transport>,
     /// How old the keys may get before they are fetched in the background, which is how a revoked key goes.
     max_age: Duration,
     min_interval: Duration,
@@ -89,7 +89,8 @@ impl Jwks {
             keys: Vec<serde_json::Value>,
         }
         let link = self.transport.link(Arc::clone(&self.endpoint), HeaderMap::new())?;
-        let document: Document = link.fetch_json(link.get(&[]).timeout(FETCH_TIMEOUT)).await?;
+        let fetched = tokio::time::timeout(FETCH_TIMEOUT, link.fetch_json(link.get(&[]))).await;
+        let document: Document = fetched.map_err(|late| UpstreamError::new(Reason::Timeout, late))??;
         let keys: Vec<Key> = document.keys.into_iter().filter_map(Key::from_jwk).collect();
         let count = keys.len();
         if count == 0 {

@@ -16,9 +16,10 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::header::{self, HeaderName, HeaderValue};
 use hyper::body::Incoming;
-use tower::ServiceBuilder;
+use tower::{Layer, ServiceExt, service_fn};
 
 pub use self::admin::admin_service;
 use self::context::Context;
@@ -50,14 +51,20 @@ impl<S> Handler for S where
 
 /// CORS is outermost, so that a preflight needs no token and a page can read a refusal.
 pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
-    ServiceBuilder::new().layer(origin::cors(&gateway)).service_fn(move |request| {
-        let context = Context::new(Arc::clone(&gateway), peer, request);
+    service_fn(move |request: http::Request<Incoming>| {
+        let cors = request.headers().contains_key(header::ORIGIN).then(|| origin::cors(&gateway));
+        let gateway = Arc::clone(&gateway);
         // Boxed, or every connection would keep room for the largest handler for as long as it is open.
-        Box::pin(async move { Ok(respond(context).await) })
+        let answer =
+            move |request| respond(Box::new(Context::new(Arc::clone(&gateway), peer, request))).map(Ok).boxed();
+        match cors {
+            Some(cors) => cors.layer(service_fn(answer)).oneshot(request).boxed(),
+            None => answer(request),
+        }
     })
 }
 
-async fn respond(mut context: Context) -> Response {
+async fn respond(mut context: Box<Context>) -> Response {
     let mut response = dispatch(&mut context).await.unwrap_or_else(|refusal| {
         let (_, code) = refusal.0.cause.status_and_code();
         context.gateway.metrics.record_refusal(code);

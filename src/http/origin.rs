@@ -22,7 +22,6 @@ fn is_allowed(config: &Config, origin: &[u8]) -> bool {
     is_listed(config, origin) || is_listed(config, b"*")
 }
 
-/// Reads the origins on each request, so a reload applies to open connections too.
 pub fn cors(gateway: &Arc<Gateway>) -> CorsLayer {
     const EXPOSED: [&str; 8] = [
         "retry-after",

@@ -6,12 +6,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::{Instant, Sleep, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::alarm::Alarm;
 use super::conclusion::Run;
 use super::feed::Feed;
 use super::offer::Offer;
-use super::pump::Pump;
+use super::pump::{Pump, check_output};
 use crate::agui::{Ending, Reason};
 use crate::upstream::{Body, Delivery, Exchange, Flow, Link, Reading, UpstreamError};
 
@@ -33,17 +34,18 @@ impl From<UpstreamError> for Cut {
 
 struct Halt<'a> {
     feed: &'a Feed,
-    time_limit: Pin<&'a mut Sleep>,
+    time_limit: Instant,
+    alarm: Alarm,
 }
 
 impl Halt<'_> {
     /// Runs `work` unless the run is halted first.
     async fn or<T>(&mut self, mut work: Pin<&mut impl Future<Output = Result<T, UpstreamError>>>) -> Result<T, Cut> {
         poll_fn(|cx| {
-            if let Poll::Ready(ending) = self.feed.poll_stop(cx) {
-                return Poll::Ready(Err(Cut::Halted(ending)));
+            if let Some(ending) = self.feed.stop_requested() {
+                return Poll::Ready(Err(Cut::Halted(ending.clone())));
             }
-            if self.time_limit.as_mut().poll(cx).is_ready() {
+            if self.alarm.poll(cx, Instant::now(), self.time_limit).is_ready() {
                 return Poll::Ready(Err(Cut::Halted(Ending::Failed(Reason::RunTooLong))));
             }
             work.as_mut().poll(cx).map_err(Cut::Failed)
@@ -59,7 +61,9 @@ impl Run {
             Ok(offer) => Box::new(offer),
             Err(error) => return self.ledger.fail(UpstreamError::new(Reason::StoreUnavailable, error).not_sent()),
         };
-        let mut halt = Halt { feed: &feed, time_limit: pin!(sleep(self.request.config.limits.run_duration)) };
+        feed.set_run_waker(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        let time_limit = Instant::now() + self.request.config.limits.run_duration;
+        let mut halt = Halt { feed: &feed, time_limit, alarm: Alarm::default() };
         let mut attempts = agent.upstream.attempts();
         let size_before = self.out.journal().size();
         self.ledger.called_at = Some(Instant::now());
@@ -96,8 +100,7 @@ impl Run {
         let (upstream, limits) = (&agent.upstream, &self.request.config.limits);
         let (frame_limit, output_limit) = (limits.upstream_frame_size, limits.run_output_size);
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
-        let Exchange { body, framing, decoder } = Box::pin(self.send(link, offer, first_byte_by, halt)).await?;
-        let mut body = body.fuse().boxed();
+        let Exchange { mut body, framing, decoder } = Box::pin(self.send(link, offer, first_byte_by, halt)).await?;
         let mut reading = Box::new(Reading::new(framing, decoder, frame_limit));
         self.ledger.accept(self.out.transcript());
         if upstream.abilities.side_effects {
@@ -127,7 +130,7 @@ impl Run {
             Err(ref cut) => Box::pin(self.wind_down(link, body, &mut reading, cut)).await,
         }
         self.ledger.keep_memo(reading.decoder.memo());
-        result
+        result.and_then(|ending| Ok(check_output(&self.out, output_limit).map(|()| ending)?))
     }
 
     async fn send(&mut self, link: &Link, offer: &Offer, by: Instant, halt: &mut Halt<'_>) -> Result<Exchange, Cut> {
@@ -179,7 +182,10 @@ fn timed_out() -> UpstreamError {
     UpstreamError::new(Reason::Timeout, "no answer in time")
 }
 
-/// A connection goes back to the pool only once its body has been read, and the last chunk trails the end marker.
+/// A connection goes back to the pool only once its body has been read, and the last chunk may trail the end marker.
 fn reuse_connection(mut body: Body) {
+    if let Some(None) = body.next().now_or_never() {
+        return;
+    }
     tokio::spawn(timeout(Duration::from_secs(1), async move { while let Some(Ok(_)) = body.next().await {} }));
 }

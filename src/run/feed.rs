@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -21,7 +20,6 @@ pub struct Feed {
     preamble: OnceLock<Vec<u8>>,
     shared: Mutex<Shared>,
     stop: OnceLock<Ending>,
-    run_waker: AtomicWaker,
     /// Somebody has been given event ids, and may come back with one.
     resumable: AtomicBool,
 }
@@ -42,6 +40,7 @@ struct Shared {
     /// How far the reader that paces the run has got, if one does.
     pace: Option<usize>,
     held_back: bool,
+    run: Option<Waker>,
 }
 
 impl Shared {
@@ -52,8 +51,8 @@ impl Shared {
 
 impl Feed {
     pub fn new(token: String, thread_key: String, scene: Option<Scene>) -> Self {
-        let (preamble, shared, stop, run_waker, resumable) = Default::default();
-        Self { token, thread_key, scene, preamble, shared, stop, run_waker, resumable }
+        let (preamble, shared, stop, resumable) = Default::default();
+        Self { token, thread_key, scene, preamble, shared, stop, resumable }
     }
 
     /// For a run of another replica, whose preamble comes ready-made.
@@ -82,6 +81,7 @@ impl Feed {
         let mut shared = self.shared.lock();
         shared.journal.extend_from_slice(bytes);
         shared.ended |= ends;
+        shared.run.take_if(|_| ends);
         shared.waiting.drain(..).for_each(Waker::wake);
         shared.lags()
     }
@@ -102,7 +102,7 @@ impl Feed {
         if paces {
             shared.pace = Some(offset);
             if std::mem::take(&mut shared.held_back) {
-                self.run_waker.wake();
+                shared.run.iter().for_each(Waker::wake_by_ref);
             }
         }
         let caught_up = offset == shared.journal.len();
@@ -110,7 +110,7 @@ impl Feed {
         caught_up
     }
 
-    /// Ready while the pacing reader is keeping up. The run is woken through [`Feed::poll_stop`]'s waker.
+    /// Ready while the pacing reader is keeping up.
     pub fn poll_room(&self) -> Poll<()> {
         let mut shared = self.shared.lock();
         shared.held_back = shared.lags();
@@ -120,7 +120,7 @@ impl Feed {
     /// Asks the run to end this way. The first request wins.
     pub fn stop(&self, ending: Ending) {
         if self.stop.set(ending).is_ok() {
-            self.run_waker.wake();
+            self.shared.lock().run.iter().for_each(Waker::wake_by_ref);
         }
     }
 
@@ -128,9 +128,9 @@ impl Feed {
         self.stop.get()
     }
 
-    pub fn poll_stop(&self, cx: &Context<'_>) -> Poll<Ending> {
-        self.run_waker.register(cx.waker());
-        self.stop.get().cloned().map_or(Poll::Pending, Poll::Ready)
+    /// Says whom to wake when a stop is requested or there is room again.
+    pub fn set_run_waker(&self, waker: &Waker) {
+        self.shared.lock().run = Some(waker.clone());
     }
 
     pub fn mark_resumable(&self) {

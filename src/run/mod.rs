@@ -4,6 +4,7 @@
 //! closed connection, a stop, a time limit and a shutdown each become an ending, which is stored like any other.
 
 mod admission;
+mod alarm;
 mod conclusion;
 mod conversation;
 mod feed;

@@ -1,19 +1,16 @@
 //! The token path: upstream bytes in, journal bytes out.
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use super::alarm::Alarm;
 use super::feed::Feed;
 use crate::agui::{Ending, Reason, Sequencer};
 use crate::upstream::{Body, Flow, Reading, UpstreamError};
-
-/// Journal bytes that are handed over even though more input is ready: a few hundred tokens.
-const BATCH: usize = 4 << 10;
 
 pub(super) struct Pump<'a> {
     pub(super) body: &'a mut Body,
@@ -27,69 +24,44 @@ pub(super) struct Pump<'a> {
 }
 
 impl Pump<'_> {
-    /// Reads the answer to its end. The caller polls [`Feed::poll_stop`] alongside, which is also how a reader that
-    /// has caught up wakes this.
-    pub(super) async fn run(self) -> Result<Ending, UpstreamError> {
-        let Self { body, reading, out, feed, first_byte_by, idle_timeout, output_limit, first_output } = self;
-        let mut silent_by = first_byte_by;
-        let mut silence = pin!(sleep_until(first_byte_by.min(Instant::now() + idle_timeout)));
-        let (mut heard, mut yielded, mut lagging) = (false, false, false);
-        poll_fn(|cx| {
+    /// Reads the answer to its end.
+    pub(super) fn run(self) -> impl Future<Output = Result<Ending, UpstreamError>> {
+        let Self { body, reading, out, feed, first_byte_by: mut silent_by, idle_timeout, output_limit, first_output } =
+            self;
+        let (mut silence, mut lagging) = (Alarm::default(), false);
+        poll_fn(move |cx| {
+            let mut heard = false;
             loop {
                 if lagging {
                     ready!(feed.poll_room());
-                    (lagging, heard) = (false, true);
+                    heard = true;
                 }
-                let more = match body.poll_next_unpin(cx) {
-                    Poll::Ready(None) => return Poll::Ready(reading.finish(out)),
-                    Poll::Ready(Some(chunk)) => {
-                        let flow = reading.feed(&chunk?, out)?;
-                        if first_output.is_none() && !out.journal().pending().is_empty() {
-                            *first_output = Some(Instant::now());
-                        }
-                        if out.journal().size() > output_limit || out.journal().left_out_an_event() {
-                            let detail = "over limits.run_output_size, or one event of 10 MB";
-                            return Poll::Ready(Err(UpstreamError::new(Reason::OutputTooLarge, detail)));
-                        }
-                        if let Flow::End(ending) = flow {
-                            return Poll::Ready(Ok(ending));
-                        }
-                        (heard, yielded) = (true, false);
-                        true
-                    }
-                    Poll::Pending => false,
-                };
-                let pending = out.journal().pending().len();
-                if pending > 0 && !more && !yielded {
-                    // The connection's task hands over one chunk at a time. Giving it one more turn finds out, without
-                    // a timer, whether it has more, so that all that is ready goes out in one write.
-                    yielded = true;
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
+                let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
+                let Some(chunk) = next else { return Poll::Ready(reading.finish(out)) };
+                let flow = reading.feed(&chunk?, out);
+                if first_output.is_none() && !out.journal().pending().is_empty() {
+                    *first_output = Some(Instant::now());
                 }
-                if pending >= BATCH || (pending > 0 && !more) {
-                    lagging = out.hand_over(|bytes| feed.publish(bytes));
+                check_output(out, output_limit)?;
+                if let Flow::End(ending) = flow? {
+                    return Poll::Ready(Ok(ending));
                 }
-                if !more && !lagging {
-                    break;
-                }
+                (heard, lagging) = (true, out.hand_over(|bytes| feed.publish(bytes)));
             }
-            if std::mem::take(&mut heard) {
-                silent_by = Instant::now() + idle_timeout;
+            lagging = false;
+            let now = Instant::now();
+            if heard {
+                silent_by = now + idle_timeout;
             }
-            // The timer is moved when it fires, not on every token.
-            loop {
-                ready!(silence.as_mut().poll(cx));
-                let now = Instant::now();
-                if now >= silent_by {
-                    return Poll::Ready(Err(UpstreamError::new(
-                        Reason::Timeout,
-                        "silent for first_byte_timeout or idle_timeout",
-                    )));
-                }
-                silence.as_mut().reset(silent_by.min(now + idle_timeout));
-            }
+            ready!(silence.poll(cx, now, silent_by));
+            Poll::Ready(Err(UpstreamError::new(Reason::Timeout, "silent for first_byte_timeout or idle_timeout")))
         })
-        .await
     }
+}
+
+pub(super) fn check_output(out: &Sequencer, limit: usize) -> Result<(), UpstreamError> {
+    if out.journal().size() > limit || out.journal().left_out_an_event() {
+        return Err(UpstreamError::new(Reason::OutputTooLarge, "over limits.run_output_size, or one event of 10 MB"));
+    }
+    Ok(())
 }

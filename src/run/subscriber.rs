@@ -1,14 +1,14 @@
 //! One reader of a run: a place in its feed, turned into SSE bytes.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use prometheus_client::metrics::gauge::Gauge;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::Instant;
 
+use super::alarm::Alarm;
 use super::feed::Feed;
 use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE};
 use crate::gateway::Gateway;
@@ -68,7 +68,7 @@ pub struct Subscriber {
     parked: Option<(Waker, usize)>,
     keep_alive: Duration,
     last_write: Instant,
-    quiet: Pin<Box<Sleep>>,
+    quiet: Alarm,
     open_streams: Gauge,
 }
 
@@ -94,11 +94,11 @@ impl Subscriber {
             feed,
             preamble,
             cursor,
-            buffer: BytesMut::new(),
+            buffer: BytesMut::with_capacity(1 << 10),
             parked: None,
             keep_alive,
             last_write: Instant::now(),
-            quiet: Box::pin(sleep(keep_alive)),
+            quiet: Alarm::default(),
             open_streams: gateway.metrics.open_streams.clone(),
         }
     }
@@ -120,16 +120,10 @@ impl Subscriber {
                 if large { std::mem::take(&mut self.buffer) } else { self.buffer.split() }.freeze(),
             ));
         }
-        // The timer is moved when it fires, not on every write.
-        loop {
-            ready!(self.quiet.as_mut().poll(cx));
-            let now = Instant::now();
-            if now >= self.last_write + self.keep_alive {
-                self.last_write = now;
-                return Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)));
-            }
-            self.quiet.as_mut().reset(self.last_write + self.keep_alive);
-        }
+        let now = Instant::now();
+        ready!(self.quiet.poll(cx, now, self.last_write + self.keep_alive));
+        self.last_write = now;
+        Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)))
     }
 
     fn fill(&mut self, waker: &Waker) {

@@ -1,10 +1,12 @@
 //! One client connection: HTTP/1.1 or h2c, with the limits that apply before there is a request.
 
+use std::future::poll_fn;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -12,7 +14,7 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tower::ServiceExt;
 
 use super::workers::Workers;
@@ -25,7 +27,7 @@ const BUFFER_SIZE: usize = 64 << 10;
 
 pub struct Connections {
     gateway: Arc<Gateway>,
-    /// Each connection holds a receiver, so their count is the number of connections.
+    /// Every connection holds receivers, so the channel closes with the last of them.
     closing: watch::Sender<()>,
 }
 
@@ -64,7 +66,7 @@ impl Connections {
     }
 }
 
-async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, mut closing: watch::Receiver<()>) {
+async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, closing: watch::Receiver<()>) {
     let (header_timeout, send_timeout) = {
         let limits = &gateway.config.load().limits;
         (limits.header_timeout, limits.send_timeout)
@@ -73,7 +75,12 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, mut 
         return tracing::debug!(%error, "a connection was lost at once");
     }
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(header_timeout).max_buf_size(BUFFER_SIZE);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(header_timeout)
+        .max_buf_size(BUFFER_SIZE)
+        .writev(false);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -89,14 +96,28 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, mut 
         request
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(handler)));
-    let must_close = async {
-        tokio::select! { () = sleep(header_timeout) => {}, _ = closing.changed() => return }
-        if has_asked.load(Ordering::Relaxed) {
-            closing.changed().await.ok();
-        }
-    };
-    tokio::select! { biased; _ = connection.as_mut() => return, () = must_close => {} }
-    if has_asked.load(Ordering::Relaxed) {
+    let mut early = closing.clone();
+    let mut must_close = Box::pin(async move { timeout(header_timeout, early.changed()).await.is_ok() });
+    let first_request = poll_fn(|cx| match connection.as_mut().poll(cx) {
+        Poll::Ready(_) => Poll::Ready(false),
+        Poll::Pending if has_asked.load(Ordering::Relaxed) => Poll::Ready(true),
+        Poll::Pending => must_close.as_mut().poll(cx).map(|_| false),
+    });
+    if !first_request.await {
+        return;
+    }
+    drop(must_close);
+
+    // What follows is polled for every token. The signal is polled once, to leave it a waker, and then only looked at.
+    let mut registration = closing.clone();
+    let mut registration = pin!(registration.changed());
+    let mut is_closing = futures_util::poll!(registration.as_mut()).is_ready();
+    let until_closing = poll_fn(|cx| {
+        is_closing = is_closing || closing.has_changed().unwrap_or(true);
+        if is_closing { Poll::Ready(()) } else { connection.as_mut().poll(cx).map(drop) }
+    });
+    until_closing.await;
+    if is_closing {
         connection.as_mut().graceful_shutdown();
         connection.await.ok();
     }

@@ -1,6 +1,7 @@
 //! Where threads live. Each method is a whole operation, done in one transaction.
 
 mod copy;
+mod memory;
 mod postgres;
 mod record;
 mod sqlite;
@@ -43,7 +44,7 @@ impl Location {
     /// Opens the store, making or migrating its schema as needed.
     pub async fn open(&self, latency: Latency) -> Result<Arc<dyn Store>> {
         Ok(match self {
-            Self::Memory => Arc::new(sqlite::Sqlite::in_memory(latency)?),
+            Self::Memory => Arc::new(memory::Memory::default()),
             Self::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, latency)?),
             Self::Postgres(settings) => Arc::new(postgres::Postgres::connect(settings, latency).await?),
         })

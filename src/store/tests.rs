@@ -190,15 +190,15 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
 }
 
 async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
+    for id in ["named", "loose"] {
+        store.put_file(file(id, "o"), 99).await.unwrap();
+    }
     let at = |id, updated_at| Write::of(&Thread { updated_at, ..Thread::new(id, "o", "a") });
     store.begin(at("running", 1), lease("k")).await.unwrap();
     stored(store, Write { files: vec!["named".into()], ..at("old", 1) }).await;
     stored(store, at("new", 10)).await;
     assert_eq!(store.stale_threads(10, 9).await.unwrap().iter().map(|thread| &thread.id).collect::<Vec<_>>(), ["old"]);
 
-    for id in ["named", "loose"] {
-        store.put_file(file(id, "o"), 99).await.unwrap();
-    }
     store.tidy(5).await.unwrap();
     assert!(store.file("loose", "o").await.unwrap().is_some());
     store.tidy(6).await.unwrap();

@@ -3,11 +3,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use url::Url;
 
+use super::transport::Pools;
 use crate::settings::Secret;
 
 /// One address of an upstream, and whether it has been failing.
 pub struct Endpoint {
     pub(super) url: Url,
+    pub(super) pools: Pools,
     health: Mutex<Health>,
 }
 
@@ -33,7 +35,7 @@ impl Endpoint {
             url.set_path(base);
         }
         url.set_fragment(None);
-        Ok(Self { url, health: Mutex::default() })
+        Ok(Self { url, pools: Pools::default(), health: Mutex::default() })
     }
 
     pub fn uses_tls(&self) -> bool {

@@ -21,7 +21,7 @@ pub enum Framing {
 
 impl Framing {
     /// For an upstream that streams SSE, but may answer with one JSON document instead, as some do for an error.
-    pub fn of(response: &reqwest::Response) -> Self {
+    pub fn of(response: &super::Response) -> Self {
         let content_type = response.headers().get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if content_type.is_some_and(|text| text.to_ascii_lowercase().contains("json")) {
             Self::Whole

@@ -1,79 +1,25 @@
-//! HTTP to an upstream: no redirects, no ambient proxy, and bounded reads.
+//! What an adapter makes requests with. Every read is bounded.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use reqwest::{Certificate, Client, Proxy, Request, RequestBuilder, Response};
+use reqwest::{Client, Request, RequestBuilder};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use thread_local::ThreadLocal;
 use url::Url;
 
-use super::{Body, Endpoint, UpstreamError};
+use super::{Body, Endpoint, Response, Transport, UpstreamError};
 use crate::agui::{Reason, json};
-
-/// How one agent's connections are made.
-pub struct Transport {
-    connect_timeout: Duration,
-    uses_tls: bool,
-    extra_roots: Vec<Certificate>,
-    proxy: Option<Proxy>,
-    frame_limit: usize,
-    /// A pool for each worker, so that a connection is driven by the thread that reads its tokens.
-    clients: ThreadLocal<Client>,
-}
-
-impl Transport {
-    pub fn new(
-        connect_timeout: Duration,
-        uses_tls: bool,
-        extra_roots: Vec<Certificate>,
-        proxy: Option<Proxy>,
-        frame_limit: usize,
-    ) -> Self {
-        Self { connect_timeout, uses_tls, extra_roots, proxy, frame_limit, clients: ThreadLocal::new() }
-    }
-
-    pub fn link(&self, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
-        Ok(Link { client: self.client()?.clone(), endpoint, headers, frame_limit: self.frame_limit })
-    }
-
-    pub fn client(&self) -> reqwest::Result<&Client> {
-        self.clients.get_or_try(|| {
-            let builder = Client::builder()
-                .user_agent(concat!("agui-gateway/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .no_proxy()
-                .no_gzip()
-                .no_brotli()
-                .no_zstd()
-                .no_deflate()
-                .connect_timeout(self.connect_timeout)
-                // Under the 5 s after which uvicorn and Node close an idle connection, so a request never races that.
-                .pool_idle_timeout(Duration::from_secs(4))
-                .pool_max_idle_per_host(256)
-                // Stalled streams must not use up the window of the connection that they share.
-                .http2_initial_stream_window_size(256 << 10)
-                .http2_initial_connection_window_size(1 << 30);
-            let builder = self.proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy);
-            match self.uses_tls {
-                true => builder.tls_certs_merge(self.extra_roots.clone()).build(),
-                false => builder.tls_certs_only([]).build(),
-            }
-        })
-    }
-}
 
 /// One run's way to one address of an upstream. Every request carries the credential and the configured headers.
 #[derive(Clone)]
 pub struct Link {
-    client: Client,
-    endpoint: Arc<Endpoint>,
-    headers: HeaderMap,
-    frame_limit: usize,
+    pub(super) transport: Arc<Transport>,
+    pub(super) client: Client,
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) headers: HeaderMap,
 }
 
 impl Link {
@@ -111,21 +57,21 @@ impl Link {
         const ERROR_BODY_LIMIT: usize = 16 << 10;
         let request = request.headers(self.headers.clone()).build()?;
         let spare = (*request.url() == self.endpoint.url).then(|| request.try_clone()).flatten();
-        let mut response = self.client.execute(request).await?;
+        let mut response = self.transport.execute(self, request).await?;
         if let Some(respelled) = spare.and_then(|request| with_other_slash(request, &response)) {
-            response = self.client.execute(respelled).await?;
+            response = Box::pin(self.transport.execute(self, respelled)).await?;
         }
         if response.status().is_success() {
             return Ok(response);
         }
-        let body = read_up_to(&mut response, ERROR_BODY_LIMIT).await.unwrap_or_default();
+        let body = read_up_to(response.body_mut(), ERROR_BODY_LIMIT).await.unwrap_or_default();
         Err(UpstreamError::refusal(response.status(), response.headers(), String::from_utf8_lossy(&body).into_owned()))
     }
 
     /// The whole body of the answer to `request`, which may be as large as a frame.
     pub async fn fetch(&self, request: RequestBuilder) -> Result<Vec<u8>, UpstreamError> {
-        let body = read_up_to(&mut self.send(request).await?, self.frame_limit).await?;
-        if body.len() > self.frame_limit {
+        let body = read_up_to(self.send(request).await?.body_mut(), self.transport.frame_limit).await?;
+        if body.len() > self.transport.frame_limit {
             return Err(UpstreamError::new(Reason::FrameTooLarge, "an answer is over limits.upstream_frame_size"));
         }
         Ok(json::mend_surrogates(&body).into_owned())
@@ -152,16 +98,12 @@ fn with_other_slash(mut request: Request, response: &Response) -> Option<Request
 }
 
 /// Stops reading once it has more than `limit` bytes.
-async fn read_up_to(response: &mut Response, limit: usize) -> reqwest::Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while body.len() <= limit
-        && let Some(chunk) = response.chunk().await?
+async fn read_up_to(body: &mut Body, limit: usize) -> Result<Vec<u8>, UpstreamError> {
+    let mut bytes = Vec::new();
+    while bytes.len() <= limit
+        && let Some(chunk) = body.try_next().await?
     {
-        body.extend_from_slice(&chunk);
+        bytes.extend_from_slice(&chunk);
     }
-    Ok(body)
-}
-
-pub(super) fn body_of(response: Response) -> Body {
-    response.bytes_stream().map_err(UpstreamError::from).boxed()
+    Ok(bytes)
 }

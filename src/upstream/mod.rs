@@ -29,10 +29,9 @@ mod service;
 mod tenxgraph;
 #[cfg(test)]
 pub mod testing;
+mod transport;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::stream::BoxStream;
 use http::HeaderName;
 use serde_json::Value;
 
@@ -40,10 +39,11 @@ pub use self::call::{Answer, Call, Caller};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::framing::{Frame, Framing};
-pub use self::link::{Link, Transport};
+pub use self::link::Link;
 pub use self::reading::Reading;
 pub use self::registry::Kind;
 pub use self::service::{Service, credential, header_name, read_roots};
+pub use self::transport::{Body, Response, Transport};
 use crate::agui::{Ending, MediaKind, Sequencer};
 
 /// What a kind of upstream can do. Code outside this module goes by these and never by the kind.
@@ -111,8 +111,6 @@ pub trait Adapter: Send + Sync {
     }
 }
 
-pub type Body = BoxStream<'static, Result<Bytes, UpstreamError>>;
-
 /// An accepted run: the bytes of its answer, and how to read them.
 pub struct Exchange {
     pub body: Body,
@@ -121,8 +119,8 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(response: reqwest::Response, framing: Framing, decoder: impl Decoder + 'static) -> Self {
-        Self { body: link::body_of(response), framing, decoder: Box::new(decoder) }
+    pub fn new(response: Response, framing: Framing, decoder: impl Decoder + 'static) -> Self {
+        Self { body: response.into_body(), framing, decoder: Box::new(decoder) }
     }
 }
 

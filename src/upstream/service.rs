@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Proxy};
 
-use super::link::Transport;
+use super::Transport;
 use super::{Abilities, Adapter, Delivery, Endpoint, Kind, Link, UpstreamError};
 use crate::agui::Reason;
 use crate::settings::{Secret, Section};
@@ -21,7 +21,7 @@ pub struct Service {
     pub idle_timeout: Duration,
     /// Never empty.
     endpoints: Vec<Arc<Endpoint>>,
-    transport: Transport,
+    transport: Arc<Transport>,
     headers: HeaderMap,
     retries: u32,
     max_retry_wait: Duration,

@@ -23,7 +23,7 @@ pub(super) type Leases = Arc<Mutex<HashMap<String, String>>>;
 pub(in crate::store) struct Database {
     pub(in crate::store) connection: Connection,
     pub(super) leases: Leases,
-    _lock: Option<fs::File>,
+    _lock: fs::File,
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -33,10 +33,6 @@ impl From<rusqlite::Error> for StoreError {
 }
 
 impl Database {
-    pub(super) fn in_memory() -> Result<Self> {
-        Self::migrated(Connection::open_in_memory()?, None)
-    }
-
     pub(in crate::store) fn open(path: &Path) -> Result<Self> {
         let failed = |error: &dyn std::fmt::Display| StoreError(format!("cannot open {}: {error}", path.display()));
         let private =
@@ -49,14 +45,14 @@ impl Database {
         })?;
         private(path)?;
         let opened = || {
-            let database = Self::migrated(Connection::open(path)?, Some(lock))?;
+            let database = Self::migrated(Connection::open(path)?, lock)?;
             database.connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
             Ok(database)
         };
         opened().map_err(|error: StoreError| failed(&error))
     }
 
-    fn migrated(connection: Connection, lock: Option<fs::File>) -> Result<Self> {
+    fn migrated(connection: Connection, lock: fs::File) -> Result<Self> {
         connection.set_prepared_statement_cache_capacity(64);
         let found: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         let pending = usize::try_from(found).ok().and_then(|found| MIGRATIONS.get(found..));

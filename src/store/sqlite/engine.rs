@@ -1,19 +1,17 @@
-//! Runs operations on the one SQLite connection.
-//!
-//! On disk, one thread owns the connection and puts all the writes that are waiting into one commit, so concurrent
-//! runs share a sync. In memory nothing blocks, and operations run on the caller's thread.
+//! One thread owns the SQLite connection. It puts all the writes that are waiting into one commit, so concurrent runs
+//! share a sync.
 
 use std::sync::mpsc;
 
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::database::Database;
 use crate::store::{Result, StoreError};
 
-pub(super) enum Engine {
-    Inline(Box<Mutex<Database>>),
-    Threaded { jobs: Option<mpsc::Sender<Job>>, thread: Option<std::thread::JoinHandle<()>> },
+/// Both are present until it is dropped.
+pub(super) struct Engine {
+    jobs: Option<mpsc::Sender<Job>>,
+    thread: Option<std::thread::JoinHandle<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,14 +34,10 @@ struct Done {
 type Reply = Box<dyn FnOnce(&Result<()>)>;
 
 impl Engine {
-    pub(super) fn inline(database: Database) -> Self {
-        Self::Inline(Box::new(Mutex::new(database)))
-    }
-
-    pub(super) fn threaded(database: Database) -> Result<Self> {
+    pub(super) fn start(database: Database) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store".to_owned()).spawn(move || serve(database, &queue));
-        Ok(Self::Threaded { jobs: Some(jobs), thread: Some(thread.map_err(StoreError::from_cause)?) })
+        Ok(Self { jobs: Some(jobs), thread: Some(thread.map_err(StoreError::from_cause)?) })
     }
 
     pub(super) async fn run<T: Send + 'static>(
@@ -51,11 +45,6 @@ impl Engine {
         access: Access,
         work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let jobs = match self {
-            Self::Inline(database) if access == Access::Read => return work(&mut database.lock()),
-            Self::Inline(database) => return database.lock().transaction(work),
-            Self::Threaded { jobs, .. } => jobs,
-        };
         let (answer, answered) = oneshot::channel();
         let work = Box::new(move |database: &mut Database| {
             let result = work(database);
@@ -63,7 +52,7 @@ impl Engine {
             Done { failure, reply: Box::new(move |commit| drop(answer.send(commit.clone().and(result)))) }
         });
         let stopped = || StoreError("the store's thread has stopped".to_owned());
-        jobs.as_ref().and_then(|jobs| jobs.send(Job { access, work }).ok()).ok_or_else(stopped)?;
+        self.jobs.as_ref().and_then(|jobs| jobs.send(Job { access, work }).ok()).ok_or_else(stopped)?;
         answered.await.map_err(|_| stopped())?
     }
 }
@@ -71,10 +60,8 @@ impl Engine {
 impl Drop for Engine {
     /// Waits for the connection to close, which folds the write-ahead log into the database file.
     fn drop(&mut self) {
-        if let Self::Threaded { jobs, thread } = self {
-            jobs.take();
-            thread.take().map(std::thread::JoinHandle::join);
-        }
+        self.jobs.take();
+        self.thread.take().map(std::thread::JoinHandle::join);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The embedded store: a SQLite file, or the same database in memory.
+//! The embedded store: one SQLite file.
 
 pub(super) mod database;
 mod engine;
@@ -22,14 +22,9 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
-    pub(super) fn in_memory(latency: Latency) -> Result<Self> {
-        let database = Database::in_memory()?;
-        Ok(Self { leases: database.leases.clone(), engine: Engine::inline(database), latency })
-    }
-
     pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
         let database = Database::open(path)?;
-        Ok(Self { leases: database.leases.clone(), engine: Engine::threaded(database)?, latency })
+        Ok(Self { leases: database.leases.clone(), engine: Engine::start(database)?, latency })
     }
 
     async fn read<T: Send + 'static>(

@@ -18,7 +18,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 pub fn follow(link: Link, protocol: Protocol, first: Vec<u8>, answered: Option<String>) -> Body {
     let task = working_task(&first, answered.as_deref());
     let polls = stream::try_unfold(Poller { link, protocol, task, answered, wait: FIRST_WAIT }, Poller::poll);
-    stream::iter([Ok(as_line(first))]).chain(polls).boxed()
+    stream::iter([Ok(as_line(first))]).chain(polls).fuse().boxed()
 }
 
 struct Poller {

@@ -38,7 +38,7 @@ impl Adapter for Demo {
             Ok([json::to_vec(&cue), b"\n".to_vec()].concat().into())
         });
         let player = Player { message: mint_id(), reasoning: mint_id(), call: mint_id() };
-        Ok(Exchange { body: body.boxed(), framing: Framing::Lines, decoder: Box::new(player) })
+        Ok(Exchange { body: body.fuse().boxed(), framing: Framing::Lines, decoder: Box::new(player) })
     }
 
     async fn probe(&self, _link: &Link) -> Result<String, String> {

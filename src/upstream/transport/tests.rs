@@ -1,0 +1,122 @@
+//! Plain HTTP/1.1 against raw sockets. Real servers meet it in every other suite.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::Transport;
+use super::chunks::Expecting;
+use crate::agui::Reason;
+use crate::upstream::{Endpoint, Link};
+
+async fn server() -> (TcpListener, Link) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = Endpoint::parse(&format!("http://{}/base?key=1", listener.local_addr().unwrap()), &[]).unwrap();
+    let transport = Transport::new(Duration::from_secs(5), false, Vec::new(), None, 1 << 20);
+    (listener, transport.link(Arc::new(endpoint), HeaderMap::new()).unwrap())
+}
+
+/// Reads one request whose body is `1`, and sends `response` in pieces of `size` bytes.
+async fn answer(socket: &mut TcpStream, response: &str, size: usize) -> String {
+    let mut request = Vec::new();
+    while !request.ends_with(b"\r\n\r\n1") {
+        request.push(socket.read_u8().await.unwrap());
+    }
+    socket.set_nodelay(true).unwrap();
+    for piece in response.as_bytes().chunks(size) {
+        socket.write_all(piece).await.ok();
+        tokio::task::yield_now().await;
+    }
+    String::from_utf8(request).unwrap()
+}
+
+async fn fetch(link: &Link) -> Result<String, Reason> {
+    link.fetch(link.post(&["a b\r\n"], &1))
+        .await
+        .map(|body| String::from_utf8(body).unwrap())
+        .map_err(|error| error.reason)
+}
+
+#[tokio::test]
+async fn every_way_to_end_a_body_is_read_however_it_is_split() {
+    let chunked = |body: &str| format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n{body}");
+    let cases = [
+        ("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Ok("hello")),
+        ("HTTP/1.0 200\r\n\r\nhello".to_owned(), Ok("hello")),
+        ("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n".to_owned(), Ok("")),
+        (chunked("2;x=y\r\nhe\r\n00A \r\nllo\r\n0\r\n\r\n\r\n0\r\nTrailer: 1\r\n\r\n"), Ok("hello\r\n0\r\n\r\n")),
+        (chunked("5\r\nhello\r\n"), Err(Reason::Truncated)),
+        (chunked("2\r\nhello\r\n0\r\n\r\n"), Err(Reason::Truncated)),
+        (chunked("\r\n0\r\n\r\n"), Err(Reason::Truncated)),
+        (chunked("10000000000000000\r\n"), Err(Reason::Truncated)),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhello".to_owned(), Err(Reason::Truncated)),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Malformed)),
+        ("SSH-2.0-OpenSSH\r\n".to_owned(), Err(Reason::Unreachable)),
+        (String::new(), Err(Reason::Unreachable)),
+    ];
+    for (response, expected) in cases {
+        for size in [1, 3, 1000] {
+            let (listener, link) = server().await;
+            let (_, body) = tokio::join!(
+                async { answer(&mut listener.accept().await.unwrap().0, &response, size).await },
+                fetch(&link)
+            );
+            assert_eq!(body.as_deref().map_err(|reason| *reason), expected, "{response:?} in pieces of {size}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_connection_is_used_again_only_while_it_is_in_step() {
+    const WHOLE: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+    let (listener, link) = server().await;
+    let (mut socket, mut kept) = (None, Vec::new());
+    for (response, ends_use) in [
+        (WHOLE, false),
+        (&format!("{WHOLE}more"), true),
+        (&WHOLE.replace("OK", "OK\r\nconnection: close"), true),
+        (WHOLE, false),
+    ] {
+        let serve = async {
+            if socket.is_none() {
+                socket = Some(listener.accept().await.unwrap().0);
+            }
+            answer(socket.as_mut().unwrap(), response, 1000).await
+        };
+        let (request, body) = tokio::join!(serve, fetch(&link));
+        assert!(request.starts_with("POST /base/a%20b"), "{request}");
+        assert!(
+            request.contains(&format!("?key=1 HTTP/1.1\r\nhost: {}\r\n", listener.local_addr().unwrap())),
+            "{request}"
+        );
+        assert_eq!(body.unwrap(), "ok");
+        kept.extend(socket.take_if(|_| ends_use));
+    }
+
+    drop(socket);
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    let (_, body) =
+        tokio::join!(async { answer(&mut listener.accept().await.unwrap().0, WHOLE, 1000).await }, fetch(&link));
+    assert_eq!(body.unwrap(), "ok");
+}
+
+#[test]
+fn any_bytes_decode_the_same_whole_or_one_at_a_time() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    for _ in 0..20_000 {
+        let pieces = ["0", "1", "2", "\r\n", "\r\n", "\n", ";", "x"];
+        let bytes: Vec<u8> = (0..rng.usize(..16)).flat_map(|_| pieces[rng.usize(..pieces.len())].bytes()).collect();
+        let decode = |size| {
+            let (mut expecting, mut payload) = (Expecting::ChunkSize(None), Vec::new());
+            for piece in bytes.clone().chunks_mut(size) {
+                let (size, _) = expecting.decode(piece).ok()?;
+                payload.extend_from_slice(&piece[..size]);
+            }
+            Some((expecting, payload))
+        };
+        assert_eq!(decode(1), decode(100));
+    }
+}
