@@ -40,7 +40,7 @@ impl Config {
     pub fn load(source: &Source) -> Result<Self, Problems> {
         let (path, file) = source.file()?;
         let flags = Document::new(None, &source.agent_from_flags()?);
-        let config = file.root().zip(flags.root()).map(|(root, flags)| Self::read(root, flags, source));
+        let config = file.root().and_then(|root| Some(Self::read(root, flags.root()?, source)));
         let files = match (file.finish(), flags.finish()) {
             (Err(first), Err(second)) => return Err(first.and(second)),
             (file, flags) => file.and_then(|files| flags.and(Ok(files)))?,

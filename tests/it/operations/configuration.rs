@@ -85,3 +85,9 @@ async fn the_shipped_file_is_valid() {
     let (passed, said) = Launch::new(include_str!("../../../gateway.toml")).output(&["check", "--probe"]).await;
     assert!(passed, "{said}");
 }
+
+#[tokio::test]
+async fn a_syntax_error_is_the_only_mistake_reported() {
+    let (passed, said) = Launch::new("[server]\nlisten = \n").output(&["check"]).await;
+    assert!(!passed && said.lines().all(|line| line.starts_with("gateway.toml:2: ")), "{said}");
+}
