@@ -3,7 +3,7 @@
 //! The three `*_CHUNK` types are shorthand that upstreams may use and the gateway never writes.
 
 use json_patch::Patch;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Content, Extra, Marks, Message, Role};
@@ -151,11 +151,51 @@ pub(super) struct Marked<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     subagent_run_id: Option<&'a str>,
     #[serde(flatten)]
-    extra: Option<&'a Extra>,
+    extra: Option<Undefined<'a>>,
+}
+
+/// An upstream's members, less any that could be written twice and so replace the event's own. The event that is
+/// written need not be of the type that was read, so this goes by the members of every type.
+struct Undefined<'a>(&'a Extra);
+
+impl Serialize for Undefined<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const DEFINED: [&str; 28] = [
+            "type",
+            "timestamp",
+            "subagentRunId",
+            "messageId",
+            "role",
+            "name",
+            "delta",
+            "subtype",
+            "entityId",
+            "encryptedValue",
+            "toolCallId",
+            "toolCallName",
+            "parentMessageId",
+            "content",
+            "stepName",
+            "snapshot",
+            "messages",
+            "activityType",
+            "patch",
+            "replace",
+            "description",
+            "parentSubagentRunId",
+            "parentToolCallId",
+            "result",
+            "outcome",
+            "value",
+            "event",
+            "source",
+        ];
+        serializer.collect_map(self.0.iter().filter(|(name, _)| !DEFINED.contains(&name.as_str())))
+    }
 }
 
 impl<'a> Event<'a> {
     pub(super) fn marked(self, marks: Marks<'a>) -> Marked<'a> {
-        Marked { event: self, subagent_run_id: marks.subagent, extra: marks.extra }
+        Marked { event: self, subagent_run_id: marks.subagent, extra: marks.extra.map(Undefined) }
     }
 }

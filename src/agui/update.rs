@@ -138,6 +138,6 @@ pub enum SubagentEnd<'a> {
 pub struct Marks<'a> {
     /// The subagent that acted. Later events of an item keep the owner that it was opened with.
     pub subagent: Option<&'a str>,
-    /// `metadata` and unknown fields. Must not hold a field that the event type defines.
+    /// `metadata` and unknown fields. Fields that an event type defines are left out.
     pub extra: Option<&'a Extra>,
 }

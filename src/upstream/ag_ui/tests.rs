@@ -165,6 +165,20 @@ fn unknown_fields_activity_subagents_and_usage_are_kept() {
 }
 
 #[test]
+fn no_member_of_an_upstreams_event_replaces_one_of_ours() {
+    let body = br#"
+data: {"type":"TEXT_MESSAGE_START","messageId":"first","name":"n","messageId":"m","type":"TEXT_MESSAGE_START"}
+
+data: {"type":"STATE_DELTA","delta":[{"op":"add","path":"/a","value":1}],"snapshot":"stray"}
+
+data: {"type":"RUN_FINISHED"}
+"#;
+    let stream = decode(Framing::Sse, body, RunDecoder::default);
+    assert_eq!(stream.values("TEXT_MESSAGE_START", "messageId"), ["m"]);
+    assert_eq!(stream.state(json!({})), json!({"a": 1}));
+}
+
+#[test]
 fn the_first_terminal_event_wins_and_none_is_a_failure() {
     for (body, ending) in [
         ("data: {\"type\":\"RUN_ERROR\",\"code\":null}\n\ndata: {\"type\":\"RUN_FINISHED\"}\n\n", "upstream_error"),

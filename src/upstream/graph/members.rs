@@ -28,9 +28,9 @@ impl<'a> Members<'a> {
         self.take(name)
     }
 
+    /// Of members that share a name, the last one counts, as it does in a browser.
     pub fn remove(&mut self, name: &str) -> Option<&'a RawValue> {
-        let at = self.0.iter().position(|(key, _)| **key == *name)?;
-        Some(self.0.remove(at).1)
+        self.0.extract_if(.., |(key, _)| **key == *name).last().map(|(_, value)| value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
