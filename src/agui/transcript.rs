@@ -51,6 +51,12 @@ impl Transcript {
         self.added.iter().flat_map(|message| &message.tool_calls).filter(|call| !self.is_answered(&call.id))
     }
 
+    /// One of [`Transcript::unanswered_calls`].
+    pub fn unanswered_call(&self, id: &str) -> Option<&ToolCall> {
+        let is_this_runs = self.calls.get(id)?.0 >= self.history.len();
+        self.call(id).map(|(call, _)| call).filter(|_| is_this_runs && !self.is_answered(id))
+    }
+
     pub fn is_answered(&self, call_id: &str) -> bool {
         self.answered.contains(call_id)
     }

@@ -150,5 +150,5 @@ impl Items {
 /// This run's call with that key, if it has no result.
 fn unanswered<'s>(key: &str, out: &'s Sequencer) -> Option<&'s ToolCall> {
     let id = out.renamed_calls().get(key).map_or(key, String::as_str);
-    out.transcript().unanswered_calls().find(|call| call.id == id)
+    out.transcript().unanswered_call(id)
 }
