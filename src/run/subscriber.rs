@@ -1,5 +1,6 @@
 //! One reader of a run: a place in its feed, turned into SSE bytes.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
@@ -62,8 +63,6 @@ pub struct Subscriber {
     id_prefix: Option<String>,
     preamble: Option<Cursor>,
     cursor: Cursor,
-    /// Reused once the server has written what was split off it.
-    buffer: BytesMut,
     /// The waker that the feed holds, and the offset that it was left at.
     parked: Option<(Waker, usize)>,
     keep_alive: Duration,
@@ -94,7 +93,6 @@ impl Subscriber {
             feed,
             preamble,
             cursor,
-            buffer: BytesMut::with_capacity(1 << 10),
             parked: None,
             keep_alive,
             last_write: Instant::now(),
@@ -112,28 +110,35 @@ impl Subscriber {
         if self.is_ended() {
             return Poll::Ready(None);
         }
-        self.fill(cx.waker());
-        if !self.buffer.is_empty() {
-            self.last_write = Instant::now();
-            let large = self.buffer.capacity() > 4 * WRITE_SIZE;
-            return Poll::Ready(Some(
-                if large { std::mem::take(&mut self.buffer) } else { self.buffer.split() }.freeze(),
-            ));
-        }
+        // A worker's readers share one buffer, which stays in the cache and is reused once the server has the bytes.
+        thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
+        let frames = BUFFER.with_borrow_mut(|buffer| {
+            buffer.reserve(4 << 10);
+            self.fill(cx.waker(), buffer);
+            match buffer.len() {
+                0 => None,
+                size if size > 2 * WRITE_SIZE => Some(std::mem::take(buffer)),
+                _ => Some(buffer.split()),
+            }
+        });
         let now = Instant::now();
+        if let Some(frames) = frames {
+            self.last_write = now;
+            return Poll::Ready(Some(frames.freeze()));
+        }
         ready!(self.quiet.poll(cx, now, self.last_write + self.keep_alive));
         self.last_write = now;
         Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)))
     }
 
-    fn fill(&mut self, waker: &Waker) {
+    fn fill(&mut self, waker: &Waker, buffer: &mut BytesMut) {
         if let Some(mut preamble) = self.preamble.take() {
             let prefix = format!("{}:s", self.feed.token);
-            preamble.read(self.feed.preamble(), self.dialect, Some(&prefix), usize::MAX, &mut self.buffer);
+            preamble.read(self.feed.preamble(), self.dialect, Some(&prefix), usize::MAX, buffer);
         }
         let parked_at = self.parked.as_ref().filter(|(parked, _)| parked.will_wake(waker)).map(|(_, offset)| *offset);
         let parked = self.feed.read(self.attached, |journal| {
-            self.cursor.read(journal, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, &mut self.buffer);
+            self.cursor.read(journal, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, buffer);
             // If nothing has been published since this reader last caught up, the feed still has its waker.
             (self.cursor.offset(), Some(waker).filter(|_| parked_at != Some(journal.len())))
         });

@@ -3,9 +3,11 @@
 pub(super) mod database;
 mod engine;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rusqlite::params;
 use serde_json::Value;
 
@@ -18,13 +20,23 @@ use crate::telemetry::Latency;
 pub(super) struct Sqlite {
     engine: Engine,
     leases: Leases,
+    /// A copy of the `spending` table, by account and day, which saves each run a trip to the store's thread.
+    spent: Mutex<HashMap<(String, i64), u64>>,
     latency: Latency,
 }
 
 impl Sqlite {
     pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
         let database = Database::open(path)?;
-        Ok(Self { leases: database.leases.clone(), engine: Engine::start(database)?, latency })
+        let spent = database.all("SELECT account, day, tokens FROM spending", [], |row| {
+            Ok(((row.get(0)?, row.get(1)?), row.get::<_, i64>(2)?.unsigned_abs()))
+        })?;
+        Ok(Self {
+            leases: database.leases.clone(),
+            spent: Mutex::new(spent.into_iter().collect()),
+            engine: Engine::start(database)?,
+            latency,
+        })
     }
 
     async fn read<T: Send + 'static>(
@@ -71,9 +83,12 @@ impl Store for Sqlite {
 
     async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool> {
         let (key, holder, releases) = (write.key.clone(), token.to_owned(), release.is_some());
+        let charge = release.as_ref().and_then(|release| release.charge.clone());
         let saved = self.write("save", move |db| db.save(&write, &holder, release)).await;
         if releases && !matches!(saved, Ok(true)) {
             self.drop_lease(&key, token);
+        } else if let Some(Charge { account, day, tokens }) = charge {
+            *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
         }
         saved
     }
@@ -157,13 +172,11 @@ impl Store for Sqlite {
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
-        let account = account.to_owned();
-        let sql = "SELECT tokens FROM spending WHERE account = ? AND day = ?";
-        let spent = self.read("budget", move |db| db.first(sql, params![account, day], |row| Ok(row.get(0)?))).await?;
-        Ok(spent.map_or(0, i64::unsigned_abs))
+        Ok(self.spent.lock().get(&(account.to_owned(), day)).copied().unwrap_or(0))
     }
 
     async fn tidy(&self, before: Millis) -> Result<()> {
+        self.spent.lock().retain(|(_, day), _| *day >= before / DAY);
         self.write("sweep", move |db| {
             db.execute(
                 "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)",

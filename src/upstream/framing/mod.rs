@@ -1,12 +1,10 @@
 //! Cuts a response body into frames, however the network has split it.
 
-use std::num::NonZeroUsize;
-use std::sync::LazyLock;
+mod sse;
 
-use memchr::memmem::Finder;
 use serde::Deserialize;
-use sse_core::{SseDecoder, SseEvent};
 
+use self::sse::Events;
 use super::{Flow, UpstreamError};
 use crate::agui::{Reason, json};
 
@@ -53,7 +51,7 @@ pub(super) struct Framer {
 }
 
 enum State {
-    Sse(SseDecoder, ErrorField),
+    Sse(Events),
     Lines(Vec<u8>),
     Whole(Vec<u8>),
 }
@@ -61,7 +59,7 @@ enum State {
 impl Framer {
     pub(super) fn new(framing: Framing, limit: usize) -> Self {
         let state = match framing {
-            Framing::Sse => State::Sse(sse_decoder(limit), ErrorField::default()),
+            Framing::Sse => State::Sse(Events::new(limit)),
             Framing::Lines => State::Lines(Vec::new()),
             Framing::Whole => State::Whole(Vec::new()),
         };
@@ -77,17 +75,7 @@ impl Framer {
                 .ok_or_else(|| too_large(limit))
         };
         match &mut self.state {
-            State::Sse(decoder, error_field) => {
-                while let Some(end) = error_field.find_end(chunk) {
-                    for piece in [&chunk[..end], b"\nevent: error\ndata:"] {
-                        if let end @ Flow::End(_) = feed_sse(decoder, piece, limit, take)? {
-                            return Ok(end);
-                        }
-                    }
-                    chunk = &chunk[end..];
-                }
-                return feed_sse(decoder, chunk, limit, take);
-            }
+            State::Sse(events) => return events.feed(chunk, take),
             State::Lines(partial) => {
                 while let Some(at) = memchr::memchr(b'\n', chunk) {
                     let flow = if partial.is_empty() && at <= limit {
@@ -118,30 +106,6 @@ impl Framer {
     }
 }
 
-fn sse_decoder(limit: usize) -> SseDecoder {
-    SseDecoder::with_limit(NonZeroUsize::new(limit).unwrap_or(NonZeroUsize::MIN))
-}
-
-fn feed_sse(
-    decoder: &mut SseDecoder,
-    mut chunk: &[u8],
-    limit: usize,
-    take: &mut impl FnMut(Frame<'_>) -> Step,
-) -> Step {
-    const LARGE: usize = 32 << 10;
-    while let Some(event) = decoder.next(&mut chunk) {
-        let SseEvent::Message(message) = event.map_err(|_| too_large(limit))? else { continue };
-        // The decoder gives every later event a buffer as large as the largest so far.
-        if message.data.capacity() > LARGE {
-            *decoder = sse_decoder(limit);
-        }
-        if let end @ Flow::End(_) = deliver(&message.event, &message.data, take)? {
-            return Ok(end);
-        }
-    }
-    Ok(Flow::More)
-}
-
 fn deliver_bytes(data: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
     deliver("message", String::from_utf8_lossy(data).trim_start_matches('\u{feff}'), take)
 }
@@ -161,41 +125,6 @@ fn too_large(limit: usize) -> UpstreamError {
         Reason::FrameTooLarge,
         format_args!("a frame is over limits.upstream_frame_size ({limit} bytes)"),
     )
-}
-
-/// Finds lines that start with `error:`. Some servers report a failure in that field, which SSE readers discard.
-struct ErrorField {
-    /// How much of the pattern the last chunk ended with.
-    matched: usize,
-}
-
-impl Default for ErrorField {
-    fn default() -> Self {
-        Self { matched: 1 }
-    }
-}
-
-impl ErrorField {
-    const PATTERN: &[u8] = b"\nerror:";
-
-    fn find_end(&mut self, chunk: &[u8]) -> Option<usize> {
-        static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ErrorField::PATTERN));
-        let matched = std::mem::take(&mut self.matched);
-        let awaited = &Self::PATTERN[matched..];
-        if chunk.starts_with(awaited) {
-            return Some(awaited.len());
-        }
-        if awaited.starts_with(chunk) {
-            self.matched = matched + chunk.len();
-            return None;
-        }
-        let found = FINDER.find(chunk).map(|at| at + Self::PATTERN.len());
-        if found.is_none() {
-            self.matched =
-                (1..Self::PATTERN.len()).find(|&count| chunk.ends_with(&Self::PATTERN[..count])).unwrap_or(0);
-        }
-        found
-    }
 }
 
 #[cfg(test)]

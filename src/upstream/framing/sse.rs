@@ -1,0 +1,105 @@
+//! Server-sent events.
+
+use std::num::NonZeroUsize;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use sse_core::{SseDecoder, SseEvent};
+
+use super::{Frame, Step, deliver, too_large};
+use crate::upstream::Flow;
+
+pub(super) struct Events {
+    limit: usize,
+    /// Whether the decoder holds no part of an event.
+    between_events: bool,
+    error_field: ErrorField,
+    decoder: SseDecoder,
+}
+
+impl Events {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { limit, between_events: true, error_field: ErrorField::default(), decoder: decoder(limit) }
+    }
+
+    pub(super) fn feed(&mut self, mut chunk: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+        while let Some(end) = self.error_field.find_end(chunk) {
+            for piece in [&chunk[..end], b"\nevent: error\ndata:"] {
+                if let end @ Flow::End(_) = self.decode(piece, take)? {
+                    return Ok(end);
+                }
+            }
+            chunk = &chunk[end..];
+        }
+        self.decode(chunk, take)
+    }
+
+    fn decode(&mut self, mut chunk: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
+        const LARGE: usize = 32 << 10;
+        while !chunk.is_empty() {
+            let flow = if let Some((data, rest)) = self.lone_data_line(chunk) {
+                chunk = rest;
+                deliver("message", data, take)?
+            } else {
+                let event = self.decoder.next(&mut chunk).transpose().map_err(|_| too_large(self.limit))?;
+                self.between_events = matches!(event, Some(SseEvent::Message(_)));
+                let Some(SseEvent::Message(message)) = event else { continue };
+                // The decoder gives every later event a buffer as large as the largest so far.
+                if message.data.capacity() > LARGE {
+                    self.decoder = decoder(self.limit);
+                }
+                deliver(&message.event, &message.data, take)?
+            };
+            if let Flow::End(_) = flow {
+                return Ok(flow);
+            }
+        }
+        Ok(Flow::More)
+    }
+
+    /// The usual token is one whole `data:` line. Borrowing it saves the decoder's allocation and copy.
+    fn lone_data_line<'c>(&self, chunk: &'c [u8]) -> Option<(&'c str, &'c [u8])> {
+        let line = chunk.strip_prefix(b"data: ").filter(|_| self.between_events)?;
+        let (data, rest) = line.split_at(memchr::memchr2(b'\n', b'\r', line).filter(|size| *size <= self.limit)?);
+        Some((str::from_utf8(data).ok()?, rest.strip_prefix(b"\n\n")?))
+    }
+}
+
+fn decoder(limit: usize) -> SseDecoder {
+    SseDecoder::with_limit(NonZeroUsize::new(limit).unwrap_or(NonZeroUsize::MIN))
+}
+
+/// Finds lines that start with `error:`. Some servers report a failure in that field, which SSE readers discard.
+struct ErrorField {
+    /// How much of the pattern the last chunk ended with.
+    matched: usize,
+}
+
+impl Default for ErrorField {
+    fn default() -> Self {
+        Self { matched: 1 }
+    }
+}
+
+impl ErrorField {
+    const PATTERN: &[u8] = b"\nerror:";
+
+    fn find_end(&mut self, chunk: &[u8]) -> Option<usize> {
+        static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(ErrorField::PATTERN));
+        let matched = std::mem::take(&mut self.matched);
+        let awaited = &Self::PATTERN[matched..];
+        if chunk.starts_with(awaited) {
+            return Some(awaited.len());
+        }
+        if awaited.starts_with(chunk) {
+            self.matched = matched + chunk.len();
+            return None;
+        }
+        let found = FINDER.find(chunk).map(|at| at + Self::PATTERN.len());
+        if found.is_none() {
+            self.matched =
+                (1..Self::PATTERN.len()).find(|&count| chunk.ends_with(&Self::PATTERN[..count])).unwrap_or(0);
+        }
+        found
+    }
+}
