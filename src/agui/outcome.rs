@@ -116,8 +116,10 @@ impl Usage {
         entries.insert(known.unwrap_or(entries.len()), total);
     }
 
-    pub fn tokens(&self) -> u64 {
-        self.total_tokens.or(self.input_tokens).or(self.output_tokens).unwrap_or(0)
+    /// The tokens of all `entries` together.
+    pub fn tokens(entries: &[Self]) -> u64 {
+        let counts = entries.iter().filter_map(|entry| entry.total_tokens.or(entry.input_tokens).or(entry.output_tokens));
+        counts.fold(0, u64::saturating_add)
     }
 }
 

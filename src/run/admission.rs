@@ -7,7 +7,9 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::conclusion::{Ledger, Run, report};
+use super::conclusion::Run;
+use super::ledger::Ledger;
+use super::report::report;
 use super::feed::{Feed, Scene};
 use super::subscriber::{Start, Subscriber};
 use super::{Request, media, threads};

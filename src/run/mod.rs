@@ -8,11 +8,13 @@ mod alarm;
 mod conclusion;
 mod conversation;
 mod feed;
+mod ledger;
 mod media;
 mod offer;
 mod pump;
 mod registry;
 mod replicas;
+mod report;
 mod subscriber;
 mod threads;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::conclusion::Ledger;
+use super::ledger::Ledger;
 use super::{Request, media};
 use crate::agui::{Message, Tool};
 use crate::auth::Principal;
