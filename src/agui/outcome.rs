@@ -118,7 +118,8 @@ impl Usage {
 
     /// The tokens of all `entries` together.
     pub fn tokens(entries: &[Self]) -> u64 {
-        let counts = entries.iter().filter_map(|entry| entry.total_tokens.or(entry.input_tokens).or(entry.output_tokens));
+        let counts =
+            entries.iter().filter_map(|entry| entry.total_tokens.or(entry.input_tokens).or(entry.output_tokens));
         counts.fold(0, u64::saturating_add)
     }
 }

@@ -8,9 +8,9 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use super::conclusion::Run;
+use super::feed::{Feed, Scene};
 use super::ledger::Ledger;
 use super::report::report;
-use super::feed::{Feed, Scene};
 use super::subscriber::{Start, Subscriber};
 use super::{Request, media, threads};
 use crate::admit::{Permit, too_many_runs};

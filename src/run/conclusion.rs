@@ -88,4 +88,3 @@ impl Run {
         Some(Charge { account, day: store::now() / DAY, tokens: tokens.min(u32::MAX.into()).cast_signed() })
     }
 }
-

@@ -113,7 +113,9 @@ impl Ledger {
             standing.interrupts = answers.iter().map(|answer| answer.interrupt.clone()).collect();
             standing.paused_by = paused_by.take();
         }
-        if let Some(Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong) = error.as_ref().map(|error| error.reason) {
+        if let Some(Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong) =
+            error.as_ref().map(|error| error.reason)
+        {
             let input = standing.input_ids();
             let with_media = history.iter().filter(|m| m.media().next().is_some() && input.contains(&m.id));
             let refused: Vec<_> = with_media.map(|message| message.id.clone()).collect();
