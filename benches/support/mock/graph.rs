@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -51,17 +51,17 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn state(&self, thread: &str) -> Option<String> {
         let values = self.threads.lock().get(thread)?.values();
-        Some(format!(r#"{{"values":{values},"next":[],"tasks":[],"interrupts":[],"checkpoint_id":"{UUID}"}}"#))
+        let checkpoint = json!({ "checkpoint_id": UUID });
+        Some(format!(r#"{{"values":{values},"next":[],"tasks":[],"interrupts":[],"checkpoint":{checkpoint}}}"#))
     }
 
     pub(super) fn run(&self, thread: &str, body: &[u8], script: Script) -> Result<Frames> {
         let Run { mut input } = serde_json::from_slice(body)?;
         let mut threads = self.threads.lock();
         let thread = threads.entry(thread.to_owned()).or_default();
-        let sent = input.remove("messages");
-        for sent in serde_json::from_str::<Vec<Value>>(sent.as_deref().map_or("[]", RawValue::get))? {
-            thread.push(&message("human", sent["id"].as_str().unwrap_or_default(), &sent["content"]));
-        }
+        let sent = input.remove("messages").context("the run has no messages")?;
+        let [sent]: [Value; 1] = serde_json::from_str(sent.get()).context("only the new turn should be sent")?;
+        thread.push(&message("human", sent["id"].as_str().unwrap_or_default(), &sent["content"]));
         input.remove("runs");
         thread.state.extend(input);
         let opening =
