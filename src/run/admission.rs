@@ -29,7 +29,7 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
     let store = &*gateway.store;
-    let (permit, headers) = gateway.quotas.admit(&request.config.limits, request.account.as_deref(), store).await?;
+    let (permit, headers) = take_permit(&gateway, &request).await?;
     take_out_hidden_keys(request.input.state.as_mut(), &request.agent.hidden_state_keys)?;
     // A lone user message most often opens a thread, and trying that first saves a read.
     let looks_new = matches!(&request.input.messages[..], [only] if only.role == Role::User && !only.id.is_empty());
@@ -81,6 +81,20 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
         }
     }
     Err(Cause::ThreadBusy.because("the thread already has a run in progress"))
+}
+
+/// The caller's last place may be held by this thread's own run, which the caller has just stopped.
+async fn take_permit(gateway: &Gateway, request: &Request) -> Result<(Permit, HeaderMap), Refusal> {
+    let ask = || gateway.quotas.admit(&request.config.limits, request.account.as_deref(), &*gateway.store);
+    let answer = ask().await;
+    if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
+        && let Some(thread) = gateway.store.thread(&request.input.thread_id).await?
+        && thread.owner == request.caller.owner
+    {
+        threads::await_stopping(gateway, &thread).await?;
+        return ask().await;
+    }
+    answer
 }
 
 /// A state that is not an object would replace the stored one, hidden keys and all.

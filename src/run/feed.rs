@@ -110,6 +110,11 @@ impl Feed {
         caught_up
     }
 
+    /// Drops a reader's waker, which would otherwise keep its task's memory for as long as the run is silent.
+    pub fn leave(&self, waker: &Waker) {
+        self.shared.lock().waiting.retain(|waiting| !waiting.will_wake(waker));
+    }
+
     /// Ready while the pacing reader is keeping up.
     pub fn poll_room(&self) -> Poll<()> {
         let mut shared = self.shared.lock();

@@ -1,6 +1,6 @@
 //! What the upstream is given of a caller's request, by the operator's rules.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::ledger::Ledger;
 use super::{Request, media};
-use crate::agui::{Message, Tool};
+use crate::agui::{Content, Message, Tool};
 use crate::auth::Principal;
 use crate::config::Agent;
 use crate::store::{self, Store};
@@ -47,7 +47,7 @@ impl Offer {
         let standing = &thread.standing;
         let mut history = ledger.history.clone();
         if !standing.given_up.is_empty() {
-            Arc::make_mut(&mut history).retain(|message| !standing.given_up.contains(&message.id));
+            withhold(Arc::make_mut(&mut history), &standing.given_up);
         }
         media::prepare(store, request, standing, &mut history).await?;
 
@@ -109,6 +109,15 @@ impl Offer {
             extra: &request.input.extra,
             memo: self.memo.as_ref(),
         }
+    }
+}
+
+/// Takes out these messages. A tool result leaves a stand-in, since providers refuse a call without one.
+fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>) {
+    history.retain(|message| message.tool_call_id.is_some() || !ids.contains(&message.id));
+    for result in history.iter_mut().filter(|message| ids.contains(&message.id)) {
+        let text = "The tool's result could not be delivered.";
+        (result.content, result.error) = (Some(Content::Text(text.into())), Some(text.into()));
     }
 }
 

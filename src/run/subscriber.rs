@@ -154,6 +154,9 @@ impl Subscriber {
 impl Drop for Subscriber {
     fn drop(&mut self) {
         self.open_streams.dec();
+        if let Some((waker, _)) = &self.parked {
+            self.feed.leave(waker);
+        }
         if self.attached {
             self.feed.stop(Ending::Cancelled);
         }

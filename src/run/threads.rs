@@ -137,12 +137,15 @@ async fn await_end(gateway: &Gateway, thread: &Thread, if_here: impl Fn(&Feed)) 
     let give_up = Instant::now() + STOP_WAIT;
     let mut pause = POLL / 8;
     while Instant::now() < give_up {
-        if let Some(feed) = thread.running.as_deref().and_then(|token| gateway.runs.own(token)) {
-            if_here(&feed);
-        }
+        let here = thread.running.as_deref().and_then(|token| gateway.runs.own(token)).inspect(|feed| if_here(feed));
         sleep(pause).await;
         pause = (pause * 2).min(POLL * 8);
-        if has_moved_on(gateway, thread).await? {
+        // A feed ends after the thread is free, once the run's place in the limits is too.
+        let has_ended = match here {
+            Some(feed) => feed.is_ended(),
+            None => has_moved_on(gateway, thread).await?,
+        };
+        if has_ended {
             return Ok(true);
         }
     }

@@ -262,11 +262,8 @@ impl<'a> Thread<'a> {
     /// Runs on `input`, after any earlier input that the upstream never accepted.
     fn appending(&self, input: Vec<Message>) -> Turn {
         let mut standing = self.standing.clone();
-        // What the upstream objects to would spoil every turn that it went with, so a user message gets one more try.
         if standing.was_objected_to() && input.iter().any(|message| message.role == Role::User) {
-            let is_users = |id: &&String| self.message(id).is_some_and(|message| message.role == Role::User);
-            standing.given_up.extend(self.standing.undelivered.iter().filter(is_users).rev().skip(1).cloned());
-            standing.undelivered.retain(|id| !standing.given_up.contains(id));
+            standing.give_up_refused_input(|id| self.message(id).is_some_and(|message| message.role == Role::User));
         }
         standing.undelivered.extend(ids(&input));
         standing.input.clone_from(&standing.undelivered);

@@ -32,7 +32,7 @@ pub struct Standing {
     /// Messages whose media the upstream refused. Later turns leave that media out, or none could ever run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub refused_media: BTreeSet<String>,
-    /// User messages that the upstream kept refusing. They stay in the thread, and no longer go upstream.
+    /// Input that the upstream kept refusing. It stays in the thread, and what it says no longer goes upstream.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub given_up: BTreeSet<String>,
     /// The upstream's copy holds turns that have been set aside.
@@ -87,6 +87,13 @@ impl Standing {
 
     pub fn input_ids(&self) -> HashSet<&String> {
         self.input.iter().collect()
+    }
+
+    /// What the upstream objects to would spoil every turn that it went with, so it gets one more try, with the next
+    /// user message. After that a result goes once more as a stand-in, because its call still wants an answer.
+    pub(super) fn give_up_refused_input(&mut self, is_users: impl Fn(&str) -> bool) {
+        let Some(newest) = self.undelivered.iter().rfind(|id| is_users(id)).cloned() else { return };
+        self.undelivered.retain(|id| *id == newest || (self.given_up.insert(id.clone()) && !is_users(id)));
     }
 
     /// Input that is run again gets another chance, whole.

@@ -77,6 +77,33 @@ async fn a_stop_before_the_task_is_named_still_reaches_it() {
 }
 
 #[tokio::test]
+async fn a_run_that_is_still_stopping_does_not_cost_its_successor_the_callers_last_place() {
+    let (gate, mut sends) = (Gate::closed(), 0);
+    let cancel_gate = gate.clone();
+    let upstream = Upstream::start(move |seen| match A2A.aside(seen) {
+        Some(reply) if A2A.is_cancel(seen) == Some(true) => reply.delay_head(&cancel_gate),
+        Some(reply) => reply,
+        None => {
+            sends += 1;
+            let reply = json!({"result": {"message": {"parts": [{"text": "second"}]}}});
+            if sends == 1 { A2A.begin("a", &["first"]).hang() } else { Reply::sse().data(reply) }
+        }
+    })
+    .await;
+    let gateway = Gateway::start(&format!("[limits]\nconcurrent_runs = 1\n{}", agent("a2a", &upstream))).await;
+    let mut run = gateway.open("/v1/ag-ui", &say("t", "one")).await;
+    run.until("first").await;
+    drop(run);
+    upstream.has_seen(3).await;
+    let answer_the_cancel = async {
+        assert_eq!(gateway.post("/v1/ag-ui", &say("other", "hi")).await.refusal(), (429, "TOO_MANY_RUNS"));
+        gate.open();
+    };
+    let two = say("t", "two");
+    assert_eq!(tokio::join!(gateway.run(&two), answer_the_cancel).0.text(), "second");
+}
+
+#[tokio::test]
 async fn a_task_restated_after_a_resume_repeats_neither_its_output_nor_its_question() {
     let task = |state: &str, text: &str| {
         let question = json!({"messageId": "q1", "parts": [{"text": "Send it?"}]});

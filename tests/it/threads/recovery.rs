@@ -56,3 +56,22 @@ async fn a_state_too_large_for_clients_fails_only_the_run_that_reports_it() {
     assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
     assert_eq!(gateway.run(&say("t", "three")).await.state(json!({})), json!({"notes": notes}));
 }
+
+#[tokio::test]
+async fn a_tool_result_that_the_upstream_objects_to_gives_way_to_a_stand_in() {
+    let upstream = Upstream::start(|seen| match seen.said().len() {
+        1 => Reply::sse().call("c1", "read_page", "{}").done(),
+        _ if seen.body.to_string().contains("poison") => Reply::json(400, &json!({})),
+        _ => chat::text("ok"),
+    })
+    .await;
+    let gateway = Gateway::start(&chat::agent(&upstream)).await;
+    gateway.run(&with(say("t", "one"), json!({"tools": [{"name": "read_page", "description": "Reads it"}]}))).await;
+    assert_eq!(gateway.run(&input("t", &[tool_result("r1", "c1", "poison")])).await.ending(), "rejected");
+    for (text, ending) in [("two", "rejected"), ("three", "success"), ("four", "success")] {
+        assert_eq!(gateway.run(&say("t", text)).await.ending(), ending, "{text}");
+    }
+    let said = upstream.last().said();
+    assert!(said[2].starts_with("tool: ") && said[2].contains("could not be delivered"), "{said:?}");
+    assert_eq!(gateway.messages("t").await[2]["content"], "poison");
+}
