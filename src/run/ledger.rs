@@ -109,7 +109,8 @@ impl Ledger {
         let Self { thread: Thread { standing, .. }, answers, history, error, paused_by, .. } = self;
         let refused_for_good = error.as_ref().is_some_and(|error| !error.is_transient());
         // Answers that never arrived can be given again. But cancelling is a way out even if the upstream objects.
-        if !answers.is_empty() && !(refused_for_good && answers.iter().all(|answer| answer.cancelled)) {
+        let abandoned = refused_for_good && answers.iter().all(|answer| answer.cancelled);
+        if !answers.is_empty() && !abandoned {
             standing.interrupts = answers.iter().map(|answer| answer.interrupt.clone()).collect();
             standing.paused_by = paused_by.take();
         }

@@ -146,9 +146,8 @@ impl Store for Memory {
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
         let tables = self.0.lock();
         let ids = tables.by_owner.get(&query.owner).into_iter().flat_map(|listed| listed.range(..&query.before).rev());
-        let wanted = |entry: &&Box<Entry>| query.agent.as_ref().is_none_or(|agent| *agent == entry.thread.agent);
         ids.filter_map(|(_, id)| tables.threads.get(id))
-            .filter(wanted)
+            .filter(|entry| query.agent.as_ref().is_none_or(|agent| *agent == entry.thread.agent))
             .take(query.limit as usize)
             .map(|entry| entry.thread())
             .collect()
