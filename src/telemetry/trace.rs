@@ -1,9 +1,7 @@
 //! W3C trace context in and out, and one exported span per run.
 
-use std::collections::HashMap;
-
 use http::{HeaderMap, HeaderName, HeaderValue};
-use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider};
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
@@ -14,8 +12,6 @@ use url::Url;
 
 use super::RunFigures;
 use crate::agui::Ending;
-
-const FIELDS: [&str; 2] = ["traceparent", "tracestate"];
 
 #[derive(Default)]
 pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
@@ -36,9 +32,7 @@ impl Tracer {
 
     /// Without an exporter the gateway adds no span, so the caller's context goes upstream as it came.
     pub fn start_run(&self, headers: &HeaderMap) -> RunSpan {
-        let field = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
-        let carrier: HashMap<String, String> = FIELDS.into_iter().filter_map(field).collect();
-        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(headers));
         RunSpan(match &self.0 {
             Some((_, tracer)) => parent
                 .with_span(tracer.span_builder("run").with_kind(SpanKind::Server).start_with_context(tracer, &parent)),
@@ -73,14 +67,7 @@ impl RunSpan {
     }
 
     pub fn inject(&self, headers: &mut HeaderMap) {
-        let mut carrier: HashMap<String, String> = HashMap::new();
-        TraceContextPropagator::new().inject_context(&self.0, &mut carrier);
-        for name in FIELDS {
-            let value = carrier.remove(name).filter(|value| !value.is_empty());
-            headers.extend(
-                value.and_then(|value| HeaderValue::try_from(value).ok()).map(|v| (HeaderName::from_static(name), v)),
-            );
-        }
+        TraceContextPropagator::new().inject_context(&self.0, &mut Carrier(headers));
     }
 
     pub fn end(&self, request_id: &str, run: &RunFigures<'_>) {
@@ -98,5 +85,26 @@ impl RunSpan {
             span.set_status(Status::error(reason.name()));
         }
         span.end();
+    }
+}
+
+/// opentelemetry-http has the same, but would send an empty `tracestate`.
+struct Carrier<H>(H);
+
+impl Extractor for Carrier<&HeaderMap> {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.to_str().ok()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.0.keys().map(HeaderName::as_str).collect()
+    }
+}
+
+impl Injector for Carrier<&mut HeaderMap> {
+    fn set(&mut self, name: &str, value: String) {
+        if !value.is_empty() {
+            self.0.extend(HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()));
+        }
     }
 }
