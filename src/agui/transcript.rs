@@ -124,6 +124,12 @@ impl Transcript {
         }
     }
 
+    pub(super) fn continue_newest(&mut self, delta: &str) {
+        if let Some(Message { content: Some(Content::Text(text)), .. }) = self.added.last_mut() {
+            text.push_str(delta);
+        }
+    }
+
     /// The content of an activity, for the sequencer to patch: only it can tell a patch that does not apply.
     pub(super) fn activity_mut(&mut self, id: &str) -> Option<&mut serde_json::Value> {
         match &mut self.message_mut(id)?.content {
@@ -162,10 +168,6 @@ impl Transcript {
     }
 
     fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
-        // Nearly every token is for the newest message, which saves hashing its id.
-        if self.added.last().is_some_and(|newest| newest.id == id) {
-            return self.added.last_mut();
-        }
         Some(self.at_mut(*self.messages.get(id)?))
     }
 

@@ -101,7 +101,7 @@ impl Run {
         let (frame_limit, output_limit) = (limits.upstream_frame_size, limits.run_output_size);
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
         let Exchange { mut body, framing, decoder } = Box::pin(self.send(link, offer, first_byte_by, halt)).await?;
-        let mut reading = Box::new(Reading::new(framing, decoder, frame_limit));
+        let mut reading = Reading::new(framing, decoder, frame_limit);
         self.ledger.accept(self.out.transcript());
         if upstream.abilities.side_effects {
             Box::pin(self.record_acceptance(reading.decoder.memo())).await;

@@ -126,6 +126,11 @@ impl Journal {
             json::write(&mut self.pending, id);
             self.pending.extend_from_slice(b",\"delta\":\n");
         }
+        self.continue_delta(delta);
+    }
+
+    /// Writes a delta of the same type and item as the last unmarked one.
+    pub(super) fn continue_delta(&mut self, delta: &str) {
         // Escaping makes a byte six at most.
         let mut rest = delta;
         while !rest.is_empty() {

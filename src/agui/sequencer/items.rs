@@ -24,7 +24,8 @@ pub(super) struct Item {
 impl Sequencer {
     #[inline]
     pub(super) fn delta(&mut self, kind: Kind, key: &str, delta: &str, marks: Marks<'_>) -> Result<(), Violation> {
-        if delta.is_empty() {
+        let unmarked = marks.subagent.is_none() && marks.extra.is_none();
+        if delta.is_empty() || (unmarked && self.out.continue_streak(kind, key, delta)) {
             return Ok(());
         }
         let opener = Marks { extra: None, ..marks };
@@ -42,6 +43,10 @@ impl Sequencer {
             _ => Event::TextMessageContent { message_id: id, delta },
         };
         self.out.emit(event, Marks { subagent: owner.as_deref(), ..marks });
+        let is_newest = self.out.transcript.added().last().is_some_and(|newest| newest.id == *id);
+        if unmarked && owner.is_none() && kind != Kind::Call && is_newest {
+            self.out.streak = Some((kind, key.to_owned()));
+        }
         Ok(())
     }
 

@@ -76,10 +76,25 @@ pub struct Sequencer {
 struct Output {
     journal: Journal,
     transcript: Transcript,
+    /// The item's kind and key, if the last event was an unmarked delta of the newest message.
+    streak: Option<(Kind, String)>,
 }
 
 impl Output {
+    /// Nearly every token continues the one before. At a model's pace a run is out of the processor's cache by its next
+    /// token, so every id that is not looked up saves a trip to memory.
+    #[inline]
+    fn continue_streak(&mut self, kind: Kind, key: &str, delta: &str) -> bool {
+        let continues = self.streak.as_ref().is_some_and(|streak| streak.0 == kind && streak.1 == key);
+        if continues {
+            self.journal.continue_delta(delta);
+            self.transcript.continue_newest(delta);
+        }
+        continues
+    }
+
     fn emit(&mut self, event: Event<'_>, marks: Marks<'_>) {
+        self.streak = None;
         self.journal.write(event, marks);
         self.transcript.apply(event, marks);
     }
@@ -101,7 +116,7 @@ impl Sequencer {
             .flat_map(|(_, message)| message.tool_calls.iter().map(|call| &call.id).chain([&message.id]).cloned());
         Self {
             foreign_ids: foreign_ids.collect(),
-            out: Output { journal: Journal::started(&ids), transcript },
+            out: Output { journal: Journal::started(&ids), transcript, streak: None },
             ids,
             foreign: opening.foreign,
             state: opening.state,

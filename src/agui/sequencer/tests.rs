@@ -122,6 +122,10 @@ fn any_updates_make_a_valid_stream() {
         let mut out = Sequencer::start(ids(), opening);
         // A real run ends at its first violation. Going on shows that one leaves nothing half done.
         for _ in 0..rng.usize(..60) {
+            // A repeated delta takes a shorter path.
+            if rng.bool() {
+                push_random(&mut rng.clone(), &mut out).ok();
+            }
             push_random(rng, &mut out).ok();
         }
         let unsealed = out.journal().pending().to_vec();
