@@ -101,3 +101,8 @@ npm_ci() {
   (cd "$1" && npm ci --ignore-scripts --loglevel=error >&2)
   touch "$stamp"
 }
+
+# node_test ARGUMENT...: a set-up that fails halfway leaves servers open, which must not keep the runner waiting.
+node_test() {
+  node --test --test-reporter=spec --test-force-exit "$@"
+}

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { Child, tempFolder } from "./process.js";
+import { Child, freePort, tempFolder } from "./process.js";
 
 const binary = resolve(
   process.env.AGUI_GATEWAY_BIN ?? fileURLToPath(new URL("../../../target/debug/agui-gateway", import.meta.url)),
@@ -31,7 +31,7 @@ export async function startGateway(config, { env, args = [] } = {}) {
     [, url] = await child.waitFor("it listened", () => /agui-gateway listening on (\S+)\n/.exec(child.output));
   }
 
-  await start("127.0.0.1:0");
+  await start(`127.0.0.1:${await freePort()}`);
   return {
     url,
     folder,

@@ -1,5 +1,7 @@
 // Child processes that live no longer than the test file that started them.
 import { spawn } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
@@ -23,13 +25,23 @@ export function tempFolder() {
   return folder;
 }
 
-/** A loopback port that nothing listens on. */
+/**
+ * A loopback port that stays free until a program binds it, and while that program restarts. It is below the range
+ * that the kernel hands to outgoing connections, and holding its UDP namesake keeps other test files off it.
+ */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  for (;;) {
+    const port = randomInt(20_000, 32_000);
+    try {
+      await once(createSocket("udp4").unref().bind(port, "127.0.0.1"), "listening");
+      const server = createServer().listen(port, "127.0.0.1");
+      await once(server, "listening");
+      await once(server.close(), "close");
+      return port;
+    } catch (error) {
+      if (error.code !== "EADDRINUSE") throw error;
+    }
+  }
 }
 
 /** Polls until `check` gives something truthy, and returns that. The limit only ends a test that would hang. */

@@ -1,8 +1,9 @@
 //! A scripted HTTP server, for faults and edge cases.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::io;
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
 use futures_util::stream;
@@ -144,12 +145,15 @@ pub struct Upstream {
 
 impl Upstream {
     pub async fn start(script: impl FnMut(&Seen) -> Reply + Send + 'static) -> Self {
-        Self::start_at("http://127.0.0.1:0", script).await
+        Self::serve(listen_on_own_port().await, script)
     }
 
     /// For bringing an upstream back at the `url` of one that was stopped.
     pub async fn start_at(url: &str, script: impl FnMut(&Seen) -> Reply + Send + 'static) -> Self {
-        let listener = TcpListener::bind(url.trim_start_matches("http://")).await.unwrap();
+        Self::serve(TcpListener::bind(url.trim_start_matches("http://")).await.unwrap(), script)
+    }
+
+    fn serve(listener: TcpListener, script: impl FnMut(&Seen) -> Reply + Send + 'static) -> Self {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (record, script) = (Arc::new(Record::default()), Arc::new(Mutex::new(script)));
         let shared = Arc::clone(&record);
@@ -242,4 +246,15 @@ async fn answer(
         Some((Ok(Frame::data(bytes)), (steps, open)))
     });
     Ok(reply.head.body(StreamBody::new(frames).boxed_unsync()).unwrap())
+}
+
+/// A stopped upstream's port has to stay closed, so each gets its own, below those that the kernel hands out.
+async fn listen_on_own_port() -> TcpListener {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..18_000).into());
+    loop {
+        match TcpListener::bind(("127.0.0.1", NEXT.fetch_add(1, SeqCst))).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            bound => return bound.unwrap(),
+        }
+    }
 }
