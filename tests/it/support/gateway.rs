@@ -9,6 +9,12 @@ use tempfile::TempDir;
 
 use super::{Client, eventually};
 
+/// The binary under test. `AGUI_GATEWAY_BIN` names another, such as an earlier release.
+fn binary() -> PathBuf {
+    let named = std::env::var_os("AGUI_GATEWAY_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_agui-gateway").into());
+    std::path::absolute(named).unwrap()
+}
+
 /// A folder with a configuration, and the command line to use it with.
 pub struct Launch {
     folder: TempDir,
@@ -59,7 +65,7 @@ impl Launch {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_agui-gateway"));
+        let mut command = Command::new(binary());
         command.current_dir(&self.folder).env_clear().stdin(Stdio::null()).args(&self.arguments);
         command
             .envs([("AGUI_LISTEN", "127.0.0.1:0"), ("AGUI_ADMIN_LISTEN", "127.0.0.1:0")])
