@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[tokio::test]
-async fn f30_the_upstream_sees_its_own_credential_and_only_listed_headers() {
+async fn the_upstream_sees_its_own_credential_and_only_listed_headers() {
     let (upstream, _) = chat::echo().await;
     let settings = "api_key_env = 'KEY'\nforward_headers = ['X-Tenant', 'authorization']\nheaders = { x-team = 'blue', x-token = { value_env = 'KEY' } }";
     let gateway = tokens::launch(&(chat::agent(&upstream) + settings), "").env("KEY", "k").start().await;

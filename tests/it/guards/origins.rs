@@ -5,7 +5,7 @@ use crate::support::*;
 const PAGE: &str = "https://app.example.com";
 
 #[tokio::test]
-async fn f29_cors_is_answered_before_auth_and_on_refusals() {
+async fn cors_is_answered_before_auth_and_on_refusals() {
     let gateway = tokens::guarded(
         "[server]\ncors_origins = ['HTTPS://App.Example.com:443/']\n[limits]\nruns_per_minute = 1\nburst = 2",
     )

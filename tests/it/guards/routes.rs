@@ -61,7 +61,7 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
 }
 
 #[tokio::test]
-async fn f31_every_route_is_guarded() {
+async fn every_route_is_guarded() {
     let (upstream, gate) = chat::echo().await;
     let gateway = tokens::guarded(&format!("[auth]\npermission = 'graph:stream'\n{}", chat::agent(&upstream))).await;
 

@@ -26,13 +26,13 @@ fn finish(reason: &str) -> Value {
 }
 
 #[tokio::test]
-async fn f2_text_after_a_call_joins_the_same_message() {
+async fn text_after_a_call_joins_the_same_message() {
     let deltas = [json!({"content": "One"}), json!({"tool_calls": call(Some("c1"), "{}")}), json!({"content": " two"})];
     assert_eq!(contents(&run_deltas(deltas).await.messages(Vec::new())), ["One two"]);
 }
 
 #[tokio::test]
-async fn f3_a_cut_stream_keeps_its_text_and_withdraws_its_call() {
+async fn a_cut_stream_keeps_its_text_and_withdraws_its_call() {
     let stream = run(Reply::sse().token("Pay 4").call("c1", "pay", "{}")).await;
     assert_eq!(stream.ending(), "truncated");
     let held = stream.all("MESSAGES_SNAPSHOT")[0]["messages"].as_array().unwrap();
@@ -41,7 +41,7 @@ async fn f3_a_cut_stream_keeps_its_text_and_withdraws_its_call() {
 }
 
 #[tokio::test]
-async fn f4_an_error_inside_a_200_is_never_a_success() {
+async fn an_error_inside_a_200_is_never_a_success() {
     let error = json!({"error": {"message": "queue full"}});
     let replies = [
         Reply::sse().data(&error).data("[DONE]"),
@@ -58,19 +58,19 @@ async fn f4_an_error_inside_a_200_is_never_a_success() {
 }
 
 #[tokio::test]
-async fn f5_a_refusal_is_never_a_blank_turn() {
+async fn a_refusal_is_never_a_blank_turn() {
     assert_eq!(run_deltas([json!({"content": null, "refusal": "Not that."})]).await.text(), "Not that.");
     assert_eq!(run(Reply::sse().data(finish("content_filter")).data("[DONE]")).await.ending(), "content_filter");
 }
 
 #[tokio::test]
-async fn f6_empty_deltas_are_dropped_and_spaces_kept() {
+async fn empty_deltas_are_dropped_and_spaces_kept() {
     let stream = run_deltas(["", "a", " ", "b", ""].map(|text| json!({"role": "assistant", "content": text}))).await;
     assert_eq!(stream.values("TEXT_MESSAGE_CONTENT", "delta"), ["a", " ", "b"]);
 }
 
 #[tokio::test]
-async fn f7_chunks_without_a_choice_or_a_delta_are_passed_over() {
+async fn chunks_without_a_choice_or_a_delta_are_passed_over() {
     let no_delta = json!({"choices": [{"index": 0, "content_filter_results": {}}]});
     let stream =
         run(Reply::sse().data(json!({"id": "", "choices": []})).token("a").data(no_delta).token("b").done()).await;
@@ -78,14 +78,14 @@ async fn f7_chunks_without_a_choice_or_a_delta_are_passed_over() {
 }
 
 #[tokio::test]
-async fn f8_reasoning_and_answer_have_different_ids() {
+async fn reasoning_and_answer_have_different_ids() {
     let held = run_deltas([json!({"reasoning_content": "hm"}), json!({"content": "Yes"})]).await.messages(Vec::new());
     assert_eq!(contents(&held), ["hm", "Yes"]);
     assert_ne!(held[0]["id"], held[1]["id"]);
 }
 
 #[tokio::test]
-async fn f11_a_new_id_starts_a_call_whatever_its_index() {
+async fn a_new_id_starts_a_call_whatever_its_index() {
     let calls = [call(Some("c1"), "{\"q\":1}"), call(Some("c2"), "{\"q\":2}")];
     let stream = run_deltas(calls.map(|call| json!({"tool_calls": call}))).await;
     assert_eq!(stream.calls(), [["c1", "find", "{\"q\":1}"], ["c2", "find", "{\"q\":2}"]]);
@@ -93,14 +93,14 @@ async fn f11_a_new_id_starts_a_call_whatever_its_index() {
 }
 
 #[tokio::test]
-async fn f12_a_whole_call_in_one_chunk_has_all_three_events() {
+async fn a_whole_call_in_one_chunk_has_all_three_events() {
     let stream = run_deltas([json!({"tool_calls": call(Some("c1"), "{\"q\":1}")})]).await;
     assert_eq!(stream.types(), ["RUN_STARTED", "TOOL_CALL_START", "TOOL_CALL_ARGS", "TOOL_CALL_END", "RUN_FINISHED"]);
     assert_eq!(stream.calls(), [["c1", "find", "{\"q\":1}"]]);
 }
 
 #[tokio::test]
-async fn f13_every_field_of_a_chunk_is_read() {
+async fn every_field_of_a_chunk_is_read() {
     let both = json!({"content": " look.", "tool_calls": call(Some("c1"), "{\"q\"")});
     let stream = run_deltas([json!({"content": "Let me"}), both, json!({"tool_calls": call(None, ":1}")})]).await;
     assert_eq!(stream.text(), "Let me look.");
@@ -108,14 +108,14 @@ async fn f13_every_field_of_a_chunk_is_read() {
 }
 
 #[tokio::test]
-async fn f28_a_character_split_across_writes_arrives_whole() {
+async fn a_character_split_across_writes_arrives_whole() {
     let frame = format!("data: {}\r\n\r\n", chunk(json!({"content": "€\u{2028}😀"})));
     let reply = frame.bytes().fold(Reply::sse(), |reply, byte| reply.bytes(vec![byte]));
     assert_eq!(run(reply.done()).await.text(), "€\u{2028}😀");
 }
 
 #[tokio::test]
-async fn f32_a_providers_words_reach_the_log_and_the_client_gets_a_reason() {
+async fn a_providers_words_reach_the_log_and_the_client_gets_a_reason() {
     let cases = [
         (429, "rate_limit_exceeded", "rate_limited"),
         (429, "insufficient_quota", "quota_exhausted"),

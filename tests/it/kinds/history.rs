@@ -42,14 +42,14 @@ async fn the_strict_servers_do_refuse() {
 }
 
 #[tokio::test]
-async fn f14_a_call_without_a_result_goes_up_as_not_run() {
+async fn a_call_without_a_result_goes_up_as_not_run() {
     for request in sent(&[user("u1", "go"), calling("a1", &[("c1", "find", "{}")]), user("u2", "well?")]).await {
         assert!(request.contains("The tool was not run."), "{request}");
     }
 }
 
 #[tokio::test]
-async fn f15_surplus_results_are_left_out() {
+async fn surplus_results_are_left_out() {
     let results =
         [tool_result("r1", "c1", "kept"), tool_result("r2", "c1", "surplus"), tool_result("r3", "c9", "surplus")];
     let history = [&[user("u1", "go"), calling("a1", &[("c1", "find", "{}")])], &results[..], &[user("u2", "well?")]];
@@ -59,7 +59,7 @@ async fn f15_surplus_results_are_left_out() {
 }
 
 #[tokio::test]
-async fn f16_reasoning_from_a_client_is_never_shown_to_the_model() {
+async fn reasoning_from_a_client_is_never_shown_to_the_model() {
     let history =
         [user("u1", "go"), said("r1", "reasoning", "private"), said("a1", "assistant", "Yes"), user("u2", "why?")];
     for request in sent(&history).await {

@@ -50,7 +50,7 @@ async fn chat_message(keys: &str, deltas: &[Value]) -> Value {
 }
 
 #[tokio::test]
-async fn f16_plain_reasoning_goes_back_as_each_agent_chooses() {
+async fn plain_reasoning_goes_back_as_each_agent_chooses() {
     let cases = [
         ("auto", "reasoning_content", [Some("hm"), None]),
         ("auto", "reasoning", [None, None]),
@@ -66,7 +66,7 @@ async fn f16_plain_reasoning_goes_back_as_each_agent_chooses() {
 }
 
 #[tokio::test]
-async fn f17_a_signature_goes_back_on_its_call() {
+async fn a_signature_goes_back_on_its_call() {
     let signature = json!({"google": {"thought_signature": "s1"}});
     let on_the_call = json!({"tool_calls": [{"id": "c1", "function": {"name": "find"}, "extra_content": signature}]});
     for delta in [on_the_call, json!({"extra_content": signature})] {

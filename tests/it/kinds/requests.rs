@@ -57,7 +57,7 @@ async fn each_api_gets_its_own_path_credential_and_fields() {
 }
 
 #[tokio::test]
-async fn f23_context_and_state_follow_the_instructions_as_caller_data() {
+async fn context_and_state_follow_the_instructions_as_caller_data() {
     let data = json!({"context": [{"description": "open order", "value": "\"A-17\""}], "state": {"cart": 2}});
     for (kind, place) in MODEL_KINDS.into_iter().zip(["/messages/0/content", "/instructions", "/system"]) {
         let body = sent(kind, "instructions = \"Be brief.\"", &with(say("t", "hi"), data.clone())).await.body;

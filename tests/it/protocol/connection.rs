@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test]
-async fn f26_silence_is_filled_with_comments_and_no_token_is_held_back() {
+async fn silence_is_filled_with_comments_and_no_token_is_held_back() {
     let (before_head, between) = (Gate::closed(), Gate::closed());
     let upstream =
         Upstream::replying([Reply::sse().delay_head(&before_head).token("one").wait(&between).token("two").done()])
@@ -20,7 +20,7 @@ async fn f26_silence_is_filled_with_comments_and_no_token_is_held_back() {
 }
 
 #[tokio::test]
-async fn f27_a_closed_connection_cancels_the_run_and_frees_the_thread() {
+async fn a_closed_connection_cancels_the_run_and_frees_the_thread() {
     let replies = [Reply::sse().token("first").hang(), Reply::sse().delay_head(&Gate::closed()), chat::text("again")];
     let upstream = Upstream::replying(replies).await;
     let gateway = Gateway::start(&chat::agent(&upstream)).await;

@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[tokio::test]
-async fn f24_a_restart_keeps_what_finished_and_frees_what_was_cut_off() {
+async fn a_restart_keeps_what_finished_and_frees_what_was_cut_off() {
     let (upstream, _gate) = chat::echo().await;
     let mut gateway = tokens::guarded(&chat::agent(&upstream)).await;
     gateway.as_user("alice").run(&with(say("t", "one"), json!({"state": {"n": 1}}))).await;

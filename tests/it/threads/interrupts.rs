@@ -85,7 +85,7 @@ async fn a_resume_takes_the_call_from_the_store_and_lets_a_new_message_wait() {
 }
 
 #[tokio::test]
-async fn f21_a_double_click_reaches_the_upstream_once() {
+async fn a_double_click_reaches_the_upstream_once() {
     let gate = Gate::closed();
     let (gateway, upstream) = paused(&["i1"], [Reply::sse().wait(&gate).reset(), success()]).await;
     let click = async || {
