@@ -5,5 +5,6 @@ mod guards;
 mod kinds;
 mod operations;
 mod protocol;
+mod released;
 mod support;
 mod threads;
