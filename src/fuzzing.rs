@@ -4,19 +4,20 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::agui::{
-    Content, Contract, Ending, InputLimits, Interrupt, Message, Opening, Role, RunInput, Sequencer, ToolCall, json,
+    Content, Contract, Ending, InputLimits, Interrupt, Message, Role, RunInput, Sequencer, ThreadAtStart, ToolCall,
+    json,
 };
-use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Standing, overlay_state, plan};
+use crate::thread::{ClientCopy, HistorySource, Plan, Rules, StateMachine, overlay_state, plan};
 pub use crate::upstream::replay::sse_of;
 use crate::upstream::replay::{journal_of, run_ids};
 
 /// A resumed run whose upstream answers with `body`, in pieces of `size` bytes. `None` for an unknown target.
 pub fn answer(target: &str, body: &[u8], size: usize) -> Option<Vec<u8>> {
-    let opening = Opening { history: Arc::new(thread()), resumed: true, ..Opening::default() };
+    let opening = ThreadAtStart { history: Arc::new(thread()), resumed: true, ..ThreadAtStart::default() };
     Some(journal_of(opening, crate::upstream::fuzzing::reading(target)?, body, size))
 }
 
-/// The runs that a request starts, on a thread in each kind of standing and under each source of history.
+/// The runs that a request starts, on a thread in each kind of machine and under each source of history.
 pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let limits = InputLimits { json_depth: 32, id_length: 128, messages: 100 };
     let Ok(Ok(input)) = json::parse_body(body).map(|body| RunInput::parse(body, Contract::Run, limits)) else {
@@ -25,20 +26,20 @@ pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let ids = |id: &str| vec![id.to_owned()];
     let interrupt = Interrupt { id: "i1".into(), tool_call_id: Some("call_2".into()), ..Interrupt::default() };
     let standings = [
-        Standing { pending_calls: ids("call_2"), waiting: vec![said("u3", Role::User)], ..Standing::default() },
-        Standing { interrupts: vec![interrupt], ..Standing::default() },
-        Standing { input: ids("u2"), undelivered: ids("u2"), ..Standing::default() },
+        StateMachine { pending_calls: ids("call_2"), waiting: vec![said("u3", Role::User)], ..StateMachine::default() },
+        StateMachine { interrupts: vec![interrupt], ..StateMachine::default() },
+        StateMachine { input: ids("u2"), undelivered: ids("u2"), ..StateMachine::default() },
     ];
     let under = |history| {
         let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false }, &input);
-        standings.iter().filter_map(move |standing| run(rules, standing, input))
+        standings.iter().filter_map(move |machine| run(rules, machine, input))
     };
     under(HistorySource::Stored).chain(under(HistorySource::Client)).collect()
 }
 
-fn run(rules: Rules, standing: &Standing, input: &RunInput) -> Option<Vec<u8>> {
+fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>> {
     let (mut history, mut sent) = (thread(), input.messages.clone());
-    let Plan::Run(turn) = plan(rules, &history, standing, &mut sent, &input.resume) else { return None };
+    let Plan::Run(turn) = plan(rules, &history, machine, &mut sent, &input.resume) else { return None };
     for message in &turn.append {
         let speaks_for_the_caller = matches!(message.role, Role::User | Role::Tool);
         assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history == HistorySource::Client));
@@ -47,11 +48,12 @@ fn run(rules: Rules, standing: &Standing, input: &RunInput) -> Option<Vec<u8>> {
     }
     let superseded: HashSet<String> = history.drain(turn.keep..).map(|message| message.id).collect();
     history.extend(turn.append);
-    assert!(turn.standing.input.iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
+    assert!(turn.machine.input.iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
-    let copy = ClientCopy::compare(sent, &history, &superseded, &turn.standing.input);
+    let copy = ClientCopy::compare(sent, &history, &superseded, &turn.machine.input);
     let state = overlay_state(Some(serde_json::json!({"counter": 1})), input.state.as_ref()).map(Arc::new);
-    let opening = Opening { history: Arc::new(history), foreign: copy.foreign, state, ..Opening::default() };
+    let opening =
+        ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };
     let mut out = Sequencer::start(run_ids(), opening);
     out.sync_messages(&copy.held);
     out.sync_state(input.state.as_ref());

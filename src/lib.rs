@@ -2,26 +2,29 @@
 //!
 //! The product is the `agui-gateway` binary. `docs/architecture.md` is the map of these modules.
 
-mod admit;
 mod agui;
+mod alarm;
 mod auth;
 #[cfg(test)]
 #[path = "../tests/it/support/checker.rs"]
 mod checker;
 mod cli;
 mod config;
+mod deletion;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
 mod http;
+mod live;
 mod playground;
+mod quota;
 mod refusal;
 mod run;
 mod server;
-mod settings;
 mod store;
 mod telemetry;
 mod thread;
+mod toml_reader;
 mod upstream;
 
 pub use cli::main;

@@ -67,6 +67,16 @@ pub struct Interrupt {
     pub memo: Option<Value>,
 }
 
+/// A caller's answer to an open interrupt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    /// As the adapter reported it.
+    pub interrupt: Interrupt,
+    pub cancelled: bool,
+    /// `null` if absent or cancelled.
+    pub payload: Value,
+}
+
 /// Token counts in AG-UI's accounting: totals include their parts, and an unknown count is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

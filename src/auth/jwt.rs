@@ -9,10 +9,10 @@ use serde_json::{Map, Value};
 
 use super::jwks::{Jwks, KeySet};
 use super::keys::Key;
-use super::{Principal, bad_token};
+use super::{Caller, Principal, bad_token};
 use crate::refusal::{Cause, Refusal};
-use crate::settings::{Secret, Section};
-use crate::upstream::{Caller, read_roots};
+use crate::toml_reader::{Secret, Section};
+use crate::upstream::read_roots;
 
 const MAX_SUBJECT_BYTES: usize = 512;
 
@@ -152,10 +152,10 @@ fn read_keys(section: &mut Section<'_>, secret: Option<&Secret>) -> Option<Keys>
 
 /// Makes HS256 tokens.
 pub struct Signer {
-    pub(super) secret: Secret,
-    pub(super) issuer: Option<String>,
-    pub(super) audience: Option<String>,
-    pub(super) subject_claim: String,
+    pub secret: Secret,
+    pub issuer: Option<String>,
+    pub audience: Option<String>,
+    pub subject_claim: String,
 }
 
 impl Signer {

@@ -1,6 +1,6 @@
 //! Who is calling, and what they may do.
 
-mod identity;
+mod caller;
 mod jwks;
 mod jwt;
 mod keys;
@@ -10,11 +10,10 @@ use http::{HeaderMap, HeaderValue};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-pub use self::identity::Identity;
-pub use self::jwt::Jwt;
+pub use self::caller::Caller;
+pub use self::jwt::{Jwt, Signer};
 use crate::refusal::{Cause, Refusal};
-use crate::settings::{Secret, Section};
-use crate::upstream::Caller;
+use crate::toml_reader::{Secret, Section};
 
 pub struct Auth {
     pub allow_anonymous: bool,

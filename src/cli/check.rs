@@ -9,7 +9,6 @@ use tokio::time::timeout;
 
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
-use crate::run::upstream_headers;
 use crate::upstream::Endpoint;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -41,7 +40,7 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
 async fn probe_upstream(agent: &Agent, endpoint: &Arc<Endpoint>) -> (String, Result<String, String>) {
     let upstream = &agent.upstream;
     let probe = async {
-        let headers = upstream_headers(agent, &Principal::anonymous(), &HeaderMap::new());
+        let headers = agent.upstream_headers(&Principal::anonymous(), &HeaderMap::new());
         upstream.adapter.probe(&upstream.link(endpoint, &headers).map_err(|error| error.advice())?).await
     };
     let silent = |_| Err(format!("no answer in {} s; check `url`", PROBE_TIMEOUT.as_secs()));

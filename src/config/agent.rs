@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
+use http::HeaderMap;
 use serde_json::{Map, Value};
 
 use super::Limits;
 use crate::agui::{MediaKind, Tool};
-use crate::auth::Identity;
-use crate::settings::Section;
+use crate::auth::Principal;
+use crate::store::Thread;
 use crate::thread::Rules;
-use crate::upstream::Service;
+use crate::toml_reader::Section;
+use crate::upstream::{Identity, Service};
 
 /// One `[agents.<id>]` table. `docs/configuration.md` explains each key.
 pub struct Agent {
@@ -73,6 +75,24 @@ impl Agent {
             pass_thread_ids: section.get("pass_thread_ids").unwrap_or(false),
             upstream,
         })
+    }
+
+    /// The caller's headers that the operator lists, and the caller's verified identity.
+    pub fn upstream_headers(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for name in &self.upstream.forward_headers {
+            headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
+        }
+        if let Some(identity) = &self.identity {
+            headers.remove(&identity.header);
+            headers.extend(identity.value_for(principal).map(|value| (identity.header.clone(), value)));
+        }
+        headers
+    }
+
+    /// The id by which the upstream knows `thread`.
+    pub fn upstream_thread_id<'t>(&self, thread: &'t Thread) -> &'t str {
+        if self.pass_thread_ids { &thread.id } else { &thread.uuid }
     }
 }
 

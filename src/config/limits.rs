@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::server::parse_path;
 use crate::agui::InputLimits;
-use crate::settings::Section;
+use crate::toml_reader::Section;
 
 const MIB: usize = 1 << 20;
 

@@ -14,9 +14,9 @@ pub use self::limits::{Limits, Rate};
 pub use self::server::Server;
 pub use self::source::Source;
 use crate::auth::{Auth, Jwt};
-use crate::settings::{Document, Problems, Section};
 use crate::store::Location;
 use crate::telemetry::Telemetry;
+use crate::toml_reader::{Document, Problems, Section};
 
 pub struct Config {
     pub server: Server,
@@ -80,7 +80,8 @@ impl Config {
 
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
-        let (retention, telemetry) = (section.duration("retention"), Telemetry::read(&mut root, source));
+        let retention = section.duration("retention");
+        let telemetry = Telemetry::read(&mut root, source.log.as_deref(), source.log_format.as_deref());
         Self { server, store, retention, auth, limits, agents, telemetry, file: None, files: Vec::new() }
     }
 

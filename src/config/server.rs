@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::Source;
-use crate::settings::Section;
+use crate::toml_reader::Section;
 
 pub struct Server {
     pub listen: SocketAddr,

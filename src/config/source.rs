@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::server::parse_address;
-use crate::settings::{Document, Problems};
+use crate::toml_reader::{Document, Problems};
 
 const API_KEY_VARIABLE: &str = "AGUI_UPSTREAM_API_KEY";
 

@@ -31,7 +31,7 @@ pub fn health() -> Response {
 }
 
 pub async fn readiness(gateway: &Gateway) -> Result<Response, Refusal> {
-    if gateway.is_draining() {
+    if gateway.live.is_draining() {
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
     if let Some(cluster) = gateway.store.cluster() {

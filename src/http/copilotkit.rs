@@ -12,7 +12,7 @@ use super::{agents, runs, threads};
 use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunIds, RunInput};
 use crate::config::{Agent, Config};
 use crate::refusal::{Cause, Refusal};
-use crate::run;
+use crate::{live, run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
@@ -121,7 +121,7 @@ async fn start(context: &Context, agent: Arc<Agent>, input: RunInput) -> Result<
         Err(refusal) if refusal.0.cause == Cause::ThreadBusy => {
             context.gateway.metrics.record_refusal(Cause::ThreadBusy.status_and_code().1);
             Ok(reply::events(
-                Some(run::failed_stream(&context.gateway, ids, dialect, Reason::ThreadBusy)),
+                Some(run::failed_stream(&context.gateway.runner, ids, dialect, Reason::ThreadBusy)),
                 HeaderMap::new(),
             ))
         }
@@ -143,9 +143,9 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
 async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Response, Refusal> {
     let thread = threads::find(context, id).await?;
     let current = thread
-        .filter(|thread| run_id.is_none() || thread.standing.last_run.as_ref().map(|run| run.id.as_str()) == run_id);
+        .filter(|thread| run_id.is_none() || thread.machine.last_run.as_ref().map(|run| run.id.as_str()) == run_id);
     let stopped = match current {
-        Some(thread) => run::cancel(&context.gateway, &thread).await?,
+        Some(thread) => live::cancel(&context.gateway.live, &thread).await?,
         None => false,
     };
     Ok(reply::json(&json!({"stopped": stopped})))

@@ -73,7 +73,7 @@ async fn respond(mut context: Box<Context>) -> Response {
     });
     let headers = response.headers_mut();
     headers.extend(HeaderValue::from_str(&context.request_id).map(|id| (REQUEST_ID, id)));
-    if context.gateway.is_draining() && context.head.version == http::Version::HTTP_11 {
+    if context.gateway.live.is_draining() && context.head.version == http::Version::HTTP_11 {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     context.discard_body();

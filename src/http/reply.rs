@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::agui::{self, Contract};
+use crate::live::Subscriber;
 use crate::refusal::{Cause, Details, Refusal};
-use crate::run::Subscriber;
 
 pub type Response = http::Response<Body>;
 

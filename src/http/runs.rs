@@ -29,7 +29,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, detach
         tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
     }
     let span = context.gateway.tracer.start_run(&context.head.headers);
-    let mut headers = run::upstream_headers(&agent, &context.principal, &context.head.headers);
+    let mut headers = agent.upstream_headers(&context.principal, &context.head.headers);
     span.inject(&mut headers);
     let request = run::Request {
         config: Arc::clone(&context.config),
@@ -44,6 +44,6 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, detach
         headers,
         span,
     };
-    let (subscriber, headers) = run::start(&context.gateway, request).await?;
+    let (subscriber, headers) = run::start(&context.gateway.runner, request).await?;
     Ok(reply::events(Some(subscriber), headers))
 }

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::context::{Context, Query};
 use super::reply::{self, Response};
 use crate::agui::{Contract, Dialect, InvalidInput, RunInput, visible_state};
+use crate::deletion;
+use crate::live::{self, Watch};
 use crate::refusal::{Cause, Refusal};
-use crate::run::{self, Watch};
 use crate::store::{MessageQuery, Millis, Thread, ThreadQuery};
 
 const MAX_NAME: usize = 256;
@@ -17,7 +18,7 @@ const MAX_NAME: usize = 256;
 /// The thread `id`, if there is one. Every route that names a thread goes through here.
 pub async fn find(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
     let Some(thread) = context.gateway.store.thread(id).await? else { return Ok(None) };
-    run::require_owner(&thread, &context.principal.caller)?;
+    context.principal.caller.require_owner_of(&thread)?;
     context
         .principal
         .require(context.config.agent(Some(&thread.agent)).and_then(|agent| agent.permission.as_deref()))?;
@@ -59,7 +60,7 @@ pub async fn page(
         .await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
-    let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.key));
+    let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
     Ok((threads, next))
 }
 
@@ -72,7 +73,7 @@ pub fn summary(thread: &Thread) -> Value {
     let time = |at: Millis| {
         humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.unsigned_abs())).to_string()
     };
-    let status = match &thread.standing {
+    let status = match &thread.machine {
         _ if thread.running.is_some() => "running",
         standing if standing.is_paused() => "paused",
         standing if standing.has_failed() => "failed",
@@ -91,12 +92,13 @@ pub fn summary(thread: &Thread) -> Value {
 
 pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
-    let state = context.gateway.store.state(&thread).await?.zip(run::hidden_state_keys(&context.gateway, &thread));
+    let state =
+        context.gateway.store.state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
     let dialect = Dialect { contract: Contract::V1, versioned: true };
     let mut body = summary(&thread);
     body["state"] = state.map_or_else(|| json!({}), |(state, hidden)| visible_state(&state, &hidden).into_owned());
-    body["interrupts"] = thread.standing.interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
-    body["pendingToolCallIds"] = thread.standing.pending_calls.into();
+    body["interrupts"] = thread.machine.interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
+    body["pendingToolCallIds"] = thread.machine.pending_calls.into();
     Ok(reply::json(&body))
 }
 
@@ -124,10 +126,12 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
     let mut thread = own(context, id).await?;
     let agent = context.config.agent(Some(&thread.agent));
     let headers =
-        agent.map(|agent| run::upstream_headers(agent, &context.principal, &context.head.headers)).unwrap_or_default();
+        agent.map(|agent| agent.upstream_headers(&context.principal, &context.head.headers)).unwrap_or_default();
     for _ in 0..ATTEMPTS {
-        let was_running = run::cancel(&context.gateway, &thread).await?;
-        if !was_running && run::delete(&context.gateway, &thread, agent.map(AsRef::as_ref), &headers).await? {
+        let was_running = live::cancel(&context.gateway.live, &thread).await?;
+        if !was_running
+            && deletion::delete(&*context.gateway.store, &thread, agent.map(AsRef::as_ref), &headers).await?
+        {
             return Ok(reply::no_content());
         }
         match find(context, id).await? {
@@ -180,10 +184,10 @@ pub async fn watch(
     let dialect = Dialect { contract: Contract::V1, versioned };
     let watch =
         Watch { dialect, last_event_id: context.header("last-event-id"), run_id, request_id: &context.request_id };
-    Ok(reply::events(Some(run::watch(&context.gateway, thread, watch).await?), HeaderMap::new()))
+    Ok(reply::events(Some(live::watch(&context.gateway.live, thread, watch).await?), HeaderMap::new()))
 }
 
 pub async fn cancel(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
-    Ok(reply::json(&json!({"cancelled": run::cancel(&context.gateway, &thread).await?})))
+    Ok(reply::json(&json!({"cancelled": live::cancel(&context.gateway.live, &thread).await?})))
 }

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::Value;
 
+use super::Runner;
 use super::conclusion::Run;
-use super::feed::{Feed, Scene};
 use super::ledger::Ledger;
 use super::report::report;
-use super::subscriber::{Start, Subscriber};
-use super::{Request, media, threads};
-use crate::admit::{Permit, too_many_runs};
-use crate::agui::{Ending, InvalidInput, Opening, Reason, Role, RunIds, Sequencer, json, mint_id};
-use crate::gateway::Gateway;
+use super::{Request, media};
+use crate::agui::{Ending, InvalidInput, Reason, Role, RunIds, Sequencer, ThreadAtStart, json, mint_id};
+use crate::live::{Feed, ThreadSnapshot};
+use crate::live::{Start, Subscriber};
+use crate::quota::{Permit, too_many_runs};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
 use crate::thread::{ClientCopy, LastRun, Plan, Turn, overlay_state, plan};
@@ -23,9 +23,9 @@ use crate::thread::{ClientCopy, LastRun, Plan, Turn, overlay_state, plan};
 type Admitted = ((Subscriber, HeaderMap), Option<Box<Run>>);
 
 /// The run is absent if the answer needs no upstream, in which case the stream is complete already.
-pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> Result<Admitted, Refusal> {
+pub(super) async fn admit(gateway: Arc<Runner>, mut request: Box<Request>) -> Result<Admitted, Refusal> {
     const ATTEMPTS: usize = 4;
-    if gateway.is_draining() {
+    if gateway.live.is_draining() {
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
     let store = &*gateway.store;
@@ -42,12 +42,12 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
         };
         let mut conversation =
             found.unwrap_or_else(|| Conversation::of(Thread::new(&input.thread_id, &caller.owner, &agent.id)));
-        threads::require_owner(&conversation.thread, caller)?;
+        caller.require_owner_of(&conversation.thread)?;
         if conversation.thread.agent != agent.id {
             return Err(Cause::WrongAgent.because("the thread belongs to another agent"));
         }
         if conversation.thread.running.is_some() {
-            match threads::await_stopping(&gateway, &conversation.thread).await? {
+            match crate::live::await_stopping(&gateway.live, &conversation.thread).await? {
                 true => continue,
                 false => break,
             }
@@ -56,12 +56,12 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
             return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
         }
         if input.resume.is_empty() {
-            input.resume.extend(input.command_resume(&conversation.thread.standing.interrupts));
+            input.resume.extend(input.command_resume(&conversation.thread.machine.interrupts));
         }
         match plan(
             agent.rules,
             &conversation.messages,
-            &conversation.thread.standing,
+            &conversation.thread.machine,
             &mut input.messages,
             &input.resume,
         ) {
@@ -84,14 +84,14 @@ pub(super) async fn admit(gateway: Arc<Gateway>, mut request: Box<Request>) -> R
 }
 
 /// The caller's last place may be held by this thread's own run, which the caller has just stopped.
-async fn take_permit(gateway: &Gateway, request: &Request) -> Result<(Permit, HeaderMap), Refusal> {
+async fn take_permit(gateway: &Runner, request: &Request) -> Result<(Permit, HeaderMap), Refusal> {
     let ask = || gateway.quotas.admit(&request.config.limits, request.account.as_deref(), &*gateway.store);
     let answer = ask().await;
     if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
         && let Some(thread) = gateway.store.thread(&request.input.thread_id).await?
         && thread.owner == request.caller.owner
     {
-        threads::await_stopping(gateway, &thread).await?;
+        crate::live::await_stopping(&gateway.live, &thread).await?;
         return ask().await;
     }
     answer
@@ -118,7 +118,7 @@ struct Beginning {
 
 /// Commits the owner, the input and the lease. `None` if another request changed the thread first.
 async fn begin(
-    gateway: &Gateway,
+    gateway: &Runner,
     request: &Request,
     conversation: &mut Conversation,
     turn: &mut Turn,
@@ -126,9 +126,9 @@ async fn begin(
     let (limits, token) = (&request.config.limits, mint_id());
     let files = media::uploads_named(&*gateway.store, &request.caller, &request.input.messages, turn).await?;
     let mut thread =
-        Thread { standing: take(&mut turn.standing), updated_at: store::now(), ..conversation.thread.clone() };
-    thread.standing.last_run = Some(LastRun {
-        token: token.clone(),
+        Thread { machine: take(&mut turn.machine), updated_at: store::now(), ..conversation.thread.clone() };
+    thread.machine.last_run = Some(LastRun {
+        uuid: token.clone(),
         id: request.input.run_id.clone(),
         request_id: request.request_id.clone(),
         ending: Ending::Failed(Reason::Lost),
@@ -150,7 +150,7 @@ async fn begin(
     let state_size =
         write.state.as_ref().map(String::len).or_else(|| json::size_within(state.as_ref()?, usize::MAX)).unwrap_or(0);
     let kept_size: usize = conversation.places.iter().take(turn.keep).map(|(_, size)| size).sum();
-    let waiting = thread.standing.waiting.iter();
+    let waiting = thread.machine.waiting.iter();
     let waiting_size: usize = waiting.filter_map(|message| json::size_within(message, usize::MAX)).sum();
     let thread_size =
         kept_size + state_size + waiting_size + write.append.iter().map(|message| message.body.len()).sum::<usize>();
@@ -162,7 +162,7 @@ async fn begin(
 
     let max_concurrent = limits.concurrent_runs.filter(|_| request.account.is_some());
     let account = request.account.clone().unwrap_or_default();
-    let lease = Lease { token: token.clone(), run_id: request.input.run_id.clone(), account, max_concurrent };
+    let lease = Lease { run_uuid: token.clone(), run_id: request.input.run_id.clone(), account, max_concurrent };
     match gateway.store.begin(write, Some(lease)).await? {
         Begun::Yes => {
             Ok(Some(Beginning { token, thread: Thread { version: thread.version + 1, ..thread }, state, thread_size }))
@@ -174,7 +174,7 @@ async fn begin(
 
 /// Starts the stream of a run that holds its lease, and brings the client's copies up to date.
 fn open(
-    gateway: Arc<Gateway>,
+    gateway: Arc<Runner>,
     mut request: Box<Request>,
     conversation: Conversation,
     turn: Turn,
@@ -184,23 +184,23 @@ fn open(
     let Conversation { messages: mut history, mut superseded, thread: before, .. } = conversation;
     superseded.extend(history.drain(turn.keep..).map(|message| message.id));
     history.extend(turn.append);
-    let copy = ClientCopy::compare(take(&mut request.input.messages), &history, &superseded, &thread.standing.input);
+    let copy = ClientCopy::compare(take(&mut request.input.messages), &history, &superseded, &thread.machine.input);
 
     let (history, state, ids) = (Arc::new(history), state.map(Arc::new), run_ids(&request));
     let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
-    let scene = Scene {
+    let scene = ThreadSnapshot {
         ids: ids.clone(),
         messages: history.clone(),
         state: state.clone(),
         hidden_state_keys: hidden_state_keys.clone(),
     };
-    let feed = Arc::new(Feed::new(token, thread.key.clone(), Some(scene)));
-    let opening = Opening {
+    let feed = Arc::new(Feed::new(token, thread.uuid.clone(), Some(scene)));
+    let opening = ThreadAtStart {
         history: history.clone(),
         foreign: copy.foreign,
         state: state.clone(),
         hidden_state_keys,
-        renamed_calls: thread.standing.renamed_calls.clone(),
+        renamed_calls: thread.machine.renamed_calls.clone(),
         resumed: !turn.answers.is_empty(),
         id_length: Some(request.config.limits.input.id_length),
     };
@@ -210,23 +210,22 @@ fn open(
     }
     out.sync_state(request.input.state.as_ref());
     out.hand_over(|bytes| feed.publish(bytes));
-    gateway.runs.register(&feed);
+    gateway.live.runs.register(&feed);
 
     let start = if request.detached { Start::Beginning { with_ids: true } } else { Start::Attached };
-    let subscriber = Subscriber::new(&gateway, Arc::clone(&feed), request.dialect, start);
-    let ledger =
-        Ledger::new(thread, thread_size, history, state, turn.answers, turn.not_run, before.standing.paused_by);
+    let subscriber = Subscriber::new(&gateway.live, Arc::clone(&feed), request.dialect, start);
+    let ledger = Ledger::new(thread, thread_size, history, state, turn.answers, turn.not_run, before.machine.paused_by);
     (subscriber, Box::new(Run { gateway, request, feed, out, ledger, permit }))
 }
 
 /// The whole stream of a run that calls no upstream and stores nothing.
-fn answer_from_store(gateway: &Gateway, request: &mut Request, conversation: Conversation, plan: &Plan) -> Subscriber {
+fn answer_from_store(gateway: &Runner, request: &mut Request, conversation: Conversation, plan: &Plan) -> Subscriber {
     let Conversation { thread, messages, state, superseded, .. } = conversation;
     let ids = run_ids(request);
     let (out, ending) = match plan {
-        Plan::Refuse(reason) => (Sequencer::start(ids, Opening::default()), Ending::Failed(*reason)),
+        Plan::Refuse(reason) => (Sequencer::start(ids, ThreadAtStart::default()), Ending::Failed(*reason)),
         Plan::RepeatInterrupts => {
-            (Sequencer::start(ids, Opening::default()), Ending::Interrupted(thread.standing.interrupts))
+            (Sequencer::start(ids, ThreadAtStart::default()), Ending::Interrupted(thread.machine.interrupts))
         }
         Plan::NothingNew | Plan::Run(_) => {
             let superseded = if messages.is_empty() { HashSet::new() } else { superseded };
@@ -235,7 +234,7 @@ fn answer_from_store(gateway: &Gateway, request: &mut Request, conversation: Con
             let (history, state) = (Arc::new(messages), state.map(Arc::new));
             let mut out = Sequencer::start(
                 ids,
-                Opening { history, foreign: copy.foreign, state, hidden_state_keys, ..Opening::default() },
+                ThreadAtStart { history, foreign: copy.foreign, state, hidden_state_keys, ..ThreadAtStart::default() },
             );
             out.sync_state(request.input.state.as_ref());
             if copy.differs {
@@ -245,9 +244,9 @@ fn answer_from_store(gateway: &Gateway, request: &mut Request, conversation: Con
         }
     };
     report(gateway, request, &ending, &out, None);
-    let feed = Feed::new(mint_id(), thread.key, None);
-    feed.publish(&out.finish(ending, thread.standing.paused_by));
-    Subscriber::new(gateway, Arc::new(feed), request.dialect, Start::Beginning { with_ids: request.detached })
+    let feed = Feed::new(mint_id(), thread.uuid, None);
+    feed.publish(&out.finish(ending, thread.machine.paused_by));
+    Subscriber::new(&gateway.live, Arc::new(feed), request.dialect, Start::Beginning { with_ids: request.detached })
 }
 
 fn run_ids(request: &Request) -> RunIds {

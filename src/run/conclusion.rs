@@ -7,17 +7,17 @@ use futures_util::FutureExt;
 use serde_json::Value;
 
 use super::Request;
-use super::feed::Feed;
+use super::Runner;
 use super::ledger::Ledger;
 use super::report::report;
-use crate::admit::Permit;
 use crate::agui::{Ending, Reason, Sequencer, Usage};
-use crate::gateway::Gateway;
+use crate::live::Feed;
+use crate::quota::Permit;
 use crate::store::{self, Charge, DAY, Release, Write};
 use crate::upstream::UpstreamError;
 
 pub(super) struct Run {
-    pub(super) gateway: Arc<Gateway>,
+    pub(super) gateway: Arc<Runner>,
     pub(super) request: Box<Request>,
     pub(super) feed: Arc<Feed>,
     pub(super) out: Sequencer,
@@ -36,7 +36,7 @@ impl Run {
     /// Stores that an upstream with a memory has the input, so that a retry after a crash does not double it.
     pub(super) async fn record_acceptance(&mut self, memo: Option<Value>) {
         self.ledger.keep_memo(memo);
-        match self.gateway.store.save(Write::of(&self.ledger.thread), &self.feed.token, None).await {
+        match self.gateway.store.save(Write::of(&self.ledger.thread), &self.feed.run_uuid, None).await {
             Ok(true) => self.ledger.thread.version += 1,
             Ok(false) => self.feed.stop(Ending::Failed(Reason::Lost)),
             Err(error) => tracing::error!(request_id = self.request.request_id, %error, "the store is unavailable"),
@@ -57,10 +57,13 @@ impl Run {
             ..Write::of(&ledger.thread)
         };
         let release = Release { charge: self.charge(&ending, &write) };
-        match self.gateway.store.save(write, &self.feed.token, Some(release)).await {
+        match self.gateway.store.save(write, &self.feed.run_uuid, Some(release)).await {
             Ok(true) => {}
             Ok(false) => ending = Ending::Failed(Reason::Lost),
-            Err(error) => ending = self.ledger.fail(UpstreamError::new(Reason::StoreUnavailable, error)),
+            Err(error) => {
+                ending = self.ledger.fail(UpstreamError::new(Reason::StoreUnavailable, error));
+                self.gateway.store.release(&self.ledger.thread, &self.feed.run_uuid).await.ok();
+            }
         }
 
         let Self { gateway, request, feed, out, ledger, permit } = *self;
@@ -68,7 +71,7 @@ impl Run {
         drop(permit);
         report(&gateway, &request, &ending, &out, Some(&ledger));
         feed.publish(&out.finish(ending, None));
-        gateway.runs.retire(&feed, ledger.thread_size);
+        gateway.live.runs.retire(&feed, ledger.thread_size);
     }
 
     /// A stream that is cut rarely reports usage, so such a run is charged at least a token per four bytes.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::alarm::Alarm;
 use super::conclusion::Run;
-use super::feed::Feed;
 use super::offer::Offer;
 use super::pump::{Pump, check_output};
 use crate::agui::{Ending, Reason};
-use crate::upstream::{Body, Delivery, Exchange, Flow, Link, Reading, UpstreamError};
+use crate::alarm::Alarm;
+use crate::live::Feed;
+use crate::upstream::{AnswerReader, Body, Delivery, Exchange, Flow, Link, UpstreamError};
 
 /// How long each step of stopping an upstream may hold up the terminal event.
 const WIND_DOWN: Duration = Duration::from_secs(3);
@@ -101,10 +101,10 @@ impl Run {
         let (frame_limit, output_limit) = (limits.upstream_frame_size, limits.run_output_size);
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
         let Exchange { mut body, framing, decoder } = Box::pin(self.send(link, offer, first_byte_by, halt)).await?;
-        let mut reading = Reading::new(framing, decoder, frame_limit);
+        let mut reading = AnswerReader::new(framing, decoder, frame_limit);
         self.ledger.accept(self.out.transcript());
         if upstream.abilities.side_effects {
-            Box::pin(self.record_acceptance(reading.decoder.memo())).await;
+            Box::pin(self.record_acceptance(reading.memo())).await;
         }
 
         let pump = Pump {
@@ -122,29 +122,34 @@ impl Run {
         match result {
             Ok(ending) => {
                 reuse_connection(body);
-                let confirmation = timeout(upstream.idle_timeout, reading.decoder.confirm(link, ending, &mut self.out));
+                let confirmation = timeout(upstream.idle_timeout, reading.confirm(link, ending, &mut self.out));
                 result = halt
                     .or(Box::pin(confirmation.map(|confirmed| confirmed.unwrap_or_else(|_| Err(timed_out())))).as_mut())
                     .await;
             }
             Err(ref cut) => Box::pin(self.wind_down(link, body, &mut reading, cut)).await,
         }
-        self.ledger.keep_memo(reading.decoder.memo());
-        result.and_then(|ending| Ok(check_output(&self.out, output_limit).map(|()| ending)?))
+        self.ledger.keep_memo(reading.memo());
+        result.and_then(|ending| Ok(check_output(&self.out, &reading, output_limit).map(|()| ending)?))
     }
 
     async fn send(&mut self, link: &Link, offer: &Offer, by: Instant, halt: &mut Halt<'_>) -> Result<Exchange, Cut> {
         if let Some(ending) = self.feed.stop_requested() {
             return Err(Cut::Halted(ending.clone()));
         }
-        let (upstream, call) = (&self.request.agent.upstream, offer.call(&self.request, &self.feed.token));
-        self.ledger.delivery = Delivery::Unknown;
-        let mut sending = pin!(
-            timeout_at(by, upstream.adapter.start(link, &call)).map(|sent| sent.unwrap_or_else(|_| Err(timed_out())))
+        let (upstream, call) = (&self.request.agent.upstream, offer.call(&self.request, &self.feed.run_uuid));
+        let preparing = pin!(
+            timeout_at(by, upstream.adapter.prepare(link, &call))
+                .map(|sent| sent.unwrap_or_else(|_| Err(timed_out())).map_err(UpstreamError::not_sent))
         );
+        let request = halt.or(preparing).await?;
+        self.ledger.delivery = Delivery::Unknown;
+        let link = link.for_input(!upstream.abilities.side_effects);
+        let mut sending =
+            pin!(timeout_at(by, request.send(link.clone())).map(|sent| sent.unwrap_or_else(|_| Err(timed_out()))));
         match halt.or(sending.as_mut()).await {
             // Only the answer tells what there is to cancel. The halt comes up again when that is read.
-            Err(halted @ Cut::Halted(_)) if upstream.abilities.outlives_connection => {
+            Err(halted @ Cut::Halted(_)) if upstream.abilities.outlives_connection && link.may_have_sent() => {
                 timeout(WIND_DOWN, sending).await.ok().and_then(Result::ok).ok_or(halted)
             }
             sent => sent,
@@ -152,10 +157,10 @@ impl Run {
     }
 
     /// Stops the upstream's work, unless it is the upstream that ended it.
-    async fn wind_down(&mut self, link: &Link, mut body: Body, reading: &mut Reading, cut: &Cut) {
+    async fn wind_down(&mut self, link: &Link, mut body: Body, reading: &mut AnswerReader, cut: &Cut) {
         if matches!(cut, Cut::Halted(_)) {
             let learn_what_to_cancel = async {
-                while !reading.decoder.can_cancel()
+                while !reading.can_cancel()
                     && let Some(Ok(chunk)) = body.next().await
                     && let Ok(Flow::More) = reading.feed(&chunk, &mut self.out)
                 {}
@@ -163,12 +168,11 @@ impl Run {
             timeout(WIND_DOWN, learn_what_to_cancel).await.ok();
         }
         drop(body);
-        reading.decoder.abort(&mut self.out);
+        reading.abort(&mut self.out);
         if matches!(cut, Cut::Failed(error) if error.reason.is_upstreams_own()) {
             return;
         }
-        if let Err(error) = timeout(WIND_DOWN, reading.decoder.cancel(link)).await.unwrap_or_else(|_| Err(timed_out()))
-        {
+        if let Err(error) = timeout(WIND_DOWN, reading.cancel(link)).await.unwrap_or_else(|_| Err(timed_out())) {
             tracing::warn!(
                 request_id = self.request.request_id,
                 reason = error.reason.name(),

@@ -9,10 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Request;
 use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source};
+use crate::auth::Caller;
 use crate::refusal::Refusal;
 use crate::store::{self, Store};
-use crate::thread::{Standing, Turn};
-use crate::upstream::Caller;
+use crate::thread::{StateMachine, Turn};
 
 /// Tells our file ids from a provider's.
 pub const UPLOAD_PREFIX: &str = "upload_";
@@ -30,9 +30,9 @@ pub(super) async fn uploads_named(
     sent: &[Message],
     turn: &Turn,
 ) -> Result<Vec<String>, Refusal> {
-    let (mut named, mut input) = (BTreeSet::new(), turn.standing.input_ids());
-    input.extend(turn.standing.waiting.iter().map(|message| &message.id));
-    for message in turn.append.iter().chain(&turn.standing.waiting) {
+    let (mut named, mut input) = (BTreeSet::new(), turn.machine.input_ids());
+    input.extend(turn.machine.waiting.iter().map(|message| &message.id));
+    for message in turn.append.iter().chain(&turn.machine.waiting) {
         for (at, part) in message.parts().iter().enumerate() {
             let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
             if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {
@@ -52,7 +52,7 @@ pub(super) async fn uploads_named(
 pub(super) async fn prepare(
     store: &dyn Store,
     request: &Request,
-    standing: &Standing,
+    machine: &StateMachine,
     history: &mut Arc<Vec<Message>>,
 ) -> store::Result<()> {
     if !history.iter().any(|message| message.media().next().is_some()) {
@@ -60,7 +60,7 @@ pub(super) async fn prepare(
     }
     // A few bytes can name a large file many times over, so uploads share a budget, newest first.
     let mut budget = request.config.limits.thread_size;
-    let (input, mut skipped) = (standing.input_ids(), BTreeMap::<_, usize>::new());
+    let (input, mut skipped) = (machine.input_ids(), BTreeMap::<_, usize>::new());
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
         for part in take(parts) {
@@ -69,7 +69,7 @@ pub(super) async fn prepare(
                 continue;
             };
             let verdict = match (objection(request, kind, media), upload_id(media)) {
-                _ if standing.refused_media.contains(&message.id) => Err("the upstream refused it before"),
+                _ if machine.refused_media.contains(&message.id) => Err("the upstream refused it before"),
                 (Some(objection), _) => Err(objection),
                 (None, Some(_)) if budget == 0 => Err("the thread's files are over limits.thread_size"),
                 (None, Some(id)) => match store.file(id, &request.caller.owner).await? {

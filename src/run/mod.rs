@@ -4,19 +4,13 @@
 //! closed connection, a stop, a time limit and a shutdown each become an ending, which is stored like any other.
 
 mod admission;
-mod alarm;
 mod conclusion;
 mod conversation;
-mod feed;
 mod ledger;
 mod media;
 mod offer;
 mod pump;
-mod registry;
-mod replicas;
 mod report;
-mod subscriber;
-mod threads;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -25,17 +19,22 @@ use http::HeaderMap;
 use tokio::sync::oneshot;
 
 pub use self::media::UPLOAD_PREFIX;
-pub use self::offer::upstream_headers;
-pub use self::registry::Runs;
-pub use self::replicas::coordinate;
-pub use self::subscriber::Subscriber;
-pub use self::threads::{Watch, cancel, delete, hidden_state_keys, require_owner, watch};
-use crate::agui::{Dialect, Ending, Opening, Reason, RunIds, RunInput, Sequencer};
+use crate::agui::{Dialect, Ending, Reason, RunIds, RunInput, Sequencer, ThreadAtStart};
+use crate::auth::Caller;
 use crate::config::{Agent, Config};
-use crate::gateway::Gateway;
+use crate::live::{Feed, Live, Start, Subscriber};
+use crate::quota::Quotas;
 use crate::refusal::{Cause, Refusal};
-use crate::telemetry::RunSpan;
-use crate::upstream::Caller;
+use crate::store::Store;
+use crate::telemetry::{Metrics, RunSpan};
+
+/// What runs need of the gateway.
+pub struct Runner {
+    pub store: Arc<dyn Store>,
+    pub quotas: Arc<Quotas>,
+    pub live: Arc<Live>,
+    pub metrics: Arc<Metrics>,
+}
 
 /// A checked request from a caller who may use the agent.
 pub struct Request {
@@ -56,11 +55,11 @@ pub struct Request {
 }
 
 /// Admits a run and returns its caller's stream, with the headers that report on the caller's limits.
-pub async fn start(gateway: &Arc<Gateway>, request: Request) -> Result<(Subscriber, HeaderMap), Refusal> {
+pub async fn start(gateway: &Arc<Runner>, request: Request) -> Result<(Subscriber, HeaderMap), Refusal> {
     let (reply, replied) = oneshot::channel();
     let (shared, request) = (Arc::clone(gateway), Box::new(request));
     // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
-    gateway.runs.tasks.spawn(async move {
+    gateway.live.runs.tasks.spawn(async move {
         match Box::pin(admission::admit(shared, request)).await {
             Ok((stream, run)) => {
                 drop(reply.send(Ok(stream)));
@@ -75,8 +74,8 @@ pub async fn start(gateway: &Arc<Gateway>, request: Request) -> Result<(Subscrib
 }
 
 /// A stream that only says that the run failed, for clients that cannot show an HTTP error.
-pub fn failed_stream(gateway: &Gateway, ids: RunIds, dialect: Dialect, reason: Reason) -> Subscriber {
-    let feed = feed::Feed::new(String::new(), String::new(), None);
-    feed.publish(&Sequencer::start(ids, Opening::default()).finish(Ending::Failed(reason), None));
-    Subscriber::new(gateway, Arc::new(feed), dialect, subscriber::Start::Beginning { with_ids: false })
+pub fn failed_stream(gateway: &Runner, ids: RunIds, dialect: Dialect, reason: Reason) -> Subscriber {
+    let feed = Feed::new(String::new(), String::new(), None);
+    feed.publish(&Sequencer::start(ids, ThreadAtStart::default()).finish(Ending::Failed(reason), None));
+    Subscriber::new(&gateway.live, Arc::new(feed), dialect, Start::Beginning { with_ids: false })
 }

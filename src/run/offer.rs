@@ -3,28 +3,14 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use http::HeaderMap;
 use serde_json::Value;
 
 use super::ledger::Ledger;
 use super::{Request, media};
-use crate::agui::{Content, Message, Tool};
-use crate::auth::Principal;
+use crate::agui::{Answer, Content, Message, Tool};
 use crate::config::Agent;
 use crate::store::{self, Store};
-use crate::upstream::{Answer, Call};
-
-/// The caller's headers that the operator lists, and the caller's verified identity.
-pub fn upstream_headers(agent: &Agent, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
-    let listed = agent.upstream.forward_headers.iter();
-    let mut headers: HeaderMap =
-        listed.flat_map(|name| sent.get_all(name).iter().map(|value| (name.clone(), value.clone()))).collect();
-    if let Some(identity) = &agent.identity {
-        headers.remove(&identity.header);
-        headers.extend(identity.value_for(principal).map(|value| (identity.header.clone(), value)));
-    }
-    headers
-}
+use crate::upstream::Call;
 
 /// Owns what a [`Call`] borrows.
 pub(super) struct Offer {
@@ -44,18 +30,18 @@ pub(super) struct Offer {
 impl Offer {
     pub(super) async fn prepare(store: &dyn Store, request: &Request, ledger: &Ledger) -> store::Result<Self> {
         let (agent, thread) = (&request.agent, &ledger.thread);
-        let standing = &thread.standing;
+        let machine = &thread.machine;
         let mut history = ledger.history.clone();
-        if !standing.given_up.is_empty() {
-            withhold(Arc::make_mut(&mut history), &standing.given_up);
+        if !machine.given_up.is_empty() {
+            withhold(Arc::make_mut(&mut history), &machine.given_up);
         }
-        media::prepare(store, request, standing, &mut history).await?;
+        media::prepare(store, request, machine, &mut history).await?;
 
         let mut not_run = ledger.not_run.clone();
         let mut answers = ledger.answers.clone();
-        if agent.upstream.abilities.side_effects && !standing.renamed_calls.is_empty() {
+        if agent.upstream.abilities.side_effects && !machine.renamed_calls.is_empty() {
             let upstream_ids: HashMap<_, _> =
-                standing.renamed_calls.iter().map(|(theirs, ours)| (ours, theirs)).collect();
+                machine.renamed_calls.iter().map(|(theirs, ours)| (ours, theirs)).collect();
             let in_messages = Arc::make_mut(&mut history).iter_mut().chain(&mut not_run).flat_map(|message| {
                 message.tool_calls.iter_mut().map(|call| &mut call.id).chain(&mut message.tool_call_id)
             });
@@ -68,7 +54,7 @@ impl Offer {
         }
 
         let (wanted, undelivered): (HashSet<_>, HashSet<_>) =
-            (standing.input_ids(), standing.undelivered.iter().collect());
+            (machine.input_ids(), machine.undelivered.iter().collect());
         let turn = history.iter().filter(|message| wanted.contains(&message.id)).cloned();
         let (new, retried): (Vec<_>, Vec<_>) = turn.partition(|message| undelivered.contains(&message.id));
         let mut input = not_run;
@@ -76,7 +62,7 @@ impl Offer {
         // A result has to follow its call directly, whatever the client put between them.
         input.sort_by_key(|message| message.tool_call_id.is_none());
         Ok(Self {
-            thread: upstream_thread_id(agent, thread).to_owned(),
+            thread: agent.upstream_thread_id(thread).to_owned(),
             history,
             input,
             retried,
@@ -84,9 +70,9 @@ impl Offer {
             tools: offered_tools(request),
             state: ledger.state.clone(),
             forwarded_props: allowed_props(agent, request.input.forwarded_props.as_ref()),
-            memo: standing.memo.clone(),
-            rewound: standing.rewound,
-            first: !standing.known_upstream,
+            memo: machine.memo.clone(),
+            rewound: machine.rewound,
+            first: !machine.known_upstream,
         })
     }
 
@@ -119,10 +105,6 @@ fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>) {
         let text = "The tool's result could not be delivered.";
         (result.content, result.error) = (Some(Content::Text(text.into())), Some(text.into()));
     }
-}
-
-pub(super) fn upstream_thread_id<'t>(agent: &Agent, thread: &'t store::Thread) -> &'t str {
-    if agent.pass_thread_ids { &thread.id } else { &thread.key }
 }
 
 fn offered_tools(request: &Request) -> Vec<Tool> {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
-use super::alarm::Alarm;
-use super::feed::Feed;
 use crate::agui::{Ending, Reason, Sequencer};
-use crate::upstream::{Body, Flow, Reading, UpstreamError};
+use crate::alarm::Alarm;
+use crate::live::Feed;
+use crate::upstream::{AnswerReader, Body, Flow, UpstreamError};
 
 pub(super) struct Pump<'a> {
     pub(super) body: &'a mut Body,
-    pub(super) reading: &'a mut Reading,
+    pub(super) reading: &'a mut AnswerReader,
     pub(super) out: &'a mut Sequencer,
     pub(super) feed: &'a Feed,
     pub(super) first_byte_by: Instant,
@@ -42,7 +42,7 @@ impl Pump<'_> {
                 if first_output.is_none() && !out.journal().pending().is_empty() {
                     *first_output = Some(Instant::now());
                 }
-                check_output(out, output_limit)?;
+                check_output(out, reading, output_limit)?;
                 if let Flow::End(ending) = flow? {
                     return Poll::Ready(Ok(ending));
                 }
@@ -59,8 +59,8 @@ impl Pump<'_> {
     }
 }
 
-pub(super) fn check_output(out: &Sequencer, limit: usize) -> Result<(), UpstreamError> {
-    if out.journal().size() > limit || out.journal().left_out_an_event() {
+pub(super) fn check_output(out: &Sequencer, reader: &AnswerReader, limit: usize) -> Result<(), UpstreamError> {
+    if out.journal().size() + reader.held_bytes() > limit || out.journal().left_out_an_event() {
         return Err(UpstreamError::new(Reason::OutputTooLarge, "over limits.run_output_size, or one event of 10 MB"));
     }
     Ok(())

@@ -1,13 +1,13 @@
 //! What the operator learns of a run.
 
 use super::Request;
+use super::Runner;
 use super::ledger::Ledger;
 use crate::agui::{Ending, Message, Sequencer, Usage};
-use crate::gateway::Gateway;
 use crate::telemetry::RunFigures;
 
 /// The run's log line, metrics and span. `ledger` is absent if no upstream was called.
-pub(super) fn report(gateway: &Gateway, request: &Request, ending: &Ending, out: &Sequencer, ledger: Option<&Ledger>) {
+pub(super) fn report(gateway: &Runner, request: &Request, ending: &Ending, out: &Sequencer, ledger: Option<&Ledger>) {
     let duration = request.received.elapsed();
     let figures = RunFigures {
         agent: &request.agent.id,

@@ -22,7 +22,7 @@ use crate::agui::{Ending, Reason};
 use crate::config::{Config, Source};
 use crate::gateway::Gateway;
 use crate::telemetry::{Metrics, Tracer};
-use crate::{http, run};
+use crate::{http, live};
 
 /// Runs until SIGTERM or SIGINT. This thread accepts connections and does the upkeep; workers do the rest.
 pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Result<Arc<Gateway>> {
@@ -44,7 +44,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
             accept(Some(listener), |stream, peer| connections.serve_public(&workers, stream, peer)),
             accept(admin, |stream, _| connections
                 .serve_admin(stream, http::admin_service(gateway.clone(), workers.handles()))),
-            run::coordinate(gateway.clone()),
+            live::coordinate(gateway.live.clone()),
             reload::watch(&gateway, source, hangup),
             upkeep::run(&gateway),
         )
@@ -63,15 +63,15 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
 /// Lets runs finish for `server.drain`, or until a second signal, and then ends the rest.
 async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
     const LAST_COMMITS: Duration = Duration::from_secs(10);
-    let tasks = &gateway.runs.tasks;
-    gateway.begin_draining();
+    let tasks = &gateway.live.runs.tasks;
+    gateway.live.begin_draining();
     tasks.close();
     tracing::info!(runs = gateway.quotas.running(), "draining");
     tokio::select! { _ = timeout(gateway.config.load().server.drain, tasks.wait()) => {}, () = second_signal() => {} }
     let stop_the_rest = async {
         // Repeated, for a run that was still being admitted.
         while !tasks.is_empty() {
-            gateway.runs.stop_all(&Ending::Failed(Reason::Shutdown));
+            gateway.live.runs.stop_all(&Ending::Failed(Reason::Shutdown));
             sleep(Duration::from_millis(20)).await;
         }
     };

@@ -5,11 +5,10 @@ use std::time::Duration;
 use http::HeaderMap;
 use tokio::time::sleep;
 
-use crate::auth::Principal;
+use crate::auth::{Caller, Principal};
+use crate::deletion;
 use crate::gateway::Gateway;
-use crate::run;
 use crate::store::{self, DAY};
-use crate::upstream::Caller;
 
 /// Never returns.
 pub async fn run(gateway: &Gateway) {
@@ -19,7 +18,7 @@ pub async fn run(gateway: &Gateway) {
 async fn evict(gateway: &Gateway) {
     loop {
         sleep(Duration::from_secs(10)).await;
-        gateway.runs.evict_ended();
+        gateway.live.runs.evict_ended();
         gateway.quotas.evict_idle();
     }
 }
@@ -57,9 +56,8 @@ async fn delete_older_than(gateway: &Gateway, age: Duration) -> store::Result<()
         for thread in gateway.store.stale_threads(before, BATCH).await? {
             let agent = config.agent(Some(&thread.agent)).map(AsRef::as_ref);
             let owner = Principal { caller: Caller { owner: thread.owner.clone() }, ..Principal::anonymous() };
-            let headers =
-                agent.map(|agent| run::upstream_headers(agent, &owner, &HeaderMap::new())).unwrap_or_default();
-            deleted += u32::from(run::delete(gateway, &thread, agent, &headers).await?);
+            let headers = agent.map(|agent| agent.upstream_headers(&owner, &HeaderMap::new())).unwrap_or_default();
+            deleted += u32::from(deletion::delete(&*gateway.store, &thread, agent, &headers).await?);
         }
         if deleted == 0 {
             return Ok(());

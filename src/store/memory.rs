@@ -26,9 +26,9 @@ struct Tables {
 
 /// JSON stays text, as in the other stores, which takes far less room than parsed values.
 struct Entry {
-    /// Without its standing.
+    /// Without its state machine.
     thread: Thread,
-    standing: String,
+    machine: String,
     state: Option<String>,
     /// A message's place is its position, counted from 1. The flag marks a superseded one.
     messages: Vec<(EncodedMessage, bool)>,
@@ -38,16 +38,16 @@ struct Entry {
 
 impl Entry {
     fn thread(&self) -> Result<Thread> {
-        Ok(Thread { standing: decode(&self.standing)?, ..self.thread.clone() })
+        Ok(Thread { machine: decode(&self.machine)?, ..self.thread.clone() })
     }
 
     fn is(&self, key: &str, version: i64) -> bool {
-        self.thread.key == key && self.thread.version == version
+        self.thread.uuid == key && self.thread.version == version
     }
 
     fn apply(&mut self, write: Write, files: &mut HashMap<String, (File, usize)>) {
         self.thread.version += 1;
-        self.standing = write.standing;
+        self.machine = write.machine;
         self.state = write.state.or(self.state.take());
         if let Some(place) = write.supersede_from {
             self.messages
@@ -56,6 +56,7 @@ impl Entry {
                 .filter(|(_, at)| *at >= place)
                 .for_each(|((_, superseded), _)| *superseded = true);
         }
+        self.messages.retain(|(message, superseded)| *superseded || !write.remove.contains(&message.id));
         for revised in write.revise {
             if let Some((message, _)) =
                 self.messages.iter_mut().find(|(message, superseded)| !superseded && message.id == revised.id)
@@ -72,7 +73,7 @@ impl Entry {
 
 impl Tables {
     fn entry(&mut self, thread: &Thread) -> Option<&mut Entry> {
-        self.threads.get_mut(&thread.id).map(AsMut::as_mut).filter(|entry| entry.thread.key == thread.key)
+        self.threads.get_mut(&thread.id).map(AsMut::as_mut).filter(|entry| entry.thread.uuid == thread.uuid)
     }
 }
 
@@ -98,23 +99,23 @@ impl Store for Memory {
         let Tables { threads, by_owner, files, .. } = &mut *self.0.lock();
         let entry = match threads.entry(write.id.clone()) {
             Slot::Occupied(found)
-                if found.get().is(&write.key, write.version) && found.get().thread.running.is_none() =>
+                if found.get().is(&write.uuid, write.version) && found.get().thread.running.is_none() =>
             {
                 found.into_mut()
             }
             Slot::Vacant(free) if write.version == 0 => {
                 let thread = Thread {
-                    key: write.key.clone(),
+                    uuid: write.uuid.clone(),
                     created_at: write.updated_at,
                     ..Thread::new(&write.id, &write.owner, &write.agent)
                 };
-                let (standing, state, messages, run_ids, files) = Default::default();
-                free.insert(Box::new(Entry { thread, standing, state, messages, run_ids, files }))
+                let (machine, state, messages, run_ids, files) = Default::default();
+                free.insert(Box::new(Entry { thread, machine, state, messages, run_ids, files }))
             }
             _ => return Ok(Begun::Conflict),
         };
         let listed = by_owner.entry(take(&mut write.owner)).or_default();
-        let mut rank = (entry.thread.updated_at, take(&mut write.key));
+        let mut rank = (entry.thread.updated_at, take(&mut write.uuid));
         listed.remove(&rank);
         rank.0 = write.updated_at;
         listed.insert(rank, take(&mut write.id));
@@ -122,7 +123,7 @@ impl Store for Memory {
         (entry.thread.updated_at, entry.thread.preview) = (write.updated_at, take(&mut write.preview));
         entry.apply(write, files);
         if let Some(lease) = lease {
-            entry.thread.running = Some(lease.token);
+            entry.thread.running = Some(lease.run_uuid);
             entry.run_ids.push(lease.run_id);
         }
         Ok(Begun::Yes)
@@ -131,7 +132,7 @@ impl Store for Memory {
     async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool> {
         let Tables { threads, files, spending, .. } = &mut *self.0.lock();
         let is_held = |entry: &&mut Box<Entry>| {
-            entry.is(&write.key, write.version) && entry.thread.running.as_deref() == Some(token)
+            entry.is(&write.uuid, write.version) && entry.thread.running.as_deref() == Some(token)
         };
         let Some(entry) = threads.get_mut(&write.id).filter(is_held) else { return Ok(false) };
         entry.apply(write, files);
@@ -141,6 +142,13 @@ impl Store for Memory {
             *spending.entry((charge.account, charge.day)).or_default() += charge.tokens.unsigned_abs();
         }
         Ok(true)
+    }
+
+    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()> {
+        if let Some(entry) = self.0.lock().entry(thread) {
+            entry.thread.running.take_if(|holder| holder == run_uuid);
+        }
+        Ok(())
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
@@ -181,11 +189,11 @@ impl Store for Memory {
     async fn delete(&self, thread: &Thread) -> Result<bool> {
         let Tables { threads, by_owner, files, .. } = &mut *self.0.lock();
         let entry = match threads.entry(thread.id.clone()) {
-            Slot::Occupied(found) if found.get().is(&thread.key, thread.version) => found.remove(),
+            Slot::Occupied(found) if found.get().is(&thread.uuid, thread.version) => found.remove(),
             _ => return Ok(false),
         };
         if let Slot::Occupied(mut listed) = by_owner.entry(entry.thread.owner) {
-            listed.get_mut().remove(&(entry.thread.updated_at, entry.thread.key));
+            listed.get_mut().remove(&(entry.thread.updated_at, entry.thread.uuid));
             listed.get().is_empty().then(|| listed.remove());
         }
         for id in entry.files {

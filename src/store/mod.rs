@@ -79,9 +79,12 @@ pub trait Store: Send + Sync {
     /// Makes or changes a thread, and takes its lease for a run if `lease` is given.
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun>;
 
-    /// Changes a thread on behalf of the run `token`. Returns false, having written nothing, if that run no longer
+    /// Changes a thread on behalf of the run `run_uuid`. Returns false, having written nothing, if that run no longer
     /// holds the lease. With `release`, the lease ends too.
-    async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool>;
+    async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool>;
+
+    /// Ends the lease of a run that could not store its result, if it still has one.
+    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()>;
 
     /// Most recently run first.
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>>;

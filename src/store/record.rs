@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Result, StoreError};
 use crate::agui::{Message, json, mint_id};
-use crate::thread::Standing;
+use crate::thread::StateMachine;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;
@@ -24,8 +24,8 @@ pub fn now() -> Millis {
 pub struct Thread {
     /// The client's name for it.
     pub id: String,
-    /// A UUID minted with the thread. It is the id that upstreams get, and it tells a thread from a deleted namesake.
-    pub key: String,
+    /// Minted with the thread. It is the id that upstreams get, and it tells a thread from a deleted namesake.
+    pub uuid: String,
     pub owner: String,
     pub agent: String,
     pub name: Option<String>,
@@ -36,8 +36,8 @@ pub struct Thread {
     pub updated_at: Millis,
     /// Counts writes. Zero until the thread is stored.
     pub version: i64,
-    pub standing: Standing,
-    /// The token of the run that holds the lease.
+    pub machine: StateMachine,
+    /// The UUID of the run that holds the lease.
     pub running: Option<String>,
 }
 
@@ -46,7 +46,7 @@ impl Thread {
         let created_at = now();
         Self {
             id: id.to_owned(),
-            key: mint_id(),
+            uuid: mint_id(),
             owner: owner.to_owned(),
             agent: agent.to_owned(),
             name: None,
@@ -54,7 +54,7 @@ impl Thread {
             created_at,
             updated_at: created_at,
             version: 0,
-            standing: Standing::default(),
+            machine: StateMachine::default(),
             running: None,
         }
     }
@@ -101,19 +101,21 @@ impl Conversation {
 #[derive(Clone, Debug)]
 pub struct Write {
     pub id: String,
-    pub key: String,
+    pub uuid: String,
     pub owner: String,
     pub agent: String,
     pub preview: String,
     pub updated_at: Millis,
     pub version: i64,
-    pub standing: String,
+    pub machine: String,
     pub state: Option<String>,
     /// Sets aside the messages from this place on, before `append` is added.
     pub supersede_from: Option<i64>,
     pub append: Vec<EncodedMessage>,
     /// New bodies for messages that are stored already.
     pub revise: Vec<EncodedMessage>,
+    /// The ids of messages that the run had stored and has taken back.
+    pub remove: Vec<String>,
     /// Uploads that the thread now names.
     pub files: Vec<String>,
 }
@@ -123,17 +125,18 @@ impl Write {
     pub fn of(thread: &Thread) -> Self {
         Self {
             id: thread.id.clone(),
-            key: thread.key.clone(),
+            uuid: thread.uuid.clone(),
             owner: thread.owner.clone(),
             agent: thread.agent.clone(),
             preview: thread.preview.clone(),
             updated_at: thread.updated_at,
             version: thread.version,
-            standing: encode(&thread.standing),
+            machine: encode(&thread.machine),
             state: None,
             supersede_from: None,
             append: Vec::new(),
             revise: Vec::new(),
+            remove: Vec::new(),
             files: Vec::new(),
         }
     }
@@ -153,8 +156,7 @@ impl From<&Message> for EncodedMessage {
 
 #[derive(Clone, Debug)]
 pub struct Lease {
-    /// A UUID for the run.
-    pub token: String,
+    pub run_uuid: String,
     /// The client's id for the run, which the thread remembers as used.
     pub run_id: String,
     /// Whom limits count this run against.
@@ -187,7 +189,7 @@ pub struct Charge {
 pub struct ThreadQuery {
     pub owner: String,
     pub agent: Option<String>,
-    /// The `updated_at` and `key` of the last thread on the page before.
+    /// The `updated_at` and `uuid` of the last thread on the page before.
     pub before: (Millis, String),
     pub limit: u32,
 }

@@ -66,7 +66,7 @@ fn adding(thread: &Thread, ids: &[&str]) -> Write {
 }
 
 fn lease(token: &str) -> Option<Lease> {
-    Some(Lease { token: token.into(), run_id: format!("run {ODD}"), account: ODD.into(), max_concurrent: None })
+    Some(Lease { run_uuid: token.into(), run_id: format!("run {ODD}"), account: ODD.into(), max_concurrent: None })
 }
 
 fn file(id: &str, owner: &str) -> File {
@@ -93,7 +93,7 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
     assert_eq!(thread, Thread { version: 1, running: Some("k".into()), ..new });
 
     let deep = (0..200).fold(json!(ODD), |inner, _| json!([inner]));
-    thread.standing.memo = Some(deep.clone());
+    thread.machine.memo = Some(deep.clone());
     let revised = Message { name: Some("revised".into()), ..message(ODD) };
     let write = Write { state: Some(encode(&deep)), revise: vec![(&revised).into()], ..adding(&thread, &["b", "c"]) };
     let charge = Some(Charge { account: ODD.into(), day: 9, tokens: 40 });
@@ -155,7 +155,7 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
     for (id, owner, agent, updated_at) in
         [("1", "o", "a", 1), ("2", "o", "b", 2), ("3", "o", "a", 2), ("x", "other", "a", 3)]
     {
-        stored(store, Write::of(&Thread { updated_at, key: format!("key{id}"), ..Thread::new(id, owner, agent) }))
+        stored(store, Write::of(&Thread { updated_at, uuid: format!("key{id}"), ..Thread::new(id, owner, agent) }))
             .await;
     }
     let list = async |agent: Option<&str>, time, key: &str, limit| {
@@ -240,7 +240,7 @@ async fn postgres_fences_a_replica_whose_lease_has_expired() {
     let thread = other.thread("t").await.unwrap().unwrap();
     assert!(thread.running.is_none() && paused.cluster().unwrap().renew(&["old".into()]).await.unwrap().is_empty());
     let mut late = thread.clone();
-    late.standing.memo = Some(json!("late"));
+    late.machine.memo = Some(json!("late"));
     assert!(!paused.save(adding(&late, &["late"]), "old", None).await.unwrap());
     assert_eq!(other.begin(adding(&thread, &["new"]), limited("new")).await.unwrap(), Begun::Yes);
     assert!(!paused.save(adding(&late, &["late"]), "old", Some(Release::default())).await.unwrap());

@@ -12,8 +12,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 pub use self::metrics::{Latency, Metrics, RunFigures};
 pub use self::trace::{RunSpan, Tracer};
-use crate::config::Source;
-use crate::settings::Section;
+use crate::toml_reader::Section;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Telemetry {
@@ -31,16 +30,12 @@ enum Format {
 }
 
 impl Telemetry {
-    /// Reads `[log]` and `[tracing]`.
-    pub fn read(root: &mut Section<'_>, source: &Source) -> Self {
+    /// Reads `[log]` and `[tracing]`. The flags beat the file.
+    pub fn read(root: &mut Section<'_>, level_flag: Option<&str>, format_flag: Option<&str>) -> Self {
         let mut log = root.table_or_empty("log");
         let (format, filter) = (log.choice("format"), log.parsed("level", parse_filter));
-        let format_flag = source
-            .log_format
-            .as_deref()
-            .and_then(|flag| Section::word(flag).map_err(|e| log.problem("format", e)).ok());
-        let filter_flag =
-            source.log.as_deref().and_then(|flag| parse_filter(flag).map_err(|e| log.problem("level", e)).ok());
+        let format_flag = format_flag.and_then(|flag| Section::word(flag).map_err(|e| log.problem("format", e)).ok());
+        let filter_flag = level_flag.and_then(|flag| parse_filter(flag).map_err(|e| log.problem("level", e)).ok());
         Self {
             format: format_flag.or(format).unwrap_or_default(),
             filter: filter_flag.or(filter).unwrap_or_else(|| ours_at(tracing::Level::INFO)),

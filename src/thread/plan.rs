@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 
-use super::Standing;
-use crate::agui::{Message, Reason, ResumeEntry, Role, mint_id};
-use crate::upstream::Answer;
+use super::StateMachine;
+use crate::agui::{Answer, Message, Reason, ResumeEntry, Role, mint_id};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,8 +34,8 @@ pub struct Turn {
     /// How many of the stored messages stay. The rest are set aside.
     pub keep: usize,
     pub append: Vec<Message>,
-    /// The standing once the run has begun. Its `input` and `undelivered` say what goes upstream.
-    pub standing: Standing,
+    /// The machine once the run has begun. Its `input` and `undelivered` say what goes upstream.
+    pub machine: StateMachine,
     pub answers: Vec<Answer>,
     /// Results for pending calls that the client has passed over.
     pub not_run: Vec<Message>,
@@ -46,16 +45,16 @@ pub struct Turn {
 pub fn plan(
     rules: Rules,
     stored: &[Message],
-    standing: &Standing,
+    machine: &StateMachine,
     sent: &mut Vec<Message>,
     resume: &[ResumeEntry],
 ) -> Plan {
-    let thread = Thread::new(stored, standing);
+    let thread = Thread::new(stored, machine);
     thread.settle_ids(sent, rules.history);
     if !resume.is_empty() {
         return thread.resume(sent, resume, rules.history);
     }
-    if standing.is_paused() {
+    if machine.is_paused() {
         return Plan::RepeatInterrupts;
     }
     match rules.history {
@@ -97,17 +96,17 @@ fn drop_repeats(messages: &mut Vec<Message>) {
 
 struct Thread<'a> {
     messages: &'a [Message],
-    standing: &'a Standing,
+    machine: &'a StateMachine,
     positions: HashMap<&'a str, usize>,
     /// The stored result of each call.
     results: HashMap<&'a str, &'a Message>,
 }
 
 impl<'a> Thread<'a> {
-    fn new(messages: &'a [Message], standing: &'a Standing) -> Self {
+    fn new(messages: &'a [Message], machine: &'a StateMachine) -> Self {
         let positions = messages.iter().enumerate().map(|(at, message)| (message.id.as_str(), at)).collect();
         let results = messages.iter().filter_map(|message| Some((message.tool_call_id.as_deref()?, message))).collect();
-        Self { messages, standing, positions, results }
+        Self { messages, machine, positions, results }
     }
 
     fn message(&self, id: &str) -> Option<&'a Message> {
@@ -116,7 +115,7 @@ impl<'a> Thread<'a> {
 
     /// The input of a run that failed or was stopped.
     fn unfinished_input(&self) -> impl Iterator<Item = &'a Message> {
-        self.standing.input.iter().filter_map(|id| self.message(id))
+        self.machine.input.iter().filter_map(|id| self.message(id))
     }
 
     /// Drops repeats, and gives a usable id to each message that may be stored and lacks one.
@@ -150,8 +149,8 @@ impl<'a> Thread<'a> {
     /// A result may stand before the turn, because clients put it right behind its call.
     fn new_input(&self, sent: &[Message]) -> Vec<Message> {
         let paused_calls: HashSet<_> =
-            self.standing.interrupts.iter().filter_map(|i| i.tool_call_id.as_deref()).collect();
-        let pending = self.standing.pending_calls.iter().map(String::as_str);
+            self.machine.interrupts.iter().filter_map(|i| i.tool_call_id.as_deref()).collect();
+        let pending = self.machine.pending_calls.iter().map(String::as_str);
         let mut awaited: HashSet<&str> =
             pending.filter(|call| !self.results.contains_key(call) && !paused_calls.contains(call)).collect();
         let start = turn_start(sent);
@@ -168,12 +167,12 @@ impl<'a> Thread<'a> {
     }
 
     fn resume(&self, sent: &[Message], entries: &[ResumeEntry], source: HistorySource) -> Plan {
-        let open = &self.standing.interrupts;
+        let open = &self.machine.interrupts;
         if open.is_empty() {
             return Plan::Refuse(Reason::NotPaused);
         }
         let lone_id = |entry: &ResumeEntry| match &open[..] {
-            [lone] if self.standing.paused_by.as_ref() == Some(&entry.interrupt_id) => Some(&lone.id),
+            [lone] if self.machine.paused_by.as_ref() == Some(&entry.interrupt_id) => Some(&lone.id),
             _ => None,
         };
         let by_id: HashMap<_, _> =
@@ -191,26 +190,26 @@ impl<'a> Thread<'a> {
         let mut turn = self.appending(results);
         if source == HistorySource::Stored {
             let resent = id_set(&users);
-            turn.standing.waiting.retain(|waiting| !resent.contains(waiting.id.as_str()));
-            turn.standing.waiting.extend(users);
+            turn.machine.waiting.retain(|waiting| !resent.contains(waiting.id.as_str()));
+            turn.machine.waiting.extend(users);
         }
         // The answers are used up from here on. They come back only if the upstream certainly did not get them.
-        turn.standing.interrupts.clear();
-        turn.standing.paused_by = None;
+        turn.machine.interrupts.clear();
+        turn.machine.paused_by = None;
         Plan::Run(Box::new(Turn { answers, not_run: Vec::new(), ..turn }))
     }
 
     fn continue_stored(&self, sent: &[Message], may_rewind: bool) -> Plan {
         let mut input = self.new_input(sent);
-        let waiting = id_set(&self.standing.waiting);
+        let waiting = id_set(&self.machine.waiting);
         if !input.is_empty() || sent.iter().any(|message| waiting.contains(message.id.as_str())) {
             let new = id_set(&input);
             let held_back: Vec<_> =
-                self.standing.waiting.iter().filter(|message| !new.contains(message.id.as_str())).cloned().collect();
+                self.machine.waiting.iter().filter(|message| !new.contains(message.id.as_str())).cloned().collect();
             let first_user = input.iter().position(|message| message.role == Role::User).unwrap_or(input.len());
             input.splice(first_user..first_user, held_back);
             let mut turn = self.appending(input);
-            turn.standing.waiting.clear();
+            turn.machine.waiting.clear();
             return Plan::Run(Box::new(turn));
         }
         let Some(last) = turn(sent).next_back() else { return Plan::NothingNew };
@@ -261,13 +260,13 @@ impl<'a> Thread<'a> {
 
     /// Runs on `input`, after any earlier input that the upstream never accepted.
     fn appending(&self, input: Vec<Message>) -> Turn {
-        let mut standing = self.standing.clone();
-        if standing.was_objected_to() && input.iter().any(|message| message.role == Role::User) {
-            standing.give_up_refused_input(|id| self.message(id).is_some_and(|message| message.role == Role::User));
+        let mut machine = self.machine.clone();
+        if machine.was_objected_to() && input.iter().any(|message| message.role == Role::User) {
+            machine.give_up_refused_input(|id| self.message(id).is_some_and(|message| message.role == Role::User));
         }
-        standing.undelivered.extend(ids(&input));
-        standing.input.clone_from(&standing.undelivered);
-        self.turn(self.messages.len(), input, standing)
+        machine.undelivered.extend(ids(&input));
+        machine.input.clone_from(&machine.undelivered);
+        self.turn(self.messages.len(), input, machine)
     }
 
     /// Runs the unfinished input again if `last` is part of it. What the failed run wrote is set aside.
@@ -277,27 +276,26 @@ impl<'a> Thread<'a> {
             _ => stored.id == last.id && stored.says_the_same(last),
         };
         self.unfinished_input().find(|stored| repeats(stored))?;
-        let keep = self.standing.input.iter().filter_map(|id| self.positions.get(id.as_str())).max()? + 1;
-        let mut standing = self.standing.clone();
-        standing.offer_input_again();
-        Some(self.turn(keep, Vec::new(), standing))
+        let keep = self.machine.input.iter().filter_map(|id| self.positions.get(id.as_str())).max()? + 1;
+        let mut machine = self.machine.clone();
+        machine.offer_input_again();
+        Some(self.turn(keep, Vec::new(), machine))
     }
 
     fn rewinding(&self, keep: usize, append: Vec<Message>, input: Vec<String>) -> Turn {
-        let mut standing = Standing { rewound: true, undelivered: input.clone(), ..self.standing.clone() };
-        standing.input = input;
-        standing.offer_input_again();
-        standing.pending_calls.clear();
-        standing.waiting.clear();
-        self.turn(keep, append, standing)
+        let mut machine = StateMachine { rewound: true, undelivered: input.clone(), ..self.machine.clone() };
+        machine.input = input;
+        machine.offer_input_again();
+        machine.pending_calls.clear();
+        machine.waiting.clear();
+        self.turn(keep, append, machine)
     }
 
-    fn turn(&self, keep: usize, append: Vec<Message>, standing: Standing) -> Turn {
+    fn turn(&self, keep: usize, append: Vec<Message>, machine: StateMachine) -> Turn {
         let answered: HashSet<_> = append.iter().filter_map(|message| message.tool_call_id.as_ref()).collect();
         let is_answered = |call: &String| self.results.contains_key(call.as_str()) || answered.contains(call);
-        let not_run =
-            standing.pending_calls.iter().filter(|call| !is_answered(call)).map(|call| Message::not_run(call));
-        Turn { keep, not_run: not_run.collect(), append, standing, answers: Vec::new() }
+        let not_run = machine.pending_calls.iter().filter(|call| !is_answered(call)).map(|call| Message::not_run(call));
+        Turn { keep, not_run: not_run.collect(), append, machine, answers: Vec::new() }
     }
 }
 

@@ -1,9 +1,9 @@
-//! What an adapter is given for one run.
+//! What an adapter is given for one turn.
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use crate::agui::{ContextEntry, Extra, Interrupt, Message, Tool};
+use crate::agui::{Answer, ContextEntry, Extra, Message, Tool};
+use crate::auth::Caller;
 
 /// Already checked and filtered: roles, media, tools and `forwardedProps` are what the operator allows.
 #[derive(Clone, Copy)]
@@ -40,50 +40,4 @@ pub struct Call<'a> {
     pub extra: &'a Extra,
     /// The last [`Decoder::memo`](super::Decoder::memo) on this thread.
     pub memo: Option<&'a Value>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Answer {
-    /// As the adapter reported it.
-    pub interrupt: Interrupt,
-    pub cancelled: bool,
-    /// `null` if absent or cancelled.
-    pub payload: Value,
-}
-
-/// The verified caller.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Caller {
-    /// Unique across credential sources, and what owns a thread: `jwt:alice`, `key:batch-job` or `anonymous`.
-    pub owner: String,
-}
-
-impl Caller {
-    const ANONYMOUS: &str = "anonymous";
-
-    pub fn anonymous() -> Self {
-        Self { owner: Self::ANONYMOUS.to_owned() }
-    }
-
-    pub fn is_anonymous(&self) -> bool {
-        self.owner == Self::ANONYMOUS
-    }
-
-    /// The name that an upstream knows the caller by: a token's subject as it is, and `key:` before an API key's.
-    pub fn user_id(&self) -> &str {
-        match self.owner.strip_prefix("jwt:") {
-            // A subject that looks like another source's name keeps its prefix, so no two callers share a name.
-            Some(subject)
-                if subject != Self::ANONYMOUS && !subject.starts_with("key:") && !subject.starts_with("jwt:") =>
-            {
-                subject
-            }
-            _ => &self.owner,
-        }
-    }
-
-    /// 32 hex digits that stand for the caller, for providers that should not learn who that is.
-    pub fn pseudonym(&self) -> String {
-        hex::encode(&Sha256::digest(&self.owner)[..16])
-    }
 }

@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::transport::Pools;
-use crate::settings::Secret;
+use crate::toml_reader::Secret;
 
 /// One address of an upstream, and whether it has been failing.
 pub struct Endpoint {

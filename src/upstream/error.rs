@@ -10,10 +10,12 @@ use crate::agui::{Reason, Violation};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
     NotSent,
-    /// The upstream answered with an error status.
+    /// The upstream answered with a status that says that it did nothing.
     Refused,
     /// The upstream may have acted on it.
     Unknown,
+    /// The upstream no longer waits for these answers, so no later resume could succeed either.
+    Pointless,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +46,9 @@ impl UpstreamError {
 
     /// For a failure in a request that comes before the one that carries the input.
     pub fn not_sent(self) -> Self {
+        if self.delivery == Delivery::Pointless {
+            return self;
+        }
         Self { delivery: Delivery::NotSent, ..self }
     }
 
@@ -61,10 +66,12 @@ impl UpstreamError {
             ..500 => Reason::Rejected,
             _ => Reason::UpstreamFailed,
         };
+        // Any other status may come from a proxy that passed the request on, or from a server that failed halfway.
+        let did_nothing = matches!(status.as_u16(), 301 | 302 | 307 | 308 | 400..=498 | 501 | 503 | 505 | 529);
         Self {
             reason,
             detail: body,
-            delivery: Delivery::Refused,
+            delivery: if did_nothing { Delivery::Refused } else { Delivery::Unknown },
             status: Some(status),
             retry_after: retry_after(headers),
         }

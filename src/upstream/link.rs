@@ -1,6 +1,7 @@
 //! What an adapter makes requests with. Every read is bounded.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::TryStreamExt;
 use http::header::{CONTENT_TYPE, LOCATION};
@@ -20,9 +21,21 @@ pub struct Link {
     pub(super) client: Client,
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) headers: HeaderMap,
+    /// Set once a request may have left. Shared with clones.
+    pub(super) sent: Arc<AtomicBool>,
 }
 
 impl Link {
+    /// A link for the request that carries a turn's input. One that is not `repeatable` must arrive at most once.
+    pub fn for_input(&self, _repeatable: bool) -> Self {
+        Self { sent: Arc::default(), ..self.clone() }
+    }
+
+    /// Whether a request on this link may have reached the upstream.
+    pub fn may_have_sent(&self) -> bool {
+        self.sent.load(Ordering::Relaxed)
+    }
+
     /// The configured URL with `path` appended, each segment escaped. Its query is kept.
     pub fn url(&self, path: &[&str]) -> Url {
         let mut url = self.endpoint.url.clone();
@@ -57,6 +70,7 @@ impl Link {
         const ERROR_BODY_LIMIT: usize = 16 << 10;
         let request = request.headers(self.headers.clone()).build()?;
         let spare = (*request.url() == self.endpoint.url).then(|| request.try_clone()).flatten();
+        self.sent.store(true, Ordering::Relaxed);
         let mut response = self.transport.execute(self, request).await?;
         if let Some(respelled) = spare.and_then(|request| with_other_slash(request, &response)) {
             response = Box::pin(self.transport.execute(self, respelled)).await?;

@@ -1,50 +1,43 @@
 //! The seam between the gateway and agent backends.
 //!
-//! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for the
-//! sequencer. Neither can write an event. A new backend is one folder here and one line in `registry.rs`.
+//! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for a
+//! [`Sink`]. Neither can write an event. A new backend is one folder in `kinds/` and one line in its list.
 
-mod a2a;
-mod adk;
-mod ag_ui;
-mod anthropic;
+mod answer_reader;
 mod call;
-mod demo;
 mod endpoint;
 mod error;
 mod framing;
-#[cfg(fuzzing)]
-pub mod fuzzing;
-mod graph;
-mod langgraph;
-mod lenient;
+mod identity;
+mod kinds;
 mod link;
-mod model;
-mod openai_chat;
-mod openai_responses;
-mod reading;
-mod registry;
 #[cfg(any(test, fuzzing))]
 pub mod replay;
 mod service;
-mod tenxgraph;
+mod sink;
 #[cfg(test)]
 pub mod testing;
 mod transport;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use http::HeaderName;
 use serde_json::Value;
 
-pub use self::call::{Answer, Call, Caller};
+pub use self::answer_reader::AnswerReader;
+pub use self::call::Call;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::framing::{Frame, Framing};
+pub use self::identity::Identity;
+#[cfg(fuzzing)]
+pub use self::kinds::fuzzing;
 pub use self::link::Link;
-pub use self::reading::Reading;
-pub use self::registry::Kind;
-pub use self::service::{Service, credential, header_name, read_roots};
+pub use self::service::{Service, read_roots};
+pub use self::sink::Sink;
 pub use self::transport::{Body, Response, Transport};
-use crate::agui::{Ending, MediaKind, Sequencer};
+use crate::agui::{Ending, MediaKind};
+use crate::auth::Caller;
 
 /// What a kind of upstream can do. Code outside this module goes by these and never by the kind.
 #[derive(Clone, Copy, Debug)]
@@ -98,8 +91,10 @@ pub trait Adapter: Send + Sync {
         http::header::AUTHORIZATION
     }
 
-    /// Sends the run, with whatever requests must come first. `Ok` means that the upstream has accepted the input.
-    async fn start(&self, link: &Link, call: &Call<'_>) -> Result<Exchange, UpstreamError>;
+    /// Makes whatever requests must come before the one that carries the input, and returns that one unsent.
+    ///
+    /// A stop drops this at any point and a retry repeats it, so nothing here may deliver input.
+    async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError>;
 
     /// Checks the address, the credential and the model or graph, without running anything.
     /// Either result is a sentence for the operator; the error says what to change. See [`UpstreamError::advice`].
@@ -111,7 +106,31 @@ pub trait Adapter: Send + Sync {
     }
 }
 
-/// An accepted run: the bytes of its answer, and how to read them.
+type Sending<'a> = BoxFuture<'a, Result<Exchange, UpstreamError>>;
+
+/// The request that carries a turn's input, not yet sent.
+pub struct InputRequest<'a>(Box<dyn FnOnce(Link) -> Sending<'a> + Send + 'a>);
+
+impl<'a> InputRequest<'a> {
+    pub fn new<F>(send: impl FnOnce(Link) -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = Result<Exchange, UpstreamError>> + Send + 'a,
+    {
+        Self(Box::new(|link| Box::pin(send(link))))
+    }
+
+    /// For a turn whose answer is known without sending anything.
+    pub fn answered(exchange: Exchange) -> Self {
+        Self::new(|_| async { Ok(exchange) })
+    }
+
+    /// `Ok` means that the upstream has accepted the input. `link` comes from [`Link::for_input`].
+    pub fn send(self, link: Link) -> Sending<'a> {
+        (self.0)(link)
+    }
+}
+
+/// An accepted turn: the bytes of its answer, and how to read them.
 pub struct Exchange {
     pub body: Body,
     pub framing: Framing,
@@ -133,16 +152,16 @@ pub enum Flow {
 /// Reads one answer. `frame` and `eof` are synchronous, so that fixtures and fuzzers can drive them directly.
 #[async_trait]
 pub trait Decoder: Send {
-    fn frame(&mut self, frame: Frame<'_>, out: &mut Sequencer) -> Result<Flow, UpstreamError>;
+    fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError>;
 
     /// The body has ended cleanly without [`Flow::End`]. Unless the protocol ends that way, the answer is truncated.
-    fn eof(&mut self, out: &mut Sequencer) -> Result<Ending, UpstreamError>;
+    fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError>;
 
     /// Reports what the decoder still holds back, such as usage, when the run fails or is stopped.
-    fn abort(&mut self, _out: &mut Sequencer) {}
+    fn abort(&mut self, _out: &mut Sink<'_>) {}
 
     /// Asks the upstream how the run really ended, where its stream cannot tell.
-    async fn confirm(&mut self, _link: &Link, ending: Ending, _out: &mut Sequencer) -> Result<Ending, UpstreamError> {
+    async fn confirm(&mut self, _link: &Link, ending: Ending, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         Ok(ending)
     }
 

@@ -1,14 +1,14 @@
 //! A run without a network, for tests and fuzzers.
 
-use super::{Flow, Reading};
-use crate::agui::{Contract, Cursor, Dialect, Ending, Opening, RunIds, Sequencer};
+use super::{AnswerReader, Flow};
+use crate::agui::{Contract, Cursor, Dialect, Ending, RunIds, Sequencer, ThreadAtStart};
 
 pub fn run_ids() -> RunIds {
     RunIds { thread: "t".into(), run: "r".into(), request: "q".into() }
 }
 
 /// The journal of a run whose upstream answers with `body`, in pieces of `size` bytes.
-pub fn journal_of(opening: Opening, mut reading: Reading, body: &[u8], size: usize) -> Vec<u8> {
+pub fn journal_of(opening: ThreadAtStart, mut reading: AnswerReader, body: &[u8], size: usize) -> Vec<u8> {
     let mut out = Sequencer::start(run_ids(), opening);
     let ended = body.chunks(size).find_map(|chunk| match reading.feed(chunk, &mut out) {
         Ok(Flow::More) => None,
@@ -16,7 +16,7 @@ pub fn journal_of(opening: Opening, mut reading: Reading, body: &[u8], size: usi
         Err(error) => Some(Err(error)),
     });
     let ending = ended.unwrap_or_else(|| reading.finish(&mut out)).unwrap_or_else(|error| {
-        reading.decoder.abort(&mut out);
+        reading.abort(&mut out);
         Ending::Failed(error.reason)
     });
     out.finish(ending, None)

@@ -6,10 +6,10 @@ use std::time::Duration;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Proxy};
 
-use super::Transport;
-use super::{Abilities, Adapter, Delivery, Endpoint, Kind, Link, UpstreamError};
+use super::kinds::Kind;
+use super::{Abilities, Adapter, Delivery, Endpoint, Link, Transport, UpstreamError};
 use crate::agui::Reason;
-use crate::settings::{Secret, Section};
+use crate::toml_reader::{Secret, Section};
 
 pub struct Service {
     pub kind: &'static str,

@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use super::replay::{journal_of, sse_of};
-use super::{Decoder, Framing, Reading};
-use crate::agui::Opening;
+use super::{AnswerReader, Decoder, Framing};
+use crate::agui::ThreadAtStart;
 pub use crate::checker::Stream;
 
 /// The stream that a 1.0 client gets from `body`. Checks that it is valid for old clients too, and that it says the
 /// same however the bytes are split.
 pub fn decode<D: Decoder + 'static>(framing: Framing, body: &[u8], decoder: impl Fn() -> D) -> Stream {
-    decode_in(Opening::default, framing, body, decoder)
+    decode_in(ThreadAtStart::default, framing, body, decoder)
 }
 
 /// Like [`decode`], on a thread that has a history or state.
 pub fn decode_in<D: Decoder + 'static>(
-    opening: impl Fn() -> Opening,
+    opening: impl Fn() -> ThreadAtStart,
     framing: Framing,
     body: &[u8],
     decoder: impl Fn() -> D,
 ) -> Stream {
-    let journal = |size| journal_of(opening(), Reading::new(framing, Box::new(decoder()), 64 << 20), body, size);
+    let journal = |size| journal_of(opening(), AnswerReader::new(framing, Box::new(decoder()), 64 << 20), body, size);
     let whole = journal(body.len().max(1));
     read(&whole, false);
     let stream = read(&whole, true);

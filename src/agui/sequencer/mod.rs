@@ -32,7 +32,7 @@ const MAX_OPEN: usize = 1024;
 
 /// A thread as a run finds it.
 #[derive(Default)]
-pub struct Opening {
+pub struct ThreadAtStart {
     /// The thread's messages, ending with this run's input.
     pub history: Arc<Vec<Message>>,
     /// Messages that the client holds and the thread never had, each with the position in `history` that it precedes.
@@ -102,7 +102,7 @@ impl Output {
 
 impl Sequencer {
     /// Writes the only `RUN_STARTED`.
-    pub fn start(ids: RunIds, opening: Opening) -> Self {
+    pub fn start(ids: RunIds, opening: ThreadAtStart) -> Self {
         let transcript = Transcript::new(Arc::clone(&opening.history));
         let paused_turn = opening.history.iter().rev().take_while(|m| opening.resumed && m.role != Role::User);
         let carried_calls = paused_turn

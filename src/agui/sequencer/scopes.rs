@@ -13,11 +13,11 @@ pub(super) struct Scopes {
     steps: Vec<(String, Option<String>)>,
     /// Announced subagents that have not ended, oldest first.
     running: Vec<String>,
-    subagents: HashMap<String, Standing>,
+    subagents: HashMap<String, Phase>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Phase {
     /// It has acted without being announced, which is allowed but rules out announcing it later.
     Unannounced,
     Announced,
@@ -30,9 +30,9 @@ impl Scopes {
     pub(super) fn admit<'m>(&mut self, marks: Marks<'m>) -> Marks<'m> {
         let Some(id) = marks.subagent else { return marks };
         match self.subagents.get(id) {
-            Some(Standing::Ended) => return Marks { subagent: None, ..marks },
+            Some(Phase::Ended) => return Marks { subagent: None, ..marks },
             Some(_) => {}
-            None => drop(self.subagents.insert(id.to_owned(), Standing::Unannounced)),
+            None => drop(self.subagents.insert(id.to_owned(), Phase::Unannounced)),
         }
         marks
     }
@@ -70,7 +70,7 @@ impl Sequencer {
         if self.scopes.running.len() >= MAX_OPEN {
             return Err(Violation::TooManyOpen);
         }
-        let was_announced = |id: &&str| self.scopes.subagents.get(*id).is_some_and(|s| *s != Standing::Unannounced);
+        let was_announced = |id: &&str| self.scopes.subagents.get(*id).is_some_and(|s| *s != Phase::Unannounced);
         let parent_call = subagent.parent_call.map(|key| self.call_id(key).to_owned());
         let parent_message =
             subagent.parent_message.map(|key| self.id_of(Kind::Message, key).unwrap_or(key).to_owned());
@@ -81,7 +81,7 @@ impl Sequencer {
             parent_tool_call_id: parent_call.as_deref(),
             parent_message_id: parent_message.as_deref(),
         };
-        self.scopes.subagents.insert(subagent.id.to_owned(), Standing::Announced);
+        self.scopes.subagents.insert(subagent.id.to_owned(), Phase::Announced);
         self.scopes.running.push(subagent.id.to_owned());
         self.out.emit(event, Marks { subagent: Some(subagent.id), ..marks });
         Ok(())
@@ -90,7 +90,7 @@ impl Sequencer {
     pub(super) fn end_subagent(&mut self, id: &str, end: SubagentEnd<'_>, marks: Marks<'_>) {
         let Some(at) = self.scopes.running.iter().position(|running| running == id) else { return };
         self.scopes.running.remove(at);
-        self.scopes.subagents.insert(id.to_owned(), Standing::Ended);
+        self.scopes.subagents.insert(id.to_owned(), Phase::Ended);
         let items: Vec<_> = self.open.extract_if(.., |item| item.owner.as_deref() == Some(id)).collect();
         for item in items {
             self.close(&item, !matches!(end, SubagentEnd::Failed), None);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Opening, Sequencer};
+use super::{Sequencer, ThreadAtStart};
 use crate::agui::*;
 use crate::upstream::testing::read;
 
@@ -113,11 +113,11 @@ fn any_updates_make_a_valid_stream() {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let hidden: Arc<[String]> = Arc::new(["secret".to_owned()]);
-        let opening = Opening {
+        let opening = ThreadAtStart {
             history: Arc::new(history()),
             hidden_state_keys: hidden.clone(),
             resumed: rng.bool(),
-            ..Opening::default()
+            ..ThreadAtStart::default()
         };
         let mut out = Sequencer::start(ids(), opening);
         // A real run ends at its first violation. Going on shows that one leaves nothing half done.
@@ -152,7 +152,8 @@ fn any_updates_make_a_valid_stream() {
 #[test]
 fn a_state_change_takes_the_smaller_event() {
     let big = json!({"notes": "n".repeat(200), "count": 1});
-    let mut out = Sequencer::start(ids(), Opening { state: Some(Arc::new(big.clone())), ..Opening::default() });
+    let mut out =
+        Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(big.clone())), ..ThreadAtStart::default() });
     for state in [big.clone(), json!({"notes": big["notes"], "count": 2}), json!({"count": 3})] {
         out.push(Update::State(state)).unwrap();
     }
@@ -165,7 +166,8 @@ fn a_state_change_takes_the_smaller_event() {
 fn a_patch_cannot_double_the_state_without_end() {
     let doubling = (0..64).map(|n| json!({"op": "copy", "from": "/a", "path": format!("/a/{n}")})).collect();
     let state = json!({"a": {"text": "x".repeat(1 << 20)}});
-    let mut out = Sequencer::start(ids(), Opening { state: Some(Arc::new(state.clone())), ..Opening::default() });
+    let mut out =
+        Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(state.clone())), ..ThreadAtStart::default() });
     out.push(Update::StatePatch(serde_json::from_value(doubling).unwrap())).unwrap();
     assert_eq!((out.state().map(AsRef::as_ref), out.repairs()), (Some(&state), 1));
 }
@@ -173,7 +175,7 @@ fn a_patch_cannot_double_the_state_without_end() {
 #[test]
 fn many_small_patches_cannot_copy_without_end() {
     let state = json!({"a": "x".repeat(6 << 20)});
-    let mut out = Sequencer::start(ids(), Opening { state: Some(Arc::new(state)), ..Opening::default() });
+    let mut out = Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(state)), ..ThreadAtStart::default() });
     for path in ["/b", "/c", "/d", "/e"] {
         let patch = serde_json::from_value(json!([{"op": "copy", "from": "/a", "path": path}])).unwrap();
         out.push(Update::StatePatch(patch)).unwrap();
@@ -189,7 +191,7 @@ fn a_snapshot_too_large_for_clients_loses_inline_media_first() {
     };
     let mut out = Sequencer::start(
         ids(),
-        Opening { history: Arc::new(vec![picture("old"), picture("new")]), ..Opening::default() },
+        ThreadAtStart { history: Arc::new(vec![picture("old"), picture("new")]), ..ThreadAtStart::default() },
     );
     out.sync_messages(&[]);
     let messages = read(&out.finish(Ending::Success, None), true).messages(Vec::new());

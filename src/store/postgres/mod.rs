@@ -94,6 +94,10 @@ impl Store for Postgres {
         }
     }
 
+    async fn release(&self, _thread: &Thread, run_uuid: &str) -> Result<()> {
+        self.query("save", "DELETE FROM leases WHERE token = $1", &[&run_uuid]).await.map(drop)
+    }
+
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
         let ThreadQuery { owner, agent, before: (time, key), limit } = query;
         let sql = format!(
@@ -113,7 +117,7 @@ impl Store for Postgres {
                    ) AS page WHERE before < $6 ORDER BY place";
         let MessageQuery { after, limit, max_bytes, with_superseded } = query;
         let params: Params<'_> =
-            &[&escape(&thread.id), &thread.key, &after, &with_superseded, &i64::from(limit), &max_bytes];
+            &[&escape(&thread.id), &thread.uuid, &after, &with_superseded, &i64::from(limit), &max_bytes];
         let read = |row: &Row| {
             Ok(StoredMessage { place: row.try_get(0)?, superseded: row.try_get(1)?, message: decode(row.try_get(2)?)? })
         };
@@ -122,13 +126,13 @@ impl Store for Postgres {
 
     async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
         let sql = "SELECT body FROM states JOIN threads ON thread = number WHERE id = $1 AND key = $2";
-        let rows = self.query("read", sql, &[&escape(&thread.id), &thread.key]).await?;
+        let rows = self.query("read", sql, &[&escape(&thread.id), &thread.uuid]).await?;
         rows.first().map(|row| decode(row.try_get(0)?)).transpose()
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
         let sql = "UPDATE threads SET name = $3 WHERE id = $1 AND key = $2";
-        self.query("rename", sql, &[&escape(&thread.id), &thread.key, &name.as_deref().map(escape)]).await.map(drop)
+        self.query("rename", sql, &[&escape(&thread.id), &thread.uuid, &name.as_deref().map(escape)]).await.map(drop)
     }
 
     async fn delete(&self, thread: &Thread) -> Result<bool> {
@@ -138,7 +142,7 @@ impl Store for Postgres {
                        AND NOT EXISTS (SELECT FROM thread_files WHERE file = id AND thread != number)
                    )
                    SELECT FROM gone";
-        Ok(!self.query("delete", sql, &[&escape(&thread.id), &thread.key, &thread.version]).await?.is_empty())
+        Ok(!self.query("delete", sql, &[&escape(&thread.id), &thread.uuid, &thread.version]).await?.is_empty())
     }
 
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<Thread>> {

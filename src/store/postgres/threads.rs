@@ -15,7 +15,7 @@ pub(super) const THREAD: &str = "
 pub(super) fn read_thread(row: &Row) -> Result<Thread> {
     Ok(Thread {
         id: unescape(row.try_get(1)?),
-        key: row.try_get(2)?,
+        uuid: row.try_get(2)?,
         owner: unescape(row.try_get(3)?),
         agent: row.try_get(4)?,
         name: row.try_get::<_, Option<&str>>(5)?.map(unescape),
@@ -23,7 +23,7 @@ pub(super) fn read_thread(row: &Row) -> Result<Thread> {
         created_at: row.try_get(7)?,
         updated_at: row.try_get(8)?,
         version: row.try_get(9)?,
-        standing: decode(row.try_get(10)?)?,
+        machine: decode(row.try_get(10)?)?,
         running: row.try_get(11)?,
     })
 }
@@ -53,7 +53,7 @@ pub(super) async fn begin(db: &Transaction<'_>, write: &Write, lease: Option<&Le
                    VALUES ($1, $2, $3, $4, $5, $6, $6, 1, $7) ON CONFLICT DO NOTHING RETURNING number";
         let (id, owner, preview) = (escape(&write.id), escape(&write.owner), escape(&write.preview));
         number_in(
-            &query(db, sql, &[&id, &write.key, &owner, &write.agent, &preview, &write.updated_at, &write.standing])
+            &query(db, sql, &[&id, &write.uuid, &owner, &write.agent, &preview, &write.updated_at, &write.machine])
                 .await?,
         )?
     } else {
@@ -74,7 +74,9 @@ pub(super) async fn begin(db: &Transaction<'_>, write: &Write, lease: Option<&Le
                    ON CONFLICT (thread) DO UPDATE
                    SET token = excluded.token, account = excluded.account, expires_at = excluded.expires_at
                    WHERE leases.expires_at <= clock_timestamp() RETURNING thread";
-        if query(db, sql, &[&number, &lease.token, &account, &LEASE_SECONDS, &escape(&lease.run_id)]).await?.is_empty()
+        if query(db, sql, &[&number, &lease.run_uuid, &account, &LEASE_SECONDS, &escape(&lease.run_id)])
+            .await?
+            .is_empty()
         {
             return Ok(Begun::Conflict);
         }
@@ -88,7 +90,7 @@ pub(super) async fn save(db: &Transaction<'_>, write: &Write, token: &str, relea
     let Some(number) = advance(db, write).await? else {
         // An earlier try may have committed without our hearing of it. The standing names the run, so it is ours.
         let sql = "SELECT FROM threads WHERE id = $1 AND version = $2::bigint + 1 AND standing = $3";
-        return Ok(!query(db, sql, &[&escape(&write.id), &write.version, &write.standing]).await?.is_empty());
+        return Ok(!query(db, sql, &[&escape(&write.id), &write.version, &write.machine]).await?.is_empty());
     };
     let sql = match release {
         Some(_) => "DELETE FROM leases WHERE thread = $1 AND token = $2 AND expires_at > clock_timestamp() RETURNING 1",
@@ -110,7 +112,7 @@ async fn advance(db: &Transaction<'_>, write: &Write) -> Result<Option<i64>> {
     let sql = "UPDATE threads SET version = version + 1, standing = $4, preview = $5, updated_at = $6
                WHERE id = $1 AND key = $2 AND version = $3 RETURNING number";
     let (id, preview) = (escape(&write.id), escape(&write.preview));
-    number_in(&query(db, sql, &[&id, &write.key, &write.version, &write.standing, &preview, &write.updated_at]).await?)
+    number_in(&query(db, sql, &[&id, &write.uuid, &write.version, &write.machine, &preview, &write.updated_at]).await?)
 }
 
 fn number_in(rows: &[Row]) -> Result<Option<i64>> {
@@ -125,6 +127,10 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
     if let Some(place) = &write.supersede_from {
         let sql = "UPDATE messages SET superseded = true WHERE thread = $1 AND place >= $2 AND NOT superseded";
         query(db, sql, &[&number, place]).await?;
+    }
+    for id in &write.remove {
+        query(db, "DELETE FROM messages WHERE thread = $1 AND id = $2 AND NOT superseded", &[&number, &escape(id)])
+            .await?;
     }
     for message in &write.revise {
         let sql = "UPDATE messages SET body = $3 WHERE thread = $1 AND id = $2 AND NOT superseded";

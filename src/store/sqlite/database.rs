@@ -94,7 +94,7 @@ impl Database {
     }
 
     pub(super) fn read_thread(&self, row: &Row<'_>) -> Result<Thread> {
-        let key: String = row.get(2)?;
+        let uuid: String = row.get(2)?;
         Ok(Thread {
             id: row.get(1)?,
             owner: row.get(3)?,
@@ -104,9 +104,9 @@ impl Database {
             created_at: row.get(7)?,
             updated_at: row.get(8)?,
             version: row.get(9)?,
-            standing: decode(text(row, 10)?.unwrap_or_default())?,
-            running: self.leases.lock().get(&key).cloned(),
-            key,
+            machine: decode(text(row, 10)?.unwrap_or_default())?,
+            running: self.leases.lock().get(&uuid).cloned(),
+            uuid,
         })
     }
 
@@ -146,10 +146,10 @@ impl Database {
             let added = self.execute(
                 "INSERT INTO threads (id, key, owner, agent, preview, created_at, updated_at, version, standing)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 1, ?7) ON CONFLICT DO NOTHING",
-                params![write.id, write.key, write.owner, write.agent, write.preview, write.updated_at, write.standing],
+                params![write.id, write.uuid, write.owner, write.agent, write.preview, write.updated_at, write.machine],
             )?;
             (added == 1).then(|| self.connection.last_insert_rowid())
-        } else if self.leases.lock().contains_key(&write.key) {
+        } else if self.leases.lock().contains_key(&write.uuid) {
             None
         } else {
             let number = self.advance(write)?;
@@ -161,13 +161,13 @@ impl Database {
         self.write_contents(number, write)?;
         if let Some(lease) = lease {
             self.execute("INSERT INTO runs VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, lease.run_id])?;
-            self.leases.lock().insert(write.key.clone(), lease.token);
+            self.leases.lock().insert(write.uuid.clone(), lease.run_uuid);
         }
         Ok(Begun::Yes)
     }
 
     pub(super) fn save(&self, write: &Write, token: &str, release: Option<Release>) -> Result<bool> {
-        if self.leases.lock().get(&write.key).is_none_or(|holder| holder != token) {
+        if self.leases.lock().get(&write.uuid).is_none_or(|holder| holder != token) {
             return Ok(false);
         }
         let Some(number) = self.advance(write)? else { return Ok(false) };
@@ -179,15 +179,15 @@ impl Database {
                 params![charge.account, charge.day, charge.tokens],
             )?;
         }
-        self.leases.lock().remove(&write.key);
+        self.leases.lock().remove(&write.uuid);
         Ok(true)
     }
 
     fn advance(&self, write: &Write) -> Result<Option<i64>> {
-        let number = self.number(&write.id, &write.key, Some(write.version))?;
+        let number = self.number(&write.id, &write.uuid, Some(write.version))?;
         self.execute(
             "UPDATE threads SET version = version + 1, standing = ? WHERE number = ?",
-            params![write.standing, number],
+            params![write.machine, number],
         )?;
         Ok(number)
     }
@@ -199,6 +199,9 @@ impl Database {
         if let Some(place) = write.supersede_from {
             let sql = "UPDATE messages SET superseded = 1 WHERE thread = ? AND place >= ? AND NOT superseded";
             self.execute(sql, [number, place])?;
+        }
+        for id in &write.remove {
+            self.execute("DELETE FROM messages WHERE thread = ? AND id = ? AND NOT superseded", params![number, id])?;
         }
         for message in &write.revise {
             let sql = "UPDATE messages SET body = ? WHERE thread = ? AND id = ? AND NOT superseded";
@@ -217,7 +220,7 @@ impl Database {
     }
 
     pub(super) fn delete(&self, thread: &Thread) -> Result<bool> {
-        let Some(number) = self.number(&thread.id, &thread.key, Some(thread.version))? else { return Ok(false) };
+        let Some(number) = self.number(&thread.id, &thread.uuid, Some(thread.version))? else { return Ok(false) };
         for sql in [
             "DELETE FROM files WHERE id IN (SELECT file FROM thread_files WHERE thread = ?1)
              AND NOT EXISTS (SELECT 1 FROM thread_files WHERE file = files.id AND thread != ?1)",
@@ -229,7 +232,7 @@ impl Database {
         ] {
             self.execute(sql, [number])?;
         }
-        self.leases.lock().remove(&thread.key);
+        self.leases.lock().remove(&thread.uuid);
         Ok(true)
     }
 }

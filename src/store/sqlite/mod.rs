@@ -77,12 +77,12 @@ impl Store for Sqlite {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        let (key, token) = (write.key.clone(), lease.as_ref().map(|lease| lease.token.clone()).unwrap_or_default());
+        let (key, token) = (write.uuid.clone(), lease.as_ref().map(|lease| lease.run_uuid.clone()).unwrap_or_default());
         self.write("begin", move |db| db.begin(&write, lease)).await.inspect_err(|_| self.drop_lease(&key, &token))
     }
 
     async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool> {
-        let (key, holder, releases) = (write.key.clone(), token.to_owned(), release.is_some());
+        let (key, holder, releases) = (write.uuid.clone(), token.to_owned(), release.is_some());
         let charge = release.as_ref().and_then(|release| release.charge.clone());
         let saved = self.write("save", move |db| db.save(&write, &holder, release)).await;
         if releases && !matches!(saved, Ok(true)) {
@@ -91,6 +91,11 @@ impl Store for Sqlite {
             *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
         }
         saved
+    }
+
+    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()> {
+        self.drop_lease(&thread.uuid, run_uuid);
+        Ok(())
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
@@ -104,7 +109,7 @@ impl Store for Sqlite {
     }
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
-        let (id, key) = (thread.id.clone(), thread.key.clone());
+        let (id, key) = (thread.id.clone(), thread.uuid.clone());
         self.read("read", move |db| {
             db.all(
                 "SELECT place, superseded, body FROM messages JOIN (
@@ -124,12 +129,12 @@ impl Store for Sqlite {
     }
 
     async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
-        let (id, key) = (thread.id.clone(), thread.key.clone());
+        let (id, key) = (thread.id.clone(), thread.uuid.clone());
         self.read("read", move |db| db.number(&id, &key, None)?.map_or(Ok(None), |number| db.state(number))).await
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
-        let (id, key) = (thread.id.clone(), thread.key.clone());
+        let (id, key) = (thread.id.clone(), thread.uuid.clone());
         let sql = "UPDATE threads SET name = ? WHERE id = ? AND key = ?";
         self.write("rename", move |db| db.execute(sql, params![name, id, key]).map(drop)).await
     }

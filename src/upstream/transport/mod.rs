@@ -56,7 +56,7 @@ impl Transport {
 
     pub fn link(self: &Arc<Self>, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
         let client = self.clients.get_or_try(|| general::client(self))?.clone();
-        Ok(Link { transport: Arc::clone(self), client, endpoint, headers })
+        Ok(Link { transport: Arc::clone(self), client, endpoint, headers, sent: Arc::default() })
     }
 
     /// Returns once the response's head has arrived, whatever its status.

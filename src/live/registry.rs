@@ -1,0 +1,86 @@
+//! The runs that readers and other replicas can find.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use super::feed::Feed;
+use crate::agui::Ending;
+
+/// How long, and within how much memory, ended runs are kept for readers that come back.
+const LINGER: Duration = Duration::from_secs(60);
+const LINGER_BYTES: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct Runs {
+    /// Everything that a shutdown has to wait for.
+    pub tasks: TaskTracker,
+    own: Mutex<Own>,
+    /// Copies of other replicas' runs, for as long as somebody here reads them.
+    pub(super) followed: Mutex<HashMap<String, Arc<Feed>>>,
+}
+
+#[derive(Default)]
+struct Own {
+    feeds: HashMap<String, Arc<Feed>>,
+    /// Ended runs, oldest first, with their sizes.
+    lingering: VecDeque<(Instant, String, usize)>,
+    lingering_bytes: usize,
+}
+
+impl Runs {
+    pub fn register(&self, feed: &Arc<Feed>) {
+        self.own.lock().feeds.insert(feed.run_uuid.clone(), Arc::clone(feed));
+    }
+
+    /// `thread_size` is that of the messages which the feed keeps for its preamble.
+    pub fn retire(&self, feed: &Feed, thread_size: usize) {
+        const OVERHEAD: usize = 2 << 10;
+        if !feed.is_resumable() {
+            self.own.lock().feeds.remove(&feed.run_uuid);
+            return;
+        }
+        let size = feed.with_journal(<[u8]>::len) + thread_size + OVERHEAD;
+        let mut own = self.own.lock();
+        own.lingering.push_back((Instant::now(), feed.run_uuid.clone(), size));
+        own.lingering_bytes += size;
+        own.evict();
+    }
+
+    pub fn evict_ended(&self) {
+        self.own.lock().evict();
+    }
+
+    pub(super) fn own(&self, run_uuid: &str) -> Option<Arc<Feed>> {
+        self.own.lock().feeds.get(run_uuid).cloned()
+    }
+
+    pub(super) fn has_any(&self) -> bool {
+        !self.own.lock().feeds.is_empty()
+    }
+
+    pub(super) fn live(&self) -> Vec<Arc<Feed>> {
+        let mut feeds: Vec<_> = self.own.lock().feeds.values().cloned().collect();
+        feeds.retain(|feed| !feed.is_ended());
+        feeds
+    }
+
+    pub fn stop_all(&self, ending: &Ending) {
+        let followed: Vec<_> = self.followed.lock().values().cloned().collect();
+        self.live().iter().chain(&followed).for_each(|feed| feed.stop(ending.clone()));
+    }
+}
+
+impl Own {
+    fn evict(&mut self) {
+        while let Some((_, run_uuid, size)) =
+            self.lingering.pop_front_if(|(ended, ..)| self.lingering_bytes > LINGER_BYTES || ended.elapsed() > LINGER)
+        {
+            self.lingering_bytes -= size;
+            self.feeds.remove(&run_uuid);
+        }
+    }
+}

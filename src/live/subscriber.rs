@@ -1,0 +1,170 @@
+//! One reader of a run: a place in its feed, turned into SSE bytes.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::Instant;
+
+use super::Live;
+use super::feed::Feed;
+use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE};
+use crate::alarm::Alarm;
+
+/// About how much goes into one write.
+const WRITE_SIZE: usize = 32 << 10;
+
+/// Where a reader starts.
+pub enum Start {
+    /// The caller's own connection: it paces the run, and closing it cancels the run.
+    Attached,
+    /// The caller of a detached run, or of one that has ended already.
+    Beginning {
+        with_ids: bool,
+    },
+    /// With the preamble.
+    Joining,
+    After(Place),
+}
+
+/// The place of an event. Its id is the run's UUID, a colon, `s` if it is in the preamble, and its offset.
+#[derive(Clone, Copy)]
+pub struct Place {
+    in_preamble: bool,
+    offset: usize,
+}
+
+impl Place {
+    /// Returns the run's UUID too.
+    pub fn parse(event_id: &str) -> Option<(&str, Self)> {
+        let (run_uuid, rest) = event_id.trim().split_once(':')?;
+        Some((
+            run_uuid,
+            Self { in_preamble: rest.starts_with('s'), offset: rest.trim_start_matches('s').parse().ok()? },
+        ))
+    }
+
+    pub fn is_in(self, feed: &Feed) -> bool {
+        self.cursor(feed).is_some()
+    }
+
+    fn cursor(self, feed: &Feed) -> Option<Cursor> {
+        match self.in_preamble {
+            true => Cursor::after(feed.preamble(), self.offset),
+            false => feed.with_journal(|journal| Cursor::after(journal, self.offset)),
+        }
+    }
+}
+
+pub struct Subscriber {
+    feed: Arc<Feed>,
+    dialect: Dialect,
+    attached: bool,
+    id_prefix: Option<String>,
+    preamble: Option<Cursor>,
+    cursor: Cursor,
+    /// The waker that the feed holds, and the offset that it was left at.
+    parked: Option<(Waker, usize)>,
+    keep_alive: Duration,
+    last_write: Instant,
+    quiet: Alarm,
+    open_streams: Gauge,
+}
+
+impl Subscriber {
+    pub fn new(live: &Live, feed: Arc<Feed>, dialect: Dialect, start: Start) -> Self {
+        let after_run_started = || feed.with_journal(Cursor::after_first_event);
+        let (preamble, cursor) = match start {
+            Start::Attached | Start::Beginning { .. } => (None, Cursor::default()),
+            Start::Joining => (Some(Cursor::default()), after_run_started()),
+            Start::After(place) if place.in_preamble => (place.cursor(&feed), after_run_started()),
+            Start::After(place) => (None, place.cursor(&feed).unwrap_or_default()),
+        };
+        let with_ids = !matches!(start, Start::Attached | Start::Beginning { with_ids: false });
+        if with_ids {
+            feed.mark_resumable();
+        }
+        let keep_alive = live.config.load().server.keep_alive;
+        live.open_streams.inc();
+        Self {
+            dialect,
+            attached: matches!(start, Start::Attached),
+            id_prefix: with_ids.then(|| format!("{}:", feed.run_uuid)),
+            feed,
+            preamble,
+            cursor,
+            parked: None,
+            keep_alive,
+            last_write: Instant::now(),
+            quiet: Alarm::default(),
+            open_streams: live.open_streams.clone(),
+        }
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.cursor.is_ended() && self.preamble.is_none()
+    }
+
+    /// Everything that is ready, as one piece; or a comment, if nothing has been for a while.
+    pub fn poll_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        if self.is_ended() {
+            return Poll::Ready(None);
+        }
+        // A worker's readers share one buffer, which stays in the cache and is reused once the server has the bytes.
+        thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
+        let frames = BUFFER.with_borrow_mut(|buffer| {
+            buffer.reserve(4 << 10);
+            self.fill(cx.waker(), buffer);
+            match buffer.len() {
+                0 => None,
+                size if size > 2 * WRITE_SIZE => Some(std::mem::take(buffer)),
+                _ => Some(buffer.split()),
+            }
+        });
+        let now = Instant::now();
+        if let Some(frames) = frames {
+            self.last_write = now;
+            return Poll::Ready(Some(frames.freeze()));
+        }
+        ready!(self.quiet.poll(cx, now, self.last_write + self.keep_alive));
+        self.last_write = now;
+        Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)))
+    }
+
+    fn fill(&mut self, waker: &Waker, buffer: &mut BytesMut) {
+        if let Some(mut preamble) = self.preamble.take() {
+            let prefix = format!("{}:s", self.feed.run_uuid);
+            preamble.read(self.feed.preamble(), self.dialect, Some(&prefix), usize::MAX, buffer);
+        }
+        let parked_at = self.parked.as_ref().filter(|(parked, _)| parked.will_wake(waker)).map(|(_, offset)| *offset);
+        let parked = self.feed.read(self.attached, |journal| {
+            self.cursor.read(journal, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, buffer);
+            // If nothing has been published since this reader last caught up, the feed still has its waker.
+            (self.cursor.offset(), Some(waker).filter(|_| parked_at != Some(journal.len())))
+        });
+        if parked {
+            match &mut self.parked {
+                Some((_, offset)) if parked_at.is_some() => *offset = self.cursor.offset(),
+                parked => *parked = Some((waker.clone(), self.cursor.offset())),
+            }
+        }
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.open_streams.dec();
+        if let Some((waker, _)) = &self.parked {
+            self.feed.leave(waker);
+        }
+        if self.attached {
+            self.feed.stop(Ending::Cancelled);
+        }
+        if self.cursor.was_downgraded() {
+            tracing::warn!("a client older than AG-UI 1.0 was not sent subagent events or media in tool results");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::answer::{Answer, Shown, StatusText};
+use super::protocol::Protocol;
+use super::wire::{Payload, State, Status, text_of};
+use crate::agui::{Ending, Interrupt, Reason, mint_id};
+use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
+
+/// A task that waits for an answer, as kept with its interrupt.
+#[derive(Serialize, Deserialize)]
+pub struct Pause {
+    pub task: String,
+    /// The identity of the status that asked.
+    pub question: Option<String>,
+    shown: Shown,
+}
+
+impl Pause {
+    pub fn of(interrupt: &Interrupt) -> Result<Self, UpstreamError> {
+        let pause = interrupt.memo.as_ref().and_then(|memo| Self::deserialize(memo).ok());
+        pause.ok_or_else(|| UpstreamError::new(Reason::UnknownInterrupt, "the interrupt names no task").not_sent())
+    }
+}
+
+pub struct TaskDecoder {
+    protocol: Protocol,
+    answer: Answer,
+    /// The task, for as long as it may be working.
+    task: Option<String>,
+    context: Option<String>,
+    /// The question that this run answers.
+    answered: Option<String>,
+    /// Whether the body may end here: the agent has replied with a message instead of working on a task.
+    replied: bool,
+    working: bool,
+}
+
+impl TaskDecoder {
+    pub fn new(protocol: Protocol, status_text: StatusText, pause: Option<Pause>) -> Self {
+        let (task, answered, shown) = pause.map(|p| (Some(p.task), p.question, p.shown)).unwrap_or_default();
+        let answer = Answer::new(status_text, shown);
+        Self { protocol, answer, task, context: None, answered, replied: false, working: false }
+    }
+
+    /// For a run that has only cancelled a waiting task, and so has nothing to read.
+    pub fn declined(protocol: Protocol) -> Self {
+        Self { replied: true, ..Self::new(protocol, StatusText::Ignore, None) }
+    }
+
+    fn status(&mut self, status: &Status<'_>, snapshot: bool, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        let ending = match status.state {
+            _ if snapshot && status.is_answered(self.answered.as_deref()) => return Ok(Flow::More),
+            State::Working => {
+                self.working = true;
+                self.answer.progress(status.parts(), out)?;
+                return Ok(Flow::More);
+            }
+            State::Completed => {
+                self.answer.message(status.parts(), out)?;
+                Ok(Ending::Success)
+            }
+            State::Canceled => Ok(Ending::Cancelled),
+            State::Failed => Err(UpstreamError::reported(text_of(status.parts()))),
+            State::Rejected => Err(UpstreamError::new(Reason::Rejected, text_of(status.parts()))),
+            State::InputRequired => self.interrupt("input_required", status),
+            State::AuthRequired => self.interrupt("auth_required", status),
+        };
+        self.task = None;
+        self.answer.release_all(out)?;
+        ending.map(Flow::End)
+    }
+
+    fn interrupt(&self, reason: &str, status: &Status<'_>) -> Result<Ending, UpstreamError> {
+        let task = self.task.clone().ok_or_else(|| UpstreamError::new(Reason::Malformed, "a task has no id"))?;
+        let question = status.identity().map(str::to_owned);
+        Ok(Ending::Interrupted(vec![Interrupt {
+            // One task can ask more than once.
+            id: mint_id(),
+            reason: Some(reason.to_owned()),
+            message: Some(text_of(status.parts())).filter(|text| !text.is_empty()),
+            value: status.parts().iter().find_map(|part| part.data.clone()),
+            memo: Some(serde_json::to_value(Pause { task, question, shown: self.answer.shown() })?),
+            ..Interrupt::default()
+        }]))
+    }
+}
+
+#[async_trait]
+impl Decoder for TaskDecoder {
+    fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        let payload = Payload::read(frame.data)?;
+        if frame.event == "error" {
+            return Err(UpstreamError::reported(frame.data));
+        }
+        if self.task.is_none() {
+            self.task = payload.task_id().map(|id| id.to_string());
+        }
+        if self.context.is_none() {
+            self.context = payload.context_id.present().map(str::to_owned);
+        }
+        if let Some(parts) = &payload.parts {
+            self.replied = true;
+            self.answer.message(parts, out)?;
+        }
+        if let Some(artifact) = &payload.artifact {
+            self.answer.artifact(artifact, payload.append == Some(true), payload.last_chunk == Some(true), out)?;
+        }
+        for artifact in payload.artifacts.iter().flatten() {
+            self.answer.artifact(artifact, false, false, out)?;
+        }
+        payload.status.as_ref().map_or(Ok(Flow::More), |status| self.status(status, payload.is_snapshot(), out))
+    }
+
+    fn eof(&mut self, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        if self.replied && !self.working { Ok(Ending::Success) } else { Err(UpstreamError::truncated()) }
+    }
+
+    fn abort(&mut self, out: &mut Sink<'_>) {
+        // The run has failed already, so there is nothing to add if this does too.
+        let _ = self.answer.release_all(out);
+    }
+
+    fn can_cancel(&self) -> bool {
+        self.task.is_some() || self.replied
+    }
+
+    async fn cancel(&mut self, link: &Link) -> Result<(), UpstreamError> {
+        match self.task.take() {
+            Some(task) => self.protocol.cancel(link, &task).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The agent may have answered under a context id of its own.
+    fn memo(&self) -> Option<Value> {
+        self.context.clone().map(Value::String)
+    }
+}

@@ -1,0 +1,40 @@
+//! What the adapters of agent runtimes have in common.
+
+mod history;
+mod members;
+mod pause;
+mod state;
+#[cfg(test)]
+pub mod testing;
+
+use futures_util::{StreamExt, stream};
+
+pub use self::history::{paired, unsent};
+pub use self::members::{Members, lenient};
+pub use self::pause::{breakpoint, interrupt_from, is_breakpoint, lets_pass, pause_lost};
+pub use self::state::{StateWatch, changed_keys};
+use crate::agui::{Content, Ending};
+use crate::upstream::{Decoder, Exchange, Flow, Frame, Framing, InputRequest, Sink, UpstreamError};
+
+/// The result that a client gets for a tool that failed.
+pub fn failure(message: &str) -> Content {
+    Content::Text(if message.starts_with("Error: ") { message.to_owned() } else { format!("Error: {message}") })
+}
+
+/// A turn whose ending is known without asking the graph.
+pub fn foregone<'a>(ending: Ending) -> InputRequest<'a> {
+    let decoder = Box::new(Foregone(ending));
+    InputRequest::answered(Exchange { body: stream::empty().boxed(), framing: Framing::Whole, decoder })
+}
+
+struct Foregone(Ending);
+
+impl Decoder for Foregone {
+    fn frame(&mut self, _frame: Frame<'_>, _out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        Ok(Flow::More)
+    }
+
+    fn eof(&mut self, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        Ok(self.0.clone())
+    }
+}

@@ -1,0 +1,149 @@
+//! What the server holds for a thread. It checks little itself, so each run starts by reading this.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::is_missing;
+use super::wire::{Author, Message};
+use crate::upstream::kinds::graph::{Members, lenient};
+use crate::upstream::{Call, Link, UpstreamError};
+
+/// The run metadata that names a turn's first user message. The server copies it onto the run's checkpoints.
+pub const TURN_KEY: &str = "agui_turn";
+
+/// What decides which keys of the state a resume may update. It is kept with the thread.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Memo {
+    /// The keys of the graph's output. An update is not held to the input schema, and must not reach private ones.
+    pub reported_keys: Vec<String>,
+    /// The checkpoint that was last updated. Updates pile up on it, and a second one for a key fails the run.
+    pub updated_checkpoint: Option<String>,
+}
+
+impl Memo {
+    pub fn of(call: &Call<'_>) -> Self {
+        call.memo.and_then(|memo| Self::deserialize(memo).ok()).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Checkpoint {
+    pub id: Option<String>,
+    /// Everything but the messages.
+    pub values: Map<String, Value>,
+    pub messages: Vec<Saved>,
+    /// The nodes that run next.
+    pub next: Vec<String>,
+    pub interrupt_ids: Vec<String>,
+    /// The input that was about to be applied, if this is where a run began.
+    pub input: Option<Value>,
+}
+
+pub struct Saved {
+    pub id: String,
+    pub author: Author,
+    pub text: String,
+    calls: Vec<String>,
+    answers: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Snapshot<'a> {
+    #[serde(borrow)]
+    values: Option<&'a RawValue>,
+    next: Option<Vec<String>>,
+    #[serde(borrow)]
+    tasks: Option<Vec<Task<'a>>>,
+    checkpoint: Option<Position>,
+}
+
+#[derive(Deserialize)]
+struct Position {
+    checkpoint_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Task<'a> {
+    name: String,
+    interrupts: Option<Vec<Open>>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Open {
+    id: Option<String>,
+}
+
+impl Checkpoint {
+    /// An empty one if the server does not have the thread.
+    pub async fn latest(link: &Link, thread: &str) -> Result<Self, UpstreamError> {
+        match link.fetch(link.get(&["threads", thread, "state"])).await {
+            Ok(body) => Self::parse(&body),
+            Err(error) if is_missing(&error) => Ok(Self::default()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Where the newest run of a turn began.
+    pub async fn before_turn(link: &Link, thread: &str, turn: &str) -> Result<Option<Self>, UpstreamError> {
+        let filter = json!({"limit": 1, "metadata": {"source": "input", TURN_KEY: turn}});
+        let body = link.fetch(link.post(&["threads", thread, "history"], &filter)).await?;
+        Ok(serde_json::from_slice::<Vec<Snapshot<'_>>>(&body)?.into_iter().next().map(Self::from))
+    }
+
+    pub fn parse(body: &[u8]) -> Result<Self, UpstreamError> {
+        Ok(serde_json::from_slice::<Snapshot<'_>>(body)?.into())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.id.is_some()
+    }
+
+    /// The calls at the end of the conversation that have no result.
+    pub fn open_calls(&self) -> Vec<&str> {
+        let Some(at) = self.messages.iter().rposition(|message| message.author != Author::Tool) else {
+            return Vec::new();
+        };
+        let answered = |call: &&String| self.messages[at..].iter().any(|result| result.answers.as_ref() == Some(call));
+        self.messages[at].calls.iter().filter(|call| !answered(call)).map(String::as_str).collect()
+    }
+
+    pub fn into_message_ids(self) -> impl Iterator<Item = String> {
+        self.messages.into_iter().map(|message| message.id)
+    }
+}
+
+impl From<Snapshot<'_>> for Checkpoint {
+    fn from(snapshot: Snapshot<'_>) -> Self {
+        let mut values: Members<'_> = snapshot.values.and_then(lenient).unwrap_or_default();
+        let messages = values.remove("messages").into_iter().flat_map(Message::list).map(Saved::from).collect();
+        let tasks = snapshot.tasks.unwrap_or_default();
+        Self {
+            id: snapshot.checkpoint.and_then(|position| position.checkpoint_id),
+            values: values.to_map(|_| true),
+            messages,
+            next: snapshot.next.unwrap_or_default(),
+            input: tasks.iter().find(|task| task.name == "__start__").and_then(|task| lenient(task.result?)),
+            interrupt_ids: tasks
+                .into_iter()
+                .filter_map(|task| task.interrupts)
+                .flatten()
+                .filter_map(|open| open.id)
+                .collect(),
+        }
+    }
+}
+
+impl From<Message<'_>> for Saved {
+    fn from(message: Message<'_>) -> Self {
+        Self {
+            id: message.id().to_owned(),
+            author: message.author(),
+            text: message.text(),
+            calls: message.calls().iter().filter_map(|call| call.id.as_deref().map(str::to_owned)).collect(),
+            answers: message.tool_call_id.as_deref().map(str::to_owned),
+        }
+    }
+}

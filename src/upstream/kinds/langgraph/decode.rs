@@ -1,0 +1,237 @@
+//! Reads a run's stream: the modes `messages-tuple`, `updates`, `values`, `custom` and `events`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::checkpoint::{Checkpoint, Memo};
+use super::replies::Replies;
+use super::wire::{Message, Meta};
+use super::{is_missing, is_private};
+use crate::agui::{Ending, Interrupt, Reason, Update, Violation, mint_id};
+use crate::upstream::kinds::graph::{self, Members, StateWatch, lenient};
+use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
+
+#[derive(Default)]
+pub struct RunDecoder {
+    thread: String,
+    run: Option<String>,
+    replies: Replies,
+    /// The namespace and node of the last streamed message, so that a token need not look for its step.
+    speaker: (String, String),
+    /// The graph and subgraphs that have reported the state that they start with.
+    started: HashSet<String>,
+    state: StateWatch,
+    /// A state that would undo what the client is predicting.
+    held_state: Option<Map<String, Value>>,
+    interrupts: Vec<Interrupt>,
+    at_breakpoint: bool,
+    memo: Memo,
+}
+
+impl RunDecoder {
+    /// `known` are the ids of the thread's messages.
+    pub fn new(thread: &str, run: Option<String>, known: HashSet<String>, memo: Memo) -> Self {
+        Self { thread: thread.to_owned(), run, replies: Replies::new(known), memo, ..Self::default() }
+    }
+
+    fn message(&mut self, namespace: &str, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        let (message, meta): (Message<'_>, Meta<'_>) = frame.json()?;
+        if let Some(node) = meta.langgraph_node.as_deref()
+            && (self.speaker.0 != namespace || self.speaker.1 != node)
+        {
+            self.speaker = (namespace.to_owned(), node.to_owned());
+            enter_step(namespace, node, out)?;
+        }
+        Ok(self.replies.streamed(&message, &meta, out)?)
+    }
+
+    /// What nodes wrote as they ended.
+    fn updates(&mut self, namespace: &str, nodes: &Members<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        self.speaker = Default::default();
+        for (node, writes) in nodes.iter() {
+            if node == "__interrupt__" {
+                self.pause(serde_json::from_str(writes.get())?);
+            } else if !node.starts_with("__") {
+                let step = enter_step(namespace, node, out)?;
+                // A node that returns several commands has a list of writes.
+                let writes: Vec<Members<'_>> =
+                    lenient(writes).or_else(|| Some(vec![lenient(writes)?])).unwrap_or_default();
+                for message in writes.into_iter().filter_map(|mut keys| keys.remove("messages")).flat_map(Message::list)
+                {
+                    self.replies.saved(&message, out)?;
+                }
+                out.push(Update::StepEnd { name: &step })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pause(&mut self, questions: Vec<Question>) {
+        self.at_breakpoint |= questions.is_empty();
+        self.interrupts.extend(questions.into_iter().map(|question| {
+            let mut interrupt = graph::interrupt_from(question.id, question.value);
+            interrupt.response_schema = question.response_schema.or(interrupt.response_schema);
+            interrupt
+        }));
+    }
+
+    /// A whole state. That of a subgraph has a schema of its own, and is not the client's business.
+    fn values(&mut self, namespace: &str, mut state: Members<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        let mut messages = state.remove("messages").into_iter().flat_map(Message::list);
+        if self.started.insert(namespace.to_owned()) {
+            messages.for_each(|message| self.replies.pass_over(&message));
+        } else if namespace.is_empty() {
+            messages.try_for_each(|message| self.replies.saved(&message, out))?;
+        }
+        if namespace.is_empty() {
+            if let Some(state) = self.state.changed(&state, is_private) {
+                self.memo.reported_keys = state.keys().cloned().collect();
+                self.held_state = Some(state);
+            }
+            if !self.replies.is_predicting() {
+                self.release_state(out)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn release_state(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.held_state.take().map_or(Ok(()), |state| out.push(Update::State(state.into())))
+    }
+
+    /// An event from `dispatch_custom_event`.
+    fn dispatched(&mut self, name: &str, data: &RawValue, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        let mut members: Members<'_> = lenient(data).unwrap_or_default();
+        match name.strip_prefix("copilotkit_").unwrap_or(name) {
+            "manually_emit_message" => {
+                let id = members.take("message_id").unwrap_or_else(mint_id);
+                self.replies.say(&id, &members.text("message").unwrap_or_default(), out)?;
+            }
+            "manually_emit_tool_call" => {
+                self.replies.call(&serde_json::from_str(data.get())?, None, &Meta::default(), out)?
+            }
+            "manually_emit_state" | "manually_emit_intermediate_state" => {
+                // The graph's next state has to replace this one even if it equals its last.
+                self.state = StateWatch::default();
+                out.push(Update::StateKeys(members.to_map(|key| !is_private(key))))?;
+            }
+            _ => out.push(Update::Custom { name, value: &serde_json::from_str(data.get())? })?,
+        }
+        Ok(())
+    }
+
+    /// A run that someone else cancels ends its stream just as one that succeeds.
+    async fn recorded_ending(&self, link: &Link) -> Result<Ending, UpstreamError> {
+        #[derive(Deserialize)]
+        struct Run {
+            status: String,
+        }
+        let run = self.run.as_deref().ok_or_else(UpstreamError::truncated)?;
+        // The stream can end a moment before the status is written.
+        for pause in [0, 50, 250, 1000] {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            let Run { status } = link.fetch_json(link.get(&["threads", &self.thread, "runs", run])).await?;
+            match status.as_str() {
+                "success" => return Ok(Ending::Success),
+                "interrupted" => return Ok(Ending::Cancelled),
+                "timeout" => return Err(UpstreamError::new(Reason::Timeout, "the run passed the server's time limit")),
+                "pending" | "running" => {}
+                status => return Err(UpstreamError::reported(format_args!("the run's status is {status}"))),
+            }
+        }
+        Err(UpstreamError::truncated())
+    }
+}
+
+#[derive(Deserialize)]
+struct Question {
+    id: String,
+    #[serde(default)]
+    value: Value,
+    response_schema: Option<Value>,
+}
+
+/// Opens the step of a node, and those of the subgraphs around it, and gives its name: `outer/inner/node`.
+fn enter_step(namespace: &str, node: &str, out: &mut Sink<'_>) -> Result<String, Violation> {
+    let parents = namespace.split('|').filter_map(|task| Some(task.split_once(':')?.0));
+    let mut name = String::new();
+    for part in parents.chain([node]).filter(|part| !part.starts_with("__")) {
+        name = if name.is_empty() { part.to_owned() } else { format!("{name}/{part}") };
+        out.push(Update::StepStart { name: &name })?;
+    }
+    Ok(name)
+}
+
+#[async_trait]
+impl Decoder for RunDecoder {
+    fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        let (mode, namespace) = frame.event.split_once('|').unwrap_or((frame.event, ""));
+        match mode {
+            "messages" => self.message(namespace, frame, out)?,
+            "updates" => self.updates(namespace, &frame.json()?, out)?,
+            // A graph's state need not be an object.
+            "values" if frame.data.starts_with('{') => self.values(namespace, frame.json()?, out)?,
+            "custom" => out.push(Update::Custom { name: "langgraph.custom", value: &frame.json()? })?,
+            "events" => {
+                let mut event: Members<'_> = frame.json()?;
+                if let (Some("on_custom_event"), Some(name), Some(data)) =
+                    (event.text("event").as_deref(), event.text("name"), event.remove("data"))
+                {
+                    self.dispatched(&name, data, out)?;
+                }
+            }
+            "metadata" => self.run = frame.json::<Members<'_>>()?.take("run_id").or(self.run.take()),
+            "error" => return Err(UpstreamError::reported(frame.data)),
+            _ => {}
+        }
+        Ok(Flow::More)
+    }
+
+    fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        self.release_state(out)?;
+        if self.interrupts.is_empty() && self.at_breakpoint {
+            return Ok(Ending::Interrupted(vec![graph::breakpoint(None)]));
+        }
+        let interrupts = std::mem::take(&mut self.interrupts);
+        Ok(if interrupts.is_empty() { Ending::Success } else { Ending::Interrupted(interrupts) })
+    }
+
+    fn abort(&mut self, out: &mut Sink<'_>) {
+        // A state is never a violation.
+        self.release_state(out).ok();
+    }
+
+    async fn confirm(&mut self, link: &Link, ending: Ending, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        match ending {
+            Ending::Success => self.recorded_ending(link).await,
+            Ending::Interrupted(mut interrupts) if self.at_breakpoint => {
+                if let [interrupt] = interrupts.as_mut_slice()
+                    && let Ok(checkpoint) = Checkpoint::latest(link, &self.thread).await
+                {
+                    interrupt.node = checkpoint.next.into_iter().next();
+                }
+                Ok(Ending::Interrupted(interrupts))
+            }
+            ending => Ok(ending),
+        }
+    }
+
+    /// The disconnect cancels too, but only this waits until the thread can take another run.
+    async fn cancel(&mut self, link: &Link) -> Result<(), UpstreamError> {
+        let Some(run) = &self.run else { return Ok(()) };
+        let request = link.post(&["threads", &self.thread, "runs", run, "cancel"], &json!({})).query(&[("wait", true)]);
+        match link.fetch(request).await {
+            Err(error) if !is_missing(&error) && error.reason != Reason::UpstreamBusy => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn memo(&self) -> Option<Value> {
+        Some(json!(self.memo))
+    }
+}

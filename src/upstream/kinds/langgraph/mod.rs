@@ -1,0 +1,157 @@
+//! LangGraph Server: `langgraph dev`, self-hosted servers and LangSmith deployments.
+
+mod checkpoint;
+mod decode;
+mod replies;
+mod request;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use http::header::CONTENT_LOCATION;
+use http::{HeaderName, StatusCode};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use self::checkpoint::{Checkpoint, Memo};
+use self::decode::RunDecoder;
+use super::{Kind, graph};
+use crate::agui::{Ending, MediaKind};
+use crate::auth::Caller;
+use crate::toml_reader::Section;
+use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
+
+pub const KIND: Kind = Kind {
+    name: "langgraph",
+    remote: true,
+    pasted_paths: &["/runs/stream", "/threads"],
+    build: |section| Box::new(LangGraph::new(section)),
+};
+
+/// Keys of a graph's state that are not the application's.
+fn is_private(key: &str) -> bool {
+    matches!(key, "messages" | "tools" | "ag-ui" | "copilotkit") || key.starts_with("__")
+}
+
+#[derive(Default)]
+struct LangGraph {
+    /// A graph's name or an assistant's id.
+    graph: String,
+    append_only_keys: Vec<String>,
+    /// What `interrupt()` returns when its question is cancelled.
+    cancelled_value: Value,
+    configurable: Map<String, Value>,
+    /// The keys of `configurable` that a client may set through `forwardedProps`.
+    client_configurable: Vec<String>,
+    recursion_limit: Option<u32>,
+    dispatched_events: bool,
+}
+
+impl LangGraph {
+    fn new(section: &mut Section<'_>) -> Self {
+        Self {
+            graph: section.required_text("graph", "a graph's name from langgraph.json, or an assistant's id"),
+            append_only_keys: section.texts("append_only_state_keys").unwrap_or_default(),
+            cancelled_value: section.get("cancelled_value").unwrap_or_default(),
+            configurable: section.get("configurable").unwrap_or_default(),
+            client_configurable: section.texts("client_configurable").unwrap_or_default(),
+            recursion_limit: section.number("recursion_limit", 1..=1_000_000),
+            dispatched_events: section.get("dispatched_events").unwrap_or(false),
+        }
+    }
+
+    async fn is_served(&self, link: &Link) -> Result<bool, UpstreamError> {
+        let found = match uuid::Uuid::try_parse(&self.graph) {
+            Ok(_) => link.send(link.get(&["assistants", &self.graph])).await.map(|_| true),
+            Err(_) => graphs(link, json!({"graph_id": self.graph, "limit": 1})).await.map(|found| !found.is_empty()),
+        };
+        found.or_else(|error| if is_missing(&error) { Ok(false) } else { Err(error) })
+    }
+}
+
+#[async_trait]
+impl Adapter for LangGraph {
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            client_tools: true,
+            state: true,
+            rewind: true,
+            interrupts: true,
+            reasoning: true,
+            side_effects: true,
+            // A disconnect does cancel the run, but the thread stays busy for a moment unless the gateway waits.
+            outlives_connection: true,
+            media: MediaKind::ALL,
+            ..Abilities::NONE
+        }
+    }
+
+    fn api_key_header(&self) -> HeaderName {
+        HeaderName::from_static("x-api-key")
+    }
+
+    async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
+        if call.resume.iter().any(|answer| graph::is_breakpoint(answer) && !graph::lets_pass(answer)) {
+            // The next message discards the waiting node.
+            return Ok(graph::foregone(Ending::Success));
+        }
+        let latest = Checkpoint::latest(link, call.thread).await?;
+        let body = if call.resume.is_empty() {
+            let fork = match request::turn_id(call).filter(|_| call.rewound && latest.exists()) {
+                Some(turn) => Checkpoint::before_turn(link, call.thread, turn).await?,
+                None => None,
+            };
+            self.turn_request(call, &latest, fork.as_ref())
+        } else {
+            self.resume_request(call, &latest)?
+        };
+        Ok(InputRequest::new(async move |link| {
+            let response = link.send(link.post(&["threads", call.thread, "runs", "stream"], &body)).await?;
+            let location = response.headers().get(CONTENT_LOCATION).and_then(|location| location.to_str().ok());
+            let run = location.and_then(|path| path.rsplit('/').next()).map(str::to_owned);
+            let mut memo = Memo::of(call);
+            if body.pointer("/command/update").is_some() {
+                memo.updated_checkpoint.clone_from(&latest.id);
+            }
+            let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
+            Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(call.thread, run, known.collect(), memo)))
+        }))
+    }
+
+    async fn probe(&self, link: &Link) -> Result<String, String> {
+        let graph = &self.graph;
+        if self.is_served(link).await.map_err(|error| error.advice())? {
+            return Ok(format!("serves {graph}"));
+        }
+        let served = graphs(link, json!({"limit": 100})).await.map_err(|error| error.advice())?;
+        Err(format!("the server does not have {graph}; set `graph` to one of: {}", Vec::from_iter(served).join(", ")))
+    }
+
+    async fn forget(&self, link: &Link, thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+        match link.send(link.delete(&["threads", thread])).await {
+            Err(error) if !is_missing(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn graphs(link: &Link, filter: Value) -> Result<BTreeSet<String>, UpstreamError> {
+    #[derive(Deserialize)]
+    struct Assistant {
+        graph_id: String,
+    }
+    let assistants: Vec<Assistant> = link.fetch_json(link.post(&["assistants", "search"], &filter)).await?;
+    Ok(assistants.into_iter().map(|assistant| assistant.graph_id).collect())
+}
+
+fn is_missing(error: &UpstreamError) -> bool {
+    error.status == Some(StatusCode::NOT_FOUND)
+}
+
+#[cfg(fuzzing)]
+pub fn fuzzed() -> impl crate::upstream::Decoder {
+    RunDecoder::default()
+}

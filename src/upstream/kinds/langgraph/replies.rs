@@ -1,0 +1,258 @@
+//! The messages of a run. The server reports each up to three times, and a node may rebuild one under a new id.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::wire::{Author, Call, CallPiece, Message, Meta, Piece};
+use crate::agui::{Content, Update, Violation, mint_id};
+use crate::upstream::Sink;
+use crate::upstream::kinds::graph::{self, lenient};
+
+#[derive(Default)]
+pub struct Replies {
+    /// Messages that need nothing more: those of earlier runs, and those that have been seen in the graph's state.
+    settled: HashSet<String>,
+    /// Model output that has not been seen in the graph's state, and may never be.
+    drafts: Vec<Draft>,
+    announced_calls: HashSet<String>,
+    /// The call whose arguments the client is turning into state.
+    predicted_call: Option<String>,
+}
+
+struct Draft {
+    id: String,
+    reasoning_id: String,
+    is_reasoning: bool,
+    shows_text: bool,
+    shows_calls: bool,
+    text: String,
+    /// The index and key of each call.
+    calls: Vec<(Option<u64>, String)>,
+}
+
+impl Replies {
+    pub fn new(settled: HashSet<String>) -> Self {
+        Self { settled, ..Self::default() }
+    }
+
+    pub fn is_predicting(&self) -> bool {
+        self.predicted_call.is_some()
+    }
+
+    /// Notes a message that was there before the run.
+    pub fn pass_over(&mut self, message: &Message<'_>) {
+        if !self.settled.contains(message.id()) && self.find_draft(message.id()).is_none() {
+            self.settled.insert(message.id().to_owned());
+        }
+    }
+
+    /// A message of the `messages` stream.
+    pub fn streamed(&mut self, message: &Message<'_>, meta: &Meta<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if message.author() != Author::Ai {
+            return self.saved(message, out);
+        }
+        if !message.is_chunk() {
+            return self.whole(message, meta, out).map(drop);
+        }
+        let at = self.find_draft(message.id()).unwrap_or_else(|| self.start_draft(message.id(), meta));
+        self.drafts[at].write(message, meta, out)?;
+        for piece in message.tool_call_chunks.iter().flatten() {
+            self.call_piece(at, piece, meta, out)?;
+        }
+        if message.chunk_position.as_deref() == Some("last") {
+            self.drafts[at].close(out)?;
+        }
+        Ok(())
+    }
+
+    /// A message that a node has written to the state. One without an id gets it from the reducer, and comes again.
+    pub fn saved(&mut self, message: &Message<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if message.id().is_empty() || self.settled.contains(message.id()) {
+            return Ok(());
+        }
+        match (message.author(), message.tool_call_id.as_deref()) {
+            (Author::Ai, _) => {
+                if let Some(at) = self.whole(message, &Meta::default(), out)? {
+                    self.settled.insert(self.drafts.remove(at).id);
+                }
+            }
+            (Author::Tool, Some(call)) => {
+                self.predicted_call.take_if(|predicted| predicted == call);
+                out.push(Update::ToolResult { call, key: Some(message.id()), content: result_of(message) })?;
+            }
+            _ => {}
+        }
+        self.settled.insert(message.id().to_owned());
+        Ok(())
+    }
+
+    /// Text that a graph sends to the client by hand.
+    pub fn say(&mut self, id: &str, text: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
+        let at = self.start_draft(id, &Meta::default());
+        self.drafts[at].say(text, out)?;
+        self.drafts[at].close(out)
+    }
+
+    /// A whole call, unless the client has it already.
+    pub fn call(
+        &mut self,
+        call: &Call<'_>,
+        parent: Option<&str>,
+        meta: &Meta<'_>,
+        out: &mut Sink<'_>,
+    ) -> Result<(), Violation> {
+        let key = &call.id.as_deref().map_or_else(mint_id, str::to_owned);
+        if !self.announced_calls.contains(key) {
+            self.announce(key, &call.name, parent, meta, out)?;
+            out.push(Update::ToolArgs { key, delta: &call.arguments() })?;
+            out.push(Update::ToolCallEnd { key })?;
+        }
+        Ok(())
+    }
+
+    /// Sends what the client lacks of a whole message, and gives the position of its draft.
+    fn whole(
+        &mut self,
+        message: &Message<'_>,
+        meta: &Meta<'_>,
+        out: &mut Sink<'_>,
+    ) -> Result<Option<usize>, Violation> {
+        if self.settled.contains(message.id()) {
+            return Ok(None);
+        }
+        let at = match self.find_draft(message.id()).or_else(|| self.find_original(message)) {
+            Some(at) => at,
+            None => {
+                let at = self.start_draft(message.id(), meta);
+                self.drafts[at].write(message, meta, out)?;
+                at
+            }
+        };
+        self.drafts[at].close(out)?;
+        if self.drafts[at].shows_calls {
+            let parent = self.drafts[at].id.clone();
+            let streamed_without_id = !self.drafts[at].calls.is_empty();
+            for call in message.calls().iter().filter(|call| call.id.is_some() || !streamed_without_id) {
+                self.call(call, Some(&parent), meta, out)?;
+            }
+        }
+        Ok(Some(at))
+    }
+
+    fn call_piece(
+        &mut self,
+        at: usize,
+        piece: &CallPiece<'_>,
+        meta: &Meta<'_>,
+        out: &mut Sink<'_>,
+    ) -> Result<(), Violation> {
+        let draft = &mut self.drafts[at];
+        if !draft.shows_calls {
+            return Ok(());
+        }
+        let id = piece.id.as_deref().filter(|id| !id.is_empty());
+        let known = draft.calls.iter().rposition(|(index, key)| id.map_or(*index == piece.index, |id| id == key));
+        if known.is_none() {
+            // Tools that the provider runs itself stream arguments without ever being named.
+            let Some(name) = piece.name.as_deref().filter(|name| !name.is_empty()) else { return Ok(()) };
+            let (key, parent) = (id.map_or_else(mint_id, str::to_owned), draft.id.clone());
+            draft.end_reasoning(out)?;
+            draft.calls.push((piece.index, key.clone()));
+            self.announce(&key, name, Some(&parent), meta, out)?;
+        }
+        let calls = &self.drafts[at].calls;
+        let key = &calls[known.unwrap_or(calls.len() - 1)].1;
+        out.push(Update::ToolArgs { key, delta: piece.args.as_deref().unwrap_or_default() })
+    }
+
+    fn announce(
+        &mut self,
+        key: &str,
+        name: &str,
+        parent: Option<&str>,
+        meta: &Meta<'_>,
+        out: &mut Sink<'_>,
+    ) -> Result<(), Violation> {
+        let predictions: Vec<Value> = meta.predictions().and_then(lenient).unwrap_or_default();
+        if predictions.iter().any(|prediction| prediction["tool"] == name) {
+            self.predicted_call = Some(key.to_owned());
+            out.push(Update::Custom { name: "PredictState", value: &predictions.into() })?;
+        }
+        self.announced_calls.insert(key.to_owned());
+        out.push(Update::ToolCall { key, name, parent })
+    }
+
+    fn find_draft(&self, id: &str) -> Option<usize> {
+        self.drafts.iter().rposition(|draft| draft.id == id)
+    }
+
+    /// The draft that `message` is a copy of. Hidden text that a node repeats is meant to be seen.
+    fn find_original(&self, message: &Message<'_>) -> Option<usize> {
+        let text = message.text();
+        let same = |draft: &Draft| draft.shows_text && draft.text.trim() == text.trim();
+        self.drafts.iter().rposition(same).filter(|_| !text.is_empty())
+    }
+
+    fn start_draft(&mut self, id: &str, meta: &Meta<'_>) -> usize {
+        self.drafts.push(Draft {
+            id: id.to_owned(),
+            reasoning_id: format!("{id}-reasoning"),
+            is_reasoning: false,
+            shows_text: meta.shows_text(),
+            shows_calls: meta.shows_calls(),
+            text: String::new(),
+            calls: Vec::new(),
+        });
+        self.drafts.len() - 1
+    }
+}
+
+impl Draft {
+    fn write(&mut self, message: &Message<'_>, meta: &Meta<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if let Some(usage) = message.usage(meta) {
+            out.push(Update::Usage(usage))?;
+        }
+        if !self.shows_text {
+            return Ok(());
+        }
+        message.pieces().try_for_each(|piece| match piece {
+            Piece::Text(text) => self.say(&text, out),
+            Piece::Reasoning(delta) => {
+                self.is_reasoning = true;
+                out.push(Update::Reasoning { key: &self.reasoning_id, delta: &delta })
+            }
+        })
+    }
+
+    fn say(&mut self, delta: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if !delta.is_empty() {
+            self.end_reasoning(out)?;
+            self.text.push_str(delta);
+        }
+        out.push(Update::Text { key: &self.id, delta })
+    }
+
+    fn end_reasoning(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if std::mem::take(&mut self.is_reasoning) {
+            out.push(Update::ReasoningEnd { key: &self.reasoning_id })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn close(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.end_reasoning(out)?;
+        out.push(Update::TextEnd { key: &self.id })?;
+        self.calls.iter().try_for_each(|(_, key)| out.push(Update::ToolCallEnd { key }))
+    }
+}
+
+/// A tool's text, or its content as JSON where that has no text.
+fn result_of(message: &Message<'_>) -> Content {
+    let text = match (message.text(), message.content) {
+        (text, Some(raw)) if text.is_empty() && !raw.get().starts_with('"') => raw.get().to_owned(),
+        (text, _) => text,
+    };
+    if message.status.as_deref() == Some("error") { graph::failure(&text) } else { Content::Text(text) }
+}

@@ -1,0 +1,168 @@
+use serde_json::value::RawValue;
+
+use super::calls::Calls;
+use super::carried::{Block, Carried, MESSAGE_KIND};
+use super::chunk::{Choice, Chunk, Content, Delta};
+use super::think_tags::ThinkTags;
+use crate::agui::{Ending, Reason, Violation};
+use crate::upstream::kinds::model::{OpenAiUsage, Reply, failure};
+use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
+
+pub struct ChatDecoder {
+    reply: Reply,
+    tags: ThinkTags,
+    calls: Calls,
+    carried: Carried,
+    /// Whether a delta has come, after which a whole `message` can only be a repeat.
+    streamed: bool,
+    /// Whether the model has put its refusal into words.
+    refused: bool,
+    /// What the finish reason said. Usage, and even an error, may still follow it.
+    finish: Option<Ending>,
+}
+
+impl ChatDecoder {
+    pub fn new(reply: Reply, think_tags: bool) -> Self {
+        let tags = ThinkTags::new(think_tags);
+        Self {
+            reply,
+            tags,
+            calls: Calls::default(),
+            carried: Carried::default(),
+            streamed: false,
+            refused: false,
+            finish: None,
+        }
+    }
+
+    fn choice(&mut self, choice: Choice<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        match (choice.delta, choice.message) {
+            (Some(delta), _) => self.delta(delta, out)?,
+            (None, Some(message)) if !self.streamed => self.delta(serde_json::from_str(message.get())?, out)?,
+            (None, _) => {}
+        }
+        if let Some(error) = choice.error {
+            return Err(failure::reported(error.get()));
+        }
+        self.finish = match &*choice.finish_reason {
+            "" => return Ok(()),
+            "length" | "model_length" | "max_tokens" => Some(Ending::TokenLimit),
+            "error" | "abort" => Some(Ending::Failed(Reason::UpstreamFailed)),
+            "insufficient_system_resource" => Some(Ending::Failed(Reason::Overloaded)),
+            reason if reason.starts_with("content_filter") && !self.refused => {
+                Some(Ending::Failed(Reason::ContentFilter))
+            }
+            _ => self.finish.take().or(Some(Ending::Success)),
+        };
+        Ok(())
+    }
+
+    fn delta(&mut self, delta: Delta<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.streamed = true;
+        // Some servers repeat the same reasoning under several names.
+        let plain = delta.reasoning_content.present().or(delta.reasoning.present());
+        if let Some(plain) = plain {
+            self.carried.reasoning_content |= !delta.reasoning_content.is_empty();
+            self.reply.think(plain, out)?;
+        }
+        if delta.reasoning_details.or(delta.thinking_blocks).is_some() {
+            self.blocks(&delta, plain.is_some(), out)?;
+        }
+        if let Some(extra_content) = delta.extra_content {
+            self.carried.extra_content = Some(extra_content.to_owned());
+        }
+        match &delta.content {
+            Some(Content::Text(text)) => self.tags.route(text, &mut self.reply, out)?,
+            Some(parts) => self.parts(parts, Reply::say, out)?,
+            None => {}
+        }
+        if let Some(refusal) = delta.refusal.present() {
+            self.refused = true;
+            self.reply.say(refusal, out)?;
+        }
+        for fragment in delta.tool_calls.into_iter().flatten() {
+            self.tags.flush(&mut self.reply, out)?;
+            self.calls.add(fragment, &mut self.reply, out)?;
+        }
+        Ok(())
+    }
+
+    fn blocks(&mut self, delta: &Delta<'_>, mut shown: bool, out: &mut Sink<'_>) -> Result<(), Violation> {
+        let Carried { reasoning_details, thinking_blocks, .. } = &mut self.carried;
+        for (json, blocks) in [(delta.reasoning_details, reasoning_details), (delta.thinking_blocks, thinking_blocks)] {
+            let read = |json: &RawValue| serde_json::from_str::<Vec<Block>>(json.get()).ok();
+            let fragments = json.and_then(read).unwrap_or_default();
+            for fragment in fragments.iter().filter(|_| !shown) {
+                self.reply.think(fragment.readable(), out)?;
+            }
+            shown |= !fragments.is_empty();
+            fragments.into_iter().for_each(|fragment| fragment.append_to(blocks));
+        }
+        Ok(())
+    }
+
+    fn parts(&mut self, content: &Content<'_>, write: Write, out: &mut Sink<'_>) -> Result<(), Violation> {
+        match content {
+            Content::Text(text) => write(&mut self.reply, text, out),
+            Content::Parts(parts) => parts.iter().try_for_each(|part| match &part.thinking {
+                Some(thinking) => self.parts(thinking, Reply::think, out),
+                None => write(&mut self.reply, &part.text, out),
+            }),
+        }
+    }
+
+    fn end(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        let ending = self.finish.take().unwrap_or(Ending::Success);
+        if let Ending::Failed(reason) = ending {
+            return Err(UpstreamError::new(reason, "the finish reason says so"));
+        }
+        self.tags.flush(&mut self.reply, out)?;
+        let made_calls = !self.calls.is_empty();
+        let loose_signature = self.carried.extra_content.take_if(|_| made_calls);
+        self.calls.finish(loose_signature, &self.reply, out)?;
+        if self.carried.is_needed(made_calls) {
+            self.reply.carry(self.reply.message(), MESSAGE_KIND, &self.carried, out)?;
+        }
+        self.reply.report_usage(out);
+        Ok(ending)
+    }
+}
+
+type Write = fn(&mut Reply, &str, &mut Sink<'_>) -> Result<(), Violation>;
+
+impl Decoder for ChatDecoder {
+    fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        match frame.event {
+            "error" => return Err(failure::reported(frame.data)),
+            _ if frame.data == "[DONE]" => return self.end(out).map(Flow::End),
+            "ping" => return Ok(Flow::More),
+            _ => {}
+        }
+        let chunk: Chunk<'_> = frame.json()?;
+        let (groq_usage, groq_error) = chunk.x_groq.map(|groq| (groq.usage, groq.error)).unwrap_or_default();
+        if let Some(usage) = chunk.usage.or(groq_usage).and_then(OpenAiUsage::read) {
+            self.reply.usage = Some(usage);
+        }
+        if let Some(choice) = chunk.choices.and_then(|first| first.0).filter(|choice| choice.index.unwrap_or(0) == 0) {
+            self.choice(choice, out)?;
+        }
+        match chunk.error.or(groq_error) {
+            Some(error) => Err(failure::reported(error.get())),
+            None if &*chunk.object == "error" => Err(failure::reported(frame.data)),
+            None => Ok(Flow::More),
+        }
+    }
+
+    fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        if self.finish.is_none() {
+            return Err(UpstreamError::truncated());
+        }
+        self.end(out)
+    }
+
+    fn abort(&mut self, out: &mut Sink<'_>) {
+        // The run has failed already, so there is nothing to add if this does too.
+        let _ = self.tags.flush(&mut self.reply, out);
+        self.reply.report_usage(out);
+    }
+}

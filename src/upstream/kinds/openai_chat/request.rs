@@ -1,0 +1,214 @@
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::carried::{Block, CALL_KIND, Carried, MESSAGE_KIND};
+use super::{Chat, Replay};
+use crate::agui::{MediaKind, Source};
+use crate::upstream::kinds::model::{
+    AssistantTurn, Attachment, Content, DataUrl, Item, Piece, Prompt, ToolEntry, Turn,
+};
+
+/// Stands where the model never answered, for servers that refuse a user message there.
+const NO_ANSWER: &str = "(no answer)";
+
+#[derive(Serialize)]
+pub struct Request<'a> {
+    #[serde(flatten)]
+    fields: &'a Map<String, Value>,
+    messages: Vec<Message<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<ToolEntry<'a, Tool<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    safety_identifier: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "lowercase")]
+enum Message<'a> {
+    System { content: &'a str },
+    User { content: Content<'a, Part<'a>> },
+    Assistant(Assistant<'a>),
+    Tool { tool_call_id: &'a str, content: Content<'a, Part<'a>> },
+}
+
+#[derive(Default, Serialize)]
+struct Assistant<'a> {
+    content: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasoning_details: Vec<Block>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    thinking_blocks: Vec<Block>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct ToolCall<'a> {
+    id: &'a str,
+    function: FunctionCall<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+struct FunctionCall<'a> {
+    name: Cow<'a, str>,
+    arguments: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    function: Function<'a>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: &'a Value,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part<'a> {
+    Text { text: Cow<'a, str> },
+    ImageUrl { image_url: Image<'a> },
+    InputAudio { input_audio: Audio<'a> },
+    File { file: File<'a> },
+}
+
+#[derive(Serialize)]
+struct Image<'a> {
+    url: DataUrl<'a>,
+}
+
+#[derive(Serialize)]
+struct Audio<'a> {
+    data: &'a str,
+    format: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum File<'a> {
+    Inline { filename: &'a str, file_data: DataUrl<'a> },
+    Stored { file_id: &'a str },
+}
+
+impl<'a> Piece<'a> for Part<'a> {
+    fn text(text: Cow<'a, str>) -> Self {
+        Self::Text { text }
+    }
+
+    fn attachment(attachment: Attachment<'a>) -> Option<Self> {
+        Some(match (attachment.kind, attachment.source) {
+            (MediaKind::Image, Source::Data { .. } | Source::Url { .. }) => {
+                Self::ImageUrl { image_url: Image { url: attachment.url() } }
+            }
+            (MediaKind::Audio, Source::Data { value, .. }) => Self::InputAudio {
+                input_audio: Audio { data: value, format: attachment.mime_type.strip_prefix("audio/")? },
+            },
+            (MediaKind::Document, Source::Data { .. }) => {
+                Self::File { file: File::Inline { filename: attachment.filename, file_data: attachment.url() } }
+            }
+            (MediaKind::Document, Source::File { value, .. }) => Self::File { file: File::Stored { file_id: value } },
+            _ => return None,
+        })
+    }
+}
+
+pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
+    let mut messages = Vec::with_capacity(prompt.turns.len() + 1);
+    messages.extend(prompt.system.as_deref().map(|content| Message::System { content }));
+    let replay = chat.replay.settled_by(prompt);
+    for turn in &prompt.turns {
+        match turn {
+            Turn::User(message) => {
+                let unanswered = match messages.last() {
+                    Some(Message::Tool { .. }) => true,
+                    Some(Message::User { .. }) => chat.alternate_roles,
+                    _ => false,
+                };
+                let stand_in = || Assistant { content: Some(NO_ANSWER.into()), ..Assistant::default() };
+                messages.extend(unanswered.then(stand_in).map(Message::Assistant));
+                messages.push(Message::User { content: prompt.user_content(message) });
+            }
+            Turn::Assistant(turn) => {
+                messages.push(Message::Assistant(assistant(turn, replay, prompt)));
+                messages.extend(
+                    turn.calls().map(|call| Message::Tool {
+                        tool_call_id: &call.id,
+                        content: prompt.result_content(call, false),
+                    }),
+                );
+            }
+        }
+    }
+    let tools = prompt.tools(|tool| Tool {
+        function: Function { name: &tool.name, description: &tool.description, parameters: &tool.parameters },
+    });
+    Request { fields: &prompt.fields, messages, tools, safety_identifier: prompt.user.as_deref() }
+}
+
+impl Replay {
+    /// A server that has once sent `reasoning_content` with a call wants it with every call, if only as `""`.
+    fn settled_by(self, prompt: &Prompt<'_>) -> Self {
+        let sent_the_field = |turn: &Turn<'_>| match turn {
+            Turn::Assistant(turn) => carried(turn, prompt).reasoning_content,
+            Turn::User(_) => false,
+        };
+        if self == Self::Auto && prompt.turns.iter().any(sent_the_field) { Self::ReasoningContent } else { self }
+    }
+}
+
+fn assistant<'a>(turn: &'a AssistantTurn<'a>, replay: Replay, prompt: &Prompt<'a>) -> Assistant<'a> {
+    let replays = replay != Replay::None;
+    let tool_calls: Vec<_> = turn
+        .calls()
+        .map(|call| ToolCall {
+            id: &call.id,
+            function: FunctionCall { name: call.name(), arguments: call.arguments_text() },
+            extra_content: prompt.carried(CALL_KIND, &call.call.encrypted_value).filter(|_| replays),
+        })
+        .collect();
+    let reasoning_as = |field| {
+        let thoughts =
+            turn.items.iter().filter_map(|item| if let Item::Reasoning(m) = item { Some(m.text()) } else { None });
+        (replay == field && !tool_calls.is_empty()).then(|| paragraphs(thoughts).unwrap_or_default())
+    };
+    let texts = turn.items.iter().filter_map(|item| if let Item::Text(m) = item { Some(m.text()) } else { None });
+    let carried = if replays { carried(turn, prompt) } else { Carried::default() };
+    Assistant {
+        content: paragraphs(texts),
+        reasoning_content: reasoning_as(Replay::ReasoningContent),
+        reasoning: reasoning_as(Replay::Reasoning),
+        reasoning_details: carried.reasoning_details,
+        thinking_blocks: carried.thinking_blocks,
+        extra_content: carried.extra_content,
+        tool_calls,
+    }
+}
+
+fn carried<'a>(turn: &AssistantTurn<'a>, prompt: &Prompt<'a>) -> Carried {
+    let mut messages = turn.items.iter().rev().filter_map(|item| match item {
+        Item::Text(message) => Some(*message),
+        Item::Call(call) => Some(call.parent),
+        Item::Reasoning(_) | Item::ProviderCall(_) => None,
+    });
+    messages.find_map(|message| prompt.carried(MESSAGE_KIND, &message.encrypted_value)).unwrap_or_default()
+}
+
+fn paragraphs<'a>(texts: impl Iterator<Item = Cow<'a, str>>) -> Option<Cow<'a, str>> {
+    texts.reduce(|whole, next| Cow::Owned(whole.into_owned() + "\n\n" + &next))
+}
