@@ -37,13 +37,9 @@ pub fn read(journal: &[u8], versioned: bool) -> Stream {
 
 /// The files of a folder of recorded exchanges whose names end in `suffix`, as name without it and content.
 /// Some recordings belong to other projects and are kept outside this one, so the folder may be absent.
+/// A test that calls this is ignored unless `build.rs` has set the cfg `shared_captures`.
 pub fn shared_captures(folder: &str, suffix: &str) -> Vec<(String, Vec<u8>)> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/captures").join(folder);
-    if !folder.exists() {
-        eprintln!("skipped: {} is absent", folder.display());
-        return Vec::new();
-    }
-    files_in(&folder, suffix)
+    files_in(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/captures").join(folder), suffix)
 }
 
 /// Likewise for a folder of `tests/fixtures`.

@@ -54,7 +54,7 @@ export function testConversation(world, { agent, approval, refused, explode }) {
         assert.equal(asked.interrupts[0].toolCallId, asked.calls[0].id);
 
         const resumed = await chat.resolve(asked.interrupts[0], approval);
-        assert.deepEqual(resumed.calls, [], "f20: the paused call is not announced again");
+        assert.deepEqual(resumed.calls, [], "the paused call is not announced again");
         assert.deepEqual(resumed.results, [{ id: asked.calls[0].id, content: "refunded 40" }]);
         assert.equal(resumed.text, "Result: refunded 40");
 
@@ -67,7 +67,7 @@ export function testConversation(world, { agent, approval, refused, explode }) {
     }
   }
 
-  test("f10: text streams, and the model sees each turn once", async () => {
+  test("text streams, and the model sees each turn once", async () => {
     const chat = open();
     const first = await chat.say("one ✓");
     assert.deepEqual(first.all("TEXT_MESSAGE_CONTENT").map((event) => event.delta), ["You ", "said ", "one ", "✓"]);

@@ -72,7 +72,7 @@ test("a reply that is not streamed, a plain dict, a rebuilt reply and a hidden c
   }
 });
 
-test("f9: a snapshot keeps the id under which a rebuilt reply was streamed", async () => {
+test("a snapshot keeps the id under which a rebuilt reply was streamed", async () => {
   const chat = open("snapshots");
   const run = await chat.say("rebuild");
   assert.equal(run.all("MESSAGES_SNAPSHOT")[0].messages[1].id, run.all("TEXT_MESSAGE_START")[0].messageId);
@@ -111,7 +111,7 @@ test("an append-only key is not doubled by the client's echo", async () => {
   assert.deepEqual(chat.state.log, ["only"]);
 });
 
-test("f22: a small change to a large state travels as a delta and keeps the other keys", async () => {
+test("a small change to a large state travels as a delta and keeps the other keys", async () => {
   const notes = "n".repeat(500);
   const chat = open("chat", { initialState: { notes, counter: 1, log: [] } });
   const run = await chat.say('call bump {"by":2}');
@@ -147,7 +147,7 @@ test("an interrupt's fields come from its value, in each route's dialect", async
   assert.equal(second.interrupts[0].metadata.payload.message, "Refund 40?");
 });
 
-test("f18: parallel interrupts are listed together, and falsy answers are answers", async () => {
+test("parallel interrupts are listed together, and falsy answers are answers", async () => {
   const chat = open("survey");
   const interrupts = (await chat.say("go")).interrupts.toSorted((a, b) => a.message.localeCompare(b.message));
   assert.deepEqual(interrupts.map(({ reason, message }) => [reason, message]), [

@@ -79,7 +79,7 @@ fn nulls_in_data_stay_and_nulls_for_absent_go() {
 }
 
 #[test]
-fn f1_what_is_left_open_is_closed_under_the_callers_ids() {
+fn what_is_left_open_is_closed_under_the_callers_ids() {
     let stream = scripted(json!([
         {"type": "RUN_STARTED", "threadId": "own", "runId": "other"},
         {"type": "STEP_STARTED", "stepName": "s"},
@@ -123,7 +123,7 @@ fn a_whole_call_ends_at_once_and_is_not_repeated() {
 
     let result = json!({"type": "TOOL_CALL_RESULT", "messageId": "t1", "toolCallId": "c1", "content": {"paid": 40}});
     let resumed = after(&[calling("a1", &["c1"])], json!([&call[..], &[result]].concat()));
-    assert_eq!(summary(&resumed), "<{'paid':40}> | success", "f20: a paused call is not announced again");
+    assert_eq!(summary(&resumed), "<{'paid':40}> | success", "a paused call is not announced again");
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn the_first_terminal_event_wins_and_none_is_a_failure() {
 }
 
 #[test]
-fn f9_a_snapshot_adds_only_what_was_not_streamed() {
+fn a_snapshot_adds_only_what_was_not_streamed() {
     let call = json!({"id": "c1", "function": {"name": "f", "arguments": "{}"}});
     let events = |asked| {
         json!([

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::MessagesDecoder;
 use crate::upstream::Framing;
-use crate::upstream::kinds::model::testing::{check_captures, reply, sse};
+use crate::upstream::kinds::model::testing::{check_captures, check_llama_cpp, reply, sse};
 use crate::upstream::testing::{Stream, decode};
 
 fn decoder() -> MessagesDecoder {
@@ -24,6 +24,12 @@ fn answer(blocks: &[Value], stop_reason: &str) -> Stream {
 }
 
 #[test]
+fn llama_cpps_streams_add_up() {
+    check_llama_cpp("anthropic", decoder);
+}
+
+#[test]
+#[cfg_attr(not(shared_captures), ignore = "needs ../shared/captures")]
 fn every_capture_adds_up() {
     check_captures("anthropic", decoder);
 }

@@ -78,7 +78,7 @@ fn the_client_ends_with_the_graphs_state() {
 }
 
 #[test]
-fn f22_a_nodes_partial_write_keeps_the_other_keys() {
+fn a_nodes_partial_write_keeps_the_other_keys() {
     let before = json!({"a": 1, "b": 2});
     let frames = [("values", before.clone()), ("updates", json!({"n": {"b": 3}})), ("values", json!({"a": 1, "b": 3}))];
     let opening = || ThreadAtStart { state: Some(Arc::new(before.clone())), ..ThreadAtStart::default() };
@@ -106,7 +106,7 @@ fn state_waits_while_the_client_predicts_it() {
 }
 
 #[test]
-fn f9_a_rebuilt_reply_keeps_the_id_it_streamed_under() {
+fn a_rebuilt_reply_keeps_the_id_it_streamed_under() {
     let rebuilt = json!({"type": "ai", "id": "k9", "content": "Hi"});
     let twin = json!({"type": "ai", "id": "k10", "content": "Hi"});
     let stream = scripted(&[
@@ -119,7 +119,7 @@ fn f9_a_rebuilt_reply_keeps_the_id_it_streamed_under() {
 }
 
 #[test]
-fn f20_a_paused_call_is_not_announced_again() {
+fn a_paused_call_is_not_announced_again() {
     let opening =
         || ThreadAtStart { history: Arc::new(vec![calling("a1", &["c1"])]), resumed: true, ..ThreadAtStart::default() };
     let again =
@@ -181,7 +181,7 @@ fn a_thread_of_a_thousand_messages_yields_only_the_new_one() {
 }
 
 #[test]
-fn f10_only_what_the_checkpoint_lacks_is_sent() {
+fn only_what_the_checkpoint_lacks_is_sent() {
     let history = [
         said("u1", Role::User, "one"),
         said("a1", Role::Assistant, "ok"),
@@ -226,7 +226,7 @@ fn only_the_clients_changes_go_through_the_reducers() {
 }
 
 #[test]
-fn f18_f19_a_resume_is_one_map_and_no_input() {
+fn a_resume_is_one_map_and_no_input() {
     let history = [said("u1", Role::User, "go")];
     let resume =
         [answer("i1", json!(true)), answer("i2", json!(false)), answer("i3", json!("")), answer("i4", json!(null))];

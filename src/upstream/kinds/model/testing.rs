@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Issuer, Reply};
-use crate::upstream::testing::{Stream, decode, shared_captures};
+use crate::upstream::testing::{Stream, decode, fixtures, shared_captures};
 use crate::upstream::{Decoder, Framing};
 
 pub fn reply() -> Reply {
@@ -14,10 +14,20 @@ pub fn sse(frames: &[Value]) -> String {
     frames.iter().map(|frame| format!("data: {frame}\n\n")).collect()
 }
 
-/// Every recorded stream of `folder` must add up to its `.expected.json`.
-pub fn check_captures<D: Decoder + 'static>(folder: &str, decoder: impl Fn() -> D) {
-    let expectations = shared_captures(folder, ".expected.json");
-    let bodies = shared_captures(folder, ".response.sse");
+/// Checks this project's own recordings of an API.
+pub fn check_llama_cpp<D: Decoder + 'static>(api: &str, decoder: impl Fn() -> D) {
+    check_recordings(|suffix| fixtures(&format!("llama.cpp/{api}"), suffix), decoder);
+}
+
+/// Checks the recordings of an API that are kept beside the repository.
+pub fn check_captures<D: Decoder + 'static>(api: &str, decoder: impl Fn() -> D) {
+    check_recordings(|suffix| shared_captures(api, suffix), decoder);
+}
+
+/// Every recorded stream must add up to its `.expected.json`.
+fn check_recordings<D: Decoder + 'static>(files: impl Fn(&str) -> Vec<(String, Vec<u8>)>, decoder: impl Fn() -> D) {
+    let expectations = files(".expected.json");
+    let bodies = files(".response.sse");
     assert_eq!(bodies.len(), expectations.len());
     for ((name, body), (_, expected)) in bodies.into_iter().zip(expectations) {
         let expected: Value = serde_json::from_slice(&expected).unwrap();

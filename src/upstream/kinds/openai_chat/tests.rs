@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::ChatDecoder;
 use crate::upstream::Framing;
-use crate::upstream::kinds::model::testing::{check_captures, reply, sse};
+use crate::upstream::kinds::model::testing::{check_captures, check_llama_cpp, reply, sse};
 use crate::upstream::testing::{Stream, decode};
 
 fn decoder() -> ChatDecoder {
@@ -18,6 +18,12 @@ fn deltas(deltas: impl IntoIterator<Item = Value>) -> Stream {
 }
 
 #[test]
+fn llama_cpps_streams_add_up() {
+    check_llama_cpp("openai-chat", decoder);
+}
+
+#[test]
+#[cfg_attr(not(shared_captures), ignore = "needs ../shared/captures")]
 fn every_capture_adds_up() {
     check_captures("openai-chat", decoder);
 }

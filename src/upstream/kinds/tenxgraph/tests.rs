@@ -75,7 +75,7 @@ fn a_clients_call_stays_pending() {
 }
 
 #[test]
-fn f10_a_turn_sends_only_its_message_and_the_clients_changes() {
+fn a_turn_sends_only_its_message_and_the_clients_changes() {
     let history = [said("u1", Role::User, "one"), said("a1", Role::Assistant, "ok"), said("u2", Role::User, "two")];
     let state = json!({"counter": 0, "log": ["mine"], "current_node": "PAY", "context": [], "execution_meta": {}});
     let call = Call { client_state: Some(&state), ..call(&history, 1) };
@@ -121,7 +121,7 @@ fn a_lost_thread_gets_its_text_back() {
 }
 
 #[test]
-fn f19_a_resume_has_no_messages_and_goes_only_to_the_open_interrupt() {
+fn a_resume_has_no_messages_and_goes_only_to_the_open_interrupt() {
     let history = [said("u1", Role::User, "approve")];
     let plan = |id, payload| {
         adapter()
