@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde_json::json;
 
 use crate::agui::{
-    Content, Contract, Ending, InputLimits, Interrupt, Message, Role, RunInput, Sequencer, ThreadAtStart, ToolCall,
-    json,
+    Content, Contract, Ending, InputLimits, Message, Role, RunInput, Sequencer, ThreadAtStart, ToolCall, json,
 };
-use crate::thread::{ClientCopy, HistorySource, Plan, Rules, StateMachine, overlay_state, plan};
+use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, overlay_state, plan};
 pub use crate::upstream::replay::sse_of;
 use crate::upstream::replay::{journal_of, run_ids};
 
@@ -17,29 +19,29 @@ pub fn answer(target: &str, body: &[u8], size: usize) -> Option<Vec<u8>> {
     Some(journal_of(opening, crate::upstream::fuzzing::reading(target)?, body, size))
 }
 
-/// The runs that a request starts, on a thread in each kind of machine and under each source of history.
+/// The runs that a request starts, on a thread in each of three states and under each source of history.
 pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let limits = InputLimits { json_depth: 32, id_length: 128, messages: 100 };
     let Ok(Ok(input)) = json::parse_body(body).map(|body| RunInput::parse(body, Contract::Run, limits)) else {
         return Vec::new();
     };
-    let ids = |id: &str| vec![id.to_owned()];
-    let interrupt = Interrupt { id: "i1".into(), tool_call_id: Some("call_2".into()), ..Interrupt::default() };
-    let standings = [
-        StateMachine { pending_calls: ids("call_2"), waiting: vec![said("u3", Role::User)], ..StateMachine::default() },
-        StateMachine { interrupts: vec![interrupt], ..StateMachine::default() },
-        StateMachine { input: ids("u2"), undelivered: ids("u2"), ..StateMachine::default() },
+    let machines = [
+        json!({"pending_calls": ["call_2"], "waiting": [said("u3", Role::User)]}),
+        json!({"interrupts": [{"id": "i1", "tool_call_id": "call_2"}]}),
+        json!({"input": ["u2"], "undelivered": ["u2"]}),
     ];
+    let machines: Vec<StateMachine> = machines.into_iter().flat_map(serde_json::from_value).collect();
     let under = |history| {
         let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false }, &input);
-        standings.iter().filter_map(move |machine| run(rules, machine, input))
+        machines.iter().filter_map(move |machine| run(rules, machine, input))
     };
     under(HistorySource::Stored).chain(under(HistorySource::Client)).collect()
 }
 
 fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>> {
     let (mut history, mut sent) = (thread(), input.messages.clone());
-    let Plan::Run(turn) = plan(rules, &history, machine, &mut sent, &input.resume) else { return None };
+    let request = Sent { messages: &mut sent, resume: &input.resume, at: SystemTime::now() };
+    let Plan::Run(turn) = plan(rules, &history, machine, request) else { return None };
     for message in &turn.append {
         let speaks_for_the_caller = matches!(message.role, Role::User | Role::Tool);
         assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history == HistorySource::Client));
@@ -48,10 +50,10 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
     }
     let superseded: HashSet<String> = history.drain(turn.keep..).map(|message| message.id).collect();
     history.extend(turn.append);
-    assert!(turn.machine.input.iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
+    assert!(turn.machine.input().iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
-    let copy = ClientCopy::compare(sent, &history, &superseded, &turn.machine.input);
-    let state = overlay_state(Some(serde_json::json!({"counter": 1})), input.state.as_ref()).map(Arc::new);
+    let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input());
+    let state = overlay_state(Some(json!({"counter": 1})), input.state.as_ref()).map(Arc::new);
     let opening =
         ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };
     let mut out = Sequencer::start(run_ids(), opening);

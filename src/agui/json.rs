@@ -44,6 +44,11 @@ pub fn deeper_than(value: &Value, limit: usize) -> bool {
     }
 }
 
+/// The size of `value` as JSON.
+pub fn size(value: &impl Serialize) -> usize {
+    size_within(value, usize::MAX).unwrap_or(usize::MAX)
+}
+
 /// The size of `value` as JSON, or `None` if that is over `limit`. Stops counting there.
 pub fn size_within(value: &impl Serialize, limit: usize) -> Option<usize> {
     struct Budget(usize);

@@ -4,6 +4,7 @@
 
 mod event;
 mod input;
+mod interrupt;
 mod journal;
 pub mod json;
 mod message;
@@ -15,9 +16,10 @@ mod transcript;
 mod update;
 
 pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content};
+pub use interrupt::{Answer, Interrupt};
 pub use journal::{Cursor, Journal};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
-pub use outcome::{Answer, Ending, Interrupt, Outcome, Reason, RunIds, Usage};
+pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
 pub use sequencer::{Sequencer, ThreadAtStart, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};
 pub use state::visible_state;

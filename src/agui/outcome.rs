@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Extra;
+use super::Interrupt;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunIds {
@@ -39,42 +39,6 @@ impl Ending {
             Self::Failed(_) => "error",
         }
     }
-}
-
-/// A question that pauses a thread. This is the stored form; each route has its own wire form.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Interrupt {
-    pub id: String,
-    /// `input_required` if absent.
-    pub reason: Option<String>,
-    pub message: Option<String>,
-    /// An adapter gives the call's key here, and the sequencer turns it into the call's id.
-    pub tool_call_id: Option<String>,
-    pub response_schema: Option<Value>,
-    pub expires_at: Option<String>,
-    pub subagent_run_id: Option<String>,
-    /// What the agent asked with: `metadata.value` or `metadata.payload`, by route.
-    pub value: Option<Value>,
-    /// The graph node that paused.
-    pub node: Option<String>,
-    pub metadata: Extra,
-    /// Unknown fields from an upstream that speaks AG-UI.
-    pub extra: Extra,
-    /// The upstream asked in the way that predates `resume`, so a client may answer in `forwardedProps.command.resume`.
-    pub by_command: bool,
-    /// What the adapter needs in order to resume. Never sent to a client.
-    pub memo: Option<Value>,
-}
-
-/// A caller's answer to an open interrupt.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Answer {
-    /// As the adapter reported it.
-    pub interrupt: Interrupt,
-    pub cancelled: bool,
-    /// `null` if absent or cancelled.
-    pub payload: Value,
 }
 
 /// Token counts in AG-UI's accounting: totals include their parts, and an unknown count is absent.
@@ -183,6 +147,7 @@ reasons! {
     "INVALID_INPUT" {
         NotPaused "not_paused" "The thread is not paused, so there is nothing to resume.",
         UnknownInterrupt "unknown_interrupt" "The resume names an interrupt that is not open.",
+        InterruptExpired "interrupt_expired" "The question has expired. Cancel it, or send a new message.",
         CannotRewind "cannot_rewind" "This agent does not allow an earlier message to be edited.",
         NothingToSend "nothing_to_send" "The request has no input that this agent can take.",
     }

@@ -42,8 +42,16 @@ impl Transcript {
         self.revised.values()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Message> {
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Message> {
         (0..self.history.len() + self.added.len()).filter_map(|at| self.at(at))
+    }
+
+    /// [`Transcript::all`] as a list, which is copied only if the run has changed it.
+    pub fn messages(&self) -> Arc<Vec<Message>> {
+        if self.added.is_empty() && self.revised.is_empty() {
+            return Arc::clone(&self.history);
+        }
+        Arc::new(self.all().cloned().collect())
     }
 
     /// This run's calls that have no result, in call order.
@@ -61,7 +69,7 @@ impl Transcript {
         self.answered.contains(call_id)
     }
 
-    pub(super) fn message(&self, id: &str) -> Option<&Message> {
+    pub fn message(&self, id: &str) -> Option<&Message> {
         self.at(*self.messages.get(id)?)
     }
 
@@ -122,6 +130,15 @@ impl Transcript {
             }
             _ => {}
         }
+    }
+
+    /// Adds a message that no event announces.
+    pub(super) fn add(&mut self, message: Message) {
+        let at = self.history.len() + self.added.len();
+        self.messages.insert(message.id.clone(), at);
+        self.calls.extend(call_positions(&message, at));
+        self.answered.extend(message.tool_call_id.clone());
+        self.added.push(message);
     }
 
     pub(super) fn continue_newest(&mut self, delta: &str) {

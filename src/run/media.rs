@@ -1,6 +1,6 @@
 //! Media on its way upstream: uploads become inline data, and what the upstream may not or cannot take is left out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source
 use crate::auth::Caller;
 use crate::refusal::Refusal;
 use crate::store::{self, Store};
-use crate::thread::{StateMachine, Turn};
+use crate::thread::{RunPlan, StateMachine};
 
 /// Tells our file ids from a provider's.
 pub const UPLOAD_PREFIX: &str = "upload_";
@@ -22,17 +22,19 @@ fn upload_id(media: &Media) -> Option<&str> {
         .then(|| media.source.value())
 }
 
-/// The uploads that a turn adds to its thread. One in the new input that is not the caller's refuses the request,
+/// The uploads that a run adds to its thread. One in the new input that is not the caller's refuses the request,
 /// in the same words whether it is missing or another's.
 pub(super) async fn uploads_named(
     store: &dyn Store,
     caller: &Caller,
     sent: &[Message],
-    turn: &Turn,
+    plan: &RunPlan,
 ) -> Result<Vec<String>, Refusal> {
-    let (mut named, mut input) = (BTreeSet::new(), turn.machine.input_ids());
-    input.extend(turn.machine.waiting.iter().map(|message| &message.id));
-    for message in turn.append.iter().chain(&turn.machine.waiting) {
+    let mut named = BTreeSet::new();
+    let waiting = plan.machine.waiting();
+    let input: HashSet<&String> =
+        plan.machine.input().iter().chain(waiting.iter().map(|message| &message.id)).collect();
+    for message in plan.append.iter().chain(waiting) {
         for (at, part) in message.parts().iter().enumerate() {
             let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
             if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {
@@ -60,7 +62,8 @@ pub(super) async fn prepare(
     }
     // A few bytes can name a large file many times over, so uploads share a budget, newest first.
     let mut budget = request.config.limits.thread_size;
-    let (input, mut skipped) = (machine.input_ids(), BTreeMap::<_, usize>::new());
+    let input: HashSet<&String> = machine.input().iter().collect();
+    let mut skipped = BTreeMap::<_, usize>::new();
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
         for part in take(parts) {
@@ -69,7 +72,7 @@ pub(super) async fn prepare(
                 continue;
             };
             let verdict = match (objection(request, kind, media), upload_id(media)) {
-                _ if machine.refused_media.contains(&message.id) => Err("the upstream refused it before"),
+                _ if machine.refused_media().contains(&message.id) => Err("the upstream refused it before"),
                 (Some(objection), _) => Err(objection),
                 (None, Some(_)) if budget == 0 => Err("the thread's files are over limits.thread_size"),
                 (None, Some(id)) => match store.file(id, &request.caller.owner).await? {

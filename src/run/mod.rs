@@ -1,16 +1,23 @@
-//! A run, from admission to its terminal event.
+//! A run, from admission to its terminal event. `run_loop.rs` is the place to start reading.
 //!
 //! One task owns a run: its upstream call, lease and permit. A response body only subscribes to the run's feed, so a
 //! closed connection, a stop, a time limit and a shutdown each become an ending, which is stored like any other.
 
 mod admission;
-mod conclusion;
-mod conversation;
-mod ledger;
+mod attempt;
+mod commit;
+mod first_commit;
+mod guard;
+mod halt;
 mod media;
-mod offer;
 mod pump;
 mod report;
+mod run_loop;
+mod stored_answer;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod upstream_input;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,11 +25,13 @@ use std::time::Instant;
 use http::HeaderMap;
 use tokio::sync::oneshot;
 
+use self::admission::Admitted;
 pub use self::media::UPLOAD_PREFIX;
-use crate::agui::{Dialect, Ending, Reason, RunIds, RunInput, Sequencer, ThreadAtStart};
+pub use self::stored_answer::failed_stream;
+use crate::agui::{Dialect, RunIds, RunInput};
 use crate::auth::Caller;
 use crate::config::{Agent, Config};
-use crate::live::{Feed, Live, Start, Subscriber};
+use crate::live::{Live, Subscriber};
 use crate::quota::Quotas;
 use crate::refusal::{Cause, Refusal};
 use crate::store::Store;
@@ -54,28 +63,36 @@ pub struct Request {
     pub received: Instant,
 }
 
+impl Request {
+    fn run_ids(&self) -> RunIds {
+        RunIds {
+            thread: self.input.thread_id.clone(),
+            run: self.input.run_id.clone(),
+            request: self.request_id.clone(),
+        }
+    }
+}
+
 /// Admits a run and returns its caller's stream, with the headers that report on the caller's limits.
-pub async fn start(gateway: &Arc<Runner>, request: Request) -> Result<(Subscriber, HeaderMap), Refusal> {
+pub async fn start(runner: &Arc<Runner>, request: Request) -> Result<(Subscriber, HeaderMap), Refusal> {
     let (reply, replied) = oneshot::channel();
-    let (shared, request) = (Arc::clone(gateway), Box::new(request));
+    let shared = Arc::clone(runner);
+    let request = Box::new(request);
     // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
-    gateway.live.runs.tasks.spawn(async move {
-        match Box::pin(admission::admit(shared, request)).await {
-            Ok((stream, run)) => {
-                drop(reply.send(Ok(stream)));
-                if let Some(run) = run {
-                    run.drive().await;
-                }
+    runner.live.runs.tasks.spawn(async move {
+        let run = match Box::pin(admission::admit(shared, request)).await {
+            Ok(Admitted { stream, headers, run }) => {
+                reply.send(Ok((stream, headers))).ok();
+                run
             }
-            Err(refusal) => drop(reply.send(Err(refusal))),
+            Err(refusal) => {
+                reply.send(Err(refusal)).ok();
+                None
+            }
+        };
+        if let Some(run) = run {
+            run.run().await;
         }
     });
     replied.await.map_err(|_| Cause::Internal.because("the run could not be started"))?
-}
-
-/// A stream that only says that the run failed, for clients that cannot show an HTTP error.
-pub fn failed_stream(gateway: &Runner, ids: RunIds, dialect: Dialect, reason: Reason) -> Subscriber {
-    let feed = Feed::new(String::new(), String::new(), None);
-    feed.publish(&Sequencer::start(ids, ThreadAtStart::default()).finish(Ending::Failed(reason), None));
-    Subscriber::new(&gateway.live, Arc::new(feed), dialect, Start::Beginning { with_ids: false })
 }

@@ -14,7 +14,7 @@ use crate::upstream::{AnswerReader, Body, Flow, UpstreamError};
 
 pub(super) struct Pump<'a> {
     pub(super) body: &'a mut Body,
-    pub(super) reading: &'a mut AnswerReader,
+    pub(super) reader: &'a mut AnswerReader,
     pub(super) out: &'a mut Sequencer,
     pub(super) feed: &'a Feed,
     pub(super) first_byte_by: Instant,
@@ -26,34 +26,36 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     /// Reads the answer to its end.
     pub(super) fn run(self) -> impl Future<Output = Result<Ending, UpstreamError>> {
-        let Self { body, reading, out, feed, first_byte_by: mut silent_by, idle_timeout, output_limit, first_output } =
-            self;
-        let (mut silence, mut lagging) = (Alarm::default(), false);
+        let Self { body, reader, out, feed, first_byte_by, idle_timeout, output_limit, first_output } = self;
+        let mut next_byte_by = first_byte_by;
+        let mut silence = Alarm::default();
+        let mut caller_lags = false;
         poll_fn(move |cx| {
-            let mut heard = false;
+            // Time spent waiting for the caller is not the upstream's silence.
+            let mut was_busy = caller_lags;
             loop {
-                if lagging {
+                if caller_lags {
                     ready!(feed.poll_room());
-                    heard = true;
+                    caller_lags = false;
                 }
                 let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
-                let Some(chunk) = next else { return Poll::Ready(reading.finish(out)) };
-                let flow = reading.feed(&chunk?, out);
+                let Some(chunk) = next else { return Poll::Ready(reader.finish(out)) };
+                was_busy = true;
+                let flow = reader.feed(&chunk?, out);
                 if first_output.is_none() && !out.journal().pending().is_empty() {
                     *first_output = Some(Instant::now());
                 }
-                check_output(out, reading, output_limit)?;
+                check_output(out, reader, output_limit)?;
                 if let Flow::End(ending) = flow? {
                     return Poll::Ready(Ok(ending));
                 }
-                (heard, lagging) = (true, out.hand_over(|bytes| feed.publish(bytes)));
+                caller_lags = out.hand_over(|bytes| feed.publish(bytes));
             }
-            lagging = false;
             let now = Instant::now();
-            if heard {
-                silent_by = now + idle_timeout;
+            if was_busy {
+                next_byte_by = now + idle_timeout;
             }
-            ready!(silence.poll(cx, now, silent_by));
+            ready!(silence.poll(cx, now, next_byte_by));
             Poll::Ready(Err(UpstreamError::new(Reason::Timeout, "silent for first_byte_timeout or idle_timeout")))
         })
     }

@@ -1,27 +1,56 @@
 //! What the operator learns of a run.
 
-use super::Request;
-use super::Runner;
-use super::ledger::Ledger;
-use crate::agui::{Ending, Message, Sequencer, Usage};
-use crate::telemetry::RunFigures;
+use std::time::Duration;
 
-/// The run's log line, metrics and span. `ledger` is absent if no upstream was called.
-pub(super) fn report(gateway: &Runner, request: &Request, ending: &Ending, out: &Sequencer, ledger: Option<&Ledger>) {
+use tokio::time::Instant;
+
+use super::Request;
+use crate::agui::{Ending, Message, Sequencer, Transcript, Usage};
+use crate::telemetry::{Metrics, RunFigures};
+use crate::upstream::UpstreamError;
+
+/// How a run's dealings with its upstream went.
+#[derive(Default)]
+pub(super) struct UpstreamRecord {
+    /// Whether any request may have cost tokens.
+    pub(super) may_have_worked: bool,
+    pub(super) retries: u64,
+    pub(super) first_output: Option<Instant>,
+    pub(super) time: Duration,
+    last_error: Option<Box<UpstreamError>>,
+}
+
+impl UpstreamRecord {
+    /// Keeps `error` for the log, and returns the ending that the client gets for it.
+    pub(super) fn fail(&mut self, error: UpstreamError) -> Ending {
+        let ending = Ending::Failed(error.reason);
+        self.last_error = Some(Box::new(error));
+        ending
+    }
+}
+
+/// The run's log line, metrics and span.
+pub(super) fn report(
+    metrics: &Metrics,
+    request: &Request,
+    ending: &Ending,
+    out: &Sequencer,
+    upstream: &UpstreamRecord,
+) {
     let duration = request.received.elapsed();
     let figures = RunFigures {
         agent: &request.agent.id,
         ending,
         usage: out.usage(),
         repairs: out.repairs(),
-        retries: ledger.map_or(0, |ledger| ledger.retries),
-        first_token: ledger.and_then(|ledger| ledger.first_output).map(|at| at.into_std() - request.received),
+        retries: upstream.retries,
+        first_token: upstream.first_output.map(|at| at.into_std() - request.received),
         duration,
-        overhead: duration.saturating_sub(ledger.map(|ledger| ledger.upstream_time).unwrap_or_default()),
+        overhead: duration.saturating_sub(upstream.time),
     };
-    gateway.metrics.record_run(&figures);
+    metrics.record_run(&figures);
     request.span.end(&request.request_id, &figures);
-    let error = ledger.and_then(|ledger| Some((ledger.error.as_deref()?, ledger)));
+    let error = upstream.last_error.as_deref();
     macro_rules! log {
         ($level:ident) => {
             tracing::$level!(
@@ -35,8 +64,8 @@ pub(super) fn report(gateway: &Runner, request: &Request, ending: &Ending, out: 
                 reason = if let Ending::Failed(reason) = ending { Some(reason.name()) } else { None },
                 ms = duration.as_millis() as u64,
                 tokens = Some(Usage::tokens(out.usage())).filter(|count| *count > 0),
-                upstream_status = error.and_then(|(error, _)| error.status).map(|status| status.as_u16()),
-                upstream_error = error.map(|(error, ledger)| scrubbed(&error.detail, request, ledger)),
+                upstream_status = error.and_then(|error| error.status).map(|status| status.as_u16()),
+                upstream_error = error.map(|error| scrubbed(&error.detail, request, out.transcript())),
                 "run"
             )
         };
@@ -45,7 +74,7 @@ pub(super) fn report(gateway: &Runner, request: &Request, ending: &Ending, out: 
 }
 
 /// Upstream error text may quote credentials and the request. Both are blanked before it reaches the log.
-fn scrubbed(detail: &str, request: &Request, ledger: &Ledger) -> String {
+fn scrubbed(detail: &str, request: &Request, transcript: &Transcript) -> String {
     const READ: usize = 32 << 10;
     const KEPT: usize = 2 << 10;
     const SHORTEST_QUOTE: usize = 8;
@@ -54,7 +83,7 @@ fn scrubbed(detail: &str, request: &Request, ledger: &Ledger) -> String {
     for secret in request.agent.upstream.secrets().chain(tokens.filter(|token| token.len() >= SHORTEST_QUOTE)) {
         text = text.replace(secret.rsplit(' ').next().unwrap_or(secret), "[secret]");
     }
-    let said = ledger.history.iter().rev().take(64).map(Message::text);
+    let said = transcript.all().rev().take(64).map(Message::text);
     for said in said.chain(request.input.context.iter().map(|entry| entry.value.as_str().into())) {
         // A quote may be escaped or cut short, so all that follows its opening words goes.
         let opening =

@@ -1,11 +1,15 @@
-//! Where a thread stands between runs. Stored as JSON, so fields may be added but never renamed.
+//! Where a thread stands, and every transition. `docs/architecture.md` has the diagram.
+//!
+//! It is stored as JSON, so fields may be added but never renamed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem::take;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agui::{Ending, Interrupt, Message, Outcome, Reason, RunIds};
+use super::LastRun;
+use crate::agui::{Answer, Ending, Extra, Interrupt, Message, Outcome, Reason, RunIds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -16,101 +20,288 @@ pub struct StateMachine {
     pub interrupts: Vec<Interrupt>,
     /// The client's id for the run that raised them.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub paused_by: Option<String>,
-    /// Client calls whose results the upstream still awaits.
+    paused_by: Option<String>,
+    /// Calls that the page runs, and whose results the upstream still awaits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pending_calls: Vec<String>,
-    /// The ids of the last run's input, for as long as no run has completed on it.
+    /// The ids of the last turn's input, for as long as no turn has completed on it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub input: Vec<String>,
+    input: Vec<String>,
     /// The part of `input` that the upstream has not accepted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub undelivered: Vec<String>,
-    /// User messages that came with a resume, kept for the next run.
+    undelivered: Vec<String>,
+    /// User messages that came with a resume, kept for a later turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub waiting: Vec<Message>,
+    waiting: Vec<Message>,
     /// Messages whose media the upstream refused. Later turns leave that media out, or none could ever run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub refused_media: BTreeSet<String>,
+    refused_media: BTreeSet<String>,
     /// Input that the upstream kept refusing. It stays in the thread, and what it says no longer goes upstream.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub given_up: BTreeSet<String>,
+    given_up: BTreeSet<String>,
     /// The upstream's copy holds turns that have been set aside.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub rewound: bool,
-    /// The upstream has accepted a run.
-    pub known_upstream: bool,
+    rewound: bool,
+    /// The upstream has accepted a turn.
+    known_upstream: bool,
     /// The thread's ids for calls that the upstream knows by another.
     #[serde(skip_serializing_if = "HashMap::is_empty")]
-    pub renamed_calls: HashMap<String, String>,
+    renamed_calls: HashMap<String, String>,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memo: Option<Value>,
+    /// Written by a later release that shares the store.
+    #[serde(flatten)]
+    unknown: Extra,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LastRun {
-    #[serde(rename = "token")]
-    pub uuid: String,
-    pub id: String,
-    pub request_id: String,
-    /// A run is stored as lost when it begins, so that one which a crash cuts off needs no recovery.
-    /// An interrupted run is stored as a success: its interrupts are the thread's.
-    pub ending: Ending,
+/// What a turn carries upstream besides the thread's messages. It lasts only as long as the turn.
+#[derive(Default)]
+pub struct Turn {
+    pub answers: Vec<Answer>,
+    /// Results for pending calls that the client has passed over.
+    pub not_run: Vec<Message>,
+    /// The run that raised the answered interrupts.
+    paused_by: Option<String>,
 }
 
+/// Whether the upstream got a turn's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    /// It certainly did not, and might on another try.
+    Missed,
+    /// It certainly did not, and the same request would fare no better.
+    Refused,
+    /// It may have acted on it.
+    Unknown,
+    Accepted,
+}
+
+pub struct TurnEnd<'a> {
+    pub ending: &'a Ending,
+    pub receipt: Receipt,
+    /// The calls that the run leaves for the page to answer.
+    pub page_calls: Vec<String>,
+    /// The ids of the input that holds media.
+    pub media_input: Vec<String>,
+    pub renamed_calls: &'a HashMap<String, String>,
+}
+
+/// Transitions, in the order in which a run meets them.
 impl StateMachine {
-    pub fn is_paused(&self) -> bool {
-        !self.interrupts.is_empty()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        matches!(self.last_run, Some(LastRun { ending: Ending::Failed(_), .. }))
-    }
-
-    /// Whether the upstream refused the last run for what it held.
-    pub(super) fn was_objected_to(&self) -> bool {
-        matches!(self.last_run, Some(LastRun { ending: Ending::Failed(Reason::Rejected | Reason::ContextTooLong), .. }))
-    }
-
-    /// What ends a stream that reports on an idle thread: its open interrupts, or else how the run `awaited` ended.
-    pub fn outcome(&self, mut ids: RunIds, awaited: Option<&str>) -> Outcome {
-        let ending = match self.last_run.as_ref().filter(|run| Some(run.uuid.as_str()) == awaited) {
-            Some(run) if !run.ending.is_complete() => {
-                ids.request.clone_from(&run.request_id);
-                run.ending.clone()
-            }
-            _ if self.is_paused() => Ending::Interrupted(self.interrupts.clone()),
-            _ => Ending::Success,
-        };
-        Outcome { paused_by: self.paused_by.clone(), ..Outcome::new(ids, ending) }
-    }
-
-    pub fn input_ids(&self) -> HashSet<&String> {
-        self.input.iter().collect()
+    /// New messages join any earlier input that the upstream never accepted.
+    pub(super) fn add_input(&mut self, input: &[Message]) {
+        self.undelivered.extend(input.iter().map(|message| message.id.clone()));
+        self.input.clone_from(&self.undelivered);
     }
 
     /// What the upstream objects to would spoil every turn that it went with, so it gets one more try, with the next
     /// user message. After that a result goes once more as a stand-in, because its call still wants an answer.
     pub(super) fn give_up_refused_input(&mut self, is_users: impl Fn(&str) -> bool) {
+        let last_ending = self.last_run.as_ref().map(LastRun::ending);
+        if !matches!(last_ending, Some(Ending::Failed(Reason::Rejected | Reason::ContextTooLong))) {
+            return;
+        }
         let Some(newest) = self.undelivered.iter().rfind(|id| is_users(id)).cloned() else { return };
-        self.undelivered.retain(|id| *id == newest || (self.given_up.insert(id.clone()) && !is_users(id)));
+        self.undelivered.retain(|id| {
+            if *id == newest {
+                return true;
+            }
+            let has_not_gone_as_stand_in = self.given_up.insert(id.clone());
+            has_not_gone_as_stand_in && !is_users(id)
+        });
     }
 
     /// Input that is run again gets another chance, whole.
-    pub(super) fn offer_input_again(&mut self) {
+    pub(super) fn retry_input(&mut self) {
         for id in &self.input {
             self.refused_media.remove(id);
             self.given_up.remove(id);
         }
     }
 
-    /// The upstream has accepted the run's input.
-    pub fn delivered(&mut self, not_run: &[Message], answered: impl Fn(&str) -> bool) {
+    /// The thread goes back to `input`, and forgets what came after it.
+    pub(super) fn rewind_to(&mut self, input: Vec<String>) {
+        self.rewound = true;
+        self.undelivered.clone_from(&input);
+        self.input = input;
+        self.retry_input();
+        self.pending_calls.clear();
+        self.waiting.clear();
+    }
+
+    /// The answers are used up from here on. They come back only if the upstream certainly did not get them.
+    pub(super) fn use_answers(&mut self, answers: Vec<Answer>) -> Turn {
+        self.interrupts.clear();
+        Turn { answers, not_run: Vec::new(), paused_by: self.paused_by.take() }
+    }
+
+    /// Keeps user messages that cannot go upstream before the pause is over.
+    pub(super) fn keep_waiting(&mut self, messages: Vec<Message>) {
+        let sent_again: HashSet<&String> = messages.iter().map(|message| &message.id).collect();
+        self.waiting.retain(|waiting| !sent_again.contains(&waiting.id));
+        self.waiting.extend(messages);
+    }
+
+    pub(super) fn take_waiting(&mut self) -> Vec<Message> {
+        take(&mut self.waiting)
+    }
+
+    /// A turn that answers no interrupt. Pending calls without a result are passed over.
+    pub(super) fn plain_turn(&self, is_answered: impl Fn(&str) -> bool) -> Turn {
+        let passed_over = self.pending_calls.iter().filter(|call| !is_answered(call));
+        Turn { not_run: passed_over.map(|call| Message::not_run(call)).collect(), ..Turn::default() }
+    }
+
+    pub fn begin_run(&mut self, uuid: &str, ids: &RunIds) {
+        self.last_run = Some(LastRun::beginning(uuid, ids));
+    }
+
+    /// The upstream has accepted the turn's input.
+    pub fn accept(&mut self, turn: &Turn, is_answered: impl Fn(&str) -> bool) {
+        let passed_over: HashSet<_> = turn.not_run.iter().filter_map(|result| result.tool_call_id.as_ref()).collect();
+        self.pending_calls.retain(|call| !is_answered(call) && !passed_over.contains(call));
         self.undelivered.clear();
-        let passed_over: HashSet<_> = not_run.iter().filter_map(|message| message.tool_call_id.as_ref()).collect();
-        self.pending_calls.retain(|call| !answered(call) && !passed_over.contains(call));
         self.rewound = false;
         self.known_upstream = true;
+    }
+
+    /// `None` keeps the last one.
+    pub fn keep_memo(&mut self, memo: Option<Value>) {
+        if memo.is_some() {
+            self.memo = memo;
+        }
+    }
+
+    pub fn end_turn(&mut self, turn: &Turn, end: TurnEnd<'_>, is_answered: impl Fn(&str) -> bool) {
+        match end.receipt {
+            Receipt::Accepted => self.accept(turn, is_answered),
+            Receipt::Unknown => {}
+            // Cancelling is a way out even if the upstream objects to it.
+            Receipt::Refused if turn.only_cancels() => {}
+            Receipt::Refused | Receipt::Missed => self.reopen_interrupts(turn),
+        }
+        let was_objected_to =
+            matches!(end.ending, Ending::Failed(Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong));
+        if was_objected_to && end.receipt != Receipt::Accepted {
+            self.refused_media.extend(end.media_input);
+        }
+        if end.ending.is_complete() {
+            self.input.clear();
+        }
+        if let Ending::Interrupted(interrupts) = end.ending {
+            self.interrupts.clone_from(interrupts);
+            self.paused_by = self.last_run.as_ref().map(|run| run.id.clone());
+        }
+        self.pending_calls.extend(end.page_calls);
+        self.renamed_calls.clone_from(end.renamed_calls);
+    }
+
+    fn reopen_interrupts(&mut self, turn: &Turn) {
+        self.interrupts = turn.answers.iter().map(|answer| answer.interrupt.clone()).collect();
+        self.paused_by.clone_from(&turn.paused_by);
+    }
+
+    /// Once a pause is over, the messages that waited for that become the input of another turn.
+    pub fn turn_for_waiting(&mut self, is_answered: impl Fn(&str) -> bool) -> Option<(Vec<Message>, Turn)> {
+        if self.waiting.is_empty() || self.is_paused() {
+            return None;
+        }
+        let input = self.take_waiting();
+        self.add_input(&input);
+        Some((input, self.plain_turn(is_answered)))
+    }
+
+    pub fn end_run(&mut self, ending: &Ending) {
+        if let Some(run) = &mut self.last_run {
+            run.end(ending);
+        }
+    }
+}
+
+/// What others may read.
+impl StateMachine {
+    pub fn last_run(&self) -> Option<&LastRun> {
+        self.last_run.as_ref()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.last_run().is_some_and(|run| matches!(run.ending(), Ending::Failed(_)))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        !self.interrupts.is_empty()
+    }
+
+    pub fn interrupts(&self) -> &[Interrupt] {
+        &self.interrupts
+    }
+
+    pub fn paused_by(&self) -> Option<&str> {
+        self.paused_by.as_deref()
+    }
+
+    pub fn pending_calls(&self) -> &[String] {
+        &self.pending_calls
+    }
+
+    pub fn input(&self) -> &[String] {
+        &self.input
+    }
+
+    /// The input that the upstream lacks, and the input that it accepted in a run which then failed.
+    pub fn split_input(&self, history: &[Message]) -> (Vec<Message>, Vec<Message>) {
+        let input: HashSet<&String> = self.input.iter().collect();
+        let undelivered: HashSet<&String> = self.undelivered.iter().collect();
+        let messages = history.iter().filter(|message| input.contains(&message.id)).cloned();
+        messages.partition(|message| undelivered.contains(&message.id))
+    }
+
+    pub fn waiting(&self) -> &[Message] {
+        &self.waiting
+    }
+
+    pub fn refused_media(&self) -> &BTreeSet<String> {
+        &self.refused_media
+    }
+
+    pub fn given_up(&self) -> &BTreeSet<String> {
+        &self.given_up
+    }
+
+    pub fn is_rewound(&self) -> bool {
+        self.rewound
+    }
+
+    pub fn is_known_upstream(&self) -> bool {
+        self.known_upstream
+    }
+
+    pub fn renamed_calls(&self) -> &HashMap<String, String> {
+        &self.renamed_calls
+    }
+
+    pub fn memo(&self) -> Option<&Value> {
+        self.memo.as_ref()
+    }
+
+    /// What ends a stream that reports on an idle thread: its open interrupts, or else how the run `awaited` ended.
+    pub fn outcome(&self, mut ids: RunIds, awaited: Option<&str>) -> Outcome {
+        let ending = match self.last_run() {
+            Some(run) if awaited == Some(&run.uuid) && !run.ending().is_complete() => {
+                ids.request.clone_from(&run.request_id);
+                run.ending()
+            }
+            _ if self.is_paused() => Ending::Interrupted(self.interrupts.clone()),
+            _ => Ending::Success,
+        };
+        Outcome { paused_by: self.paused_by.clone(), ..Outcome::new(ids, ending) }
+    }
+}
+
+impl Turn {
+    /// Whether the turn ends a pause without approving or saying anything.
+    pub fn only_cancels(&self) -> bool {
+        !self.answers.is_empty() && self.answers.iter().all(|answer| answer.cancelled)
     }
 }

@@ -1,16 +1,22 @@
-//! The rules of a conversation: what a request means for a stored thread. No I/O.
+//! The rules of a conversation: what a request means for a stored thread, and where a run leaves it. No I/O.
 
 mod client_copy;
+mod ids;
+mod index;
+mod last_run;
 mod machine;
+#[cfg(test)]
+mod model_test;
 mod plan;
 
 use serde_json::Value;
 
 pub use self::client_copy::ClientCopy;
-pub use self::machine::{LastRun, StateMachine};
+pub use self::last_run::LastRun;
+pub use self::machine::{Receipt, StateMachine, Turn, TurnEnd};
 #[cfg(fuzzing)]
 pub use self::plan::HistorySource;
-pub use self::plan::{Plan, Rules, Turn, plan};
+pub use self::plan::{Plan, Rules, RunPlan, Sent, plan};
 
 /// The client's keys laid over the stored state. A state that is not an object can only replace or be replaced.
 pub fn overlay_state(stored: Option<Value>, clients: Option<&Value>) -> Option<Value> {

@@ -43,6 +43,10 @@ impl AnswerReader {
         self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes)).await
     }
 
+    pub fn wants_another_turn(&self) -> bool {
+        self.decoder.wants_another_turn()
+    }
+
     pub fn can_cancel(&self) -> bool {
         self.decoder.can_cancel()
     }

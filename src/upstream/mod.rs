@@ -165,6 +165,12 @@ pub trait Decoder: Send {
         Ok(ending)
     }
 
+    /// Whether the upstream stopped short of its answer, and goes on if it is sent the transcript again.
+    /// The ending that was given counts only if the run has had as many turns as it may.
+    fn wants_another_turn(&self) -> bool {
+        false
+    }
+
     /// Whether enough has been read for `cancel` to name the run.
     fn can_cancel(&self) -> bool {
         true

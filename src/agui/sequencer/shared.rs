@@ -11,7 +11,7 @@ use super::Sequencer;
 use super::items::Kind;
 use crate::agui::event::Event;
 use crate::agui::state::{apply_patch, smaller_event, touches_hidden};
-use crate::agui::{Marks, Message, Role, visible_state};
+use crate::agui::{Marks, Message, Role, mint_id, visible_state};
 
 impl Sequencer {
     /// Sends the state if the client's copy differs. Deltas rely on this having been called.
@@ -40,6 +40,26 @@ impl Sequencer {
             self.snapshot_messages(count);
         }
         self.snapshot_messages(usize::MAX);
+    }
+
+    /// Begins another turn after [`Sequencer::seal`]. The keys of the turn before name nothing in this one.
+    /// `input` joins the thread here, wherever the client has put it in its own list.
+    pub fn begin_turn(&mut self, input: Vec<Message>) {
+        self.named = Default::default();
+        self.carried_calls.clear();
+        self.out.streak = None;
+        if input.is_empty() {
+            return;
+        }
+        let held: Vec<String> = self.clients_view().iter().map(|message| message.id.clone()).collect();
+        for mut message in input {
+            self.foreign.retain(|(_, foreign)| foreign.id != message.id);
+            if self.out.transcript.message(&message.id).is_some() {
+                message.id = mint_id();
+            }
+            self.out.transcript.add(message);
+        }
+        self.sync_messages(&held);
     }
 
     /// Sends the first `count` messages as a snapshot.

@@ -136,3 +136,66 @@ async fn a_message_that_would_wait_is_checked_like_any_other() {
         assert_eq!(gateway.post("/v1/ag-ui", &request).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn an_answer_is_used_up_unless_the_status_says_that_nothing_was_done() {
+    for (status, stays_paused) in [(500, false), (502, false), (504, false), (524, false), (429, true), (503, true)] {
+        let (gateway, upstream) = paused(&["i1"], [Reply::json(status, &json!({})), success()]).await;
+        assert_eq!(gateway.run(&resume(&["i1"], &[])).await.last()["type"], "RUN_ERROR");
+        let again = gateway.run(&resume(&["i1"], &[])).await;
+        let expected = if stays_paused { ("success", 3) } else { ("not_paused", 2) };
+        assert_eq!((again.ending(), upstream.seen().len()), expected, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_resume_that_is_stopped_during_its_first_read_is_never_sent() {
+    let gate = Gate::closed();
+    let state = || Reply::json(200, &json!({"tasks": [{"name": "ask", "interrupts": [{"id": "i1"}]}]}));
+    let asking = "event: updates\ndata: {\"__interrupt__\":[{\"id\":\"i1\",\"value\":\"Refund?\"}]}\n\n";
+    let replies = [Reply::json(404, &json!({})), Reply::sse().bytes(asking), state().delay_head(&gate)];
+    let upstream = Upstream::replying(replies).await;
+    let gateway =
+        Gateway::start(&format!("[agents.a]\nkind = 'langgraph'\ngraph = 'g'\nurl = '{}'", upstream.url)).await;
+    assert_eq!(gateway.run(&say("t", "refund")).await.interrupts().len(), 1);
+
+    let resuming = gateway.open("/v1/ag-ui", &resume(&["i1"], &[])).await;
+    upstream.has_seen(3).await;
+    gateway.cancel("t").await;
+    gate.open();
+    assert_eq!(resuming.finish().await.ending(), "cancelled");
+    upstream.all_closed().await;
+    assert_eq!((upstream.seen().len(), &gateway.thread("t").await["status"]), (3, &json!("paused")));
+}
+
+async fn expired(then: impl IntoIterator<Item = Reply>) -> (Gateway, Upstream) {
+    let interrupt = json!({"id": "i1", "reason": "approval", "expiresAt": "2020-01-01T09:00:00+09:00"});
+    let pause = finished(Reply::sse(), json!({"type": "interrupt", "interrupts": [interrupt]}));
+    let upstream = Upstream::replying([pause].into_iter().chain(then)).await;
+    let gateway = Gateway::start(&format!("[agents.a]\nkind = 'ag-ui'\nurl = '{}'", upstream.url)).await;
+    gateway.run(&input("t", &[user("u1", "refund")])).await;
+    (gateway, upstream)
+}
+
+#[tokio::test]
+async fn an_expired_interrupt_can_be_cancelled_but_not_answered() {
+    let (gateway, upstream) = expired([success()]).await;
+    let late = gateway.run(&resume(&["i1"], &[])).await;
+    assert_eq!((late.ending(), &late.last()["code"]), ("interrupt_expired", &json!("INVALID_INPUT")));
+    assert_eq!(upstream.seen().len(), 1);
+    let cancel = with(input("t", &[]), json!({"resume": [{"interruptId": "i1", "status": "cancelled"}]}));
+    assert_eq!(gateway.run(&cancel).await.text(), "done");
+}
+
+#[tokio::test]
+async fn a_new_message_cancels_an_expired_interrupt_and_is_answered_in_the_same_run() {
+    let (gateway, upstream) = expired([success(), success()]).await;
+    let held = [user("u1", "refund"), user("u2", "still there?")];
+    let stream = gateway.run(&input("t", &held)).await;
+    let seen = upstream.seen();
+    assert_eq!(seen[1].body["resume"], json!([{"interruptId": "i1", "status": "cancelled"}]));
+    assert_eq!(seen[2].said(), ["user: refund", "assistant: done", "user: still there?"]);
+    let stored = gateway.messages("t").await;
+    assert_eq!(contents(&stored), ["refund", "done", "still there?", "done"]);
+    assert_eq!((stream.ending(), stream.messages(held.into())), ("success", stored));
+}

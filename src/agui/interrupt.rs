@@ -1,0 +1,93 @@
+//! A question that pauses a thread, and its answer.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use time::format_description::well_known::{Iso8601, Rfc3339};
+use time::{OffsetDateTime, PrimitiveDateTime};
+
+use super::{Extra, ResumeEntry};
+
+/// This is the stored form; each route has its own wire form.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Interrupt {
+    pub id: String,
+    /// `input_required` if absent.
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    /// An adapter gives the call's key here, and the sequencer turns it into the call's id.
+    pub tool_call_id: Option<String>,
+    pub response_schema: Option<Value>,
+    pub expires_at: Option<String>,
+    pub subagent_run_id: Option<String>,
+    /// What the agent asked with: `metadata.value` or `metadata.payload`, by route.
+    pub value: Option<Value>,
+    /// The graph node that paused.
+    pub node: Option<String>,
+    pub metadata: Extra,
+    /// Unknown fields from an upstream that speaks AG-UI.
+    pub extra: Extra,
+    /// The upstream asked in the way that predates `resume`, so a client may answer in `forwardedProps.command.resume`.
+    pub by_command: bool,
+    /// What the adapter needs in order to resume. Never sent to a client.
+    pub memo: Option<Value>,
+    /// Written by a later release that shares the store.
+    #[serde(flatten)]
+    pub unknown: Extra,
+}
+
+impl Interrupt {
+    /// A time without an offset is taken as UTC. One that cannot be read never comes, as in clients.
+    pub fn has_expired(&self, now: SystemTime) -> bool {
+        let Some(text) = self.expires_at.as_deref().map(str::trim) else { return false };
+        let expiry = OffsetDateTime::parse(text, &Rfc3339)
+            .or_else(|_| OffsetDateTime::parse(text, &Iso8601::PARSING))
+            .or_else(|_| PrimitiveDateTime::parse(text, &Iso8601::PARSING).map(PrimitiveDateTime::assume_utc));
+        expiry.is_ok_and(|expiry| expiry <= now)
+    }
+}
+
+/// A caller's answer to an open interrupt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    /// As the adapter reported it.
+    pub interrupt: Interrupt,
+    pub cancelled: bool,
+    /// `null` if absent or cancelled.
+    pub payload: Value,
+}
+
+impl Answer {
+    pub fn new(interrupt: &Interrupt, entry: &ResumeEntry) -> Self {
+        Self { interrupt: interrupt.clone(), cancelled: entry.cancelled, payload: entry.payload.clone() }
+    }
+
+    pub fn cancelling(interrupt: &Interrupt) -> Self {
+        Self { interrupt: interrupt.clone(), cancelled: true, payload: Value::Null }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_expiry_is_read_as_javascript_and_python_write_it() {
+        let noon = humantime::parse_rfc3339("2030-01-01T12:00:00Z").unwrap();
+        let has_expired =
+            |text: &str| Interrupt { expires_at: Some(text.into()), ..Interrupt::default() }.has_expired(noon);
+        for past in [
+            "2030-01-01T11:59:59.999Z",
+            "2030-01-01T13:00:00+02:00",
+            "2030-01-01 11:00:00+00:00",
+            "2030-01-01T11:00:00.123456",
+        ] {
+            assert!(has_expired(past), "{past}");
+        }
+        for not_yet in ["2030-01-01T12:00:01Z", "2030-01-01T11:00:00-02:00", "2030-01-01T12:00:01", "soon", ""] {
+            assert!(!has_expired(not_yet), "{not_yet}");
+        }
+    }
+}

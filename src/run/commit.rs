@@ -1,0 +1,102 @@
+//! A run's commits after its first: each stores what the store does not have yet.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::run_loop::Run;
+use crate::agui::{Ending, Reason, Sequencer, Usage};
+use crate::store::{self, Charge, DAY, EncodedMessage, Release, Thread, Write};
+use crate::upstream::UpstreamError;
+
+/// What the store holds of the run's state and messages.
+pub(super) struct Saved {
+    state: Option<Arc<Value>>,
+    /// A digest of each of the run's own messages, by id.
+    messages: HashMap<String, u64>,
+}
+
+impl Saved {
+    pub(super) fn new(state: Option<Arc<Value>>) -> Self {
+        Self { state, messages: HashMap::new() }
+    }
+
+    fn changes(&self, thread: &Thread, out: &Sequencer) -> Write {
+        let transcript = out.transcript();
+        let mut write = Write::of(thread);
+        if out.state() != self.state.as_ref() {
+            write.state = out.state().map(store::encode);
+        }
+        write.revise.extend(transcript.revised().map(EncodedMessage::from));
+        for message in transcript.added().iter().map(EncodedMessage::from) {
+            match self.messages.get(&message.id) {
+                None => write.append.push(message),
+                Some(saved) if *saved != digest(&message) => write.revise.push(message),
+                Some(_) => {}
+            }
+        }
+        write.remove.extend(self.messages.keys().filter(|id| transcript.message(id).is_none()).cloned());
+        write
+    }
+
+    fn note_saved(&mut self, out: &Sequencer) {
+        self.state = out.state().cloned();
+        let added = out.transcript().added().iter().map(EncodedMessage::from);
+        self.messages = added.map(|message| (message.id.clone(), digest(&message))).collect();
+    }
+}
+
+fn digest(message: &EncodedMessage) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    message.body.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Run {
+    /// Stores the run so far, and keeps the lease.
+    pub(super) async fn commit(&mut self) -> Result<(), UpstreamError> {
+        self.save(self.saved.changes(&self.guard.thread, &self.out), None).await?;
+        self.guard.thread.version += 1;
+        self.saved.note_saved(&self.out);
+        Ok(())
+    }
+
+    /// Stores the rest, charges the caller and ends the lease, all at once.
+    pub(super) async fn last_commit(&mut self, ending: &Ending) -> Result<(), UpstreamError> {
+        let write = self.saved.changes(&self.guard.thread, &self.out);
+        let release = Release { charge: self.charge(ending, &write) };
+        self.save(write, Some(release)).await?;
+        self.guard.note_lease_ended();
+        Ok(())
+    }
+
+    async fn save(&mut self, write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
+        // Readers need not wait for the store.
+        self.out.hand_over(|bytes| self.feed.publish(bytes));
+        let saved = self.guard.runner.store.save(write, &self.guard.run_uuid, release).await;
+        if !saved.map_err(|error| UpstreamError::new(Reason::StoreUnavailable, error))? {
+            return Err(UpstreamError::new(Reason::Lost, "the run no longer holds its thread"));
+        }
+        Ok(())
+    }
+
+    /// A stream that is cut rarely reports usage, so such a run is charged at least a token per four bytes.
+    fn charge(&self, ending: &Ending, write: &Write) -> Option<Charge> {
+        if self.request.config.limits.tokens_per_day.is_none() || !self.upstream.may_have_worked {
+            return None;
+        }
+        let account = self.request.account.clone()?;
+        let mut tokens = Usage::tokens(self.out.usage());
+        if tokens == 0 || !ending.is_complete() {
+            let transcript = self.out.transcript();
+            let read = transcript.all().count() - write.append.len();
+            let said: usize = transcript.all().take(read).map(|message| message.text().len()).sum();
+            let written: usize = write.append.iter().map(|message| message.body.len()).sum();
+            let context: usize = self.request.input.context.iter().map(|entry| entry.value.len()).sum();
+            tokens = tokens.max((said + written + context).div_ceil(4).max(1) as u64);
+        }
+        Some(Charge { account, day: store::now() / DAY, tokens: tokens.min(u32::MAX.into()).cast_signed() })
+    }
+}

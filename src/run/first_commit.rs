@@ -1,0 +1,97 @@
+//! The commit that has to precede `RUN_STARTED`: the owner, the input and the lease.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::guard::RunGuard;
+use super::{Request, Runner, media};
+use crate::agui::{Message, Role, json, mint_id};
+use crate::quota::too_many_runs;
+use crate::refusal::{Cause, Refusal};
+use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
+use crate::thread::{RunPlan, Turn, overlay_state};
+
+/// A run that holds its thread's lease.
+pub(super) struct Leased {
+    pub(super) guard: RunGuard,
+    /// These end with the run's input.
+    pub(super) messages: Vec<Message>,
+    pub(super) superseded: HashSet<String>,
+    pub(super) state: Option<Value>,
+    pub(super) turn: Turn,
+    /// The bytes of the thread's messages and state.
+    pub(super) thread_size: usize,
+}
+
+/// `None` if another request changed the thread first.
+pub(super) async fn first_commit(
+    runner: &Arc<Runner>,
+    request: &Request,
+    conversation: Conversation,
+    plan: RunPlan,
+) -> Result<Option<Leased>, Refusal> {
+    let limits = &request.config.limits;
+    let files = media::uploads_named(&*runner.store, &request.caller, &request.input.messages, &plan).await?;
+    let RunPlan { keep, append, mut machine, turn } = plan;
+    let run_uuid = mint_id();
+    machine.begin_run(&run_uuid, &request.run_ids());
+
+    let Conversation { mut thread, state, mut messages, places, mut superseded, .. } = conversation;
+    thread.machine = machine;
+    thread.updated_at = store::now();
+    if let Some(first) = messages.iter().take(keep).chain(&append).find(|message| message.role == Role::User) {
+        thread.preview = preview(first);
+    }
+    let state = overlay_state(state, request.input.state.as_ref());
+    let mut write = Write::of(&thread);
+    if request.input.state.is_some() {
+        write.state = state.as_ref().map(store::encode);
+    }
+    write.supersede_from = places.get(keep).map(|(place, _)| *place);
+    write.append = append.iter().map(Into::into).collect();
+    write.files = files;
+
+    let kept_size: usize = places.iter().take(keep).map(|(_, size)| size).sum();
+    let thread_size = kept_size + size_of_the_rest(&thread, state.as_ref(), &write);
+    if thread_size > limits.thread_size {
+        let message = format!("the thread would be over {} bytes; start a new one", limits.thread_size);
+        return Err(Cause::TooLarge.because(message));
+    }
+
+    let max_concurrent = request.account.as_ref().and(limits.concurrent_runs);
+    let lease = Lease {
+        run_uuid: run_uuid.clone(),
+        run_id: request.input.run_id.clone(),
+        account: request.account.clone().unwrap_or_default(),
+        max_concurrent,
+    };
+    match runner.store.begin(write, Some(lease)).await? {
+        Begun::Yes => {}
+        Begun::Conflict => return Ok(None),
+        Begun::TooManyRuns => return Err(too_many_runs(max_concurrent.unwrap_or_default())),
+    }
+    thread.version += 1;
+    let guard = RunGuard::new(Arc::clone(runner), thread, run_uuid, request.run_ids());
+    superseded.extend(messages.drain(keep..).map(|message| message.id));
+    messages.extend(append);
+    Ok(Some(Leased { guard, messages, superseded, state, turn, thread_size }))
+}
+
+fn preview(message: &Message) -> String {
+    const CHARACTERS: usize = 80;
+    message.text().trim().chars().take(CHARACTERS).collect()
+}
+
+/// The bytes of the state, the new messages and those that wait.
+fn size_of_the_rest(thread: &Thread, state: Option<&Value>, write: &Write) -> usize {
+    let state_size = match (&write.state, state) {
+        (Some(encoded), _) => encoded.len(),
+        (None, Some(state)) => json::size(state),
+        (None, None) => 0,
+    };
+    let appended: usize = write.append.iter().map(|message| message.body.len()).sum();
+    let waiting: usize = thread.machine.waiting().iter().map(json::size).sum();
+    state_size + appended + waiting
+}

@@ -1,0 +1,61 @@
+//! A run's hold on its thread. However the run is dropped, a panic included, the thread is freed and the stream ends.
+
+use std::sync::Arc;
+
+use super::Runner;
+use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
+use crate::live::{Feed, ThreadSnapshot};
+use crate::store::Thread;
+
+pub(super) struct RunGuard {
+    pub(super) runner: Arc<Runner>,
+    pub(super) run_uuid: String,
+    /// With the version that the store holds, and the state machine as the run has left it.
+    pub(super) thread: Thread,
+    ids: RunIds,
+    holds_lease: bool,
+    /// The run's feed, with the size of the thread that it keeps for late readers.
+    feed: Option<(Arc<Feed>, usize)>,
+}
+
+impl RunGuard {
+    pub(super) fn new(runner: Arc<Runner>, thread: Thread, run_uuid: String, ids: RunIds) -> Self {
+        Self { runner, run_uuid, thread, ids, holds_lease: true, feed: None }
+    }
+
+    /// Makes the run's feed, whose journal starts with `first_bytes`, and lets readers find it.
+    pub(super) fn open_feed(&mut self, snapshot: ThreadSnapshot, thread_size: usize, first_bytes: &[u8]) -> Arc<Feed> {
+        let feed = Arc::new(Feed::new(self.run_uuid.clone(), self.thread.uuid.clone(), Some(snapshot)));
+        feed.publish(first_bytes);
+        self.runner.live.runs.register(&feed);
+        self.feed = Some((Arc::clone(&feed), thread_size));
+        feed
+    }
+
+    /// The run's last commit has ended the lease.
+    pub(super) fn note_lease_ended(&mut self) {
+        self.holds_lease = false;
+    }
+}
+
+impl Drop for RunGuard {
+    fn drop(&mut self) {
+        let runs = &self.runner.live.runs;
+        if self.holds_lease {
+            let store = Arc::clone(&self.runner.store);
+            let (thread, run_uuid) = (self.thread.clone(), self.run_uuid.clone());
+            runs.tasks.spawn(async move {
+                if let Err(error) = store.release(&thread, &run_uuid).await {
+                    tracing::warn!(%error, "a lease could not be released, so it is left to expire");
+                }
+            });
+        }
+        let Some((feed, thread_size)) = self.feed.take() else { return };
+        if !feed.is_ended() {
+            let mut journal = feed.with_journal(Journal::taking_over);
+            journal.end(&Outcome::new(self.ids.clone(), Ending::Failed(Reason::Internal)));
+            feed.publish(journal.pending());
+        }
+        runs.retire(&feed, thread_size);
+    }
+}

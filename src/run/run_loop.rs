@@ -1,0 +1,171 @@
+//! One run, top to bottom: it opens, takes turns with a commit between them, and finishes.
+
+use std::mem::take;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use super::Request;
+use super::commit::Saved;
+use super::first_commit::Leased;
+use super::guard::RunGuard;
+use super::halt::Halt;
+use super::report::{UpstreamRecord, report};
+use crate::agui::{Ending, Reason, Sequencer, ThreadAtStart};
+use crate::live::{Feed, Start, Subscriber, ThreadSnapshot};
+use crate::quota::Permit;
+use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd};
+
+/// Bounds an upstream that keeps asking to go on.
+const MAX_TURNS: u32 = 16;
+
+pub(super) struct Run {
+    pub(super) request: Box<Request>,
+    pub(super) out: Sequencer,
+    pub(super) feed: Arc<Feed>,
+    pub(super) saved: Saved,
+    pub(super) turn: CurrentTurn,
+    pub(super) upstream: UpstreamRecord,
+    permit: Permit,
+    pub(super) guard: RunGuard,
+}
+
+pub(super) struct CurrentTurn {
+    /// Counted from 1.
+    pub(super) number: u32,
+    pub(super) carries: Turn,
+    pub(super) receipt: Receipt,
+    /// The upstream stopped short, and will go on if it is asked again.
+    pub(super) is_unfinished: bool,
+}
+
+impl CurrentTurn {
+    fn new(number: u32, carries: Turn) -> Self {
+        Self { number, carries, receipt: Receipt::Missed, is_unfinished: false }
+    }
+}
+
+impl Run {
+    pub(super) async fn run(mut self: Box<Self>) {
+        let mut halt = Halt::new(Arc::clone(&self.feed), self.request.config.limits.run_duration).await;
+        let ending = loop {
+            // After a bug in an adapter, what the run has said so far is still worth storing.
+            let taken = AssertUnwindSafe(self.take_turn(&mut halt)).catch_unwind().await;
+            let ending = self.out.seal(taken.unwrap_or(Ending::Failed(Reason::Internal)), false);
+            let Some(next) = self.next_turn(&ending) else { break ending };
+            self.turn = CurrentTurn::new(self.turn.number + 1, next);
+            if let Err(failure) = Box::pin(self.commit()).await {
+                let ending = self.out.seal(self.upstream.fail(failure), false);
+                self.end_turn(&ending);
+                break ending;
+            }
+        };
+        Box::pin(self.finish(ending)).await;
+    }
+
+    /// Starts the stream, and brings the client's copies of the messages and the state up to date.
+    pub(super) fn open(mut request: Box<Request>, leased: Leased, permit: Permit) -> (Subscriber, Box<Self>) {
+        let Leased { mut guard, messages, superseded, state, turn, thread_size } = leased;
+        let sent = take(&mut request.input.messages);
+        let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input());
+        let history = Arc::new(messages);
+        let state = state.map(Arc::new);
+        let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
+
+        let at_start = ThreadAtStart {
+            history: history.clone(),
+            foreign: copy.foreign,
+            state: state.clone(),
+            hidden_state_keys: hidden_state_keys.clone(),
+            renamed_calls: guard.thread.machine.renamed_calls().clone(),
+            resumed: !turn.answers.is_empty(),
+            id_length: Some(request.config.limits.input.id_length),
+        };
+        let mut out = Sequencer::start(request.run_ids(), at_start);
+        if copy.stale {
+            out.sync_messages(&copy.held);
+        }
+        out.sync_state(request.input.state.as_ref());
+
+        let snapshot =
+            ThreadSnapshot { ids: request.run_ids(), messages: history, state: state.clone(), hidden_state_keys };
+        let feed = out.hand_over(|bytes| guard.open_feed(snapshot, thread_size, bytes));
+        let start = if request.detached { Start::Beginning { with_ids: true } } else { Start::Attached };
+        let stream = Subscriber::new(&guard.runner.live, Arc::clone(&feed), request.dialect, start);
+        let saved = Saved::new(state);
+        let turn = CurrentTurn::new(1, turn);
+        (stream, Box::new(Self { request, out, feed, saved, turn, upstream: UpstreamRecord::default(), permit, guard }))
+    }
+
+    /// Moves the thread past the turn that has just ended, and returns the one that follows it, if any.
+    fn next_turn(&mut self, ending: &Ending) -> Option<Turn> {
+        if self.turn.is_unfinished && ending.is_complete() && self.turn.number < MAX_TURNS {
+            // The input stays unfinished, so that a failure in a later turn can be retried.
+            self.accept_input();
+            self.out.begin_turn(Vec::new());
+            return Some(Turn::default());
+        }
+        let leaves_calls = self.end_turn(ending);
+        if !ending.is_complete() || leaves_calls || !self.turn.carries.only_cancels() {
+            return None;
+        }
+        let transcript = self.out.transcript();
+        let (input, turn) = self.guard.thread.machine.turn_for_waiting(|call| transcript.is_answered(call))?;
+        self.out.begin_turn(input);
+        Some(turn)
+    }
+
+    pub(super) fn accept_input(&mut self) {
+        let transcript = self.out.transcript();
+        self.guard.thread.machine.accept(&self.turn.carries, |call| transcript.is_answered(call));
+    }
+
+    /// Returns whether the page has calls to answer.
+    fn end_turn(&mut self, ending: &Ending) -> bool {
+        let page_calls = self.page_calls(ending);
+        let leaves_calls = !page_calls.is_empty();
+        let transcript = self.out.transcript();
+        let machine = &mut self.guard.thread.machine;
+        let has_media = |id: &&String| transcript.message(id).is_some_and(|message| message.media().next().is_some());
+        let media_input = machine.input().iter().filter(has_media).cloned().collect();
+        let renamed_calls = self.out.renamed_calls();
+        let end = TurnEnd { ending, receipt: self.turn.receipt, page_calls, media_input, renamed_calls };
+        machine.end_turn(&self.turn.carries, end, |call| transcript.is_answered(call));
+        leaves_calls
+    }
+
+    /// In a paused run, an unanswered call may be the upstream's own and still to be run, unless the page offered that
+    /// tool. Otherwise only the page can answer.
+    fn page_calls(&self, ending: &Ending) -> Vec<String> {
+        let Request { agent, input, .. } = &*self.request;
+        let is_offered = |name: &String| {
+            let by_page = agent.allow_client_tools && input.tools.iter().any(|tool| tool.name == *name);
+            by_page || agent.remote_tools.iter().any(|tool| tool.name == *name)
+        };
+        let is_paused = matches!(ending, Ending::Interrupted(_));
+        let mut calls = Vec::new();
+        for call in self.out.transcript().unanswered_calls() {
+            let name = &call.function.name;
+            if !agent.server_tools.contains(name) && (!is_paused || is_offered(name)) {
+                calls.push(call.id.clone());
+            }
+        }
+        calls
+    }
+
+    /// Stores the result, and only then writes the terminal event.
+    async fn finish(mut self: Box<Self>, ending: Ending) {
+        let mut ending = self.out.seal(ending, self.request.agent.messages_snapshot);
+        self.guard.thread.machine.end_run(&ending);
+        if let Err(failure) = self.last_commit(&ending).await {
+            ending = self.upstream.fail(failure);
+        }
+
+        let Self { request, out, feed, upstream, permit, guard, .. } = *self;
+        // Before the terminal event, so that the caller's next run finds its place free.
+        drop(permit);
+        report(&guard.runner.metrics, &request, &ending, &out, &upstream);
+        feed.publish(&out.finish(ending, None));
+    }
+}

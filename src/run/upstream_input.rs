@@ -1,0 +1,153 @@
+//! What the upstream is given for a turn: the transcript and the caller's request, by the operator's rules.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::run_loop::Run;
+use super::{Request, media};
+use crate::agui::{Answer, Content, Message, Reason, Tool, mint_id};
+use crate::config::Agent;
+use crate::upstream::{Call, UpstreamError};
+
+/// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
+pub(super) struct UpstreamInput {
+    thread: String,
+    run: String,
+    is_first_turn: bool,
+    history: Arc<Vec<Message>>,
+    input: Vec<Message>,
+    retried: Vec<Message>,
+    answers: Vec<Answer>,
+    tools: Vec<Tool>,
+    state: Option<Arc<Value>>,
+    forwarded_props: Option<Value>,
+    memo: Option<Value>,
+    rewound: bool,
+    first: bool,
+}
+
+impl UpstreamInput {
+    pub(super) async fn build(run: &Run) -> Result<Self, UpstreamError> {
+        let request = &*run.request;
+        let agent = &request.agent;
+        let machine = &run.guard.thread.machine;
+        let mut history = run.out.transcript().messages();
+        if !machine.given_up().is_empty() {
+            withhold(Arc::make_mut(&mut history), machine.given_up());
+        }
+        let prepared = media::prepare(&*run.guard.runner.store, request, machine, &mut history).await;
+        prepared.map_err(|error| UpstreamError::new(Reason::StoreUnavailable, error))?;
+
+        let mut input = run.turn.carries.not_run.clone();
+        let mut answers = run.turn.carries.answers.clone();
+        if agent.upstream.abilities.side_effects && !machine.renamed_calls().is_empty() {
+            let messages = Arc::make_mut(&mut history).iter_mut().chain(&mut input);
+            restore_call_ids(machine.renamed_calls(), messages, &mut answers);
+        }
+        let (new, retried) = machine.split_input(&history);
+        input.extend(new);
+        // A result has to follow its call directly, whatever the client put between them.
+        input.sort_by_key(|message| message.tool_call_id.is_none());
+
+        let is_first_turn = run.turn.number == 1;
+        Ok(Self {
+            thread: agent.upstream_thread_id(&run.guard.thread).to_owned(),
+            // To the upstream, each turn is a run of its own.
+            run: if is_first_turn { run.guard.run_uuid.clone() } else { mint_id() },
+            is_first_turn,
+            history,
+            input,
+            retried,
+            answers,
+            tools: offered_tools(request),
+            state: run.out.state().cloned(),
+            forwarded_props: allowed_props(agent, request.input.forwarded_props.as_ref()),
+            memo: machine.memo().cloned(),
+            rewound: machine.is_rewound(),
+            first: !machine.is_known_upstream(),
+        })
+    }
+
+    pub(super) fn call<'a>(&'a self, request: &'a Request) -> Call<'a> {
+        Call {
+            thread: &self.thread,
+            run: &self.run,
+            caller: &request.caller,
+            history: &self.history,
+            input: &self.input,
+            retried: &self.retried,
+            rewound: self.rewound,
+            first: self.first,
+            resume: &self.answers,
+            tools: &self.tools,
+            context: &request.input.context,
+            state: self.state.as_deref(),
+            // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
+            client_state: if self.is_first_turn { request.input.state.as_ref() } else { None },
+            forwarded_props: self.forwarded_props.as_ref(),
+            extra: &request.input.extra,
+            memo: self.memo.as_ref(),
+        }
+    }
+}
+
+/// Takes out these messages. A tool result leaves a stand-in, since providers refuse a call without one.
+fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>) {
+    const STAND_IN: &str = "The tool's result could not be delivered.";
+    history.retain(|message| message.tool_call_id.is_some() || !ids.contains(&message.id));
+    for result in history.iter_mut().filter(|message| ids.contains(&message.id)) {
+        result.content = Some(Content::Text(STAND_IN.into()));
+        result.error = Some(STAND_IN.into());
+    }
+}
+
+/// An upstream with a memory has to get its own call ids back.
+fn restore_call_ids<'m>(
+    renamed: &HashMap<String, String>,
+    messages: impl Iterator<Item = &'m mut Message>,
+    answers: &mut [Answer],
+) {
+    let upstream_ids: HashMap<_, _> = renamed.iter().map(|(theirs, ours)| (ours, theirs)).collect();
+    let restore = |id: &mut String| {
+        if let Some(&theirs) = upstream_ids.get(id) {
+            id.clone_from(theirs);
+        }
+    };
+    for message in messages {
+        message.tool_calls.iter_mut().for_each(|call| restore(&mut call.id));
+        message.tool_call_id.iter_mut().for_each(restore);
+    }
+    for answer in answers {
+        answer.interrupt.tool_call_id.iter_mut().for_each(restore);
+    }
+}
+
+fn offered_tools(request: &Request) -> Vec<Tool> {
+    let agent = &request.agent;
+    let request_id = request.request_id.as_str();
+    let mut tools = agent.remote_tools.clone();
+    if !agent.allow_client_tools {
+        return tools;
+    }
+    for tool in &request.input.tools {
+        if agent.server_tools.contains(&tool.name) || agent.remote_tools.iter().any(|own| own.name == tool.name) {
+            let tool = tool.name.as_str();
+            tracing::warn!(request_id, tool, "ignored a client tool that has the name of a server or remote tool");
+        } else {
+            tools.push(tool.clone());
+        }
+    }
+    if tools.len() > agent.remote_tools.len() && !agent.upstream.abilities.client_tools {
+        let advice = "declare them on the upstream, or use its AG-UI endpoint with kind = \"ag-ui\"";
+        tracing::warn!(request_id, agent = agent.id, "this kind of upstream cannot take tools per run; {advice}");
+    }
+    tools
+}
+
+fn allowed_props(agent: &Agent, props: Option<&Value>) -> Option<Value> {
+    let Some(keys) = &agent.forwarded_props else { return props.cloned() };
+    let allowed = props?.as_object()?.iter().filter(|(key, _)| keys.contains(key));
+    Some(allowed.map(|(key, value)| (key.clone(), value.clone())).collect())
+}
