@@ -4,28 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use http::HeaderMap;
 use jsonwebtoken::Header;
-use serde::Deserialize;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::JoinHandle;
 
+use super::key_source::KeySource;
 use super::keys::Key;
-use crate::agui::Reason;
-use crate::upstream::{Endpoint, Transport, UpstreamError};
-
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_SIZE: usize = 1 << 20;
 
 pub(super) struct Jwks {
-    pub(super) url: String,
-    endpoint: Arc<Endpoint>,
-    transport: Arc<Transport>,
+    pub(super) source: KeySource,
     /// How old the keys may get before they are fetched in the background, which is how a revoked key goes.
     max_age: Duration,
     min_interval: Duration,
     pub(super) cached: ArcSwap<KeySet>,
     /// When the last fetch that counts towards the throttle ended. Held during a fetch, so callers share one.
-    last_fetch: Mutex<Option<Instant>>,
+    last_fetch: Arc<Mutex<Option<Instant>>>,
 }
 
 #[derive(Default)]
@@ -35,16 +28,8 @@ pub(super) struct KeySet {
 }
 
 impl Jwks {
-    pub(super) fn new(
-        url: &str,
-        roots: Vec<reqwest::Certificate>,
-        max_age: Duration,
-        min_interval: Duration,
-    ) -> Result<Self, String> {
-        let endpoint = Arc::new(Endpoint::parse(url, &[])?);
-        let transport = Transport::new(FETCH_TIMEOUT, endpoint.uses_tls(), roots, None, MAX_SIZE);
-        let (cached, last_fetch) = (ArcSwap::default(), Mutex::default());
-        Ok(Self { url: url.to_owned(), endpoint, transport, max_age, min_interval, cached, last_fetch })
+    pub(super) fn new(source: KeySource, max_age: Duration, min_interval: Duration) -> Self {
+        Self { source, max_age, min_interval, cached: ArcSwap::default(), last_fetch: Arc::default() }
     }
 
     /// The key set, fetched first if it has no key for `header`.
@@ -52,50 +37,46 @@ impl Jwks {
         let has_key = |set: &KeySet| set.keys.iter().any(|key| key.fits(header));
         let set = self.cached.load_full();
         if !has_key(&set) {
-            let mut last_fetch = self.last_fetch.lock().await;
-            if !has_key(&self.cached.load()) {
-                self.refresh(&mut last_fetch).await;
+            let last_fetch = Arc::clone(&self.last_fetch).lock_owned().await;
+            if !has_key(&self.cached.load()) && self.may_fetch(*last_fetch) {
+                self.start_refresh(last_fetch).await.ok();
             }
             return self.cached.load_full();
         }
-        let is_due = |last: &Option<Instant>| last.is_none_or(|last| last.elapsed() >= self.min_interval);
         if set.fetched_at.is_some_and(|at| at.elapsed() > self.max_age)
-            && self.last_fetch.try_lock().is_ok_and(|last| is_due(&last))
+            && let Ok(last_fetch) = Arc::clone(&self.last_fetch).try_lock_owned()
+            && self.may_fetch(*last_fetch)
         {
-            let jwks = Arc::clone(self);
-            tokio::spawn(async move { jwks.refresh(&mut *jwks.last_fetch.lock().await).await });
+            self.start_refresh(last_fetch);
         }
         set
     }
 
-    async fn refresh(&self, last_fetch: &mut Option<Instant>) {
-        if last_fetch.is_some_and(|last| last.elapsed() < self.min_interval) {
-            return;
-        }
-        // Noted first as well, in case the caller hangs up during the fetch.
-        *last_fetch = Some(Instant::now());
-        let is_first = self.cached.load().fetched_at.is_none();
-        let fetched = self.fetch().await.inspect_err(|error| {
-            tracing::warn!(url = self.endpoint.address(), error = error.advice(), "cannot fetch the signing keys");
-        });
-        // The first fetch is not held against a rotation that follows at once.
-        *last_fetch = (!is_first || fetched.is_err()).then(Instant::now);
+    fn may_fetch(&self, last_fetch: Option<Instant>) -> bool {
+        last_fetch.is_none_or(|last| last.elapsed() >= self.min_interval)
     }
 
-    /// Returns the number of usable keys.
-    pub(super) async fn fetch(&self) -> Result<usize, UpstreamError> {
-        #[derive(Deserialize)]
-        struct Document {
-            keys: Vec<serde_json::Value>,
-        }
-        let link = self.transport.link(Arc::clone(&self.endpoint), HeaderMap::new())?;
-        let fetched = tokio::time::timeout(FETCH_TIMEOUT, link.fetch_json(link.get(&[]))).await;
-        let document: Document = fetched.map_err(|late| UpstreamError::new(Reason::Timeout, late))??;
-        let keys: Vec<Key> = document.keys.into_iter().filter_map(Key::from_jwk).collect();
+    /// The fetch has a task of its own, because everybody waits for it and the caller who started it may hang up.
+    fn start_refresh(self: &Arc<Self>, mut last_fetch: OwnedMutexGuard<Option<Instant>>) -> JoinHandle<()> {
+        let jwks = Arc::clone(self);
+        tokio::spawn(async move {
+            let is_first = jwks.cached.load().fetched_at.is_none();
+            match jwks.fetch().await {
+                // The first fetch is not held against a rotation that follows at once.
+                Ok(_) if is_first => *last_fetch = None,
+                Ok(_) => *last_fetch = Some(Instant::now()),
+                Err(error) => {
+                    tracing::warn!(url = jwks.source.address(), error, "cannot fetch the signing keys");
+                    *last_fetch = Some(Instant::now());
+                }
+            }
+        })
+    }
+
+    /// Returns the number of usable keys, or what went wrong.
+    pub(super) async fn fetch(&self) -> Result<usize, String> {
+        let keys = self.source.fetch().await.map_err(|error| format!("{error:#}"))?;
         let count = keys.len();
-        if count == 0 {
-            return Err(UpstreamError::new(Reason::Malformed, "the set has no RSA, EC or EdDSA signing key"));
-        }
         self.cached.store(Arc::new(KeySet { keys, fetched_at: Some(Instant::now()) }));
         Ok(count)
     }

@@ -8,11 +8,11 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header, Validation};
 use serde_json::{Map, Value};
 
 use super::jwks::{Jwks, KeySet};
+use super::key_source::KeySource;
 use super::keys::Key;
 use super::{Caller, Principal, bad_token};
 use crate::refusal::{Cause, Refusal};
 use crate::toml_reader::{Secret, Section};
-use crate::upstream::read_roots;
 
 const MAX_SUBJECT_BYTES: usize = 512;
 
@@ -67,7 +67,7 @@ impl Jwt {
     /// Takes over the keys that `earlier` has fetched, so that a reload during a provider's outage locks nobody out.
     pub fn inherit(&self, earlier: &Self) {
         if let (Keys::Fetched(new), Keys::Fetched(old)) = (&self.keys, &earlier.keys)
-            && new.url == old.url
+            && new.source.url == old.source.url
         {
             new.cached.store(old.cached.load_full());
         }
@@ -80,7 +80,7 @@ impl Jwt {
             jwks.fetch()
                 .await
                 .map(|count| format!("{count} signing keys"))
-                .map_err(|error| format!("{}; check `jwks_url`", error.reason.name())),
+                .map_err(|error| format!("{error}; check `jwks_url`")),
         )
     }
 
@@ -143,11 +143,11 @@ fn read_keys(section: &mut Section<'_>, secret: Option<&Secret>) -> Option<Keys>
     });
     let max_age = section.duration("jwks_max_age").unwrap_or(Duration::from_mins(10));
     let min_interval = section.duration("jwks_min_interval").unwrap_or(Duration::from_secs(5));
-    let roots = read_roots(section);
-    let fetched = section.parsed("jwks_url", |url| Jwks::new(url, roots, max_age, min_interval));
+    let roots = section.certificates("ca_file");
+    let fetched = section.parsed("jwks_url", |url| KeySource::new(url, roots));
     let fixed = secret.and_then(|secret| Key::from_secret(secret.expose())).or(public);
     let fixed = fixed.map(|key| Keys::Fixed(Arc::new(KeySet { keys: vec![key], fetched_at: None })));
-    fixed.or(fetched.map(|jwks| Keys::Fetched(Arc::new(jwks))))
+    fixed.or(fetched.map(|source| Keys::Fetched(Arc::new(Jwks::new(source, max_age, min_interval)))))
 }
 
 /// Makes HS256 tokens.

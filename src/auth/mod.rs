@@ -3,6 +3,7 @@
 mod caller;
 mod jwks;
 mod jwt;
+mod key_source;
 mod keys;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};

@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
 
 fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
     let config = Config::load(&source)?;
-    config.telemetry.start_logging();
+    let _log = config.telemetry.start_logging()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match command {
         None => {

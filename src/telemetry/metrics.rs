@@ -8,6 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use super::log_queue::LOG;
 use crate::agui::{Ending, Usage};
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
@@ -54,6 +55,7 @@ impl Default for Metrics {
         let slow = || Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.025, 2.0, 16)));
         let mut registry = Registry::with_prefix("agui");
         let r = &mut registry;
+        r.register("log_lines_dropped", "Log lines that standard error did not take", LOG.dropped_lines.clone());
         Self {
             runs: add(r, "runs", "Runs that have ended", Family::default()),
             tokens: add(r, "tokens", "Tokens that upstreams reported", Family::default()),

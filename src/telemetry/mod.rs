@@ -1,5 +1,6 @@
 //! Logs, metrics and traces.
 
+mod log_queue;
 mod metrics;
 mod trace;
 
@@ -10,6 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use self::log_queue::LOG;
 pub use self::metrics::{Latency, Metrics, RunFigures};
 pub use self::trace::{RunSpan, Tracer};
 use crate::toml_reader::Section;
@@ -43,14 +45,28 @@ impl Telemetry {
         }
     }
 
-    pub fn start_logging(&self) {
-        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    /// Hold the result until the process ends.
+    pub fn start_logging(&self) -> std::io::Result<FlushLogOnDrop> {
+        std::thread::Builder::new().name("log".to_owned()).spawn(|| LOG.write_forever(std::io::stderr()))?;
+        // The default hook would wait for standard error, on the thread that panicked.
+        std::panic::set_hook(Box::new(|panic| LOG.push(format!("{panic}\n").as_bytes())));
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| &*LOG).with_target(false);
         let registry = tracing_subscriber::registry().with(self.filter.clone());
         let started = match self.format {
             Format::Text => registry.with(lines.with_ansi(std::io::stderr().is_terminal())).try_init(),
             Format::Json => registry.with(lines.json().flatten_event(true)).try_init(),
         };
         debug_assert!(started.is_ok());
+        Ok(FlushLogOnDrop)
+    }
+}
+
+#[must_use]
+pub struct FlushLogOnDrop;
+
+impl Drop for FlushLogOnDrop {
+    fn drop(&mut self) {
+        LOG.flush();
     }
 }
 

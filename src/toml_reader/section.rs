@@ -3,6 +3,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -190,6 +192,17 @@ impl<'d> Section<'d> {
             text if text.is_empty() => Err(format!("{name} is empty")),
             text => Ok(text),
         })
+    }
+
+    /// The certificates in the PEM file that `key` names.
+    pub fn certificates(&mut self, key: &str) -> Vec<CertificateDer<'static>> {
+        let Some(pem) = self.file(key) else { return Vec::new() };
+        let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+        let certificates = parsed.unwrap_or_default();
+        if certificates.is_empty() {
+            self.problem(key, "holds no PEM certificate");
+        }
+        certificates
     }
 
     pub fn table(&mut self, key: &str) -> Option<Self> {

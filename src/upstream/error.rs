@@ -35,6 +35,13 @@ impl UpstreamError {
         Self { reason, detail: detail.to_string(), delivery: Delivery::Unknown, status: None, retry_after: None }
     }
 
+    /// A library's error says little without the errors behind it.
+    pub(super) fn caused_by(reason: Reason, error: &dyn Error) -> Self {
+        let causes: Vec<String> =
+            std::iter::successors(Some(error), |&cause| cause.source()).map(ToString::to_string).collect();
+        Self::new(reason, causes.join(": "))
+    }
+
     /// A failure that the upstream reported inside its answer.
     pub fn reported(detail: impl Display) -> Self {
         Self::new(Reason::UpstreamFailed, detail)
@@ -117,20 +124,6 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
         let text = header("retry-after")?;
         seconds(text, 1.0).or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
     })
-}
-
-impl From<reqwest::Error> for UpstreamError {
-    fn from(error: reqwest::Error) -> Self {
-        let unsent = error.is_connect() || error.is_builder();
-        let reason = if error.is_request() || unsent { Reason::Unreachable } else { Reason::Truncated };
-        // The URL is left out because its query may hold a key.
-        let error = error.without_url();
-        let causes: Vec<String> = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source())
-            .map(ToString::to_string)
-            .collect();
-        let error = Self::new(reason, causes.join(": "));
-        if unsent { error.not_sent() } else { error }
-    }
 }
 
 impl From<serde_json::Error> for UpstreamError {

@@ -1,44 +1,43 @@
 //! What an adapter makes requests with. Every read is bounded.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use http::header::{CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use reqwest::{Client, Request, RequestBuilder};
+use http::header::LOCATION;
+use http::{HeaderMap, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 use url::Url;
 
-use super::{Body, Endpoint, Response, Transport, UpstreamError};
+use super::transport::Client;
+use super::{Body, Request, Response, UpstreamError};
 use crate::agui::{Reason, json};
 
 /// One run's way to one address of an upstream. Every request carries the credential and the configured headers.
+///
+/// A request may be sent twice if a kept connection fails under it, unless [`Link::for_input`] has forbidden that.
 #[derive(Clone)]
 pub struct Link {
-    pub(super) transport: Arc<Transport>,
     pub(super) client: Client,
-    pub(super) endpoint: Arc<Endpoint>,
     pub(super) headers: HeaderMap,
-    /// Set once a request may have left. Shared with clones.
-    pub(super) sent: Arc<AtomicBool>,
+    pub(super) frame_limit: usize,
 }
 
 impl Link {
     /// A link for the request that carries a turn's input. One that is not `repeatable` must arrive at most once.
-    pub fn for_input(&self, _repeatable: bool) -> Self {
-        Self { sent: Arc::default(), ..self.clone() }
+    pub fn for_input(&self, repeatable: bool) -> Self {
+        Self { client: self.client.fork(repeatable), headers: self.headers.clone(), frame_limit: self.frame_limit }
     }
 
-    /// Whether a request on this link may have reached the upstream.
+    /// Whether a connection has been handed a request of this link or its clones. Until then nothing has left.
     pub fn may_have_sent(&self) -> bool {
-        self.sent.load(Ordering::Relaxed)
+        self.client.has_sent()
     }
 
     /// The configured URL with `path` appended, each segment escaped. Its query is kept.
     pub fn url(&self, path: &[&str]) -> Url {
-        let mut url = self.endpoint.url.clone();
+        let mut url = self.client.endpoint.url.clone();
         if let Ok(mut segments) = url.path_segments_mut()
             && !path.is_empty()
         {
@@ -48,76 +47,78 @@ impl Link {
     }
 
     /// `url` must come from [`Link::url`], with at most its path or query changed: it is given the credential.
-    pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.client.request(method, url)
+    pub fn request(&self, method: Method, url: Url) -> Request {
+        Request::new(method, url)
     }
 
-    pub fn get(&self, path: &[&str]) -> RequestBuilder {
+    pub fn get(&self, path: &[&str]) -> Request {
         self.request(Method::GET, self.url(path))
     }
 
-    pub fn delete(&self, path: &[&str]) -> RequestBuilder {
+    pub fn delete(&self, path: &[&str]) -> Request {
         self.request(Method::DELETE, self.url(path))
     }
 
-    pub fn post(&self, path: &[&str], body: &impl Serialize) -> RequestBuilder {
-        let request = self.request(Method::POST, self.url(path));
-        request.header(CONTENT_TYPE, HeaderValue::from_static("application/json")).body(json::to_vec(body))
+    pub fn post(&self, path: &[&str], body: &impl Serialize) -> Request {
+        self.request(Method::POST, self.url(path)).json(body)
     }
 
     /// Sends `request`; the operator's headers beat the adapter's. Any status but 2xx is an error that holds the body.
-    pub async fn send(&self, request: RequestBuilder) -> Result<Response, UpstreamError> {
-        const ERROR_BODY_LIMIT: usize = 16 << 10;
-        let request = request.headers(self.headers.clone()).build()?;
-        let spare = (*request.url() == self.endpoint.url).then(|| request.try_clone()).flatten();
-        self.sent.store(true, Ordering::Relaxed);
-        let mut response = self.transport.execute(self, request).await?;
-        if let Some(respelled) = spare.and_then(|request| with_other_slash(request, &response)) {
-            response = Box::pin(self.transport.execute(self, respelled)).await?;
+    pub async fn send(&self, request: Request) -> Result<Response, UpstreamError> {
+        let mut request = request.headers(self.headers.clone());
+        let mut response = self.client.execute(&request).await?;
+        if request.url == self.client.endpoint.url
+            && let Some(path) = path_with_other_slash(&request.url, &response)
+        {
+            request.url.set_path(&path);
+            response = Box::pin(self.client.execute(&request)).await?;
         }
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let body = read_up_to(response.body_mut(), ERROR_BODY_LIMIT).await.unwrap_or_default();
-        Err(UpstreamError::refusal(response.status(), response.headers(), String::from_utf8_lossy(&body).into_owned()))
+        if response.status().is_success() { Ok(response) } else { Err(Box::pin(refusal(response)).await) }
     }
 
     /// The whole body of the answer to `request`, which may be as large as a frame.
-    pub async fn fetch(&self, request: RequestBuilder) -> Result<Vec<u8>, UpstreamError> {
-        let body = read_up_to(self.send(request).await?.body_mut(), self.transport.frame_limit).await?;
-        if body.len() > self.transport.frame_limit {
+    pub async fn fetch(&self, request: Request) -> Result<Vec<u8>, UpstreamError> {
+        let mut body = Vec::new();
+        read_up_to(self.send(request).await?.body_mut(), self.frame_limit, &mut body).await?;
+        if body.len() > self.frame_limit {
             return Err(UpstreamError::new(Reason::FrameTooLarge, "an answer is over limits.upstream_frame_size"));
         }
         Ok(json::mend_surrogates(&body).into_owned())
     }
 
-    pub async fn fetch_json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, UpstreamError> {
+    pub async fn fetch_json<T: DeserializeOwned>(&self, request: Request) -> Result<T, UpstreamError> {
         Ok(serde_json::from_slice(&self.fetch(request).await?)?)
     }
 }
 
 /// Where the configured URL is itself the endpoint, the server may want it with or without a trailing slash.
-fn with_other_slash(mut request: Request, response: &Response) -> Option<Request> {
-    let path = request.url().path();
-    let other = path.strip_suffix('/').map_or_else(|| format!("{path}/"), str::to_owned);
-    let wanted = match response.status() {
-        StatusCode::NOT_FOUND => path.ends_with('/') && !other.is_empty(),
+fn path_with_other_slash(url: &Url, response: &Response) -> Option<String> {
+    let other = || url.path().strip_suffix('/').map_or_else(|| format!("{}/", url.path()), str::to_owned);
+    match response.status() {
+        StatusCode::NOT_FOUND if url.path().ends_with('/') && url.path() != "/" => Some(other()),
         StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => {
-            request.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?.path() == other
+            let location = url.join(response.headers().get(LOCATION)?.to_str().ok()?).ok()?;
+            Some(other()).filter(|other| other == location.path())
         }
-        _ => false,
-    };
-    request.url_mut().set_path(&other);
-    wanted.then_some(request)
+        _ => None,
+    }
 }
 
-/// Stops reading once it has more than `limit` bytes.
-async fn read_up_to(body: &mut Body, limit: usize) -> Result<Vec<u8>, UpstreamError> {
-    let mut bytes = Vec::new();
+/// The status is the verdict and the body only explains it, so a body that stalls or breaks off is taken as it is.
+async fn refusal(mut response: Response) -> UpstreamError {
+    const BODY_LIMIT: usize = 16 << 10;
+    const BODY_TIMEOUT: Duration = Duration::from_secs(2);
+    let mut body = Vec::new();
+    timeout(BODY_TIMEOUT, read_up_to(response.body_mut(), BODY_LIMIT, &mut body)).await.ok();
+    UpstreamError::refusal(response.status(), response.headers(), String::from_utf8_lossy(&body).into_owned())
+}
+
+/// Stops reading once `bytes` has more than `limit`.
+async fn read_up_to(body: &mut Body, limit: usize, bytes: &mut Vec<u8>) -> Result<(), UpstreamError> {
     while bytes.len() <= limit
         && let Some(chunk) = body.try_next().await?
     {
         bytes.extend_from_slice(&chunk);
     }
-    Ok(bytes)
+    Ok(())
 }

@@ -33,9 +33,9 @@ pub use self::identity::Identity;
 #[cfg(fuzzing)]
 pub use self::kinds::fuzzing;
 pub use self::link::Link;
-pub use self::service::{Service, read_roots};
+pub use self::service::Service;
 pub use self::sink::Sink;
-pub use self::transport::{Body, Response, Transport};
+pub use self::transport::{Body, Request, Response};
 use crate::agui::{Ending, MediaKind};
 use crate::auth::Caller;
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Proxy};
 
 use super::kinds::Kind;
-use super::{Abilities, Adapter, Delivery, Endpoint, Link, Transport, UpstreamError};
+use super::transport::{Proxy, Settings, Transport};
+use super::{Abilities, Adapter, Delivery, Endpoint, Link, UpstreamError};
 use crate::agui::Reason;
 use crate::toml_reader::{Secret, Section};
 
@@ -21,7 +21,7 @@ pub struct Service {
     pub idle_timeout: Duration,
     /// Never empty.
     endpoints: Vec<Arc<Endpoint>>,
-    transport: Arc<Transport>,
+    transport: Transport,
     headers: HeaderMap,
     retries: u32,
     max_retry_wait: Duration,
@@ -47,13 +47,13 @@ impl Service {
         }
         let (headers, mut secrets) = read_headers(section, adapter.api_key_header());
         secrets.extend(endpoints.iter().flat_map(|endpoint| endpoint.query_secrets()));
-        let transport = Transport::new(
-            section.duration("connect_timeout").unwrap_or(Duration::from_secs(10)),
-            endpoints.iter().any(|endpoint| endpoint.uses_tls()),
-            read_roots(section),
-            section.parsed("proxy", |url| Proxy::all(url).map_err(|_| "must be the URL of an HTTP proxy")),
+        let transport = Transport::new(Settings {
+            connect_timeout: section.duration("connect_timeout").unwrap_or(Duration::from_secs(10)),
+            uses_tls: endpoints.iter().any(|endpoint| endpoint.uses_tls()),
+            extra_roots: section.certificates("ca_file"),
+            proxy: section.parsed("proxy", Proxy::parse),
             frame_limit,
-        );
+        });
         Some(Self {
             kind: kind.name,
             abilities: adapter.abilities(),
@@ -119,8 +119,9 @@ impl<'s> Attempts<'s> {
         }
         self.made += 1;
         let Some(retry) = self.made.checked_sub(self.order.len()) else { return Some(Duration::ZERO) };
-        // An address that has used up a whole timeout is not given another.
-        if retry >= self.service.retries as usize || error.reason == Reason::Timeout {
+        // An address that has used up one of our timeouts is not given another. A 408 or 504 is a status like any other.
+        let stayed_silent = error.reason == Reason::Timeout && error.status.is_none();
+        if retry >= self.service.retries as usize || stayed_silent {
             return None;
         }
         let backoff =
@@ -183,14 +184,4 @@ fn read_headers(section: &mut Section<'_>, default_key_header: HeaderName) -> (H
         secrets.push(key);
     }
     (headers, secrets)
-}
-
-/// The certificates in `ca_file`, which are trusted besides the system's.
-pub fn read_roots(section: &mut Section<'_>) -> Vec<Certificate> {
-    let Some(pem) = section.file("ca_file") else { return Vec::new() };
-    let roots = Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
-    if roots.is_empty() {
-        section.problem("ca_file", "holds no PEM certificate");
-    }
-    roots
 }

@@ -8,3 +8,4 @@ mod protocol;
 mod released;
 mod support;
 mod threads;
+mod transport;

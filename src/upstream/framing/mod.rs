@@ -111,13 +111,25 @@ fn deliver_bytes(data: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step 
 }
 
 fn deliver(event: &str, data: &str, take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
-    match data.trim_ascii() {
-        "" => Ok(Flow::More),
-        data => match json::mend_surrogates(data.as_bytes()) {
-            std::borrow::Cow::Borrowed(_) => take(Frame { event, data }),
-            mended => take(Frame { event, data: &String::from_utf8_lossy(&mended) }),
-        },
+    let data = data.trim_ascii();
+    if data.is_empty() || is_keep_alive(event) {
+        return Ok(Flow::More);
     }
+    let step = match json::mend_surrogates(data.as_bytes()) {
+        std::borrow::Cow::Borrowed(_) => take(Frame { event, data }),
+        mended => take(Frame { event, data: &String::from_utf8_lossy(&mended) }),
+    };
+    match step {
+        // The decoder is asked first, since a stream of plain text may have such a word as a token.
+        Err(error) if error.reason == Reason::Malformed && is_keep_alive(data) => Ok(Flow::More),
+        step => step,
+    }
+}
+
+/// Web frameworks and proxies put these into a quiet stream, as an event's name or as its bare data.
+fn is_keep_alive(word: &str) -> bool {
+    const WORDS: [&str; 6] = ["ping", "pong", "keepalive", "keep-alive", "keep_alive", "heartbeat"];
+    WORDS.iter().any(|known| word.eq_ignore_ascii_case(known))
 }
 
 fn too_large(limit: usize) -> UpstreamError {

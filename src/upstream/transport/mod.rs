@@ -1,70 +1,128 @@
-//! Carries a request to an upstream: no redirects, no ambient proxy, no decompression.
+//! The HTTP client for upstreams. It follows no redirect and knows no ambient proxy.
 //!
-//! reqwest does TLS, HTTP/2 and proxies. Plain HTTP/1.1, the usual way to an agent next door, is read straight off
-//! the socket by the run's own task: a client library's task, channel and buffers for each connection would cost more
-//! than all the translating.
+//! It is built on hyper's connection API and not on a pooling client, for three reasons. An HTTP/1.1 connection is
+//! polled by the run that reads it, so a token crosses no task. A request can insist on a fresh connection. And an
+//! HTTP/2 connection that is full gets a second one beside it, where a pooling client would queue.
 
-mod chunks;
-mod direct;
-mod general;
+mod body;
+mod connector;
+mod http1;
+mod http2;
+mod pool;
+mod proxy;
+mod request;
+mod socket;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use reqwest::{Certificate, Client, Proxy, Request};
-use thread_local::ThreadLocal;
+use rustls::pki_types::CertificateDer;
 
-pub(super) use self::direct::Pools;
+pub use self::body::{Body, Response};
+use self::connector::Connector;
+pub(super) use self::pool::Pools;
+use self::pool::{Connection, Pool};
+pub use self::proxy::Proxy;
+pub use self::request::Request;
+use self::request::Target;
 use super::{Endpoint, Link, UpstreamError};
-
-const USER_AGENT: &str = concat!("agui-gateway/", env!("CARGO_PKG_VERSION"));
-
-/// Under the 5 s after which uvicorn and Node close an idle connection, so that a request never races that.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_IDLE: usize = 256;
-
-/// Each item is all that had arrived. It may be polled again after its end.
-pub type Body = BoxStream<'static, Result<Bytes, UpstreamError>>;
-pub type Response = http::Response<Body>;
+use crate::agui::Reason;
 
 /// How one agent's connections are made.
 pub struct Transport {
-    connect_timeout: Duration,
-    uses_tls: bool,
-    extra_roots: Vec<Certificate>,
-    proxy: Option<Proxy>,
-    pub(super) frame_limit: usize,
-    /// One for each worker, so that a connection is driven by the thread that reads its tokens.
-    clients: ThreadLocal<Client>,
+    settings: Settings,
+    /// Made on first use, since that reads the system's certificates.
+    connector: OnceLock<Arc<Connector>>,
+}
+
+pub struct Settings {
+    pub connect_timeout: Duration,
+    /// Whether any address is `https://`.
+    pub uses_tls: bool,
+    /// Trusted besides the system's.
+    pub extra_roots: Vec<CertificateDer<'static>>,
+    pub proxy: Option<Proxy>,
+    pub frame_limit: usize,
 }
 
 impl Transport {
-    pub fn new(
-        connect_timeout: Duration,
-        uses_tls: bool,
-        extra_roots: Vec<Certificate>,
-        proxy: Option<Proxy>,
-        frame_limit: usize,
-    ) -> Arc<Self> {
-        Arc::new(Self { connect_timeout, uses_tls, extra_roots, proxy, frame_limit, clients: ThreadLocal::new() })
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, connector: OnceLock::new() }
     }
 
-    pub fn link(self: &Arc<Self>, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
-        let client = self.clients.get_or_try(|| general::client(self))?.clone();
-        Ok(Link { transport: Arc::clone(self), client, endpoint, headers, sent: Arc::default() })
+    pub fn link(&self, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
+        let client = Client { connector: self.connector()?, endpoint, repeatable: true, has_sent: Arc::default() };
+        Ok(Link { client, headers, frame_limit: self.settings.frame_limit })
+    }
+
+    fn connector(&self) -> Result<Arc<Connector>, UpstreamError> {
+        if let Some(connector) = self.connector.get() {
+            return Ok(Arc::clone(connector));
+        }
+        let connector = Connector::new(&self.settings)
+            .map_err(|error| UpstreamError::caused_by(Reason::Unreachable, &error).not_sent())?;
+        Ok(Arc::clone(self.connector.get_or_init(|| Arc::new(connector))))
+    }
+}
+
+/// Sends requests to one address. Clones share what [`Client::has_sent`] says.
+#[derive(Clone)]
+pub(super) struct Client {
+    connector: Arc<Connector>,
+    pub(super) endpoint: Arc<Endpoint>,
+    /// Whether it is harmless if the upstream gets a request twice.
+    repeatable: bool,
+    has_sent: Arc<AtomicBool>,
+}
+
+impl Client {
+    /// A client for the same address that has sent nothing yet.
+    pub(super) fn fork(&self, repeatable: bool) -> Self {
+        Self { repeatable, has_sent: Arc::default(), ..self.clone() }
+    }
+
+    /// Whether a connection has been handed a request.
+    pub(super) fn has_sent(&self) -> bool {
+        self.has_sent.load(Ordering::Relaxed)
     }
 
     /// Returns once the response's head has arrived, whatever its status.
-    pub(super) async fn execute(&self, link: &Link, request: Request) -> Result<Response, UpstreamError> {
-        if link.endpoint.uses_tls() || self.proxy.is_some() {
-            Box::pin(general::execute(&link.client, request)).await
-        } else {
-            direct::execute(&link.endpoint.pools, self.connect_timeout, &request).await
+    ///
+    /// An upstream may close a kept connection at any time, and nothing tells whether it read the request first.
+    /// So only a repeatable request takes that risk.
+    pub(super) async fn execute(&self, request: &Request) -> Result<Response, UpstreamError> {
+        let pool = self.endpoint.pools.local();
+        if self.repeatable
+            && let Some(kept) = pool.take()
+            && let Ok(response) = self.send(kept, request, &pool).await
+        {
+            return Ok(response);
         }
+        let fresh = Box::pin(self.connector.connect(&self.endpoint.url, &pool)).await?;
+        self.send(fresh, request, &pool).await
+    }
+
+    async fn send(
+        &self,
+        connection: Connection,
+        request: &Request,
+        pool: &Arc<Pool>,
+    ) -> Result<Response, UpstreamError> {
+        let target = match (&connection, self.connector.forwarding_proxy(&request.url)) {
+            (Connection::Http2(_), _) => Target::Http2,
+            (Connection::Http1(_), Some(proxy)) => Target::Proxy(proxy),
+            (Connection::Http1(_), None) => Target::Http1,
+        };
+        let request = request.to_wire(target)?;
+        self.has_sent.store(true, Ordering::Relaxed);
+        let response = match connection {
+            Connection::Http1(connection) => connection.send(request, Arc::clone(pool)).await,
+            Connection::Http2(stream) => stream.send(request).await,
+        };
+        response.map(body::decoded).map_err(|error| UpstreamError::caused_by(Reason::Unreachable, &error))
     }
 }

@@ -1,21 +1,33 @@
 //! Plain HTTP/1.1 against raw sockets. Real servers meet it in every other suite.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use http::HeaderMap;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::Transport;
-use super::chunks::Expecting;
+use super::{Settings, Transport};
 use crate::agui::Reason;
 use crate::upstream::{Endpoint, Link};
 
 async fn server() -> (TcpListener, Link) {
+    server_with_scheme("http").await
+}
+
+async fn server_with_scheme(scheme: &str) -> (TcpListener, Link) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let endpoint = Endpoint::parse(&format!("http://{}/base?key=1", listener.local_addr().unwrap()), &[]).unwrap();
-    let transport = Transport::new(Duration::from_secs(5), false, Vec::new(), None, 1 << 20);
+    let endpoint = Endpoint::parse(&format!("{scheme}://{}/base?key=1", listener.local_addr().unwrap()), &[]).unwrap();
+    let transport = Transport::new(Settings {
+        connect_timeout: Duration::from_secs(5),
+        uses_tls: false,
+        extra_roots: Vec::new(),
+        proxy: None,
+        frame_limit: 1 << 20,
+    });
     (listener, transport.link(Arc::new(endpoint), HeaderMap::new()).unwrap())
 }
 
@@ -53,7 +65,7 @@ async fn every_way_to_end_a_body_is_read_however_it_is_split() {
         (chunked("\r\n0\r\n\r\n"), Err(Reason::Truncated)),
         (chunked("10000000000000000\r\n"), Err(Reason::Truncated)),
         ("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhello".to_owned(), Err(Reason::Truncated)),
-        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Malformed)),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Unreachable)),
         ("SSH-2.0-OpenSSH\r\n".to_owned(), Err(Reason::Unreachable)),
         (String::new(), Err(Reason::Unreachable)),
     ];
@@ -103,20 +115,46 @@ async fn a_connection_is_used_again_only_while_it_is_in_step() {
     assert_eq!(body.unwrap(), "ok");
 }
 
-#[test]
-fn any_bytes_decode_the_same_whole_or_one_at_a_time() {
-    let rng = &mut fastrand::Rng::with_seed(1);
-    for _ in 0..20_000 {
-        let pieces = ["0", "1", "2", "\r\n", "\r\n", "\n", ";", "x"];
-        let bytes: Vec<u8> = (0..rng.usize(..16)).flat_map(|_| pieces[rng.usize(..pieces.len())].bytes()).collect();
-        let decode = |size| {
-            let (mut expecting, mut payload) = (Expecting::ChunkSize(None), Vec::new());
-            for piece in bytes.clone().chunks_mut(size) {
-                let (size, _) = expecting.decode(piece).ok()?;
-                payload.extend_from_slice(&piece[..size]);
-            }
-            Some((expecting, payload))
-        };
-        assert_eq!(decode(1), decode(100));
+#[tokio::test]
+async fn chunks_that_arrive_together_are_ready_together_and_wake_nobody() {
+    struct Wakes(AtomicUsize);
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::SeqCst);
+        }
     }
+    let (listener, link) = server().await;
+    let response = format!("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n{}", "1\r\nx\r\n".repeat(200));
+    let serve = async {
+        let mut socket = listener.accept().await.unwrap().0;
+        answer(&mut socket, &response, usize::MAX).await;
+        socket
+    };
+    let (_open, response) = tokio::join!(serve, link.send(link.post(&[], &1)));
+    let mut body = response.unwrap().into_body();
+
+    let wakes = Arc::new(Wakes(AtomicUsize::new(0)));
+    let waker = Waker::from(wakes.clone());
+    let mut chunks = 0;
+    while let Poll::Ready(Some(Ok(_))) = body.poll_next_unpin(&mut Context::from_waker(&waker)) {
+        chunks += 1;
+    }
+    assert_eq!((chunks, wakes.0.load(Ordering::SeqCst)), (200, 0));
+}
+
+#[tokio::test]
+async fn nothing_counts_as_sent_before_a_connection_has_the_request() {
+    let (listener, link) = server_with_scheme("https").await;
+    let input = link.for_input(false);
+    tokio::select! {
+        biased;
+        _ = async { listener.accept().await.unwrap().0.read_u8().await } => {}
+        _ = fetch(&input) => panic!("the TLS handshake cannot end"),
+    }
+    assert!(!input.may_have_sent());
+
+    let (listener, link) = server().await;
+    let input = link.for_input(false);
+    let (_, body) = tokio::join!(async { answer(&mut listener.accept().await.unwrap().0, "", 1).await }, fetch(&input));
+    assert_eq!((body, input.may_have_sent(), link.may_have_sent()), (Err(Reason::Unreachable), true, false));
 }

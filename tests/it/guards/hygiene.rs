@@ -102,6 +102,7 @@ async fn upstream_text_reaches_the_log_without_secrets_or_conversation() {
     );
     assert!(!answer.text.contains("org-7"));
 
+    gateway.logs("outcome").await;
     let log = gateway.log();
     assert!(
         log.lines().any(|line| line.contains(answer.header("x-request-id")) && line.contains("org-7 refuses")),

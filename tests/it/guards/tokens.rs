@@ -153,6 +153,42 @@ async fn a_key_set_is_followed_through_rotation_and_an_outage() {
 }
 
 #[tokio::test]
+async fn a_fetch_of_the_key_set_outlives_the_caller_who_started_it() {
+    let (key, gate) = (Key::new(Algorithm::ES256), Gate::closed());
+    let provider = Upstream::replying([Reply::json(200, &json!({"keys": [key.jwk("one")]})).delay_head(&gate)]).await;
+    let gateway =
+        Gateway::start(&format!("[auth.jwt]\njwks_url = '{}'\njwks_min_interval = '1h'\n{PARTIES}", provider.url))
+            .await;
+    let token = key.sign("one");
+    tokio::select! {
+        _ = status(&gateway, &token) => panic!("the key set has not been served"),
+        () = provider.has_seen(1) => {}
+    }
+    eventually("the caller has hung up", async || gateway.metric("agui_connections").await == 0.0).await;
+    gate.open();
+    assert_eq!((status(&gateway, &token).await, provider.seen().len()), (200, 1));
+}
+
+#[tokio::test]
+async fn the_key_set_comes_from_its_own_address_with_or_without_a_slash() {
+    let key = Key::new(Algorithm::ES256);
+    let set = json!({"keys": [key.jwk("one")]});
+    let provider = Upstream::start(move |seen| match seen.path.as_str() {
+        "/keys" | "/slashed/" => Reply::json(200, &set),
+        "/slashed" => Reply::new(307, "text/plain").header("location", "/slashed/"),
+        "/moved" => Reply::new(307, "text/plain").header("location", "/keys"),
+        "/endless" => Reply::new(200, "application/json").endless(" ".repeat(1 << 16)),
+        _ => Reply::new(404, "text/plain"),
+    })
+    .await;
+    for (path, wanted) in [("/keys/", 200), ("/slashed", 200), ("/moved", 503), ("/endless", 503)] {
+        let launch = Launch::new(&format!("[auth.jwt]\njwks_url = '{}{path}'\n{PARTIES}", provider.url));
+        let gateway = launch.env("HTTP_PROXY", &provider.url).start().await;
+        assert_eq!(status(&gateway, &key.sign("one")).await, wanted, "{path}");
+    }
+}
+
+#[tokio::test]
 async fn unknown_key_ids_do_not_flood_the_provider() {
     let key = Key::new(Algorithm::ES256);
     let set = json!({"keys": [key.jwk("one")]});

@@ -21,6 +21,19 @@ async fn text(script: &'static Script) {
     assert_eq!(contents(&gateway.messages("t").await), ["hi", "Hello, wörld\n€"]);
 }
 
+async fn keep_alives(script: &'static Script) {
+    let noise = match script.0 {
+        "10xgraph" => "ping\n\nkeep-alive\n",
+        _ => {
+            "event: ping\ndata: ping\n\nevent: ping\ndata: 10:00\n\nevent: heartbeat\ndata: {}\n\ndata: keep-alive\n\n"
+        }
+    };
+    let reply = script.end(script.begin("a1", &["ping"]).bytes(noise), &["ping"]);
+    let (gateway, _upstream) = serve(script, [reply]).await;
+    let stream = gateway.run(&say("t", "hi")).await;
+    assert_eq!((stream.text().as_str(), stream.ending()), ("ping", "success"));
+}
+
 async fn failure(script: &'static Script) {
     let refusal = Reply::json(429, &json!({"error": {"message": SECRET}}));
     let (gateway, _upstream) = serve(script, [script.fail(script.begin("a1", &["Half"])), refusal]).await;
@@ -94,7 +107,7 @@ async fn second_turn(script: &'static Script) {
 macro_rules! suites {
     ($($module:ident $kind:literal,)*) => {
         $(mod $module {
-            suites!(@tests $kind: text failure cut_stream cancel second_turn);
+            suites!(@tests $kind: text keep_alives failure cut_stream cancel second_turn);
         })*
     };
     (@tests $kind:literal: $($test:ident)*) => {

@@ -77,7 +77,11 @@ impl Script {
     }
 
     pub fn answer(&self, id: &str, tokens: &[&str]) -> Reply {
-        let reply = self.begin(id, tokens);
+        self.end(self.begin(id, tokens), tokens)
+    }
+
+    /// Ends an answer that has had these `tokens`.
+    pub fn end(&self, reply: Reply, tokens: &[&str]) -> Reply {
         let last = match self.0 {
             "openai-chat" => return reply.done(),
             "openai-responses" => json!({"type": "response.completed", "response": {"status": "completed"}}),

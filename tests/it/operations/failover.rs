@@ -31,6 +31,7 @@ async fn a_model_is_retried_only_for_passing_faults_and_before_any_output() {
         (vec![unavailable(), limited("0"), chat::text("ok")], "success"),
         (vec![Reply::sse().bytes(": hello\n\n").reset(), chat::text("ok")], "success"),
         (vec![unavailable(), unavailable(), unavailable()], "overloaded"),
+        (vec![Reply::json(504, &json!({})), Reply::json(408, &json!({})), chat::text("ok")], "success"),
         (vec![limited("3600")], "rate_limited"),
         (vec![Reply::json(400, &json!({}))], "rejected"),
         (vec![Reply::sse().token("out").reset()], "truncated"),

@@ -1,4 +1,4 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -40,6 +40,7 @@ async fn a_run_is_one_json_line_that_its_request_and_trace_ids_find() {
     let gateway = Gateway::start(&format!("[log]\nformat = 'json'\n{}", chat::agent(&upstream))).await;
     let answer =
         traced(&gateway).with_header("x-request-id", "from-the-ingress").post("/v1/ag-ui", &say("t", "hi")).await;
+    gateway.logs("outcome").await;
     let line: Value = serde_json::from_str(&gateway.log()).unwrap();
     assert_eq!(
         [&line["request_id"], &line["trace_id"], &line["outcome"]],
@@ -70,4 +71,38 @@ async fn a_run_is_exported_as_a_span_that_the_upstream_continues() {
     assert_eq!(export.path, "/v1/traces");
     assert_ne!(own_span, "b7ad6b7169203331");
     assert!([TRACE, own_span, "b7ad6b7169203331"].iter().all(|id| hex::encode(&export.bytes).contains(id)));
+}
+
+#[tokio::test]
+async fn a_log_that_nobody_reads_stalls_nothing_and_its_losses_are_counted() {
+    let wordy = json!({"error": {"message": "no ".repeat(1000)}});
+    let upstream = Upstream::start(move |_| Reply::json(401, &wordy)).await;
+    let launch = Launch::new(&format!("[store]\nurl = 'memory'\n{}", chat::agent(&upstream)));
+    assert!(std::process::Command::new("mkfifo").arg(launch.path("log")).status().unwrap().success());
+    let _unread = std::fs::File::options().read(true).write(true).open(launch.path("log")).unwrap();
+    let mut gateway = launch.start().await;
+    gateway.launch.write("log", "the log went into a pipe");
+
+    let mut runs = 0;
+    while gateway.metric("agui_log_lines_dropped_total").await == 0.0 {
+        assert!(runs < 2000, "no line was dropped");
+        for _ in 0..100 {
+            runs += 1;
+            assert_eq!(gateway.run(&say(&runs.to_string(), "hi")).await.ending(), "upstream_auth");
+        }
+    }
+    assert_eq!(gateway.get("/healthz").await.status, 200);
+    gateway.signal("TERM");
+    assert!(gateway.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn the_last_lines_are_written_before_the_process_ends() {
+    let (upstream, _) = chat::echo().await;
+    let mut gateway = Gateway::start(&format!("[server]\ndrain = '1ms'\n{}", chat::agent(&upstream))).await;
+    let mut run = gateway.open("/v1/ag-ui", &say("t", "wait")).await;
+    run.until("first").await;
+    gateway.signal("TERM");
+    gateway.exit_status().await;
+    assert!(gateway.log().contains("reason=\"shutdown\""), "{}", gateway.log());
 }

@@ -78,6 +78,7 @@ async fn whatever_a_browser_stringifies_is_ordinary_input() {
     assert_eq!(stream.text(), "re: cut \u{fffd}, nul \0, \u{2028}");
     assert_eq!(stream.last()["runId"], "r\r\ndata: x");
     assert_eq!(gateway.thread("a%2Fb%20%0A%3F%23%25%00").await["id"], "a/b \n?#%\0");
+    gateway.logs("outcome").await;
     assert_eq!(gateway.log().lines().count(), 1, "ids stay on their line of the log");
 }
 
@@ -93,6 +94,7 @@ async fn a_client_tool_never_replaces_the_operators() {
             json!([tool["function"]["name"], tool["function"]["description"].as_str().unwrap_or_default()])
         };
         assert_eq!(sent.iter().map(summary).collect::<Value>(), offered);
+        gateway.logs("outcome").await;
         assert_eq!(gateway.log().contains("tool=\"refund\""), allowed);
     }
 }
@@ -127,6 +129,7 @@ async fn media_passes_as_far_as_the_operator_and_the_model_allow() {
         let urls: Vec<_> =
             sent.as_array().into_iter().flatten().filter_map(|part| part["image_url"]["url"].as_str()).collect();
         assert_eq!(urls, passed);
+        gateway.logs("outcome").await;
         assert!(!sent.to_string().contains("provider") && gateway.log().contains("skipped a content part"));
     }
 }

@@ -2,13 +2,12 @@
 
 use std::fmt;
 
-use reqwest::RequestBuilder;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::wire;
 use crate::agui::{Media, Message, Role, Source, mint_id};
-use crate::upstream::{Link, UpstreamError};
+use crate::upstream::{Link, Request, UpstreamError};
 
 /// In order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -36,7 +35,7 @@ pub struct Outgoing<'a> {
 }
 
 impl Protocol {
-    pub fn send(self, link: &Link, Outgoing { context, task, parts, metadata }: Outgoing<'_>) -> RequestBuilder {
+    pub fn send(self, link: &Link, Outgoing { context, task, parts, metadata }: Outgoing<'_>) -> Request {
         let mut message = json!({"messageId": mint_id(), "contextId": context, "role": self.pick("ROLE_USER", "user")});
         message["parts"] = parts.into();
         if let Some(task) = task {
@@ -59,7 +58,7 @@ impl Protocol {
         request.header(http::header::ACCEPT, if self.streaming { "text/event-stream" } else { "application/json" })
     }
 
-    pub fn get(self, link: &Link, task: &str) -> RequestBuilder {
+    pub fn get(self, link: &Link, task: &str) -> Request {
         match self.dialect {
             Dialect::Rest => self.versioned(link.get(&["tasks", task])),
             _ => self.rpc(link, self.pick("GetTask", "tasks/get"), json!({"id": task, "historyLength": 0})),
@@ -131,13 +130,13 @@ impl Protocol {
         Some(if self.dialect == Dialect::Legacy { json!({"kind": "file", "file": file}) } else { file })
     }
 
-    fn rpc(self, link: &Link, method: &str, params: Value) -> RequestBuilder {
+    fn rpc(self, link: &Link, method: &str, params: Value) -> Request {
         let mut request = json!({"jsonrpc": "2.0", "id": mint_id(), "method": method});
         request["params"] = params;
         self.versioned(link.post(&[], &request))
     }
 
-    fn versioned(self, request: RequestBuilder) -> RequestBuilder {
+    fn versioned(self, request: Request) -> Request {
         if self.dialect == Dialect::Legacy { request } else { request.header("a2a-version", "1.0") }
     }
 

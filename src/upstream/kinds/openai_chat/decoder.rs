@@ -135,7 +135,6 @@ impl Decoder for ChatDecoder {
         match frame.event {
             "error" => return Err(failure::reported(frame.data)),
             _ if frame.data == "[DONE]" => return self.end(out).map(Flow::End),
-            "ping" => return Ok(Flow::More),
             _ => {}
         }
         let chunk: Chunk<'_> = frame.json()?;

@@ -1,0 +1,83 @@
+//! A request as an adapter builds it, and as it goes on the wire.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use http::header::{self, HeaderMap, HeaderValue, IntoHeaderName};
+use http::{Method, Version};
+use http_body_util::Full;
+use serde::Serialize;
+use url::{Position, Url};
+
+use super::Proxy;
+use crate::agui::{Reason, json};
+use crate::upstream::UpstreamError;
+
+const USER_AGENT: &str = concat!("agui-gateway/", env!("CARGO_PKG_VERSION"));
+
+pub(super) type WireRequest = http::Request<Full<Bytes>>;
+
+/// Made by a [`Link`](crate::upstream::Link), which also sends it.
+#[derive(Clone)]
+pub struct Request {
+    method: Method,
+    pub(in crate::upstream) url: Url,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+/// Who reads the request, which decides how it names its resource.
+pub(super) enum Target<'a> {
+    Http1,
+    Http2,
+    Proxy(&'a Proxy),
+}
+
+impl Request {
+    pub(in crate::upstream) fn new(method: Method, url: Url) -> Self {
+        Self { method, url, headers: HeaderMap::new(), body: Bytes::new() }
+    }
+
+    pub fn header(mut self, name: impl IntoHeaderName, value: &'static str) -> Self {
+        self.headers.insert(name, HeaderValue::from_static(value));
+        self
+    }
+
+    /// These replace earlier headers of the same names.
+    pub fn headers(mut self, headers: HeaderMap) -> Self {
+        self.headers.extend(headers);
+        self
+    }
+
+    pub fn query(mut self, pairs: &[(&str, impl Display)]) -> Self {
+        for (name, value) in pairs {
+            self.url.query_pairs_mut().append_pair(name, &value.to_string());
+        }
+        self
+    }
+
+    pub fn json(mut self, body: &impl Serialize) -> Self {
+        self.body = json::to_vec(body).into();
+        self.header(header::CONTENT_TYPE, "application/json")
+    }
+
+    pub(super) fn to_wire(&self, target: Target<'_>) -> Result<WireRequest, UpstreamError> {
+        let head = http::Request::builder().method(self.method.clone());
+        let host = &self.url[Position::BeforeHost..Position::AfterPort];
+        let head = match target {
+            Target::Http1 => head.uri(&self.url[Position::BeforePath..]).header(header::HOST, host),
+            Target::Http2 => head.uri(self.url.as_str()).version(Version::HTTP_2),
+            Target::Proxy(proxy) => proxy.authorize(head.uri(self.url.as_str()).header(header::HOST, host)),
+        };
+        let mut request = head
+            .body(Full::new(self.body.clone()))
+            .map_err(|error| UpstreamError::new(Reason::Unreachable, error).not_sent())?;
+        let headers = request.headers_mut();
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        // Without this header any coding is allowed, and a compressor holds tokens back.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.extend(self.headers.clone());
+        Ok(request)
+    }
+}
