@@ -1,41 +1,106 @@
 //! Deletes a thread, here and upstream.
+//!
+//! The thread is taken first, so that no run can begin on it. Then the upstream's copy goes, and last the thread's
+//! rows, which free its id: an id that is passed through must not be claimed while the upstream still has a copy.
+//! After a crash in between, the thread is already gone for its owner, and [`finish_abandoned`] does the rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 use tokio::time::timeout;
 
-use crate::auth::Caller;
-use crate::config::Agent;
-use crate::store::{self, Store, Thread};
+use crate::auth::{Caller, Principal};
+use crate::config::{Agent, Config};
+use crate::store::{self, Millis, Store, Thread};
 
-/// Deletes the upstream's copy of a thread where that can be done, then the thread if it is still as it was read.
-/// `headers` carry the owner's identity.
-pub async fn delete(
-    store: &dyn Store,
-    thread: &Thread,
-    agent: Option<&Agent>,
-    headers: &HeaderMap,
-) -> store::Result<bool> {
-    const UPSTREAM_WAIT: Duration = Duration::from_secs(5);
-    // Ids that are passed through can be claimed again, so the upstream's copy has to be gone before the thread is.
-    if let Some(agent) = agent.filter(|_| thread.machine.last_run.is_some()) {
-        let (upstream, owner) = (&agent.upstream, Caller { owner: thread.owner.clone() });
-        let forget = async {
-            let link = upstream.link(upstream.attempts().endpoint(), headers)?;
-            upstream.adapter.forget(&link, agent.upstream_thread_id(thread), &owner).await
-        };
-        let failure = timeout(UPSTREAM_WAIT, forget)
-            .await
-            .map_or(Some("timeout"), |done| done.err().map(|error| error.reason.name()));
-        if let Some(reason) = failure {
+const UPSTREAM_WAIT: Duration = Duration::from_secs(5);
+
+/// A deletion that has been under way for this long is no longer being worked on.
+pub const ABANDONED_AFTER: Millis = 30_000;
+
+pub struct Deletion {
+    thread: Thread,
+    agent: Option<Arc<Agent>>,
+    /// The owner's identity, for the upstream.
+    headers: HeaderMap,
+}
+
+impl Deletion {
+    /// `sent` are the headers of the owner's request.
+    pub fn by_owner(config: &Config, thread: Thread, owner: &Principal, sent: &HeaderMap) -> Self {
+        let agent = config.agent(Some(&thread.agent)).cloned();
+        let headers = agent.as_ref().map(|agent| agent.upstream_headers(owner, sent)).unwrap_or_default();
+        Self { thread, agent, headers }
+    }
+
+    fn by_gateway(config: &Config, thread: Thread) -> Self {
+        let owner = Principal { caller: Caller { owner: thread.owner.clone() }, ..Principal::anonymous() };
+        Self::by_owner(config, thread, &owner, &HeaderMap::new())
+    }
+
+    /// Returns false, having deleted nothing, if the thread has a run or has changed since it was read.
+    pub async fn carry_out(self, store: Arc<dyn Store>) -> store::Result<bool> {
+        if !store.begin_deletion(&self.thread).await? {
+            return Ok(false);
+        }
+        self.finish(&*store).await?;
+        Ok(true)
+    }
+
+    async fn finish(self, store: &dyn Store) -> store::Result<()> {
+        if let Some(agent) = &self.agent
+            && self.thread.machine.last_run().is_some()
+            && let Err(reason) = self.forget_upstream(agent).await
+        {
+            let upstream_thread = agent.upstream_thread_id(&self.thread);
             tracing::warn!(
                 agent = agent.id,
-                upstream_thread = agent.upstream_thread_id(thread),
+                upstream_thread,
                 reason,
                 "the upstream's copy of a thread was not deleted"
             );
         }
+        store.finish_deletion(&self.thread).await
     }
-    store.delete(thread).await
+
+    /// The error is the name of a reason.
+    async fn forget_upstream(&self, agent: &Agent) -> Result<(), &'static str> {
+        let upstream = &agent.upstream;
+        let owner = Caller { owner: self.thread.owner.clone() };
+        let forget = async {
+            let link = upstream.link(upstream.attempts().endpoint(), &self.headers)?;
+            upstream.adapter.forget(&link, agent.upstream_thread_id(&self.thread), &owner).await
+        };
+        timeout(UPSTREAM_WAIT, forget).await.map_err(|_| "timeout")?.map_err(|error| error.reason.name())
+    }
+}
+
+/// Deletes the idle threads whose last run began before `before`, and returns how many there were.
+pub async fn sweep(store: &Arc<dyn Store>, config: &Config, before: Millis) -> store::Result<usize> {
+    const BATCH: u32 = 500;
+    let mut deleted = 0;
+    loop {
+        let deleted_earlier = deleted;
+        for id in store.stale_threads(before, BATCH).await? {
+            // It may have had a run since it was listed.
+            if let Some(thread) = store.thread(&id).await?
+                && thread.updated_at < before
+                && Deletion::by_gateway(config, thread).carry_out(Arc::clone(store)).await?
+            {
+                deleted += 1;
+            }
+        }
+        if deleted == deleted_earlier {
+            return Ok(deleted);
+        }
+    }
+}
+
+/// Finishes the deletions that were begun before `before`.
+pub async fn finish_abandoned(store: &dyn Store, config: &Config, before: Millis) -> store::Result<()> {
+    while let Some(thread) = store.resume_deletion(before).await? {
+        Deletion::by_gateway(config, thread).finish(store).await?;
+    }
+    Ok(())
 }

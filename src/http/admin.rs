@@ -34,9 +34,7 @@ pub async fn readiness(gateway: &Gateway) -> Result<Response, Refusal> {
     if gateway.live.is_draining() {
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
-    if let Some(cluster) = gateway.store.cluster() {
-        cluster.ping().await?;
-    }
+    gateway.store.check().await?;
     Ok(health())
 }
 

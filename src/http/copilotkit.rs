@@ -142,8 +142,8 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
 /// A late stop for an earlier run must not end the one that has followed it.
 async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Response, Refusal> {
     let thread = threads::find(context, id).await?;
-    let current = thread
-        .filter(|thread| run_id.is_none() || thread.machine.last_run.as_ref().map(|run| run.id.as_str()) == run_id);
+    let current =
+        thread.filter(|thread| run_id.is_none() || thread.machine.last_run().map(|run| run.id.as_str()) == run_id);
     let stopped = match current {
         Some(thread) => live::cancel(&context.gateway.live, &thread).await?,
         None => false,

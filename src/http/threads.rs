@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::context::{Context, Query};
 use super::reply::{self, Response};
-use crate::agui::{Contract, Dialect, InvalidInput, RunInput, visible_state};
-use crate::deletion;
+use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, visible_state};
+use crate::deletion::Deletion;
 use crate::live::{self, Watch};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{MessageQuery, Millis, Thread, ThreadQuery};
+use crate::store::{self, MessageQuery, Millis, StoredMessage, Thread, ThreadQuery, ThreadSummary};
 
 const MAX_NAME: usize = 256;
 
@@ -44,7 +44,7 @@ pub async fn page(
     context: &Context,
     query: Query<'_>,
     agent: Option<String>,
-) -> Result<(Vec<Thread>, Option<String>), Refusal> {
+) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
     let caller = &context.principal.caller;
     if !may_list(context) {
         return Err(Cause::Forbidden.because("anonymous callers cannot list threads"));
@@ -56,7 +56,7 @@ pub async fn page(
     let mut threads = context
         .gateway
         .store
-        .threads(ThreadQuery { owner: caller.owner.clone(), agent, before, limit: limit + 1 })
+        .threads(ThreadQuery { owner: caller.owner.clone(), agent, with_archived: true, before, limit: limit + 1 })
         .await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
@@ -69,22 +69,16 @@ fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<
     query.get("cursor").map(|text| parse(&text).ok_or_else(invalid)).transpose()
 }
 
-pub fn summary(thread: &Thread) -> Value {
+pub fn summary(thread: &ThreadSummary) -> Value {
     let time = |at: Millis| {
         humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.unsigned_abs())).to_string()
-    };
-    let status = match &thread.machine {
-        _ if thread.running.is_some() => "running",
-        standing if standing.is_paused() => "paused",
-        standing if standing.has_failed() => "failed",
-        _ => "idle",
     };
     json!({
         "id": thread.id,
         "name": thread.name,
         "preview": thread.preview,
         "agentId": thread.agent,
-        "status": status,
+        "status": thread.status.name(),
         "createdAt": time(thread.created_at),
         "updatedAt": time(thread.updated_at),
     })
@@ -95,17 +89,17 @@ pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
     let state =
         context.gateway.store.state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
     let dialect = Dialect { contract: Contract::V1, versioned: true };
-    let mut body = summary(&thread);
+    let mut body = summary(&thread.summary());
     body["state"] = state.map_or_else(|| json!({}), |(state, hidden)| visible_state(&state, &hidden).into_owned());
-    body["interrupts"] = thread.machine.interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
-    body["pendingToolCallIds"] = thread.machine.pending_calls.into();
+    body["interrupts"] = thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
+    body["pendingToolCallIds"] = thread.machine.pending_calls().into();
     Ok(reply::json(&body))
 }
 
 pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
     let body = context.json().await?;
-    Ok(reply::json(&summary(&set_name(context, thread, &body).await?)))
+    Ok(reply::json(&summary(&set_name(context, thread, &body).await?.summary())))
 }
 
 /// A `null` or blank name takes the name away.
@@ -124,15 +118,16 @@ pub async fn set_name(context: &Context, thread: Thread, body: &Value) -> Result
 pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
     const ATTEMPTS: usize = 3;
     let mut thread = own(context, id).await?;
-    let agent = context.config.agent(Some(&thread.agent));
-    let headers =
-        agent.map(|agent| agent.upstream_headers(&context.principal, &context.head.headers)).unwrap_or_default();
+    let gateway = &context.gateway;
     for _ in 0..ATTEMPTS {
-        let was_running = live::cancel(&context.gateway.live, &thread).await?;
-        if !was_running
-            && deletion::delete(&*context.gateway.store, &thread, agent.map(AsRef::as_ref), &headers).await?
-        {
-            return Ok(reply::no_content());
+        let was_running = live::cancel(&gateway.live, &thread).await?;
+        if !was_running {
+            let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
+            // On a task of its own, so that it is finished even if the caller hangs up.
+            let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
+            if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))?? {
+                return Ok(reply::no_content());
+            }
         }
         match find(context, id).await? {
             Some(changed) => thread = changed,
@@ -158,15 +153,18 @@ pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> 
     {
         next = None;
     }
-    let messages = page.into_iter().map(|mut stored| {
-        if stored.superseded {
-            stored.message.extra.entry("metadata").or_insert_with(|| json!({}))["superseded"] = true.into();
-        }
-        stored.message
-    });
-    Ok(reply::json(
-        &json!({"messages": messages.collect::<Vec<_>>(), "nextCursor": next.map(|place| place.to_string())}),
-    ))
+    let messages: Vec<_> = page.iter().filter_map(shown_message).collect();
+    Ok(reply::json(&json!({"messages": messages, "nextCursor": next.map(|place| place.to_string())})))
+}
+
+/// The message as it is stored, even if only a later release knows what it means. A damaged one is left out.
+fn shown_message(stored: &StoredMessage) -> Option<Extra> {
+    let mut message: Extra = store::decode(&stored.body)?;
+    if stored.superseded {
+        let metadata = message.entry("metadata").or_insert_with(|| json!({}));
+        metadata.as_object_mut()?.insert("superseded".to_owned(), true.into());
+    }
+    Some(message)
 }
 
 pub async fn events(context: &Context, id: &str) -> Result<Response, Refusal> {

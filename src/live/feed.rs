@@ -22,6 +22,8 @@ pub struct Feed {
     stop: OnceLock<Ending>,
     /// Somebody has been given event ids, and may come back with one.
     resumable: AtomicBool,
+    /// Nothing more will be published here, whether or not the run has ended.
+    closed: AtomicBool,
 }
 
 /// The thread as the run found it.
@@ -51,8 +53,16 @@ impl Shared {
 
 impl Feed {
     pub fn new(run_uuid: String, thread_uuid: String, snapshot: Option<ThreadSnapshot>) -> Self {
-        let (preamble, shared, stop, resumable) = Default::default();
-        Self { run_uuid, thread_uuid, snapshot, preamble, shared, stop, resumable }
+        Self {
+            run_uuid,
+            thread_uuid,
+            snapshot,
+            preamble: OnceLock::new(),
+            shared: Mutex::default(),
+            stop: OnceLock::new(),
+            resumable: AtomicBool::new(false),
+            closed: AtomicBool::new(false),
+        }
     }
 
     /// For a run of another replica, whose preamble comes ready-made.
@@ -80,14 +90,26 @@ impl Feed {
         let ends = Journal::is_ended(bytes);
         let mut shared = self.shared.lock();
         shared.journal.extend_from_slice(bytes);
-        shared.ended |= ends;
-        shared.run.take_if(|_| ends);
+        if ends {
+            shared.ended = true;
+            shared.run = None;
+        }
         shared.waiting.drain(..).for_each(Waker::wake);
         shared.lags()
     }
 
     pub fn is_ended(&self) -> bool {
         self.shared.lock().ended
+    }
+
+    /// Has readers' streams end once they have caught up.
+    pub(super) fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
+        self.shared.lock().waiting.drain(..).for_each(Waker::wake);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::SeqCst)
     }
 
     pub fn with_journal<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
@@ -106,7 +128,9 @@ impl Feed {
             }
         }
         let caught_up = offset == shared.journal.len();
-        shared.waiting.extend(waker.filter(|_| caught_up).cloned());
+        if caught_up {
+            shared.waiting.extend(waker.cloned());
+        }
         caught_up
     }
 

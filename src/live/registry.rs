@@ -19,8 +19,6 @@ pub struct Runs {
     /// Everything that a shutdown has to wait for.
     pub tasks: TaskTracker,
     own: Mutex<Own>,
-    /// Copies of other replicas' runs, for as long as somebody here reads them.
-    pub(super) followed: Mutex<HashMap<String, Arc<Feed>>>,
 }
 
 #[derive(Default)]
@@ -62,15 +60,15 @@ impl Runs {
         !self.own.lock().feeds.is_empty()
     }
 
-    pub(super) fn live(&self) -> Vec<Arc<Feed>> {
-        let mut feeds: Vec<_> = self.own.lock().feeds.values().cloned().collect();
-        feeds.retain(|feed| !feed.is_ended());
-        feeds
+    /// The UUIDs of the runs that have not ended, and that `is_wanted` accepts.
+    pub(super) fn unfinished(&self, is_wanted: impl Fn(&Feed) -> bool) -> Vec<String> {
+        let own = self.own.lock();
+        let feeds = own.feeds.values().filter(|feed| is_wanted(feed) && !feed.is_ended());
+        feeds.map(|feed| feed.run_uuid.clone()).collect()
     }
 
-    pub fn stop_all(&self, ending: &Ending) {
-        let followed: Vec<_> = self.followed.lock().values().cloned().collect();
-        self.live().iter().chain(&followed).for_each(|feed| feed.stop(ending.clone()));
+    pub(super) fn stop_all(&self, ending: &Ending) {
+        self.own.lock().feeds.values().for_each(|feed| feed.stop(ending.clone()));
     }
 }
 

@@ -1,51 +1,90 @@
 //! Stops a thread's run from outside, and waits for one that is stopping.
 
+use std::slice;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use super::Live;
-use super::feed::Feed;
+use super::replicas::OVERDUE;
 use crate::agui::Ending;
-use crate::store::{self, Signal, Thread};
-
-const POLL: Duration = Duration::from_millis(10);
+use crate::refusal::{Cause, Refusal};
+use crate::store::{self, LEASE, Signal, Thread};
 
 /// How long a request waits for a run that has been told to stop.
 const STOP_WAIT: Duration = Duration::from_secs(10);
 
-/// Stops the thread's run, wherever it is, and waits for its end. Returns whether there was one.
-pub async fn cancel(live: &Live, thread: &Thread) -> store::Result<bool> {
-    let Some(run_uuid) = &thread.running else { return Ok(false) };
-    if let Some(cluster) = live.store.cluster().filter(|_| live.runs.own(run_uuid).is_none()) {
-        cluster.signal(run_uuid, Signal::Cancel).await?;
+/// How long it may take for word of a stop to get from one replica to another.
+const RELAY_TIME: Duration = Duration::from_secs(1);
+
+/// Stops the thread's run, wherever it is, and waits until the thread is free. Returns whether there was one.
+pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
+    let cluster = live.store.cluster();
+    let Some(run_uuid) = &thread.running else {
+        // A run whose lease has expired reads as failed, but its replica may yet come back.
+        if let Some(cluster) = cluster
+            && thread.machine.has_failed()
+        {
+            cluster.revoke(thread, LEASE).await?;
+        }
+        return Ok(false);
+    };
+    if let Some(cluster) = cluster
+        && live.runs.own(run_uuid).is_none()
+    {
+        cluster.signal(slice::from_ref(run_uuid), Signal::Stop).await?;
     }
-    await_end(live, thread, |feed| feed.stop(Ending::Cancelled)).await?;
-    Ok(true)
+    if stop_and_wait(live, thread, run_uuid).await? {
+        Ok(true)
+    } else {
+        Err(Cause::ThreadBusy.because("the run has been told to stop, and has not ended yet"))
+    }
 }
 
 /// A client that stops a run and sends its next message at once should not find the thread busy.
 /// Returns whether the thread's run has now ended.
 pub async fn await_stopping(live: &Live, thread: &Thread) -> store::Result<bool> {
-    match thread.running.as_deref().and_then(|run_uuid| live.runs.own(run_uuid)) {
-        Some(feed) if feed.stop_requested().is_some() => await_end(live, thread, |_| ()).await,
-        Some(_) => Ok(false),
-        // It is on another replica, or has ended since the thread was read.
-        None => has_moved_on(live, thread).await,
+    let Some(run_uuid) = &thread.running else { return Ok(true) };
+    let mut pauses = Pauses::within(RELAY_TIME);
+    loop {
+        if let Some(feed) = live.runs.own(run_uuid) {
+            if feed.stop_requested().is_none() {
+                return Ok(feed.is_ended());
+            }
+            break;
+        }
+        if has_moved_on(live, thread).await? {
+            return Ok(true);
+        }
+        let Some(cluster) = live.store.cluster() else { return Ok(false) };
+        if cluster.is_stopping(run_uuid).await? {
+            break;
+        }
+        if !pauses.next().await {
+            return Ok(false);
+        }
     }
+    stop_and_wait(live, thread, run_uuid).await
 }
 
-async fn has_moved_on(live: &Live, thread: &Thread) -> store::Result<bool> {
-    Ok(live.store.thread(&thread.id).await?.is_none_or(|now| now.running != thread.running))
-}
-
-async fn await_end(live: &Live, thread: &Thread, if_here: impl Fn(&Feed)) -> store::Result<bool> {
-    let give_up = Instant::now() + STOP_WAIT;
-    let mut pause = POLL / 8;
-    while Instant::now() < give_up {
-        let here = thread.running.as_deref().and_then(|run_uuid| live.runs.own(run_uuid)).inspect(|feed| if_here(feed));
-        sleep(pause).await;
-        pause = (pause * 2).min(POLL * 8);
+/// A run on another replica must have been signalled already. Returns whether the run has ended.
+async fn stop_and_wait(live: &Live, thread: &Thread, run_uuid: &str) -> store::Result<bool> {
+    let began_at = Instant::now();
+    let mut pauses = Pauses::within(STOP_WAIT);
+    loop {
+        // Looked up each time, since a run that is just beginning has no feed yet.
+        let here = live.runs.own(run_uuid);
+        if let Some(feed) = &here {
+            feed.stop(Ending::Cancelled);
+        } else if let Some(cluster) = live.store.cluster()
+            && began_at.elapsed() > RELAY_TIME
+        {
+            // A replica that neither obeys nor renews is dead or cut off, and its lease need not be waited out.
+            cluster.revoke(thread, OVERDUE).await?;
+        }
+        if !pauses.next().await {
+            return Ok(false);
+        }
         // A feed ends after the thread is free, once the run's place in the limits is too.
         let has_ended = match here {
             Some(feed) => feed.is_ended(),
@@ -55,5 +94,31 @@ async fn await_end(live: &Live, thread: &Thread, if_here: impl Fn(&Feed)) -> sto
             return Ok(true);
         }
     }
-    Ok(false)
+}
+
+async fn has_moved_on(live: &Live, thread: &Thread) -> store::Result<bool> {
+    Ok(live.store.thread(&thread.id).await?.is_none_or(|now| now.running != thread.running))
+}
+
+/// Pauses between looks at something that most often happens at once.
+struct Pauses {
+    next: Duration,
+    give_up: Instant,
+}
+
+impl Pauses {
+    fn within(limit: Duration) -> Self {
+        Self { next: Duration::from_millis(1), give_up: Instant::now() + limit }
+    }
+
+    /// Returns false, without pausing, once the time is up.
+    async fn next(&mut self) -> bool {
+        const LONGEST: Duration = Duration::from_millis(100);
+        if Instant::now() >= self.give_up {
+            return false;
+        }
+        sleep(self.next).await;
+        self.next = (self.next * 2).min(LONGEST);
+        true
+    }
 }

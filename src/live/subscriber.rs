@@ -52,9 +52,10 @@ impl Place {
     }
 
     fn cursor(self, feed: &Feed) -> Option<Cursor> {
-        match self.in_preamble {
-            true => Cursor::after(feed.preamble(), self.offset),
-            false => feed.with_journal(|journal| Cursor::after(journal, self.offset)),
+        if self.in_preamble {
+            Cursor::after(feed.preamble(), self.offset)
+        } else {
+            feed.with_journal(|journal| Cursor::after(journal, self.offset))
         }
     }
 }
@@ -129,6 +130,9 @@ impl Subscriber {
             self.last_write = now;
             return Poll::Ready(Some(frames.freeze()));
         }
+        if self.feed.is_closed() && self.cursor.offset() == self.feed.with_journal(<[u8]>::len) {
+            return Poll::Ready(None);
+        }
         ready!(self.quiet.poll(cx, now, self.last_write + self.keep_alive));
         self.last_write = now;
         Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)))
@@ -143,7 +147,8 @@ impl Subscriber {
         let parked = self.feed.read(self.attached, |journal| {
             self.cursor.read(journal, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, buffer);
             // If nothing has been published since this reader last caught up, the feed still has its waker.
-            (self.cursor.offset(), Some(waker).filter(|_| parked_at != Some(journal.len())))
+            let is_still_parked = parked_at == Some(journal.len());
+            (self.cursor.offset(), (!is_still_parked).then_some(waker))
         });
         if parked {
             match &mut self.parked {

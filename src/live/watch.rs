@@ -79,7 +79,7 @@ pub fn hidden_state_keys(live: &Live, thread: &Thread) -> Option<Arc<[String]>> 
 /// A run made of snapshots. It repeats the last run's failure only to a reader that was waiting for that run.
 fn idle_feed(live: &Live, conversation: Conversation, awaited: Option<&str>, watch: &Watch<'_>) -> Feed {
     let Conversation { thread, messages, state, .. } = conversation;
-    let last_run = thread.machine.last_run.as_ref();
+    let last_run = thread.machine.last_run();
     let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);

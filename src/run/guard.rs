@@ -42,13 +42,7 @@ impl Drop for RunGuard {
     fn drop(&mut self) {
         let runs = &self.runner.live.runs;
         if self.holds_lease {
-            let store = Arc::clone(&self.runner.store);
-            let (thread, run_uuid) = (self.thread.clone(), self.run_uuid.clone());
-            runs.tasks.spawn(async move {
-                if let Err(error) = store.release(&thread, &run_uuid).await {
-                    tracing::warn!(%error, "a lease could not be released, so it is left to expire");
-                }
-            });
+            self.runner.store.release(&self.thread, &self.run_uuid);
         }
         let Some((feed, thread_size)) = self.feed.take() else { return };
         if !feed.is_ended() {

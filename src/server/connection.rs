@@ -110,7 +110,7 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
 
     // What follows is polled for every token. The signal is polled once, to leave it a waker, and then only looked at.
     let mut registration = closing.clone();
-    let mut registration = pin!(registration.changed());
+    let mut registration = pin!(tokio::task::coop::unconstrained(registration.changed()));
     let mut is_closing = futures_util::poll!(registration.as_mut()).is_ready();
     let until_closing = poll_fn(|cx| {
         is_closing = is_closing || closing.has_changed().unwrap_or(true);

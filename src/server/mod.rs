@@ -18,7 +18,6 @@ use tokio::time::{sleep, timeout};
 
 use self::connection::Connections;
 use self::workers::Workers;
-use crate::agui::{Ending, Reason};
 use crate::config::{Config, Source};
 use crate::gateway::Gateway;
 use crate::telemetry::{Metrics, Tracer};
@@ -26,14 +25,17 @@ use crate::{http, live};
 
 /// Runs until SIGTERM or SIGINT. This thread accepts connections and does the upkeep; workers do the rest.
 pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Result<Arc<Gateway>> {
-    let (mut terminate, mut interrupt, hangup) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "the limit on open files cannot be raised");
     }
+    let started_at = crate::store::now();
     let metrics = Metrics::default();
     let store = config.store.open(metrics.store_latency.clone()).await.context("cannot open the store")?;
-    let (listener, admin) = (listen(config.server.listen)?, config.server.admin_listen.map(listen).transpose()?);
+    let listener = listen(config.server.listen)?;
+    let admin = config.server.admin_listen.map(listen).transpose()?;
     let workers = Workers::start(config.server.workers)?;
     announce(&config, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
 
@@ -46,7 +48,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
                 .serve_admin(stream, http::admin_service(gateway.clone(), workers.handles()))),
             live::coordinate(gateway.live.clone()),
             reload::watch(&gateway, source, hangup),
-            upkeep::run(&gateway),
+            upkeep::run(&gateway, started_at),
         )
     };
     let until_drained = async {
@@ -71,7 +73,7 @@ async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
     let stop_the_rest = async {
         // Repeated, for a run that was still being admitted.
         while !tasks.is_empty() {
-            gateway.live.runs.stop_all(&Ending::Failed(Reason::Shutdown));
+            gateway.live.shut_down();
             sleep(Duration::from_millis(20)).await;
         }
     };
@@ -114,12 +116,15 @@ fn announce(config: &Config, address: SocketAddr, admin: Option<SocketAddr>) {
         lines.push(format!("agent {} ({}) {}", agent.id, agent.upstream.kind, agent.description).trim_end().to_owned());
     }
     lines.extend(config.server.playground.then(|| format!("playground at http://{address}/")));
-    let first = config.agents.first().filter(|_| config.agent(None).is_none()).map(|agent| format!("/{}", agent.id));
+    let agent_segment = match (config.agent(None), config.agents.first()) {
+        (None, Some(first)) => format!("/{}", first.id),
+        _ => String::new(),
+    };
     let needs_token = config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous);
     lines.push(format!(
         "try: curl -N http://{address}{}{}/run{} -H 'content-type: application/json' -d '{}'",
         config.server.base_path,
-        first.unwrap_or_default(),
+        agent_segment,
         if needs_token { " -H \"authorization: Bearer $TOKEN\"" } else { "" },
         r#"{"messages":[{"role":"user","content":"Hello"}]}"#,
     ));

@@ -1,23 +1,23 @@
-//! Periodic work: forgetting what is idle, and sweeping what is past its retention.
+//! Periodic work: forgetting what is idle, and deleting what is past its retention.
 
 use std::time::Duration;
 
-use http::HeaderMap;
 use tokio::time::sleep;
 
-use crate::auth::{Caller, Principal};
-use crate::deletion;
+use crate::deletion::{self, ABANDONED_AFTER};
 use crate::gateway::Gateway;
-use crate::store::{self, DAY};
+use crate::store::{self, DAY, Millis};
+
+const ROUND: Duration = Duration::from_secs(10);
 
 /// Never returns.
-pub async fn run(gateway: &Gateway) {
-    tokio::join!(evict(gateway), tidy(gateway), sweep(gateway));
+pub async fn run(gateway: &Gateway, started_at: Millis) {
+    tokio::join!(evict(gateway), tidy(gateway), finish_deletions(gateway, started_at), sweep(gateway));
 }
 
 async fn evict(gateway: &Gateway) {
     loop {
-        sleep(Duration::from_secs(10)).await;
+        sleep(ROUND).await;
         gateway.live.runs.evict_ended();
         gateway.quotas.evict_idle();
     }
@@ -32,36 +32,35 @@ async fn tidy(gateway: &Gateway) {
     }
 }
 
-/// Finding old threads reads them all, so it is done no more often than the retention calls for.
-async fn sweep(gateway: &Gateway) {
+async fn finish_deletions(gateway: &Gateway, started_at: Millis) {
     loop {
-        let retention = gateway.config.load().retention;
-        if let Some(retention) = retention
-            && let Err(error) = delete_older_than(gateway, retention).await
-        {
-            tracing::warn!(%error, "old threads could not be swept");
+        let mut before = store::now() - ABANDONED_AFTER;
+        if gateway.store.cluster().is_none() {
+            // No other process can be at work on one from before this one's time.
+            before = before.max(started_at);
         }
-        sleep(retention.map_or(Duration::from_secs(10), |age| {
-            (age / 4).clamp(Duration::from_millis(250), Duration::from_hours(1))
-        }))
-        .await;
+        if let Err(error) = deletion::finish_abandoned(&*gateway.store, &gateway.config.load_full(), before).await {
+            tracing::warn!(%error, "unfinished deletions could not be finished");
+        }
+        sleep(ROUND).await;
     }
 }
 
-async fn delete_older_than(gateway: &Gateway, age: Duration) -> store::Result<()> {
-    const BATCH: u32 = 500;
-    let before = store::now().saturating_sub_unsigned(age.as_millis() as u64);
+/// Finding old threads reads them all, so it is done no more often than the retention calls for.
+async fn sweep(gateway: &Gateway) {
     loop {
-        let (config, mut deleted) = (gateway.config.load_full(), 0);
-        for thread in gateway.store.stale_threads(before, BATCH).await? {
-            let agent = config.agent(Some(&thread.agent)).map(AsRef::as_ref);
-            let owner = Principal { caller: Caller { owner: thread.owner.clone() }, ..Principal::anonymous() };
-            let headers = agent.map(|agent| agent.upstream_headers(&owner, &HeaderMap::new())).unwrap_or_default();
-            deleted += u32::from(deletion::delete(&*gateway.store, &thread, agent, &headers).await?);
+        let config = gateway.config.load_full();
+        let Some(retention) = config.retention else {
+            sleep(ROUND).await;
+            continue;
+        };
+        let before = store::now().saturating_sub_unsigned(retention.as_millis() as u64);
+        match deletion::sweep(&gateway.store, &config, before).await {
+            Ok(0) => {}
+            Ok(threads) => tracing::info!(threads, "swept threads that are past their retention"),
+            Err(error) => tracing::warn!(%error, "old threads could not be swept"),
         }
-        if deleted == 0 {
-            return Ok(());
-        }
-        tracing::info!(threads = deleted, "swept threads that are past their retention");
+        drop(config);
+        sleep((retention / 4).clamp(Duration::from_millis(250), Duration::from_hours(1))).await;
     }
 }

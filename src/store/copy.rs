@@ -6,7 +6,7 @@ use rusqlite::types::ValueRef;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::{ToSql, Type};
 
-use super::postgres::connection::escape;
+use super::postgres::sql::escape;
 use super::sqlite::database::Database;
 use super::{Location, Result, StoreError};
 
@@ -22,7 +22,7 @@ pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
         return Err(StoreError(format!("{} does not exist", path.display())));
     }
     let source = Database::open(path)?;
-    let mut client = settings.open().await?.get().await?;
+    let mut client = settings.open().await?;
     let target = client.transaction().await?;
     target.batch_execute("SET LOCAL statement_timeout = 0; LOCK threads, files, spending").await?;
     if !target.query("SELECT FROM threads UNION SELECT FROM files LIMIT 1", &[]).await?.is_empty() {
@@ -59,6 +59,7 @@ fn convert(value: ValueRef<'_>, kind: &Type) -> Box<dyn ToSql + Sync> {
         ValueRef::Real(number) => Box::new(number),
         ValueRef::Text(text) => Box::new(escape(&String::from_utf8_lossy(text)).into_owned()),
         ValueRef::Blob(bytes) => Box::new(bytes.to_vec()),
+        ValueRef::Null if *kind == Type::INT8 => Box::new(None::<i64>),
         ValueRef::Null => Box::new(None::<String>),
     }
 }

@@ -1,14 +1,13 @@
 //! A store that lasts as long as the process.
 
-use std::collections::hash_map::Entry as Slot;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::mem::take;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::record::*;
+use super::write::*;
 use super::{Result, Store};
 
 #[derive(Default)]
@@ -17,11 +16,18 @@ pub(super) struct Memory(Mutex<Tables>);
 #[derive(Default)]
 struct Tables {
     threads: HashMap<String, Box<Entry>>,
-    /// Each owner's thread ids, by `updated_at` and key.
+    /// Threads that are being deleted, by id.
+    deleting: HashMap<String, Box<Entry>>,
+    /// Each owner's thread ids, by `updated_at` and UUID.
     by_owner: HashMap<String, BTreeMap<(Millis, String), String>>,
-    /// Each file, with the number of threads that name it.
-    files: HashMap<String, (File, usize)>,
+    files: HashMap<String, StoredFile>,
     spending: HashMap<(String, i64), u64>,
+}
+
+struct StoredFile {
+    file: File,
+    /// How many threads name it.
+    uses: usize,
 }
 
 /// JSON stays text, as in the other stores, which takes far less room than parsed values.
@@ -29,44 +35,76 @@ struct Entry {
     /// Without its state machine.
     thread: Thread,
     machine: String,
+    status: Status,
     state: Option<String>,
-    /// A message's place is its position, counted from 1. The flag marks a superseded one.
-    messages: Vec<(EncodedMessage, bool)>,
+    messages: Vec<Row>,
     run_ids: Vec<String>,
     files: HashSet<String>,
 }
 
+struct Row {
+    place: i64,
+    superseded: bool,
+    message: EncodedMessage,
+}
+
 impl Entry {
-    fn thread(&self) -> Result<Thread> {
-        Ok(Thread { machine: decode(&self.machine)?, ..self.thread.clone() })
-    }
-
-    fn is(&self, key: &str, version: i64) -> bool {
-        self.thread.uuid == key && self.thread.version == version
-    }
-
-    fn apply(&mut self, write: Write, files: &mut HashMap<String, (File, usize)>) {
-        self.thread.version += 1;
-        self.machine = write.machine;
-        self.state = write.state.or(self.state.take());
-        if let Some(place) = write.supersede_from {
-            self.messages
-                .iter_mut()
-                .zip(1..)
-                .filter(|(_, at)| *at >= place)
-                .for_each(|((_, superseded), _)| *superseded = true);
+    fn new(write: &Write) -> Self {
+        let thread = Thread::new(&write.id, &write.owner, &write.agent);
+        Self {
+            thread: Thread { uuid: write.uuid.clone(), created_at: write.updated_at, ..thread },
+            machine: String::new(),
+            status: Status::Idle,
+            state: None,
+            messages: Vec::new(),
+            run_ids: Vec::new(),
+            files: HashSet::new(),
         }
-        self.messages.retain(|(message, superseded)| *superseded || !write.remove.contains(&message.id));
-        for revised in write.revise {
-            if let Some((message, _)) =
-                self.messages.iter_mut().find(|(message, superseded)| !superseded && message.id == revised.id)
-            {
-                *message = revised;
+    }
+
+    fn thread(&self) -> Thread {
+        Thread { machine: decode_machine(&self.machine), ..self.thread.clone() }
+    }
+
+    fn summary(&self) -> ThreadSummary {
+        let status = if self.thread.running.is_some() { Status::Running } else { self.status };
+        ThreadSummary { status, ..self.thread.summary() }
+    }
+
+    /// Whether the thread is as it was read, and its lease is `holder`'s.
+    fn is(&self, uuid: &str, version: i64, holder: Option<&str>) -> bool {
+        self.thread.uuid == uuid && self.thread.version == version && self.thread.running.as_deref() == holder
+    }
+
+    fn apply(&mut self, write: Write, files: &mut HashMap<String, StoredFile>) {
+        self.thread.version += 1;
+        self.thread.preview = write.preview;
+        self.machine = write.machine;
+        self.status = write.status;
+        if write.state.is_some() {
+            self.state = write.state;
+        }
+        if let Some(first) = write.supersede_from {
+            for row in self.messages.iter_mut().filter(|row| row.place >= first) {
+                row.superseded = true;
             }
         }
-        self.messages.extend(write.append.into_iter().map(|message| (message, false)));
-        for id in write.files.into_iter().filter(|id| self.files.insert(id.clone())) {
-            files.entry(id).and_modify(|(_, named_by)| *named_by += 1);
+        self.messages.retain(|row| row.superseded || !write.remove.contains(&row.message.id));
+        for revised in write.revise {
+            if let Some(row) = self.messages.iter_mut().find(|row| !row.superseded && row.message.id == revised.id) {
+                row.message = revised;
+            }
+        }
+        let next_place = self.messages.last().map_or(1, |row| row.place + 1);
+        for (message, place) in write.append.into_iter().zip(next_place..) {
+            self.messages.push(Row { place, superseded: false, message });
+        }
+        for id in write.files {
+            if let Some(stored) = files.get_mut(&id)
+                && self.files.insert(id)
+            {
+                stored.uses += 1;
+            }
         }
     }
 }
@@ -80,47 +118,33 @@ impl Tables {
 #[async_trait]
 impl Store for Memory {
     async fn thread(&self, id: &str) -> Result<Option<Thread>> {
-        self.0.lock().threads.get(id).map(|entry| entry.thread()).transpose()
+        Ok(self.0.lock().threads.get(id).map(|entry| entry.thread()))
     }
 
     async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>> {
         let tables = self.0.lock();
         let Some(entry) = tables.threads.get(id) else { return Ok(None) };
-        let mut conversation = Conversation::of(entry.thread()?);
-        conversation.state = entry.state.as_deref().map(decode).transpose()?;
+        let mut conversation = Conversation::of(entry.thread());
+        conversation.state = entry.state.as_deref().and_then(decode);
         conversation.run_id_used = entry.run_ids.iter().any(|used| used == run_id);
-        for ((message, superseded), place) in entry.messages.iter().zip(1..) {
-            conversation.add(place, &message.id, (!superseded).then_some(&message.body))?;
+        for row in &entry.messages {
+            conversation.add(row.place, &row.message.id, (!row.superseded).then_some(&row.message.body));
         }
         Ok(Some(conversation))
     }
 
-    async fn begin(&self, mut write: Write, lease: Option<Lease>) -> Result<Begun> {
-        let Tables { threads, by_owner, files, .. } = &mut *self.0.lock();
-        let entry = match threads.entry(write.id.clone()) {
-            Slot::Occupied(found)
-                if found.get().is(&write.uuid, write.version) && found.get().thread.running.is_none() =>
-            {
-                found.into_mut()
-            }
-            Slot::Vacant(free) if write.version == 0 => {
-                let thread = Thread {
-                    uuid: write.uuid.clone(),
-                    created_at: write.updated_at,
-                    ..Thread::new(&write.id, &write.owner, &write.agent)
-                };
-                let (machine, state, messages, run_ids, files) = Default::default();
-                free.insert(Box::new(Entry { thread, machine, state, messages, run_ids, files }))
-            }
-            _ => return Ok(Begun::Conflict),
+    async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
+        let Tables { threads, deleting, by_owner, files, .. } = &mut *self.0.lock();
+        if write.version == 0 && !deleting.contains_key(&write.id) {
+            threads.entry(write.id.clone()).or_insert_with(|| Box::new(Entry::new(&write)));
+        }
+        let Some(entry) = threads.get_mut(&write.id).filter(|entry| entry.is(&write.uuid, write.version, None)) else {
+            return Ok(Begun::Conflict);
         };
-        let listed = by_owner.entry(take(&mut write.owner)).or_default();
-        let mut rank = (entry.thread.updated_at, take(&mut write.uuid));
-        listed.remove(&rank);
-        rank.0 = write.updated_at;
-        listed.insert(rank, take(&mut write.id));
-
-        (entry.thread.updated_at, entry.thread.preview) = (write.updated_at, take(&mut write.preview));
+        let listed = by_owner.entry(write.owner.clone()).or_default();
+        listed.remove(&(entry.thread.updated_at, write.uuid.clone()));
+        listed.insert((write.updated_at, write.uuid.clone()), write.id.clone());
+        entry.thread.updated_at = write.updated_at;
         entry.apply(write, files);
         if let Some(lease) = lease {
             entry.thread.running = Some(lease.run_uuid);
@@ -129,12 +153,10 @@ impl Store for Memory {
         Ok(Begun::Yes)
     }
 
-    async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool> {
+    async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool> {
         let Tables { threads, files, spending, .. } = &mut *self.0.lock();
-        let is_held = |entry: &&mut Box<Entry>| {
-            entry.is(&write.uuid, write.version) && entry.thread.running.as_deref() == Some(token)
-        };
-        let Some(entry) = threads.get_mut(&write.id).filter(is_held) else { return Ok(false) };
+        let held = threads.get_mut(&write.id).filter(|entry| entry.is(&write.uuid, write.version, Some(run_uuid)));
+        let Some(entry) = held else { return Ok(false) };
         entry.apply(write, files);
         let Some(release) = release else { return Ok(true) };
         entry.thread.running = None;
@@ -144,39 +166,44 @@ impl Store for Memory {
         Ok(true)
     }
 
-    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()> {
+    fn release(&self, thread: &Thread, run_uuid: &str) {
         if let Some(entry) = self.0.lock().entry(thread) {
             entry.thread.running.take_if(|holder| holder == run_uuid);
         }
-        Ok(())
     }
 
-    async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
+    async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>> {
         let tables = self.0.lock();
-        let ids = tables.by_owner.get(&query.owner).into_iter().flat_map(|listed| listed.range(..&query.before).rev());
-        ids.filter_map(|(_, id)| tables.threads.get(id))
+        let Some(listed) = tables.by_owner.get(&query.owner) else { return Ok(Vec::new()) };
+        let page = listed
+            .range(..&query.before)
+            .rev()
+            .filter_map(|(_, id)| tables.threads.get(id))
             .filter(|entry| query.agent.as_ref().is_none_or(|agent| *agent == entry.thread.agent))
-            .take(query.limit as usize)
-            .map(|entry| entry.thread())
-            .collect()
+            .filter(|entry| query.with_archived || !entry.thread.archived)
+            .take(query.limit as usize);
+        Ok(page.map(|entry| entry.summary()).collect())
     }
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
-        let (mut tables, mut page, mut size) = (self.0.lock(), Vec::new(), 0);
-        for ((message, superseded), place) in tables.entry(thread).iter().flat_map(|entry| &entry.messages).zip(1..) {
+        let mut tables = self.0.lock();
+        let mut page = Vec::new();
+        let mut size = 0;
+        for row in tables.entry(thread).iter().flat_map(|entry| &entry.messages) {
             if page.len() >= query.limit as usize || size >= query.max_bytes {
                 break;
             }
-            if place > query.after && (query.with_superseded || !superseded) {
-                size += message.body.len() as i64;
-                page.push(StoredMessage { place, superseded: *superseded, message: decode(&message.body)? });
+            if row.place > query.after && (query.with_superseded || !row.superseded) {
+                size += row.message.body.len() as i64;
+                let body = row.message.body.clone();
+                page.push(StoredMessage { place: row.place, superseded: row.superseded, body });
             }
         }
         Ok(page)
     }
 
     async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
-        self.0.lock().entry(thread).and_then(|entry| entry.state.as_deref()).map(decode).transpose()
+        Ok(self.0.lock().entry(thread).and_then(|entry| decode(entry.state.as_deref()?)))
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
@@ -186,48 +213,65 @@ impl Store for Memory {
         Ok(())
     }
 
-    async fn delete(&self, thread: &Thread) -> Result<bool> {
-        let Tables { threads, by_owner, files, .. } = &mut *self.0.lock();
-        let entry = match threads.entry(thread.id.clone()) {
-            Slot::Occupied(found) if found.get().is(&thread.uuid, thread.version) => found.remove(),
-            _ => return Ok(false),
-        };
-        if let Slot::Occupied(mut listed) = by_owner.entry(entry.thread.owner) {
-            listed.get_mut().remove(&(entry.thread.updated_at, entry.thread.uuid));
-            listed.get().is_empty().then(|| listed.remove());
+    async fn set_archived(&self, thread: &Thread, archived: bool) -> Result<()> {
+        if let Some(entry) = self.0.lock().entry(thread) {
+            entry.thread.archived = archived;
         }
-        for id in entry.files {
-            if let Slot::Occupied(mut file) = files.entry(id) {
-                file.get_mut().1 = file.get().1.saturating_sub(1);
-                (file.get().1 == 0).then(|| file.remove());
+        Ok(())
+    }
+
+    async fn begin_deletion(&self, thread: &Thread) -> Result<bool> {
+        let Tables { threads, deleting, by_owner, .. } = &mut *self.0.lock();
+        if !threads.get(&thread.id).is_some_and(|entry| entry.is(&thread.uuid, thread.version, None)) {
+            return Ok(false);
+        }
+        deleting.extend(threads.remove_entry(&thread.id));
+        if let Some(listed) = by_owner.get_mut(&thread.owner) {
+            listed.remove(&(thread.updated_at, thread.uuid.clone()));
+            if listed.is_empty() {
+                by_owner.remove(&thread.owner);
             }
         }
         Ok(true)
     }
 
-    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<Thread>> {
-        let is_stale = |thread: &Thread| thread.updated_at < before && thread.running.is_none();
-        self.0
-            .lock()
-            .threads
-            .values()
-            .filter(|entry| is_stale(&entry.thread))
-            .take(limit as usize)
-            .map(|entry| entry.thread())
-            .collect()
+    /// Only a crash or a failed write leaves a deletion unfinished.
+    async fn resume_deletion(&self, _before: Millis) -> Result<Option<Thread>> {
+        Ok(None)
+    }
+
+    async fn finish_deletion(&self, thread: &Thread) -> Result<()> {
+        let Tables { deleting, files, .. } = &mut *self.0.lock();
+        let Some(entry) = deleting.remove(&thread.id) else { return Ok(()) };
+        for id in &entry.files {
+            let Some(stored) = files.get_mut(id) else { continue };
+            stored.uses -= 1;
+            if stored.uses == 0 {
+                files.remove(id);
+            }
+        }
+        Ok(())
+    }
+
+    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
+        let tables = self.0.lock();
+        let threads = tables.threads.values().map(|entry| &entry.thread);
+        let stale = threads.filter(|thread| thread.updated_at < before && thread.running.is_none());
+        Ok(stale.take(limit as usize).map(|thread| thread.id.clone()).collect())
     }
 
     async fn put_file(&self, file: File, quota: usize) -> Result<bool> {
         let files = &mut self.0.lock().files;
-        let owned: usize =
-            files.values().filter(|(other, _)| other.owner == file.owner).map(|(other, _)| other.body.len()).sum();
-        let fits = owned + file.body.len() <= quota;
-        files.extend(fits.then(|| (file.id.clone(), (file, 0))));
-        Ok(fits)
+        let owned = files.values().filter(|stored| stored.file.owner == file.owner);
+        if owned.map(|stored| stored.file.body.len()).sum::<usize>() + file.body.len() > quota {
+            return Ok(false);
+        }
+        files.insert(file.id.clone(), StoredFile { file, uses: 0 });
+        Ok(true)
     }
 
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>> {
-        Ok(self.0.lock().files.get(id).map(|(file, _)| file).filter(|file| file.owner == owner).cloned())
+        Ok(self.0.lock().files.get(id).map(|stored| &stored.file).filter(|file| file.owner == owner).cloned())
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
@@ -236,8 +280,12 @@ impl Store for Memory {
 
     async fn tidy(&self, before: Millis) -> Result<()> {
         let mut tables = self.0.lock();
-        tables.files.retain(|_, (file, named_by)| *named_by > 0 || file.created_at >= before);
+        tables.files.retain(|_, stored| stored.uses > 0 || stored.file.created_at >= before);
         tables.spending.retain(|(_, day), _| *day >= before / DAY);
+        Ok(())
+    }
+
+    async fn check(&self) -> Result<()> {
         Ok(())
     }
 }

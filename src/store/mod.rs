@@ -1,55 +1,26 @@
 //! Where threads live. Each method is a whole operation, done in one transaction.
 
+mod cluster;
 mod copy;
+mod location;
 mod memory;
 mod postgres;
 mod record;
 mod sqlite;
 #[cfg(test)]
 mod tests;
-
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+mod write;
 
 use async_trait::async_trait;
 
+pub use self::cluster::{Cluster, LEASE, Signal};
 pub use self::copy::copy;
-pub use self::postgres::PostgresSettings;
+pub use self::location::Location;
 pub use self::record::*;
-use crate::telemetry::Latency;
+pub use self::write::*;
 
 /// The schema version that this release writes.
-const SCHEMA_VERSION: i64 = 1;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Location {
-    Memory,
-    Sqlite(PathBuf),
-    Postgres(Box<PostgresSettings>),
-}
-
-impl Location {
-    /// The error never quotes `url`, which may hold a password.
-    pub fn parse(url: &str) -> std::result::Result<Self, String> {
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or((url.trim(), ""));
-        match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//").unwrap_or(rest)) {
-            ("memory", "") | ("sqlite", ":memory:") => Ok(Self::Memory),
-            ("sqlite", path) if !path.is_empty() => Ok(Self::Sqlite(path.into())),
-            ("postgres" | "postgresql", rest) => Ok(Self::Postgres(Box::new(PostgresSettings::parse(rest)?))),
-            _ => Err("must be \"memory\", sqlite://PATH or postgres://...".to_owned()),
-        }
-    }
-
-    /// Opens the store, making or migrating its schema as needed.
-    pub async fn open(&self, latency: Latency) -> Result<Arc<dyn Store>> {
-        Ok(match self {
-            Self::Memory => Arc::new(memory::Memory::default()),
-            Self::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, latency)?),
-            Self::Postgres(settings) => Arc::new(postgres::Postgres::connect(settings, latency).await?),
-        })
-    }
-}
+const SCHEMA_VERSION: i64 = 2;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -69,6 +40,7 @@ impl StoreError {
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 
+/// A record that cannot be read fails no operation: it is logged, passed over, and left as it is.
 #[async_trait]
 pub trait Store: Send + Sync {
     async fn thread(&self, id: &str) -> Result<Option<Thread>>;
@@ -77,17 +49,20 @@ pub trait Store: Send + Sync {
     async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>>;
 
     /// Makes or changes a thread, and takes its lease for a run if `lease` is given.
+    /// After an error the thread is as it was, or will be as soon as the store can be reached.
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun>;
 
     /// Changes a thread on behalf of the run `run_uuid`. Returns false, having written nothing, if that run no longer
-    /// holds the lease. With `release`, the lease ends too.
+    /// holds the lease. With `release`, the lease ends too, even after an error.
+    ///
+    /// A write that failed may have been applied. The run's next one can repeat it, and nothing is stored twice.
     async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool>;
 
-    /// Ends the lease of a run that could not store its result, if it still has one.
-    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()>;
+    /// Ends the lease of a run that stores no result, at once or as soon as the store can be reached.
+    fn release(&self, thread: &Thread, run_uuid: &str);
 
     /// Most recently run first.
-    async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>>;
+    async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>>;
 
     /// Oldest first.
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>>;
@@ -96,11 +71,21 @@ pub trait Store: Send + Sync {
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()>;
 
-    /// Deletes a thread with the files that only it names. Returns false if it has changed since it was read.
-    async fn delete(&self, thread: &Thread) -> Result<bool>;
+    #[cfg_attr(not(test), expect(dead_code, reason = "no route archives a thread yet"))]
+    async fn set_archived(&self, thread: &Thread, archived: bool) -> Result<()>;
 
-    /// Up to `limit` idle threads whose last run began before `before`.
-    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<Thread>>;
+    /// Takes a thread for good: reads no longer find it, no run can begin on it, and its id stays in use until
+    /// [`Store::finish_deletion`]. Returns false if it has a run, or has changed since it was read.
+    async fn begin_deletion(&self, thread: &Thread) -> Result<bool>;
+
+    /// Takes over one deletion that was begun before `before`, and counts it as begun now.
+    async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>>;
+
+    /// Removes a thread whose deletion has begun, with the files that only it names.
+    async fn finish_deletion(&self, thread: &Thread) -> Result<()>;
+
+    /// The ids of up to `limit` idle threads whose last run began before `before`.
+    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>>;
 
     /// Returns false if the owner's files would then be larger than `quota` in all.
     async fn put_file(&self, file: File, quota: usize) -> Result<bool>;
@@ -112,45 +97,11 @@ pub trait Store: Send + Sync {
     /// Drops files from before `before` that no thread names, and counters from before that day.
     async fn tidy(&self, before: Millis) -> Result<()>;
 
+    /// Whether runs can be stored now.
+    async fn check(&self) -> Result<()>;
+
     /// Present if other replicas may share this store.
     fn cluster(&self) -> Option<&dyn Cluster> {
         None
     }
-}
-
-/// What replicas need in order to act as one.
-#[async_trait]
-pub trait Cluster: Send + Sync {
-    async fn ping(&self) -> Result<()>;
-
-    /// Extends the leases of these runs, and returns those that still had one.
-    async fn renew(&self, tokens: &[String]) -> Result<Vec<String>>;
-
-    /// Takes one cell of a rate limit that refills one cell each `period`. Returns how far the account is then in
-    /// debt, in time, or as an error how far it would have been.
-    async fn spend(
-        &self,
-        account: &str,
-        period: Duration,
-        burst: u32,
-    ) -> Result<std::result::Result<Duration, Duration>>;
-
-    /// Leaves word for whichever replica has the run.
-    async fn signal(&self, token: &str, signal: Signal) -> Result<()>;
-
-    /// Removes and returns the signals for runs that `is_mine` accepts.
-    async fn take_signals(&self, is_mine: &(dyn for<'t> Fn(&'t str) -> bool + Sync)) -> Result<Vec<(String, Signal)>>;
-
-    /// Publishes a piece of a run's journal. Writing the same piece again changes nothing.
-    async fn put_piece(&self, token: &str, number: i64, bytes: &[u8]) -> Result<()>;
-
-    /// The pieces from `number` on, and whether the run still held its lease before they were read.
-    async fn pieces(&self, token: &str, number: i64) -> Result<(Vec<Vec<u8>>, bool)>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Cancel,
-    /// Somebody wants to read the run, so its journal has to be published.
-    Watch,
 }

@@ -1,4 +1,4 @@
-//! What goes into and comes out of a store.
+//! What comes out of a store.
 
 use std::collections::HashSet;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Result, StoreError};
 use crate::agui::{Message, json, mint_id};
 use crate::thread::StateMachine;
 
@@ -29,6 +28,7 @@ pub struct Thread {
     pub owner: String,
     pub agent: String,
     pub name: Option<String>,
+    pub archived: bool,
     /// The start of the first user message.
     pub preview: String,
     pub created_at: Millis,
@@ -50,6 +50,7 @@ impl Thread {
             owner: owner.to_owned(),
             agent: agent.to_owned(),
             name: None,
+            archived: false,
             preview: String::new(),
             created_at,
             updated_at: created_at,
@@ -57,6 +58,70 @@ impl Thread {
             machine: StateMachine::default(),
             running: None,
         }
+    }
+
+    pub fn summary(&self) -> ThreadSummary {
+        ThreadSummary {
+            id: self.id.clone(),
+            uuid: self.uuid.clone(),
+            agent: self.agent.clone(),
+            name: self.name.clone(),
+            archived: self.archived,
+            preview: self.preview.clone(),
+            created_at: self.created_at,
+            updated_at: self.updated_at,
+            status: if self.running.is_some() { Status::Running } else { Status::of(&self.machine) },
+        }
+    }
+}
+
+/// What a list shows of a thread.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ThreadSummary {
+    pub id: String,
+    pub uuid: String,
+    pub agent: String,
+    pub name: Option<String>,
+    pub archived: bool,
+    pub preview: String,
+    pub created_at: Millis,
+    pub updated_at: Millis,
+    pub status: Status,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Running,
+    Paused,
+    Failed,
+    Idle,
+}
+
+impl Status {
+    /// The status of a thread that has no run.
+    pub(super) fn of(machine: &StateMachine) -> Self {
+        if machine.is_paused() {
+            Self::Paused
+        } else if machine.has_failed() {
+            Self::Failed
+        } else {
+            Self::Idle
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Failed => "failed",
+            Self::Idle => "idle",
+        }
+    }
+
+    /// `stored` is a status's name. For a thread that the first release wrote last, it is the whole state machine.
+    pub(super) fn read(stored: &str) -> Self {
+        let named = [Self::Paused, Self::Failed, Self::Idle].into_iter().find(|status| status.name() == stored);
+        named.unwrap_or_else(|| Self::of(&decode_machine(stored)))
     }
 }
 
@@ -85,110 +150,23 @@ impl Conversation {
     }
 
     /// `body` is absent for a superseded message.
-    pub(super) fn add(&mut self, place: i64, id: &str, body: Option<&str>) -> Result<()> {
-        match body {
-            Some(body) => {
-                self.messages.push(decode(body)?);
-                self.places.push((place, body.len()));
-            }
-            None => drop(self.superseded.insert(id.to_owned())),
-        }
-        Ok(())
-    }
-}
-
-/// A change to a thread. It applies only if the stored thread is still at `version`, and then moves that on by one.
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub id: String,
-    pub uuid: String,
-    pub owner: String,
-    pub agent: String,
-    pub preview: String,
-    pub updated_at: Millis,
-    pub version: i64,
-    pub machine: String,
-    pub state: Option<String>,
-    /// Sets aside the messages from this place on, before `append` is added.
-    pub supersede_from: Option<i64>,
-    pub append: Vec<EncodedMessage>,
-    /// New bodies for messages that are stored already.
-    pub revise: Vec<EncodedMessage>,
-    /// The ids of messages that the run had stored and has taken back.
-    pub remove: Vec<String>,
-    /// Uploads that the thread now names.
-    pub files: Vec<String>,
-}
-
-impl Write {
-    /// Writes `thread`'s own fields and nothing else.
-    pub fn of(thread: &Thread) -> Self {
-        Self {
-            id: thread.id.clone(),
-            uuid: thread.uuid.clone(),
-            owner: thread.owner.clone(),
-            agent: thread.agent.clone(),
-            preview: thread.preview.clone(),
-            updated_at: thread.updated_at,
-            version: thread.version,
-            machine: encode(&thread.machine),
-            state: None,
-            supersede_from: None,
-            append: Vec::new(),
-            revise: Vec::new(),
-            remove: Vec::new(),
-            files: Vec::new(),
+    pub(super) fn add(&mut self, place: i64, id: &str, body: Option<&str>) {
+        let Some(body) = body else {
+            self.superseded.insert(id.to_owned());
+            return;
+        };
+        if let Some(message) = decode(body) {
+            self.messages.push(message);
+            self.places.push((place, body.len()));
         }
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct EncodedMessage {
-    pub id: String,
-    pub body: String,
-}
-
-impl From<&Message> for EncodedMessage {
-    fn from(message: &Message) -> Self {
-        Self { id: message.id.clone(), body: encode(message) }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Lease {
-    pub run_uuid: String,
-    /// The client's id for the run, which the thread remembers as used.
-    pub run_id: String,
-    /// Whom limits count this run against.
-    pub account: String,
-    /// Only a shared store needs to enforce this: a lone replica counts its own runs.
-    pub max_concurrent: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Begun {
-    Yes,
-    /// The thread is busy, or is not as it was read. Read it again.
-    Conflict,
-    TooManyRuns,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Release {
-    pub charge: Option<Charge>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Charge {
-    pub account: String,
-    pub day: i64,
-    pub tokens: i64,
 }
 
 #[derive(Clone, Debug)]
 pub struct ThreadQuery {
     pub owner: String,
     pub agent: Option<String>,
+    pub with_archived: bool,
     /// The `updated_at` and `uuid` of the last thread on the page before.
     pub before: (Millis, String),
     pub limit: u32,
@@ -207,7 +185,8 @@ pub struct MessageQuery {
 pub struct StoredMessage {
     pub place: i64,
     pub superseded: bool,
-    pub message: Message,
+    /// JSON, unless it is damaged. A later release may have written what this one cannot take for a [`Message`].
+    pub body: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -225,9 +204,19 @@ pub fn encode(value: &impl Serialize) -> String {
 }
 
 /// Whatever was written must be readable, and our own wrapping adds levels to values that were at serde's depth limit.
-pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T> {
+pub fn decode<T: DeserializeOwned>(text: &str) -> Option<T> {
     let mut reader = serde_json::Deserializer::from_str(text);
     reader.disable_recursion_limit();
-    T::deserialize(&mut reader)
-        .map_err(|error| StoreError(format!("a stored record is damaged at byte {}", error.column())))
+    // The error's own text could quote the record.
+    let log = |error: &serde_json::Error| tracing::warn!(byte = error.column(), "a stored record cannot be read");
+    T::deserialize(&mut reader).inspect_err(log).ok()
+}
+
+/// One that cannot be read stands for a thread whose last run failed, and which its upstream may have a copy of.
+pub(super) fn decode_machine(text: &str) -> StateMachine {
+    const FAILED: &str = r#"{
+        "last_run": {"token": "", "id": "unknown", "request_id": "", "ending": {"failed": "internal"}},
+        "known_upstream": true
+    }"#;
+    decode(text).or_else(|| decode(FAILED)).unwrap_or_default()
 }

@@ -1,10 +1,14 @@
 //! One suite for every store. The PostgreSQL half needs a server, which `.ci/suites/postgres` starts.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
 use crate::agui::{Content, Message, Role, mint_id};
+use crate::telemetry::Latency;
 
 macro_rules! suite {
     ($($case:ident),*) => {
@@ -24,7 +28,10 @@ suite!(
     only_the_lease_holder_writes,
     superseded_messages_stay_readable,
     threads_are_listed_by_owner_and_paged,
+    a_released_lease_frees_its_thread,
+    a_thread_that_is_being_deleted_is_gone_but_keeps_its_id,
     deleting_takes_files_that_no_other_thread_names,
+    concurrent_uploads_share_one_quota,
     old_idle_threads_and_loose_files_are_found
 );
 
@@ -51,7 +58,7 @@ async fn postgres_database() -> Location {
 
 async fn execute(location: &Location, sql: &str) {
     let Location::Postgres(settings) = location else { panic!() };
-    settings.open().await.unwrap().get().await.unwrap().batch_execute(sql).await.unwrap();
+    settings.open().await.unwrap().batch_execute(sql).await.unwrap();
 }
 
 /// Text that a database might choke on.
@@ -93,7 +100,7 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
     assert_eq!(thread, Thread { version: 1, running: Some("k".into()), ..new });
 
     let deep = (0..200).fold(json!(ODD), |inner, _| json!([inner]));
-    thread.machine.memo = Some(deep.clone());
+    thread.machine.keep_memo(Some(deep.clone()));
     let revised = Message { name: Some("revised".into()), ..message(ODD) };
     let write = Write { state: Some(encode(&deep)), revise: vec![(&revised).into()], ..adding(&thread, &["b", "c"]) };
     let charge = Some(Charge { account: ODD.into(), day: 9, tokens: 40 });
@@ -141,7 +148,7 @@ async fn superseded_messages_stay_readable(store: &dyn Store) {
     let page = async |after, limit, max_bytes, with_superseded| {
         let page = store.messages(&thread, MessageQuery { after, limit, max_bytes, with_superseded }).await.unwrap();
         page.iter()
-            .map(|m| format!("{}{}", m.message.id, if m.superseded { "-" } else { "" }))
+            .map(|m| format!("{}{}", decode::<Message>(&m.body).unwrap().id, if m.superseded { "-" } else { "" }))
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -158,13 +165,51 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
         stored(store, Write::of(&Thread { updated_at, uuid: format!("key{id}"), ..Thread::new(id, owner, agent) }))
             .await;
     }
+    let all = ThreadQuery { owner: "o".into(), agent: None, with_archived: true, before: (9, String::new()), limit: 9 };
     let list = async |agent: Option<&str>, time, key: &str, limit| {
-        let query = ThreadQuery { owner: "o".into(), agent: agent.map(Into::into), before: (time, key.into()), limit };
+        let query = ThreadQuery { agent: agent.map(Into::into), before: (time, key.into()), limit, ..all.clone() };
         store.threads(query).await.unwrap().into_iter().map(|thread| thread.id).collect::<String>()
     };
     assert_eq!(list(None, Millis::MAX, "", 2).await, "32");
     assert_eq!(list(None, 2, "key3", 9).await, "21");
     assert_eq!(list(Some("a"), Millis::MAX, "", 9).await, "31");
+
+    store.set_archived(&store.thread("2").await.unwrap().unwrap(), true).await.unwrap();
+    assert!(store.thread("2").await.unwrap().unwrap().archived);
+    let archived = async |query| store.threads(query).await.unwrap().iter().map(|t| t.archived).collect::<Vec<_>>();
+    assert_eq!(archived(all.clone()).await, [false, true, false]);
+    assert_eq!(archived(ThreadQuery { with_archived: false, ..all }).await, [false, false]);
+}
+
+async fn a_released_lease_frees_its_thread(store: &dyn Store) {
+    store.begin(Write::of(&Thread::new("t", "o", "a")), lease("k1")).await.unwrap();
+    let thread = store.thread("t").await.unwrap().unwrap();
+    assert!(!store.begin_deletion(&thread).await.unwrap());
+    store.release(&thread, "k1");
+    while store.thread("t").await.unwrap().unwrap().running.is_some() {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(store.begin(Write::of(&thread), lease("k2")).await.unwrap(), Begun::Yes);
+    store.release(&thread, "k1");
+    assert_eq!(store.thread("t").await.unwrap().unwrap().running.as_deref(), Some("k2"));
+}
+
+async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Store) {
+    let thread = stored(store, Write::of(&Thread::new("t", "o", "a"))).await;
+    assert!(store.begin_deletion(&thread).await.unwrap() && !store.begin_deletion(&thread).await.unwrap());
+    assert!(store.thread("t").await.unwrap().is_none() && store.conversation("t", "").await.unwrap().is_none());
+    let before = (Millis::MAX, String::new());
+    let listed = store.threads(ThreadQuery { owner: "o".into(), agent: None, with_archived: true, before, limit: 9 });
+    assert!(listed.await.unwrap().is_empty() && store.stale_threads(Millis::MAX, 9).await.unwrap().is_empty());
+    for write in [Write::of(&thread), Write::of(&Thread::new("t", "o", "a"))] {
+        assert_eq!(store.begin(write, lease("k")).await.unwrap(), Begun::Conflict);
+    }
+    assert!(store.resume_deletion(thread.created_at).await.unwrap().is_none());
+}
+
+async fn concurrent_uploads_share_one_quota(store: &dyn Store) {
+    let uploads = (0..30).map(async |n| store.put_file(file(&n.to_string(), "o"), 7).await.unwrap());
+    assert_eq!(futures_util::future::join_all(uploads).await.into_iter().filter(|fits| *fits).count(), 2);
 }
 
 async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
@@ -181,8 +226,9 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
     .await;
     stored(store, Write { files: vec!["both".into()], ..Write::of(&Thread::new("u", "o", "a")) }).await;
 
-    assert!(!store.delete(&Thread { version: 7, ..thread.clone() }).await.unwrap());
-    assert!(store.delete(&thread).await.unwrap());
+    assert!(!store.begin_deletion(&Thread { version: 7, ..thread.clone() }).await.unwrap());
+    assert!(store.begin_deletion(&thread).await.unwrap());
+    store.finish_deletion(&thread).await.unwrap();
     assert!(store.file("own", "o").await.unwrap().is_none() && store.file("both", "o").await.unwrap().is_some());
     stored(store, Write::of(&Thread::new("t", "next owner", "a"))).await;
     assert!(store.conversation("t", "").await.unwrap().unwrap().messages.is_empty());
@@ -197,7 +243,7 @@ async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
     store.begin(at("running", 1), lease("k")).await.unwrap();
     stored(store, Write { files: vec!["named".into()], ..at("old", 1) }).await;
     stored(store, at("new", 10)).await;
-    assert_eq!(store.stale_threads(10, 9).await.unwrap().iter().map(|thread| &thread.id).collect::<Vec<_>>(), ["old"]);
+    assert_eq!(store.stale_threads(10, 9).await.unwrap(), ["old"]);
 
     store.tidy(5).await.unwrap();
     assert!(store.file("loose", "o").await.unwrap().is_some());
@@ -228,7 +274,7 @@ async fn postgres_migrates_once_and_refuses_a_newer_schema() {
 
 #[tokio::test]
 #[ignore = "needs AGUI_TEST_POSTGRES"]
-async fn postgres_fences_a_replica_whose_lease_has_expired() {
+async fn postgres_fences_a_replica_whose_thread_has_been_taken() {
     let location = postgres_database().await;
     let (paused, other) = (open(&location).await, open(&location).await);
     let limited = |token| lease(token).map(|lease| Lease { max_concurrent: Some(1), ..lease });
@@ -238,13 +284,59 @@ async fn postgres_fences_a_replica_whose_lease_has_expired() {
 
     execute(&location, "UPDATE leases SET expires_at = now()").await;
     let thread = other.thread("t").await.unwrap().unwrap();
-    assert!(thread.running.is_none() && paused.cluster().unwrap().renew(&["old".into()]).await.unwrap().is_empty());
-    let mut late = thread.clone();
-    late.machine.memo = Some(json!("late"));
-    assert!(!paused.save(adding(&late, &["late"]), "old", None).await.unwrap());
+    assert!(thread.running.is_none());
     assert_eq!(other.begin(adding(&thread, &["new"]), limited("new")).await.unwrap(), Begun::Yes);
-    assert!(!paused.save(adding(&late, &["late"]), "old", Some(Release::default())).await.unwrap());
+    assert!(paused.cluster().unwrap().renew(&["old".into()]).await.unwrap().is_empty());
+    for release in [None, Some(Release::default())] {
+        assert!(!paused.save(adding(&thread, &["late"]), "old", release).await.unwrap());
+    }
     assert_eq!(other.conversation("t", "").await.unwrap().unwrap().messages, [message("new")]);
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_leaves_an_expired_lease_to_its_run_until_it_is_revoked() {
+    let location = postgres_database().await;
+    let store = open(&location).await;
+    let cluster = store.cluster().unwrap();
+    store.begin(Write::of(&Thread::new("t", "o", "a")), lease("k")).await.unwrap();
+    let thread = store.thread("t").await.unwrap().unwrap();
+    let expire = || execute(&location, "UPDATE leases SET expires_at = now() - interval '1h'");
+
+    expire().await;
+    store.tidy(0).await.unwrap();
+    assert!(store.save(adding(&thread, &["a"]), "k", None).await.unwrap());
+    assert_eq!(cluster.renew(&["k".into()]).await.unwrap(), ["k"]);
+    cluster.revoke(&thread, LEASE).await.unwrap();
+    assert_eq!(store.thread("t").await.unwrap().unwrap().running.as_deref(), Some("k"));
+
+    expire().await;
+    cluster.revoke(&thread, LEASE).await.unwrap();
+    assert!(!store.save(adding(&thread, &["b"]), "k", None).await.unwrap());
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_stores_once_what_a_run_repeats_after_a_commit_that_it_did_not_hear_of() {
+    let store = open(&postgres_database().await).await;
+    store.begin(adding(&Thread::new("t", "o", "a"), &["a"]), lease("k")).await.unwrap();
+    let thread = store.thread("t").await.unwrap().unwrap();
+    assert!(store.save(adding(&thread, &["b"]), "k", None).await.unwrap());
+    assert!(store.save(adding(&thread, &["b", "c"]), "k", Some(Release::default())).await.unwrap());
+    assert_eq!(store.conversation("t", "").await.unwrap().unwrap().messages, ["a", "b", "c"].map(message));
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_hands_an_abandoned_deletion_to_one_replica() {
+    let location = postgres_database().await;
+    let store = open(&location).await;
+    let thread = stored(&*store, Write::of(&Thread::new("t", "o", "a"))).await;
+    store.begin_deletion(&thread).await.unwrap();
+    execute(&location, "UPDATE threads SET deleting_since = 1").await;
+    let resumed = futures_util::future::join_all((0..5).map(|_| store.resume_deletion(2))).await;
+    let uuids: Vec<_> = resumed.into_iter().filter_map(Result::unwrap).map(|thread| thread.uuid).collect();
+    assert_eq!(uuids, [thread.uuid]);
 }
 
 #[tokio::test]
@@ -293,7 +385,7 @@ async fn postgres_over_tls_needs_a_certificate_that_is_trusted() {
     let Location::Postgres(mut settings) = Location::parse(&url).unwrap() else { panic!() };
     assert!(settings.open().await.unwrap_err().to_string().contains("certificate"));
     settings.extra_roots = Some(std::fs::read_to_string(std::env::var("AGUI_TEST_POSTGRES_CA").unwrap()).unwrap());
-    let client = settings.open().await.unwrap().get().await.unwrap();
+    let client = settings.open().await.unwrap();
     assert!(
         client
             .query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[])

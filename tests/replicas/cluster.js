@@ -10,7 +10,7 @@ import { jwt } from "../e2e/support/tokens.js";
 
 const NOBODY = 65534;
 
-async function startPostgres() {
+export async function startPostgres() {
   const programs = execFileSync("pg_config", ["--bindir"], { encoding: "utf8" }).trim();
   const [cwd, port] = [tempFolder(), await freePort()];
   // PostgreSQL refuses to run as root.
@@ -23,6 +23,12 @@ async function startPostgres() {
   assert.equal(await initdb.exited(), 0, initdb.output);
   let server;
   const postgres = {
+    port,
+    /** Runs a statement, and returns what it prints. */
+    sql: (database, statement) =>
+      execFileSync(join(programs, "psql"), ["-XAtq", "-h", "127.0.0.1", "-p", port, "-U", "postgres", "-c", statement, database], {
+        encoding: "utf8",
+      }).trim(),
     url: `postgres://postgres@127.0.0.1:${port}/postgres?sslmode=disable`,
     async start() {
       server = spawn("postgres", ["-h", "127.0.0.1", "-p", String(port), "-k", ""]);

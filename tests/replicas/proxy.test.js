@@ -28,7 +28,7 @@ for (const [name, nginxConfig] of Object.entries(configs)) {
     after(() => cluster.stop());
 
     // The upstream sends a token only when the client has the one before, so any buffering is a deadlock.
-    it("f25 delivers tokens one by one", async () => {
+    it("delivers tokens one by one", async () => {
       const stream = await user.run(cluster.nginx, randomUUID(), "Count");
       const reply = await cluster.puppet.replyTo("Count");
       for (const token of ["1", " 2", " 3", " 4", " 5"]) {
@@ -39,7 +39,7 @@ for (const [name, nginxConfig] of Object.entries(configs)) {
       assert.equal((await stream.toEnd()).ending, "success");
     });
 
-    it("f26 survives silences longer than the read timeout, before the first token and after it", async () => {
+    it("survives silences longer than the read timeout, before the first token and after it", async () => {
       const stream = await user.run(cluster.nginx, randomUUID(), "Ponder");
       const reply = await cluster.puppet.replyTo("Ponder");
       for (const token of ["Well", ", yes"]) {
@@ -54,7 +54,7 @@ for (const [name, nginxConfig] of Object.entries(configs)) {
       assert.deepEqual(stream.events.map(({ type }) => type), ["RUN_STARTED", ...text, "RUN_FINISHED"]);
     });
 
-    it("f27 closes the upstream request when the client leaves", async () => {
+    it("closes the upstream request when the client leaves", async () => {
       const leaving = new AbortController();
       const stream = await user.run(cluster.nginx, randomUUID(), "Ramble", { signal: leaving.signal });
       const reply = (await cluster.puppet.replyTo("Ramble")).say("So");

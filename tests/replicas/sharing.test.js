@@ -21,7 +21,7 @@ describe("threads across replicas", { timeout: 120_000 }, () => {
   before(async () => ([cluster, user] = await Promise.all([startCluster(), User.signIn()])));
   after(() => cluster.stop());
 
-  it("f24 keeps the history of a thread that alternates between them", async () => {
+  it("keeps the history of a thread that alternates between them", async () => {
     const threadId = randomUUID();
     const [history, visited] = [[], []];
     for (const turn of [1, 2, 3, 4]) {
@@ -91,7 +91,7 @@ describe("threads across replicas", { timeout: 120_000 }, () => {
     assert.equal((await next.toEnd()).ending, "success");
   });
 
-  it("f31 keeps a thread from another user on both", async () => {
+  it("keeps a thread from another user on both", async () => {
     const { threadId, stream, reply } = await runInFlight(cluster, user);
     const stranger = await User.signIn();
     for (const replica of cluster.replicas) {

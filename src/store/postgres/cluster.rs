@@ -3,21 +3,32 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio_postgres::Row;
 
-use super::connection::escape;
-use super::{LEASE_SECONDS, Postgres};
-use crate::store::{Cluster, Result, Signal};
+use super::Postgres;
+use super::pools::Lane;
+use super::sql::escape;
+use crate::store::{Cluster, LEASE, Result, Signal, Thread};
 
 #[async_trait]
 impl Cluster for Postgres {
-    async fn ping(&self) -> Result<()> {
-        self.query("ping", "SELECT 1", &[]).await.map(drop)
+    async fn renew(&self, run_uuids: &[String]) -> Result<Vec<String>> {
+        // A lease that is locked is about to end or be taken, and waiting for it would hold up all the others.
+        let sql = "WITH renewed AS (
+                       UPDATE leases SET expires_at = clock_timestamp() + make_interval(secs => $2)
+                       WHERE thread IN (SELECT thread FROM leases WHERE token = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)
+                   )
+                   SELECT token FROM leases WHERE token = ANY($1)";
+        let rows = self.pools.query(Lane::Control, "renew", sql, &[&run_uuids, &LEASE.as_secs_f64()]).await?;
+        rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
-    async fn renew(&self, tokens: &[String]) -> Result<Vec<String>> {
-        let sql = "UPDATE leases SET expires_at = clock_timestamp() + make_interval(secs => $2)
-                   WHERE token = ANY($1) AND expires_at > clock_timestamp() RETURNING token";
-        self.query("renew", sql, &[&tokens, &LEASE_SECONDS]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    async fn revoke(&self, thread: &Thread, silence: Duration) -> Result<()> {
+        let sql = "DELETE FROM leases USING threads WHERE thread = number AND id = $1 AND key = $2
+                   AND expires_at <= clock_timestamp() + make_interval(secs => $3)";
+        let time_left = LEASE.saturating_sub(silence).as_secs_f64();
+        let id = escape(&thread.id);
+        self.pools.query(Lane::Requests, "release", sql, &[&id, &thread.uuid, &time_left]).await.map(drop)
     }
 
     async fn spend(
@@ -39,39 +50,56 @@ impl Cluster for Postgres {
                        now()
                    ) - clock_timestamp())::float8";
         let slack = period.as_secs_f64() * f64::from(burst.saturating_sub(1));
-        let rows = self.query("rate", sql, &[&escape(account), &period.as_secs_f64(), &slack]).await?;
+        let rows =
+            self.pools.query(Lane::Commits, "rate", sql, &[&escape(account), &period.as_secs_f64(), &slack]).await?;
         let Some(row) = rows.first() else { return Ok(Err(period)) };
         let debt = Duration::try_from_secs_f64(row.try_get(1)?).unwrap_or_default();
         Ok(if row.try_get(0)? { Ok(debt) } else { Err(debt) })
     }
 
-    async fn signal(&self, token: &str, signal: Signal) -> Result<()> {
-        let sql = "INSERT INTO signals VALUES ($1, $2) ON CONFLICT (token, cancel) DO UPDATE SET sent_at = now()";
-        self.query("signal", sql, &[&token, &(signal == Signal::Cancel)]).await.map(drop)
+    async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()> {
+        let sql = "INSERT INTO signals SELECT unnest($1::text[]), $2
+                   ON CONFLICT (token, cancel) DO UPDATE SET sent_at = now()";
+        self.pools.query(Lane::Requests, "signal", sql, &[&run_uuids, &(signal == Signal::Stop)]).await.map(drop)
     }
 
-    async fn take_signals(&self, is_mine: &(dyn for<'t> Fn(&'t str) -> bool + Sync)) -> Result<Vec<(String, Signal)>> {
-        let waiting =
-            self.query("signal", "SELECT token FROM signals WHERE sent_at > now() - interval '30s'", &[]).await?;
-        let mine: Vec<&str> =
-            waiting.iter().filter_map(|row| row.try_get::<_, &str>(0).ok()).filter(|token| is_mine(token)).collect();
-        if mine.is_empty() {
-            return Ok(Vec::new());
-        }
-        let taken =
-            self.query("signal", "DELETE FROM signals WHERE token = ANY($1) RETURNING token, cancel", &[&mine]).await?;
-        taken
-            .iter()
-            .map(|row| Ok((row.try_get(0)?, if row.try_get(1)? { Signal::Cancel } else { Signal::Watch })))
-            .collect()
+    async fn signals(&self) -> Result<Vec<(String, Signal)>> {
+        let sql = "SELECT token, cancel FROM signals WHERE CASE
+                       WHEN cancel THEN token IN (SELECT token FROM leases) ELSE sent_at > now() - interval '30s'
+                   END";
+        let read = |row: &Row| Ok((row.try_get(0)?, if row.try_get(1)? { Signal::Stop } else { Signal::Watch }));
+        self.pools.query(Lane::Control, "signal", sql, &[]).await?.iter().map(read).collect()
     }
 
-    async fn put_piece(&self, token: &str, number: i64, bytes: &[u8]) -> Result<()> {
+    async fn clear_watch_signals(&self, run_uuids: &[String]) -> Result<()> {
+        let sql = "DELETE FROM signals WHERE token = ANY($1) AND NOT cancel";
+        self.pools.query(Lane::Control, "signal", sql, &[&run_uuids]).await.map(drop)
+    }
+
+    async fn is_stopping(&self, run_uuid: &str) -> Result<bool> {
+        let sql = "SELECT FROM signals WHERE token = $1 AND cancel";
+        Ok(!self.pools.query(Lane::Requests, "signal", sql, &[&run_uuid]).await?.is_empty())
+    }
+
+    async fn put_piece(&self, run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()> {
         let sql = "INSERT INTO pieces VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.query("journal", sql, &[&token, &number, &bytes]).await.map(drop)
+        self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid, &number, &bytes]).await.map(drop)
     }
 
-    async fn pieces(&self, token: &str, number: i64) -> Result<(Vec<Vec<u8>>, bool)> {
+    async fn piece_sizes(&self, run_uuid: &str) -> Result<Vec<usize>> {
+        let sql = "WITH unbroken AS (
+                       SELECT number, size FROM (
+                           SELECT number, octet_length(body) AS size, row_number() OVER (ORDER BY number) AS n
+                           FROM pieces WHERE token = $1
+                       ) AS stored WHERE number = n - 1
+                   ),
+                   dropped AS (DELETE FROM pieces WHERE token = $1 AND number >= (SELECT count(*) FROM unbroken))
+                   SELECT size FROM unbroken ORDER BY number";
+        let rows = self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid]).await?;
+        rows.iter().map(|row| Ok(row.try_get::<_, i32>(0)?.unsigned_abs() as usize)).collect()
+    }
+
+    async fn pieces(&self, run_uuid: &str, number: i64) -> Result<(Vec<Vec<u8>>, bool)> {
         // Only an unbroken sequence is any use, and a crash of the database empties this table.
         let sql = "SELECT ARRAY (
                        SELECT body FROM (
@@ -79,7 +107,7 @@ impl Cluster for Postgres {
                            FROM pieces WHERE token = $1 AND number >= $2
                        ) AS later WHERE number = $2 + n - 1 ORDER BY number
                    ), EXISTS (SELECT FROM leases WHERE token = $1 AND expires_at > clock_timestamp())";
-        let rows = self.query("journal", sql, &[&token, &number]).await?;
+        let rows = self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid, &number]).await?;
         rows.first().map_or(Ok((Vec::new(), false)), |row| Ok((row.try_get(0)?, row.try_get(1)?)))
     }
 }

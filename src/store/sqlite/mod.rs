@@ -1,26 +1,40 @@
 //! The embedded store: one SQLite file.
 
 pub(super) mod database;
-mod engine;
+mod readers;
+mod reads;
+mod space;
+mod writer;
+mod writes;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::params;
 use serde_json::Value;
 
-use self::database::{Database, Leases, THREAD, text};
-use self::engine::{Access, Engine};
+use self::database::{Database, Released, text};
+use self::readers::Readers;
+use self::space::Space;
+use self::writer::{Purpose, Writer};
 use super::record::*;
+use super::write::*;
 use super::{Result, Store};
 use crate::telemetry::Latency;
 
+/// Fields are dropped in order, and the writer's connection has to close last.
 pub(super) struct Sqlite {
-    engine: Engine,
-    leases: Leases,
-    /// A copy of the `spending` table, by account and day, which saves each run a trip to the store's thread.
+    readers: Readers,
+    writer: Writer,
+    released: Released,
+    /// After a failed write, how many bytes must fit before the store counts as working again. Otherwise zero.
+    room_wanted: AtomicUsize,
+    /// Lets one probe at a time try for that room.
+    checking: tokio::sync::Mutex<()>,
+    /// A copy of the `spending` table, by account and day, which saves each run a read.
     spent: Mutex<HashMap<(String, i64), u64>>,
     latency: Latency,
 }
@@ -29,12 +43,16 @@ impl Sqlite {
     pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
         let database = Database::open(path)?;
         let spent = database.all("SELECT account, day, tokens FROM spending", [], |row| {
-            Ok(((row.get(0)?, row.get(1)?), row.get::<_, i64>(2)?.unsigned_abs()))
+            Ok(((text(row, 0)?.into(), row.get(1)?), row.get::<_, i64>(2)?.unsigned_abs()))
         })?;
+        let space = Space::open(path, &database)?;
         Ok(Self {
-            leases: database.leases.clone(),
+            readers: Readers::open(path, &database)?,
+            released: database.released.clone(),
+            writer: Writer::start(database, space)?,
+            room_wanted: AtomicUsize::new(0),
+            checking: tokio::sync::Mutex::default(),
             spent: Mutex::new(spent.into_iter().collect()),
-            engine: Engine::start(database)?,
             latency,
         })
     }
@@ -42,26 +60,37 @@ impl Sqlite {
     async fn read<T: Send + 'static>(
         &self,
         name: &'static str,
-        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.latency.measure(name, self.engine.run(Access::Read, work)).await
+        self.latency.measure(name, self.readers.read(work)).await
     }
 
-    async fn write<T: Send + 'static>(
+    /// A write that adds about `size` bytes.
+    async fn add<T: Send + 'static>(
         &self,
         name: &'static str,
-        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+        size: usize,
+        work: impl Fn(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.latency.measure(name, self.engine.run(Access::Write, work)).await
+        let result = self.latency.measure(name, self.writer.write(Purpose::Add, work)).await;
+        if result.is_err() {
+            self.room_wanted.fetch_max(size.clamp(32 << 10, 4 << 20), Ordering::Relaxed);
+        }
+        result
     }
 
-    /// A rollback does not reach the leases, which are not in the database.
-    fn drop_lease(&self, key: &str, token: &str) {
-        let mut leases = self.leases.lock();
-        if leases.get(key).is_some_and(|holder| holder == token) {
-            leases.remove(key);
-        }
+    async fn delete<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        work: impl Fn(&Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.latency.measure(name, self.writer.write(Purpose::Delete, work)).await
     }
+}
+
+/// What names a thread on another thread of the process.
+fn id_and_uuid(thread: &Thread) -> (String, String) {
+    (thread.id.clone(), thread.uuid.clone())
 }
 
 #[async_trait]
@@ -77,103 +106,77 @@ impl Store for Sqlite {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        let (key, token) = (write.uuid.clone(), lease.as_ref().map(|lease| lease.run_uuid.clone()).unwrap_or_default());
-        self.write("begin", move |db| db.begin(&write, lease)).await.inspect_err(|_| self.drop_lease(&key, &token))
+        self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await
     }
 
-    async fn save(&self, write: Write, token: &str, release: Option<Release>) -> Result<bool> {
-        let (key, holder, releases) = (write.uuid.clone(), token.to_owned(), release.is_some());
-        let charge = release.as_ref().and_then(|release| release.charge.clone());
-        let saved = self.write("save", move |db| db.save(&write, &holder, release)).await;
-        if releases && !matches!(saved, Ok(true)) {
-            self.drop_lease(&key, token);
-        } else if let Some(Charge { account, day, tokens }) = charge {
+    async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool> {
+        let (holder, ending) = (run_uuid.to_owned(), release.clone());
+        let saved = self.add("save", write.size(), move |db| db.save(&write, &holder, ending.as_ref())).await;
+        let Some(release) = release else { return saved };
+        if !matches!(saved, Ok(true)) {
+            self.released.lock().insert(run_uuid.to_owned());
+        } else if let Some(Charge { account, day, tokens }) = release.charge {
             *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
         }
         saved
     }
 
-    async fn release(&self, thread: &Thread, run_uuid: &str) -> Result<()> {
-        self.drop_lease(&thread.uuid, run_uuid);
-        Ok(())
+    fn release(&self, _thread: &Thread, run_uuid: &str) {
+        self.released.lock().insert(run_uuid.to_owned());
     }
 
-    async fn threads(&self, query: ThreadQuery) -> Result<Vec<Thread>> {
-        let ThreadQuery { owner, agent, before: (time, key), limit } = query;
-        let sql = format!(
-            "{THREAD} WHERE owner = ? AND agent = coalesce(?, agent) AND (updated_at, key) < (?, ?)
-             ORDER BY updated_at DESC, key DESC LIMIT ?"
-        );
-        self.read("list", move |db| db.all(&sql, params![owner, agent, time, key, limit], |row| db.read_thread(row)))
-            .await
+    async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>> {
+        self.read("list", move |db| db.threads(&query)).await
     }
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
-        let (id, key) = (thread.id.clone(), thread.uuid.clone());
-        self.read("read", move |db| {
-            db.all(
-                "SELECT place, superseded, body FROM messages JOIN (
-                     SELECT place, sum(size) OVER (ORDER BY place) - size AS before FROM (
-                         SELECT place, octet_length(body) AS size FROM messages
-                         WHERE thread = ? AND place > ? AND (? OR NOT superseded) ORDER BY place LIMIT ?
-                     )
-                 ) USING (place) WHERE before < ? ORDER BY place",
-                params![db.number(&id, &key, None)?, query.after, query.with_superseded, query.limit, query.max_bytes],
-                |row| {
-                    let message = decode(text(row, 2)?.unwrap_or_default())?;
-                    Ok(StoredMessage { place: row.get(0)?, superseded: row.get(1)?, message })
-                },
-            )
-        })
-        .await
+        let (id, uuid) = id_and_uuid(thread);
+        self.read("read", move |db| db.messages(db.number(&id, &uuid)?, &query)).await
     }
 
     async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
-        let (id, key) = (thread.id.clone(), thread.uuid.clone());
-        self.read("read", move |db| db.number(&id, &key, None)?.map_or(Ok(None), |number| db.state(number))).await
+        let (id, uuid) = id_and_uuid(thread);
+        self.read("read", move |db| db.state(db.number(&id, &uuid)?)).await
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
-        let (id, key) = (thread.id.clone(), thread.uuid.clone());
+        let (id, uuid) = id_and_uuid(thread);
         let sql = "UPDATE threads SET name = ? WHERE id = ? AND key = ?";
-        self.write("rename", move |db| db.execute(sql, params![name, id, key]).map(drop)).await
+        self.add("rename", 0, move |db| db.execute(sql, params![name, id, uuid]).map(drop)).await
     }
 
-    async fn delete(&self, thread: &Thread) -> Result<bool> {
-        let thread = thread.clone();
-        self.write("delete", move |db| db.delete(&thread)).await
+    async fn set_archived(&self, thread: &Thread, archived: bool) -> Result<()> {
+        let (id, uuid) = id_and_uuid(thread);
+        let sql = "UPDATE threads SET archived = ? WHERE id = ? AND key = ?";
+        self.add("archive", 0, move |db| db.execute(sql, params![archived, id, uuid]).map(drop)).await
     }
 
-    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<Thread>> {
-        let sql = format!("{THREAD} WHERE updated_at < ? LIMIT ?");
-        let mut threads =
-            self.read("sweep", move |db| db.all(&sql, params![before, limit], |row| db.read_thread(row))).await?;
-        threads.retain(|thread| thread.running.is_none());
-        Ok(threads)
+    async fn begin_deletion(&self, thread: &Thread) -> Result<bool> {
+        let (id, uuid) = id_and_uuid(thread);
+        let version = thread.version;
+        self.delete("delete", move |db| db.begin_deletion(&id, &uuid, version)).await
+    }
+
+    async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {
+        self.delete("sweep", move |db| db.resume_deletion(before)).await
+    }
+
+    async fn finish_deletion(&self, thread: &Thread) -> Result<()> {
+        let (id, uuid) = id_and_uuid(thread);
+        self.delete("delete", move |db| db.finish_deletion(&id, &uuid)).await
+    }
+
+    async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
+        self.read("sweep", move |db| db.stale_threads(before, limit)).await
     }
 
     async fn put_file(&self, file: File, quota: usize) -> Result<bool> {
-        self.write("upload", move |db| {
-            let added = db.execute(
-                "INSERT INTO files SELECT ?1, ?2, ?3, ?4, ?5, length(?6), ?6
-                 WHERE (SELECT total(size) FROM files WHERE owner = ?2) + length(?6) <= ?7",
-                params![file.id, file.owner, file.name, file.mime_type, file.created_at, &file.body[..], quota as i64],
-            )?;
-            Ok(added == 1)
-        })
-        .await
+        self.add("upload", file.body.len(), move |db| db.put_file(&file, quota)).await
     }
 
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>> {
         let (id, owner) = (id.to_owned(), owner.to_owned());
-        let sql = "SELECT name, mime_type, created_at, body FROM files WHERE id = ? AND owner = ?";
-        self.read("download", move |db| {
-            db.first(sql, [id.clone(), owner.clone()], |row| {
-                let body = row.get::<_, Vec<u8>>(3)?.into();
-                Ok(File { id, owner, name: row.get(0)?, mime_type: row.get(1)?, created_at: row.get(2)?, body })
-            })
-        })
-        .await
+        self.read("download", move |db| db.file(&id, &owner)).await
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
@@ -182,13 +185,21 @@ impl Store for Sqlite {
 
     async fn tidy(&self, before: Millis) -> Result<()> {
         self.spent.lock().retain(|(_, day), _| *day >= before / DAY);
-        self.write("sweep", move |db| {
-            db.execute(
-                "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)",
-                [before],
-            )?;
+        self.delete("sweep", move |db| {
+            let sql = "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)";
+            db.execute(sql, [before])?;
             db.execute("DELETE FROM spending WHERE day < ?", [before / DAY]).map(drop)
         })
         .await
+    }
+
+    async fn check(&self) -> Result<()> {
+        let _turn = self.checking.lock().await;
+        let wanted = self.room_wanted.load(Ordering::Relaxed);
+        if wanted > 0 {
+            self.add("ping", wanted, move |db| db.try_room(wanted)).await?;
+            self.room_wanted.store(0, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }

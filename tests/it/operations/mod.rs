@@ -2,6 +2,7 @@
 
 mod configuration;
 mod failover;
+mod full_disk;
 mod lifecycle;
 mod telemetry;
 mod tls;

@@ -20,12 +20,14 @@ pub struct Launch {
     folder: TempDir,
     arguments: Vec<String>,
     variables: Vec<(String, String)>,
+    ulimit: Option<String>,
 }
 
 impl Launch {
     /// The configuration is `gateway.toml` in the working folder, and the store is SQLite there unless it says otherwise.
     pub fn new(config: &str) -> Self {
-        let launch = Self { folder: TempDir::new().unwrap(), arguments: Vec::new(), variables: Vec::new() };
+        let launch =
+            Self { folder: TempDir::new().unwrap(), arguments: Vec::new(), variables: Vec::new(), ulimit: None };
         if config.is_empty() { launch } else { launch.file("gateway.toml", config) }
     }
 
@@ -53,6 +55,11 @@ impl Launch {
         self
     }
 
+    /// Limits the process, with the arguments of the shell's `ulimit`. A file that is too large then fails the write.
+    pub fn ulimit(self, arguments: &str) -> Self {
+        Self { ulimit: Some(arguments.to_owned()), ..self }
+    }
+
     /// Runs a subcommand to its end. Returns whether it succeeded, and all that it printed.
     pub async fn output(&self, arguments: &[&str]) -> (bool, String) {
         let output = tokio::process::Command::from(self.command()).args(arguments).output().await.unwrap();
@@ -66,6 +73,10 @@ impl Launch {
 
     fn command(&self) -> Command {
         let mut command = Command::new(binary());
+        if let Some(arguments) = &self.ulimit {
+            command = Command::new("/bin/sh");
+            command.args(["-c", &format!(r#"trap '' XFSZ; ulimit {arguments}; exec "$0" "$@""#)]).arg(binary());
+        }
         command.current_dir(&self.folder).env_clear().stdin(Stdio::null()).args(&self.arguments);
         command
             .envs([("AGUI_LISTEN", "127.0.0.1:0"), ("AGUI_ADMIN_LISTEN", "127.0.0.1:0")])

@@ -2,6 +2,8 @@
 
 mod api;
 mod copilotkit;
+mod damage;
+mod deletion;
 mod durability;
 mod files;
 mod history;

@@ -1,22 +1,18 @@
-//! The pool, TLS, timeouts and migrations.
+//! How to connect: the URL, TLS and timeouts.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{GenericClient, Hook, HookError, Manager, Pool};
+use deadpool_postgres::{Client, Hook, HookError, Manager, Pool, PoolBuilder};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls_platform_verifier::Verifier;
+use tokio_postgres::NoTls;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{NoTls, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::store::{Result, SCHEMA_VERSION, StoreError};
-
-/// Each brings the schema from its index to the next version.
-const MIGRATIONS: [&str; SCHEMA_VERSION as usize] = [include_str!("schema.sql")];
+use super::migrate::migrate;
+use crate::store::{Result, StoreError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PostgresSettings {
@@ -49,13 +45,14 @@ impl PostgresSettings {
         self.config.get_password().is_some()
     }
 
-    pub(in crate::store) async fn open(&self) -> Result<Pool> {
-        let pool = self.pool()?;
-        migrate(&pool).await?;
-        Ok(pool)
+    /// One connection, to a database whose schema it has brought up to date.
+    pub(in crate::store) async fn open(&self) -> Result<Client> {
+        let mut client = self.pool()?.build().map_err(StoreError::from_cause)?.get().await?;
+        migrate(&mut client).await?;
+        Ok(client)
     }
 
-    fn pool(&self) -> Result<Pool> {
+    pub(super) fn pool(&self) -> Result<PoolBuilder> {
         let mut config = self.config.clone();
         config.connect_timeout(self.timeout).tcp_user_timeout(self.timeout * 2).keepalives_idle(self.timeout * 2);
         if config.get_application_name().is_none() {
@@ -72,7 +69,7 @@ impl PostgresSettings {
             let limits = limits.clone();
             Box::pin(async move { client.batch_execute(&limits).await.map_err(HookError::Backend) })
         });
-        Pool::builder(manager).max_size(self.pool_size).post_create(set_limits).build().map_err(StoreError::from_cause)
+        Ok(Pool::builder(manager).post_create(set_limits))
     }
 
     fn tls(&self) -> Result<MakeRustlsConnect> {
@@ -88,60 +85,4 @@ impl PostgresSettings {
             .with_no_client_auth();
         Ok(MakeRustlsConnect::new(config))
     }
-}
-
-/// The lock makes replicas that start together take turns.
-async fn migrate(pool: &Pool) -> Result<()> {
-    let mut client = pool.get().await?;
-    let transaction = client.transaction().await?;
-    transaction
-        .batch_execute(
-            "SET LOCAL statement_timeout = 0; SET LOCAL client_min_messages = warning;
-             SELECT pg_advisory_xact_lock(hashtextextended('agui-gateway schema', 0));
-             CREATE TABLE IF NOT EXISTS schema_version (version bigint NOT NULL)",
-        )
-        .await?;
-    let found: i64 =
-        transaction.query_one("SELECT coalesce(max(version), 0) FROM schema_version", &[]).await?.try_get(0)?;
-    let pending = usize::try_from(found).ok().and_then(|found| MIGRATIONS.get(found..));
-    for (migration, version) in pending.ok_or_else(|| StoreError::newer_schema(found))?.iter().zip(found + 1..) {
-        transaction.batch_execute(&format!("{migration} INSERT INTO schema_version VALUES ({version})")).await?;
-    }
-    Ok(transaction.commit().await?)
-}
-
-impl From<tokio_postgres::Error> for StoreError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        // A server error's detail can quote the row, so only its message is kept.
-        error.as_db_error().map(|cause| Self(cause.message().to_owned())).unwrap_or_else(|| Self::from_cause(error))
-    }
-}
-
-impl From<deadpool_postgres::PoolError> for StoreError {
-    fn from(error: deadpool_postgres::PoolError) -> Self {
-        match error {
-            deadpool_postgres::PoolError::Backend(error) => error.into(),
-            other => Self::from_cause(other),
-        }
-    }
-}
-
-pub(in crate::store) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
-
-/// Runs `sql` as a statement that the connection keeps prepared.
-pub(in crate::store) async fn query(client: &impl GenericClient, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-    Ok(client.query(&client.prepare_cached(sql).await?, params).await?)
-}
-
-/// PostgreSQL's text cannot hold U+0000, which a client's id or name may.
-pub(in crate::store) fn escape(text: &str) -> Cow<'_, str> {
-    if text.contains(['\0', '\u{1}']) {
-        text.replace('\u{1}', "\u{1}1").replace('\0', "\u{1}0").into()
-    } else {
-        text.into()
-    }
-}
-
-pub(super) fn unescape(text: &str) -> String {
-    text.replace("\u{1}0", "\0").replace("\u{1}1", "\u{1}")
 }

@@ -1,0 +1,56 @@
+//! What replicas need in order to act as one.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Result, Thread};
+
+/// How long a lease keeps other runs off its thread without being renewed.
+/// After that it is still its run's, to renew and to commit under, until somebody takes or revokes it.
+pub const LEASE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// The run is to stop, or is stopping. This one stands for as long as the run has its lease.
+    Stop,
+    /// Somebody wants to read the run, so its journal has to be published.
+    Watch,
+}
+
+#[async_trait]
+pub trait Cluster: Send + Sync {
+    /// Extends the leases of these runs, and returns those that still have one.
+    async fn renew(&self, run_uuids: &[String]) -> Result<Vec<String>>;
+
+    /// Ends the thread's lease if it has not been renewed for `silence`, so that its run can store nothing more.
+    async fn revoke(&self, thread: &Thread, silence: Duration) -> Result<()>;
+
+    /// Takes one cell of a rate limit that refills one cell each `period`. Returns how far the account is then in
+    /// debt, in time, or as an error how far it would have been.
+    async fn spend(
+        &self,
+        account: &str,
+        period: Duration,
+        burst: u32,
+    ) -> Result<std::result::Result<Duration, Duration>>;
+
+    /// Leaves word about these runs, for whichever replica has them.
+    async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()>;
+
+    /// The signals that stand, for the runs of all replicas.
+    async fn signals(&self) -> Result<Vec<(String, Signal)>>;
+
+    async fn clear_watch_signals(&self, run_uuids: &[String]) -> Result<()>;
+
+    async fn is_stopping(&self, run_uuid: &str) -> Result<bool>;
+
+    /// Publishes a piece of a run's journal. Writing the same piece again changes nothing.
+    async fn put_piece(&self, run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()>;
+
+    /// The sizes of a run's pieces up to the first that is missing. Any after that one are dropped.
+    async fn piece_sizes(&self, run_uuid: &str) -> Result<Vec<usize>>;
+
+    /// The pieces from `number` on, and whether the run had a lease that was not expired before they were read.
+    async fn pieces(&self, run_uuid: &str, number: i64) -> Result<(Vec<Vec<u8>>, bool)>;
+}
