@@ -35,6 +35,29 @@ pub fn parse_body(body: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(&mend_surrogates(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body)))
 }
 
+/// Gives `copy` back the numbers of `original` that a trip through JavaScript has changed, such as `1.0` to `1` or a
+/// 64-bit id to the nearest double. Whatever still differs afterwards is an edit.
+pub fn undo_javascript(copy: &mut Value, original: &Value) {
+    match (copy, original) {
+        (Value::Number(copy), Value::Number(original)) if copy.as_f64() == original.as_f64() => {
+            copy.clone_from(original);
+        }
+        (Value::Array(copies), Value::Array(originals)) => {
+            for (copy, original) in copies.iter_mut().zip(originals) {
+                undo_javascript(copy, original);
+            }
+        }
+        (Value::Object(copies), Value::Object(originals)) => {
+            for (name, copy) in copies {
+                if let Some(original) = originals.get(name) {
+                    undo_javascript(copy, original);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 /// Whether `value` has more than `limit` levels of arrays and objects.
 pub fn deeper_than(value: &Value, limit: usize) -> bool {
     match value {
@@ -90,6 +113,14 @@ mod tests {
         let body = br#"["\ud83d", "\ude00x", "\ud83d\ude00", "\\ud83d", "\ud83d\ud83d\ude00", "\ud83d\n"]"#;
         let expected = json!(["\u{fffd}", "\u{fffd}x", "😀", "\\ud83d", "\u{fffd}😀", "\u{fffd}\n"]);
         assert_eq!(parse_body(body).unwrap(), expected);
+    }
+
+    #[test]
+    fn numbers_that_javascript_changed_come_back_and_edits_stay() {
+        let original = json!({"rows": [{"score": 1.0, "id": 9_007_199_254_740_993_u64}, -0.0], "count": 2.0});
+        let mut copy = json!({"rows": [{"id": 9_007_199_254_740_992_u64, "score": 1}, 0, 7], "count": 3});
+        undo_javascript(&mut copy, &original);
+        assert_eq!(copy.to_string(), r#"{"rows":[{"id":9007199254740993,"score":1.0},-0.0,7],"count":3}"#);
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod state;
 mod transcript;
 mod update;
 
-pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content};
+pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content, parse_message};
 pub use interrupt::{Answer, Interrupt};
 pub use journal::{Cursor, Journal};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};

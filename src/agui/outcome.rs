@@ -108,11 +108,22 @@ pub struct Outcome {
     pub pending_calls: Vec<String>,
     pub usage: Vec<Usage>,
     pub result: Option<Value>,
+    /// The upstream's own, for `RUN_FINISHED`.
+    #[serde(default, skip_serializing_if = "Extra::is_empty")]
+    pub metadata: Extra,
 }
 
 impl Outcome {
     pub fn new(ids: RunIds, ending: Ending) -> Self {
-        Self { ids, ending, paused_by: None, pending_calls: Vec::new(), usage: Vec::new(), result: None }
+        Self {
+            ids,
+            ending,
+            paused_by: None,
+            pending_calls: Vec::new(),
+            usage: Vec::new(),
+            result: None,
+            metadata: Extra::new(),
+        }
     }
 }
 

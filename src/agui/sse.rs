@@ -86,8 +86,8 @@ enum Terminal<'a> {
         result: Option<&'a Value>,
         #[serde(skip_serializing_if = "<[Usage]>::is_empty")]
         usage: &'a [Usage],
-        #[serde(skip_serializing_if = "Option::is_none")]
-        metadata: Option<Value>,
+        #[serde(skip_serializing_if = "Extra::is_empty")]
+        metadata: Extra,
     },
     RunError {
         message: &'a str,
@@ -133,13 +133,17 @@ impl<'a> Terminal<'a> {
                 pending_tool_call_ids: if dialect.versioned { &outcome.pending_calls } else { &[] },
             }),
         };
+        let mut metadata = outcome.metadata.clone();
+        if outcome.ending == Ending::TokenLimit {
+            metadata.insert("finishReason".to_owned(), "length".into());
+        }
         Self::RunFinished {
             thread_id: &ids.thread,
             run_id: &ids.run,
             outcome: wire,
             result: outcome.result.as_ref(),
             usage,
-            metadata: (outcome.ending == Ending::TokenLimit).then(|| json!({"finishReason": "length"})),
+            metadata,
         }
     }
 

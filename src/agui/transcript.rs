@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::event::{EntityKind, Event};
-use super::{Content, Marks, Message, Role, ToolCall};
+use super::{Content, Extra, Marks, Message, Role, ToolCall};
 
 /// A thread's messages during a run: those that it began with, and what the run has done to them.
 pub struct Transcript {
@@ -16,7 +18,8 @@ pub struct Transcript {
     messages: HashMap<String, usize>,
     /// The position of each call's message, and the call's among that message's.
     calls: HashMap<String, (usize, usize)>,
-    answered: HashSet<String>,
+    /// The id of each call's result.
+    results: HashMap<String, String>,
 }
 
 impl Transcript {
@@ -25,7 +28,7 @@ impl Transcript {
         Self {
             messages: positioned().map(|(at, message)| (message.id.clone(), at)).collect(),
             calls: positioned().flat_map(|(at, message)| call_positions(message, at)).collect(),
-            answered: history.iter().filter_map(|message| message.tool_call_id.clone()).collect(),
+            results: history.iter().filter_map(|m| Some((m.tool_call_id.clone()?, m.id.clone()))).collect(),
             history,
             revised: BTreeMap::new(),
             added: Vec::new(),
@@ -65,8 +68,18 @@ impl Transcript {
         self.call(id).map(|(call, _)| call).filter(|_| is_this_runs && !self.is_answered(id))
     }
 
+    /// Whether a message or a call had this id when the run began.
+    pub fn had_before_the_run(&self, id: &str) -> bool {
+        let at = self.messages.get(id).or(self.calls.get(id).map(|(at, _)| at));
+        at.is_some_and(|at| *at < self.history.len())
+    }
+
     pub fn is_answered(&self, call_id: &str) -> bool {
-        self.answered.contains(call_id)
+        self.results.contains_key(call_id)
+    }
+
+    pub(super) fn result_of(&self, call_id: &str) -> Option<&Message> {
+        self.message(self.results.get(call_id)?)
     }
 
     pub fn message(&self, id: &str) -> Option<&Message> {
@@ -74,7 +87,7 @@ impl Transcript {
     }
 
     /// A call and the message that made it.
-    pub(super) fn call(&self, id: &str) -> Option<(&ToolCall, &Message)> {
+    pub fn call(&self, id: &str) -> Option<(&ToolCall, &Message)> {
         let &(at, nth) = self.calls.get(id)?;
         let message = self.at(at)?;
         Some((message.tool_calls.get(nth)?, message))
@@ -94,10 +107,14 @@ impl Transcript {
                 if let Some(Message { content: Some(Content::Text(text)), .. }) = self.message_mut(message_id) {
                     text.push_str(delta);
                 }
+                self.annotate_message(message_id, marks);
+            }
+            Event::TextMessageEnd { message_id } | Event::ReasoningMessageEnd { message_id } => {
+                self.annotate_message(message_id, marks);
             }
             Event::ToolCallStart { tool_call_id, tool_call_name, parent_message_id } => {
                 let mut call = ToolCall::new(tool_call_id, tool_call_name, "");
-                call.extra.extend(metadata(marks));
+                merge_metadata(&mut call.extra, marks.extra);
                 let parent = self.open(parent_message_id, Role::Assistant, Marks { extra: None, ..marks });
                 let nth = parent.tool_calls.len();
                 parent.tool_calls.push(call);
@@ -107,25 +124,29 @@ impl Transcript {
                 if let Some(call) = self.call_mut(tool_call_id) {
                     call.function.arguments.push_str(delta);
                 }
+                self.annotate_call(tool_call_id, marks);
             }
+            Event::ToolCallEnd { tool_call_id } => self.annotate_call(tool_call_id, marks),
             Event::ToolCallResult { message_id, tool_call_id, content, role } => {
                 let message = self.open(message_id, role, marks);
                 message.content = Some(content.clone());
                 message.tool_call_id = Some(tool_call_id.to_owned());
-                self.answered.insert(tool_call_id.to_owned());
+                self.results.insert(tool_call_id.to_owned(), message_id.to_owned());
             }
             Event::ReasoningEncryptedValue { subtype, entity_id, encrypted_value } => {
-                let slot = match subtype {
-                    EntityKind::Message => self.message_mut(entity_id).map(|message| &mut message.encrypted_value),
-                    EntityKind::ToolCall => self.call_mut(entity_id).map(|call| &mut call.encrypted_value),
+                let carrier = match subtype {
+                    EntityKind::Message => self.message_mut(entity_id).map(|m| (&mut m.encrypted_value, &mut m.extra)),
+                    EntityKind::ToolCall => self.call_mut(entity_id).map(|c| (&mut c.encrypted_value, &mut c.extra)),
                 };
-                if let Some(slot) = slot {
-                    *slot = Some(encrypted_value.to_owned());
+                if let Some((value, extra)) = carrier {
+                    *value = Some(encrypted_value.to_owned());
+                    copy_encrypted_value_type(extra, marks.extra);
                 }
             }
             Event::ActivitySnapshot { message_id, activity_type, content } => {
                 let message = self.open(message_id, Role::Activity, marks);
                 message.activity_type = Some(activity_type.to_owned());
+                message.subagent_run_id = marks.subagent.map(str::to_owned);
                 message.content = Some(Content::Activity(content.clone()));
             }
             _ => {}
@@ -147,21 +168,51 @@ impl Transcript {
         }
     }
 
-    /// The content of an activity, for the sequencer to patch: only it can tell a patch that does not apply.
-    pub(super) fn activity_mut(&mut self, id: &str) -> Option<&mut serde_json::Value> {
-        match &mut self.message_mut(id)?.content {
-            Some(Content::Activity(content)) => Some(content),
-            _ => None,
+    pub(super) fn annotate_message(&mut self, id: &str, marks: Marks<'_>) {
+        if marks.extra.is_some()
+            && let Some(message) = self.message_mut(id)
+        {
+            merge_metadata(&mut message.extra, marks.extra);
         }
     }
 
-    /// Takes back calls of this run, and any message that then holds nothing.
-    pub(super) fn withdraw(&mut self, call_ids: &HashSet<String>) {
+    pub(super) fn annotate_call(&mut self, id: &str, marks: Marks<'_>) {
+        if marks.extra.is_some()
+            && let Some(call) = self.call_mut(id)
+        {
+            merge_metadata(&mut call.extra, marks.extra);
+        }
+    }
+
+    /// Takes back calls of this run with their results, what its messages say, and any message that then holds nothing.
+    /// Says whether anything went.
+    pub(super) fn withdraw(&mut self, call_ids: &HashSet<String>, message_ids: &HashSet<String>) -> bool {
+        let mut gone_calls = HashSet::new();
+        let mut anything_went = false;
         self.added.retain_mut(|message| {
-            let had_calls = !message.tool_calls.is_empty();
-            message.tool_calls.retain(|call| !call_ids.contains(&call.id));
-            !(had_calls && message.tool_calls.is_empty() && message.text().is_empty())
+            let calls_before = gone_calls.len();
+            gone_calls
+                .extend(message.tool_calls.extract_if(.., |call| call_ids.contains(&call.id)).map(|call| call.id));
+            let lost_a_call = gone_calls.len() > calls_before;
+            let loses_content = match &message.tool_call_id {
+                Some(call) => gone_calls.contains(call),
+                None => message.content.is_some() && message_ids.contains(&message.id),
+            };
+            if !lost_a_call && !loses_content {
+                return true;
+            }
+            anything_went = true;
+            if loses_content {
+                message.content = None;
+            }
+            !message.tool_calls.is_empty() || !message.text().is_empty()
         });
+        self.results.retain(|call, _| !gone_calls.contains(call));
+        self.index_added();
+        anything_went
+    }
+
+    fn index_added(&mut self) {
         let first = self.history.len();
         self.messages.retain(|_, at| *at < first);
         self.calls.retain(|_, (at, _)| *at < first);
@@ -180,15 +231,15 @@ impl Transcript {
                 .push(Message { subagent_run_id: marks.subagent.map(str::to_owned), ..Message::new(id, role, None) });
         }
         let message = self.at_mut(at);
-        message.extra.extend(metadata(marks));
+        merge_metadata(&mut message.extra, marks.extra);
         message
     }
 
-    fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
+    pub(super) fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
         Some(self.at_mut(*self.messages.get(id)?))
     }
 
-    fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
+    pub(super) fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
         let &(at, nth) = self.calls.get(id)?;
         self.at_mut(at).tool_calls.get_mut(nth)
     }
@@ -213,6 +264,20 @@ fn call_positions(message: &Message, at: usize) -> impl Iterator<Item = (String,
     message.tool_calls.iter().enumerate().map(move |(nth, call)| (call.id.clone(), (at, nth)))
 }
 
-fn metadata(marks: Marks<'_>) -> Option<(String, serde_json::Value)> {
-    marks.extra?.get_key_value("metadata").map(|(key, value)| (key.clone(), value.clone()))
+/// Metadata adds up over an item's events, key by key, and the last value of a key wins.
+pub(super) fn merge_metadata(members: &mut Extra, newer: Option<&Extra>) {
+    let Some(Value::Object(newer)) = newer.and_then(|newer| newer.get("metadata")) else { return };
+    match members.get_mut("metadata") {
+        Some(Value::Object(metadata)) => metadata.extend(newer.clone()),
+        _ => drop(members.insert("metadata".to_owned(), newer.clone().into())),
+    }
+}
+
+/// The type describes one encrypted value, so a new value that has none removes the old one's.
+pub(super) fn copy_encrypted_value_type(members: &mut Extra, newer: Option<&Extra>) {
+    const TYPE: &str = "encryptedValueType";
+    match newer.and_then(|newer| newer.get(TYPE)) {
+        Some(kind) => members.insert(TYPE.to_owned(), kind.clone()),
+        None => members.shift_remove(TYPE),
+    };
 }

@@ -3,13 +3,14 @@
 use json_patch::Patch;
 use serde_json::{Map, Value};
 
-use super::{Content, Extra, Role, Usage};
+use super::{Content, Extra, Message, Role, Usage};
 
 /// One thing that the upstream did.
 ///
 /// A `key` names an item within the run. It becomes the item's id unless the thread already has that id, in which
 /// case the sequencer picks another. Text, reasoning and tool calls each have their own keys. Empty deltas, ends of
 /// items that are not open, and repeats of a start are passed over, and whatever is left open is closed at the end.
+/// The metadata of an empty delta still reaches its item.
 #[derive(Debug)]
 pub enum Update<'a> {
     /// Only needed for a role other than `assistant`, or a name: `Text` opens the message by itself.
@@ -78,8 +79,10 @@ pub enum Update<'a> {
         content: Map<String, Value>,
         replace: bool,
     },
+    /// The activity keeps its type unless one is given.
     ActivityPatch {
         key: &'a str,
+        activity_type: Option<&'a str>,
         patch: Patch,
     },
     SubagentStart(Subagent<'a>),
@@ -99,14 +102,23 @@ pub enum Update<'a> {
     Usage(Usage),
     /// The run's return value.
     Result(Value),
+    /// What the upstream says about the run as a whole, for the terminal event's `metadata`.
+    RunMetadata(Extra),
+    /// The upstream's last word on a message of this run or an earlier one. Its ids are keys, and a result is found by
+    /// its call. What it has replaces ours and what it lacks stays, as do a user's attachments. It adds no message or
+    /// call. If anything changes, the run ends with a snapshot.
+    Rewrite(Box<Message>),
+    /// Takes back a text, reasoning, activity or call of this run when the run ends, with a snapshot. A call takes its
+    /// result with it, and stays if an interrupt names it. Nothing of an earlier run is ever taken back.
+    Withdraw(Entity<'a>),
 }
 
-/// What an encrypted value belongs to, by key.
+/// A message or a call, by key.
 #[derive(Clone, Copy, Debug)]
 pub enum Entity<'a> {
     /// A text, tool or reasoning message that exists.
     Message(&'a str),
-    /// A reasoning message, made empty if there is none yet.
+    /// A reasoning message. An encrypted value makes an empty one if there is none yet.
     Reasoning(&'a str),
     ToolCall(&'a str),
 }

@@ -6,7 +6,7 @@ use super::fields::{Fields, InvalidInput, Parsed, list, required};
 use crate::agui::{Content, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 
 /// A message without an id gets an empty one. Its owner decides what that means.
-pub(super) fn parse_message(value: Value, max_id: usize, unknown_parts: &mut usize) -> Parsed<Message> {
+pub fn parse_message(value: Value, max_id: usize, unknown_parts: &mut usize) -> Parsed<Message> {
     let mut fields = Fields::of(value)?;
     let role = serde_json::from_value(fields.keyword("role")?.into()).map_err(|_| {
         InvalidInput::new("role", "must be user, assistant, tool, system, developer, reasoning or activity")

@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 pub use self::fields::InvalidInput;
 use self::fields::{Fields, Parsed, required};
-pub use self::messages::parse_content;
-use self::messages::parse_message;
+pub use self::messages::{parse_content, parse_message};
 use super::{Contract, Extra, Interrupt, Message, json as measure, mint_id};
 
 const MAX_TOOLS: usize = 64;
@@ -40,7 +39,7 @@ pub struct RunInput {
     pub context: Vec<ContextEntry>,
     pub forwarded_props: Option<Value>,
     pub resume: Vec<ResumeEntry>,
-    /// Members that this version of the protocol does not define.
+    /// `parentRunId`, and members that this version of the protocol does not define.
     pub extra: Extra,
     /// How many content parts were left out because this version does not define their type.
     pub unknown_parts: usize,
@@ -90,11 +89,11 @@ impl RunInput {
             (id, _) => required(name, id),
         };
         let (thread_id, run_id) = (id("threadId")?, id("runId")?);
-        fields.id("parentRunId", limits.id_length)?;
+        let parent_run_id = fields.id("parentRunId", limits.id_length)?;
         let mut unknown_parts = 0;
         let parse = |message| parse_message(message, limits.id_length, &mut unknown_parts);
         let messages = fields.list("messages", limits.messages, parse)?;
-        let input = Self {
+        let mut input = Self {
             thread_id,
             run_id,
             versioned: Self::is_versioned(fields.text("protocolVersion")?.as_deref())?,
@@ -107,6 +106,7 @@ impl RunInput {
             extra: fields.rest(),
             unknown_parts,
         };
+        input.extra.extend(parent_run_id.map(|id| ("parentRunId".to_owned(), id.into())));
         unique("tools", "name", input.tools.iter().map(|tool| &tool.name))?;
         unique("resume", "interruptId", input.resume.iter().map(|entry| &entry.interrupt_id))?;
         Ok(input)
@@ -119,12 +119,15 @@ impl RunInput {
         Some(ResumeEntry { interrupt_id: interrupt.id.clone(), cancelled: false, payload: payload.clone() })
     }
 
-    /// Whether a client that declares `version` takes 1.0 streams. Any later 1.x does.
+    /// Whether a client that declares `version` takes 1.0 streams. Any later 1.x does, and the specification
+    /// has a version that is no number treated like a later one.
     pub fn is_versioned(version: Option<&str>) -> Result<bool, InvalidInput> {
         match version.and_then(|version| version.trim().split('.').next()) {
             None | Some("" | "0") => Ok(false),
-            Some("1") => Ok(true),
-            Some(_) => Err(InvalidInput::new("protocolVersion", "is not supported; this gateway speaks 1.x")),
+            Some(major) if major.parse::<u64>().is_ok_and(|major| major > 1) => {
+                Err(InvalidInput::new("protocolVersion", "is not supported; this gateway speaks 1.x"))
+            }
+            Some(_) => Ok(true),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{MAX_OPEN, Sequencer, Violation};
 use crate::agui::event::{EntityKind, Event};
+use crate::agui::transcript::merge_metadata;
 use crate::agui::{Content, Entity, Extra, Marks, Role, mint_id};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,22 +20,21 @@ pub(super) struct Item {
     pub(super) owner: Option<String>,
     /// A call that the client has from the paused run. Streaming it again would double its arguments.
     silent: bool,
+    /// Metadata came with an empty delta, which is never sent, so the event that ends the item has to carry it.
+    owes_metadata: bool,
 }
 
 impl Sequencer {
     #[inline]
     pub(super) fn delta(&mut self, kind: Kind, key: &str, delta: &str, marks: Marks<'_>) -> Result<(), Violation> {
         let unmarked = marks.subagent.is_none() && marks.extra.is_none();
-        if delta.is_empty() || (unmarked && self.out.continue_streak(kind, key, delta)) {
+        if delta.is_empty() {
+            return self.annotate(kind, key, marks);
+        }
+        if unmarked && self.out.continue_streak(kind, key, delta) {
             return Ok(());
         }
-        let opener = Marks { extra: None, ..marks };
-        let at = match (self.find_open(kind, key), kind) {
-            (Some(at), _) => at,
-            (None, Kind::Reasoning) => self.open_reasoning(key, opener)?,
-            (None, Kind::Call) => return Err(Violation::ArgumentsWithoutCall),
-            (None, _) => self.open_text(key, Role::Assistant, None, opener)?,
-        };
+        let at = self.find_or_open(kind, key, marks)?;
         let Item { id, owner, silent, .. } = &self.open[at];
         let event = match kind {
             _ if *silent => return Ok(()),
@@ -48,6 +48,32 @@ impl Sequencer {
             self.out.streak = Some((kind, key.to_owned()));
         }
         Ok(())
+    }
+
+    fn annotate(&mut self, kind: Kind, key: &str, marks: Marks<'_>) -> Result<(), Violation> {
+        if !marks.extra.is_some_and(|extra| extra.contains_key("metadata")) {
+            return Ok(());
+        }
+        let at = self.find_or_open(kind, key, marks)?;
+        let item = &mut self.open[at];
+        item.owes_metadata = true;
+        match kind {
+            _ if item.silent => {}
+            Kind::Call => self.out.transcript.annotate_call(&item.id, marks),
+            _ => self.out.transcript.annotate_message(&item.id, marks),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn find_or_open(&mut self, kind: Kind, key: &str, marks: Marks<'_>) -> Result<usize, Violation> {
+        let opener = Marks { extra: None, ..marks };
+        match (self.find_open(kind, key), kind) {
+            (Some(at), _) => Ok(at),
+            (None, Kind::Reasoning) => self.open_reasoning(key, opener),
+            (None, Kind::Call) => Err(Violation::ArgumentsWithoutCall),
+            (None, _) => self.open_text(key, Role::Assistant, None, opener),
+        }
     }
 
     pub(super) fn open_text(
@@ -126,23 +152,39 @@ impl Sequencer {
 
     /// `orderly` says that the upstream meant the item to end here, so a call without arguments is a whole one.
     pub(super) fn close(&mut self, item: &Item, orderly: bool, extra: Option<&Extra>) {
+        if item.silent {
+            return;
+        }
         let id = item.id.as_str();
         let owned = Marks { subagent: item.owner.as_deref(), extra: None };
-        let last = match item.kind {
-            _ if item.silent => return,
+        let with_owed = self.with_owed_metadata(item, extra);
+        let marks = Marks { extra: with_owed.as_ref().or(extra), ..owned };
+        match item.kind {
             Kind::Reasoning => {
-                self.out.emit(Event::ReasoningMessageEnd { message_id: id }, owned);
-                Event::ReasoningEnd { message_id: id }
+                self.out.emit(Event::ReasoningMessageEnd { message_id: id }, marks);
+                self.out.emit(Event::ReasoningEnd { message_id: id }, owned);
             }
             Kind::Call => {
                 if orderly && self.out.transcript.call(id).is_some_and(|(call, _)| call.function.arguments.is_empty()) {
                     self.out.emit(Event::ToolCallArgs { tool_call_id: id, delta: "{}" }, owned);
                 }
-                Event::ToolCallEnd { tool_call_id: id }
+                self.out.emit(Event::ToolCallEnd { tool_call_id: id }, marks);
             }
-            _ => Event::TextMessageEnd { message_id: id },
+            _ => self.out.emit(Event::TextMessageEnd { message_id: id }, marks),
+        }
+    }
+
+    /// The members `extra` of an item's last event, over all the metadata that the item has gathered.
+    fn with_owed_metadata(&self, item: &Item, extra: Option<&Extra>) -> Option<Extra> {
+        let gathered = match item.kind {
+            _ if !item.owes_metadata => return None,
+            Kind::Call => &self.out.transcript.call(&item.id)?.0.extra,
+            _ => &self.out.transcript.message(&item.id)?.extra,
         };
-        self.out.emit(last, Marks { extra, ..owned });
+        let mut members = extra.cloned().unwrap_or_default();
+        merge_metadata(&mut members, Some(gathered));
+        merge_metadata(&mut members, extra);
+        Some(members)
     }
 
     pub(super) fn tool_result(&mut self, call: &str, key: Option<&str>, content: &Content, marks: Marks<'_>) {
@@ -236,7 +278,8 @@ impl Sequencer {
         if self.open.len() >= MAX_OPEN {
             return Err(Violation::TooManyOpen);
         }
-        self.open.push(Item { kind, key: key.to_owned(), id, owner: marks.subagent.map(str::to_owned), silent: false });
+        let owner = marks.subagent.map(str::to_owned);
+        self.open.push(Item { kind, key: key.to_owned(), id, owner, silent: false, owes_metadata: false });
         Ok(self.open.len() - 1)
     }
 }

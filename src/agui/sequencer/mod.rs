@@ -1,6 +1,7 @@
 //! The sole writer of events. Whatever updates it is given, the stream that it makes is valid.
 
 mod items;
+mod last_word;
 mod scopes;
 mod shared;
 #[cfg(test)]
@@ -13,9 +14,10 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use self::items::{Item, Kind};
+use self::last_word::LastWord;
 use self::scopes::Scopes;
 use super::event::Event;
-use super::{Ending, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage};
+use super::{Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage};
 
 /// An update that has no place in a valid stream and cannot be left out without corrupting it.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +71,8 @@ pub struct Sequencer {
     scopes: Scopes,
     usage: Vec<Usage>,
     result: Option<Value>,
+    metadata: Extra,
+    last_word: LastWord,
     repairs: u64,
 }
 
@@ -131,6 +135,8 @@ impl Sequencer {
             scopes: Scopes::default(),
             usage: Vec::new(),
             result: None,
+            metadata: Extra::new(),
+            last_word: LastWord::default(),
             repairs: 0,
         }
     }
@@ -163,12 +169,17 @@ impl Sequencer {
             Update::Activity { key, activity_type, content, replace } => {
                 self.activity(key, activity_type, &Value::Object(content), replace, marks);
             }
-            Update::ActivityPatch { key, patch } => self.patch_activity(key, &patch, marks),
+            Update::ActivityPatch { key, activity_type, patch } => {
+                self.patch_activity(key, activity_type, &patch, marks)
+            }
             Update::Custom { name, value } => self.out.emit(Event::Custom { name, value }, marks),
             Update::Raw { event, source } => self.out.emit(Event::Raw { event, source }, marks),
             Update::Usage(usage) if self.usage.len() < MAX_OPEN => Usage::tally(&mut self.usage, usage),
             Update::Usage(_) => return Err(Violation::TooManyOpen),
             Update::Result(result) => self.result = Some(result).filter(|result| !result.is_null()),
+            Update::RunMetadata(metadata) => self.metadata = metadata,
+            Update::Rewrite(record) => self.rewrite(*record),
+            Update::Withdraw(entity) => self.withdraw(entity),
         }
         Ok(())
     }
@@ -203,10 +214,8 @@ impl Sequencer {
         let unanswered = self.out.transcript.unanswered_calls();
         let half_made: HashSet<String> =
             unanswered.filter(|call| !orderly && !is_whole(&call.function.arguments)).map(|c| c.id.clone()).collect();
-        if !half_made.is_empty() {
-            self.out.transcript.withdraw(&half_made);
-        }
-        if !half_made.is_empty() || always_snapshot {
+        let changed = self.settle_last_word(half_made, &ending);
+        if changed || always_snapshot {
             self.snapshot_messages(usize::MAX);
         }
         ending
@@ -217,8 +226,8 @@ impl Sequencer {
     pub fn finish(mut self, ending: Ending, paused_by: Option<String>) -> Vec<u8> {
         let ending = self.seal(ending, false);
         let pending_calls = self.out.transcript.unanswered_calls().map(|call| call.id.clone()).collect();
-        let Self { ids, usage, result, mut out, .. } = self;
-        out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result });
+        let Self { ids, usage, result, metadata, mut out, .. } = self;
+        out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result, metadata });
         out.journal.into_pending()
     }
 

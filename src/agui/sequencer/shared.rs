@@ -11,7 +11,7 @@ use super::Sequencer;
 use super::items::Kind;
 use crate::agui::event::Event;
 use crate::agui::state::{apply_patch, smaller_event, touches_hidden};
-use crate::agui::{Marks, Message, Role, mint_id, visible_state};
+use crate::agui::{Content, Marks, Message, Role, mint_id, visible_state};
 
 impl Sequencer {
     /// Sends the state if the client's copy differs. Deltas rely on this having been called.
@@ -114,34 +114,41 @@ impl Sequencer {
         replace: bool,
         marks: Marks<'_>,
     ) {
-        let (id, owner) = match self.find_activity(key) {
+        let id = match self.find_activity(key) {
             Some(_) if !replace => return,
-            Some(activity) => (activity.id.clone(), activity.subagent_run_id.clone()),
-            None => (self.message_id(Kind::Activity, key, Role::Activity, marks), marks.subagent.map(str::to_owned)),
+            Some(activity) => activity.id.clone(),
+            None => self.message_id(Kind::Activity, key, Role::Activity, marks),
         };
-        let marks = self.scopes.admit(Marks { subagent: owner.as_deref(), ..marks });
         self.out.emit(Event::ActivitySnapshot { message_id: &id, activity_type, content }, marks);
     }
 
-    pub(super) fn patch_activity(&mut self, key: &str, patch: &Patch, marks: Marks<'_>) {
-        // An operation on the root could leave something other than the object that an activity has to be.
-        let activity = self.find_activity(key).filter(|_| !patch.iter().any(|operation| operation.path().is_root()));
-        let found =
-            activity.map(|a| (a.id.clone(), a.activity_type.clone().unwrap_or_default(), a.subagent_run_id.clone()));
-        let Some((id, activity_type, owner)) = found else { return self.count_repair() };
-        let streamed = self.id_of(Kind::Activity, key).is_some();
-        let Some(content) = self.out.transcript.activity_mut(&id) else { return };
-        if !apply_patch(content, patch, &mut self.copied_bytes) {
+    pub(super) fn patch_activity(&mut self, key: &str, new_type: Option<&str>, patch: &Patch, marks: Marks<'_>) {
+        let Some(id) = self.find_activity(key).map(|activity| activity.id.clone()) else { return self.count_repair() };
+        // A client need not hold an activity of an earlier run, and clients differ on an operation on the root.
+        let touches_root = patch.iter().any(|operation| operation.path().is_root());
+        let is_restated = touches_root || self.id_of(Kind::Activity, key).is_none();
+        let Some(activity) = self.out.transcript.message_mut(&id) else { return };
+        let Some(Content::Activity(content)) = &mut activity.content else { return };
+        let before = touches_root.then(|| content.clone());
+        if !apply_patch(content, patch, &mut self.copied_bytes) || !content.is_object() {
+            if let Some(before) = before {
+                *content = before;
+            }
             return self.count_repair();
         }
-        let marks = self.scopes.admit(Marks { subagent: owner.as_deref(), ..marks });
-        let (message_id, activity_type) = (id.as_str(), activity_type.as_str());
-        // A client need not hold an activity of an earlier run, so that one is restated instead of patched.
-        let event = match streamed {
-            true => Event::ActivityDelta { message_id, activity_type, patch },
-            false => Event::ActivitySnapshot { message_id, activity_type, content },
+        if let Some(new_type) = new_type {
+            activity.activity_type = Some(new_type.to_owned());
+        }
+        let message_id = id.as_str();
+        let activity_type = activity.activity_type.as_deref().unwrap_or_default();
+        let event = if is_restated {
+            Event::ActivitySnapshot { message_id, activity_type, content }
+        } else {
+            Event::ActivityDelta { message_id, activity_type, patch }
         };
-        self.out.journal.write(event, marks);
+        let owned = self.scopes.admit(Marks { subagent: activity.subagent_run_id.as_deref(), ..marks });
+        self.out.journal.write(event, owned);
+        self.out.transcript.annotate_message(&id, marks);
         self.named[Kind::Activity as usize].entry(key.to_owned()).or_insert(id);
     }
 

@@ -47,7 +47,7 @@ fn push_random(rng: &mut Rng, out: &mut Sequencer) -> Result<(), Violation> {
     let (key, other, text, value) = (pick(rng, &KEYS), pick(rng, &KEYS), pick(rng, &TEXTS), random_value(rng));
     let (maybe, subagent) = (rng.bool().then_some(other), pick(rng, &["s1", "s2"]));
     let object = value.as_object().cloned().unwrap_or_default();
-    let update = match rng.u8(..27) {
+    let update = match rng.u8(..30) {
         0 => Update::TextStart { key, role: pick(rng, &[Role::Assistant, Role::User, Role::Tool]), name: None },
         1..=3 => Update::Text { key, delta: text },
         4 => Update::TextEnd { key },
@@ -67,7 +67,7 @@ fn push_random(rng: &mut Rng, out: &mut Sequencer) -> Result<(), Violation> {
         18 => Update::StateKeys(object),
         19 => Update::StatePatch(random_patch(rng)),
         20 => Update::Activity { key, activity_type: "plan", content: object, replace: rng.bool() },
-        21 => Update::ActivityPatch { key, patch: random_patch(rng) },
+        21 => Update::ActivityPatch { key, activity_type: maybe, patch: random_patch(rng) },
         22 => Update::SubagentStart(Subagent {
             id: subagent,
             name: "helper",
@@ -82,9 +82,20 @@ fn push_random(rng: &mut Rng, out: &mut Sequencer) -> Result<(), Violation> {
         },
         24 => Update::Custom { name: key, value: &value },
         25 => Update::Usage(Usage { input_tokens: Some(rng.u64(..)), ..Usage::default() }),
+        26 => Update::Withdraw(pick(rng, &[Entity::Message(key), Entity::Reasoning(key), Entity::ToolCall(key)])),
+        27 | 28 => {
+            let role = pick(rng, &[Role::Assistant, Role::User, Role::Tool, Role::Reasoning, Role::Activity]);
+            Update::Rewrite(Box::new(Message {
+                tool_calls: vec![ToolCall::new(other, "edited", text)],
+                tool_call_id: Some(key.into()),
+                ..Message::new(key, role, Some(Content::Text(text.into())))
+            }))
+        }
         _ => Update::Result(value.clone()),
     };
-    out.push_marked(update, Marks { subagent: (rng.u8(..5) == 0).then_some(subagent), extra: None })
+    let extra = Extra::from_iter([("metadata".to_owned(), json!({other: 1}))]);
+    let extra = (rng.u8(..6) == 0).then_some(&extra);
+    out.push_marked(update, Marks { subagent: (rng.u8(..5) == 0).then_some(subagent), extra })
 }
 
 fn random_ending(rng: &mut Rng) -> Ending {
@@ -196,4 +207,15 @@ fn a_snapshot_too_large_for_clients_loses_inline_media_first() {
     out.sync_messages(&[]);
     let messages = read(&out.finish(Ending::Success, None), true).messages(Vec::new());
     assert_eq!(messages.iter().map(|message| message["content"].as_array().unwrap().len()).collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn an_encrypted_values_type_is_stored_with_it_and_goes_with_it() {
+    let mut out = Sequencer::start(ids(), ThreadAtStart::default());
+    let typed = Extra::from_iter([("encryptedValueType".to_owned(), json!("acme.key"))]);
+    for (extra, stored) in [(Some(&typed), json!("acme.key")), (None, json!(null))] {
+        let update = Update::Encrypted { entity: Entity::Reasoning("r"), value: "e" };
+        out.push_marked(update, Marks { subagent: None, extra }).unwrap();
+        assert_eq!(json!(out.transcript().added())[0]["encryptedValueType"], stored);
+    }
 }

@@ -1,6 +1,7 @@
 //! The kinds of upstream, against scripted servers.
 
 mod a2a;
+mod ag_ui;
 mod chat_faults;
 mod every_kind;
 mod history;

@@ -1,59 +1,35 @@
-//! Reads an AG-UI stream. The first terminal event ends it, whatever ids that carries.
+//! Reads an AG-UI stream. It may replay earlier runs before the one that was asked for, and report a failure after
+//! `RUN_FINISHED`, so the last run's last terminal event decides.
 
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::ending;
-use super::items::{Family, Items};
-use super::snapshot::LastTurn;
-use crate::agui::{Ending, Extra, Interrupt, Marks, Subagent, SubagentEnd, Update, Violation};
-use crate::upstream::kinds::graph::{Members, lenient};
+use super::ending::{self, Terminal};
+use super::event::{Event, Family};
+use super::items::Items;
+use super::linger::Linger;
+use super::snapshot::{Sent, Snapshot};
+use super::standalone;
+use crate::agui::{Ending, Interrupt, Update};
+use crate::upstream::kinds::graph::Members;
 use crate::upstream::kinds::lenient::Text;
-use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
+use crate::upstream::{Call, Decoder, Flow, Frame, Sink, UpstreamError};
 
-/// An event whose known fields are taken out one by one. Those that are left go on to the client.
-pub struct Event<'a> {
-    pub fields: Members<'a>,
-    pub delta: Option<&'a RawValue>,
-    owner: Option<String>,
-}
-
-impl<'a> Event<'a> {
-    pub fn id(&mut self, family: Family) -> Option<Text<'a>> {
-        self.fields.text(if family == Family::Call { "toolCallId" } else { "messageId" }).filter(|id| !id.is_empty())
-    }
-
-    pub fn owner(&self) -> Option<&str> {
-        self.owner.as_deref()
-    }
-
-    pub fn inherit_owner(&mut self, owner: Option<&str>) {
-        self.owner = self.owner.take().or_else(|| owner.map(str::to_owned));
-    }
-
-    pub fn is_marked(&self) -> bool {
-        self.owner.is_some() || !unknown_fields(&self.fields).is_empty()
-    }
-
-    pub fn push(&self, update: Update<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-        let extra = self.fields.iter().next().map(|_| unknown_fields(&self.fields)).filter(|extra| !extra.is_empty());
-        out.push_marked(update, Marks { subagent: self.owner(), extra: extra.as_ref() })
-    }
-}
-
-/// Clients refuse a `null` for an optional field, and metadata that is not an object.
-pub fn unknown_fields(fields: &Members<'_>) -> Extra {
-    let mut extra = fields.to_map(|_| true);
-    extra.retain(|name, value| !value.is_null() && (name != "metadata" || value.is_object()));
-    extra
-}
+type Step = Result<(), UpstreamError>;
 
 #[derive(Default)]
 pub struct RunDecoder {
     raw_events: bool,
+    /// The id of the run that was asked for.
+    run: String,
+    /// Whether the server has been seen to use that id. Only then does another one mark a replay.
+    echoes_run_ids: bool,
+    is_asked_run: bool,
+    sent: Sent,
     items: Items,
-    snapshot: Option<LastTurn>,
+    snapshot: Option<Snapshot>,
     legacy_interrupt: Option<Interrupt>,
+    terminal: Option<Terminal>,
+    linger: Linger,
 }
 
 impl RunDecoder {
@@ -61,14 +37,42 @@ impl RunDecoder {
         Self { raw_events, ..Self::default() }
     }
 
-    fn event(&mut self, kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+    pub fn for_call(self, call: &Call<'_>, sent: Sent, linger: Linger) -> Self {
+        let echoes_run_ids = call.memo.is_some_and(|memo| memo["echoes_run_ids"] == true);
+        Self { run: call.run.to_owned(), echoes_run_ids, sent, linger, ..self }
+    }
+
+    fn run_started(&mut self, mut fields: Members<'_>) {
+        self.is_asked_run = fields.text("runId").is_some_and(|id| *id == self.run);
+        self.echoes_run_ids |= self.is_asked_run;
+        if self.terminal.take().is_some() {
+            self.items = Items::default();
+            self.snapshot = None;
+            self.legacy_interrupt = None;
+            self.linger.stop();
+        }
+        self.items.replaying = self.echoes_run_ids && !self.is_asked_run;
+    }
+
+    fn run_ended(&mut self, terminal: Terminal) {
+        self.terminal = Some(match self.terminal.take() {
+            Some(earlier) => earlier.followed_by(terminal),
+            None => terminal,
+        });
+        self.linger.start(self.is_asked_run);
+    }
+
+    fn event(&mut self, kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let items = &mut self.items;
         match kind {
             "TEXT_MESSAGE_CHUNK" => return items.chunk(Family::Text, event, out),
             "REASONING_MESSAGE_CHUNK" => return items.chunk(Family::Reasoning, event, out),
             "TOOL_CALL_CHUNK" => return items.chunk(Family::Call, event, out),
             "RAW" if !self.raw_events => return Ok(()),
-            _ => items.end_chunks(out)?,
+            // These stand aside from an item that comes in chunks.
+            "RAW" | "ACTIVITY_SNAPSHOT" | "ACTIVITY_DELTA" | "REASONING_ENCRYPTED_VALUE" | "SUBAGENT_STARTED" => {}
+            "SUBAGENT_FINISHED" | "SUBAGENT_ERROR" => items.end_subagent(event.owner.as_deref().unwrap_or_default()),
+            _ => items.end_chunks(event.owner.as_deref(), out)?,
         }
         match kind {
             "TEXT_MESSAGE_CONTENT" => items.content(Family::Text, event, out),
@@ -86,135 +90,78 @@ impl RunDecoder {
             "TOOL_CALL_START" => items.start(Family::Call, event, out),
             "TOOL_CALL_END" => items.end(Family::Call, event, out),
             "TOOL_CALL_RESULT" => items.result(event, out),
-            "RUN_STARTED" | "REASONING_START" | "THINKING_START" => Ok(()),
+            "REASONING_START" | "THINKING_START" => Ok(()),
             "MESSAGES_SNAPSHOT" => {
-                self.snapshot = event.fields.take::<Vec<_>>("messages").map(|messages| LastTurn::of(&messages));
+                let Some(messages) = event.fields.take_checked("messages")? else { return standalone::leave_out(out) };
+                self.snapshot = Some(Snapshot::new(messages, out.transcript()));
                 Ok(())
             }
-            _ => self.single(kind, event, out).unwrap_or_else(|| {
-                out.count_repair();
-                Ok(())
-            }),
+            "CUSTOM" => self.custom(event, out),
+            _ => standalone::relay(kind, event, out),
         }
     }
 
-    /// An event that stands alone. `None` if its type is unknown or it lacks a field, so that it is left out.
-    fn single(&mut self, kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Option<Result<(), Violation>> {
-        let fields = &mut event.fields;
-        let data = |fields: &mut Members<'_>, name| fields.take::<Value>(name).unwrap_or_default();
-        Some(match kind {
-            "STEP_STARTED" | "STEP_FINISHED" => {
-                let name = &fields.text("stepName")?;
-                event.push(
-                    if kind == "STEP_STARTED" { Update::StepStart { name } } else { Update::StepEnd { name } },
-                    out,
-                )
-            }
-            "STATE_SNAPSHOT" => {
-                let state = lenient(fields.remove("snapshot")?)?;
-                event.push(Update::State(state), out)
-            }
-            "STATE_DELTA" => event.push(Update::StatePatch(lenient(event.delta?)?), out),
-            "ACTIVITY_SNAPSHOT" => {
-                let (key, activity_type) = (&fields.text("messageId")?, &fields.text("activityType")?);
-                let (content, replace) = (fields.take("content")?, fields.take("replace").unwrap_or(true));
-                event.push(Update::Activity { key, activity_type, content, replace }, out)
-            }
-            "ACTIVITY_DELTA" => {
-                let (key, patch) = (&fields.text("messageId")?, fields.take("patch")?);
-                fields.remove("activityType");
-                event.push(Update::ActivityPatch { key, patch }, out)
-            }
-            "CUSTOM" => {
-                let (name, value) = (&fields.text("name")?, &data(fields, "value"));
-                self.legacy_interrupt = self.legacy_interrupt.take().or_else(|| ending::legacy_interrupt(name, value));
-                event.push(Update::Custom { name, value }, out)
-            }
-            "RAW" => {
-                let (raw, source) = (data(fields, "event"), fields.text("source"));
-                event.push(Update::Raw { event: &raw, source: source.as_deref() }, out)
-            }
-            "SUBAGENT_STARTED" => subagent_started(event, out)?,
-            "SUBAGENT_FINISHED" | "SUBAGENT_ERROR" => subagent_ended(kind == "SUBAGENT_ERROR", event, out)?,
-            _ => return None,
-        })
-    }
-
-    fn finished(&mut self, mut fields: Members<'_>, out: &mut Sink<'_>) -> Result<Ending, Violation> {
-        if let Some(snapshot) = self.snapshot.take() {
-            snapshot.complete(out)?;
+    fn custom(&mut self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
+        let Some(name) = &event.fields.take_checked::<Text<'_>>("name")? else { return standalone::leave_out(out) };
+        let value = &event.fields.take::<Value>("value").unwrap_or_default();
+        if self.legacy_interrupt.is_none() {
+            self.legacy_interrupt = ending::legacy_interrupt(name, value);
         }
-        ending::report_usage(&mut fields, out)?;
-        out.push(Update::Result(fields.take("result").unwrap_or_default()))?;
-        Ok(match (ending::outcome(&mut fields), self.legacy_interrupt.take()) {
-            (Ending::Success, Some(interrupt)) => Ending::Interrupted(vec![interrupt]),
-            (ending, _) => ending,
-        })
+        Ok(event.push(Update::Custom { name, value }, out)?)
     }
-}
 
-fn subagent_started(event: &mut Event<'_>, out: &mut Sink<'_>) -> Option<Result<(), Violation>> {
-    let id = event.owner.take()?;
-    let [name, description, parent_subagent, parent_call, parent_message] =
-        ["name", "description", "parentSubagentRunId", "parentToolCallId", "parentMessageId"]
-            .map(|name| event.fields.text(name));
-    let subagent = Subagent {
-        id: &id,
-        name: name.as_deref().unwrap_or(&id),
-        description: description.as_deref(),
-        parent_subagent: parent_subagent.as_deref(),
-        parent_call: parent_call.as_deref(),
-        parent_message: parent_message.as_deref(),
-    };
-    Some(event.push(Update::SubagentStart(subagent), out))
-}
-
-fn subagent_ended(failed: bool, event: &mut Event<'_>, out: &mut Sink<'_>) -> Option<Result<(), Violation>> {
-    let id = &event.owner.take()?;
-    if failed {
-        // Any of its fields may hold the upstream's error text.
-        return Some(out.push(Update::SubagentEnd { id, end: SubagentEnd::Failed }));
+    fn follow_snapshot(&mut self, out: &mut Sink<'_>) -> Step {
+        match self.snapshot.take() {
+            Some(snapshot) => Ok(snapshot.follow(&self.sent, out)?),
+            None => Ok(()),
+        }
     }
-    let mut outcome: Members<'_> = event.fields.take("outcome").unwrap_or_default();
-    let result: Option<Value> = event.fields.take("result");
-    let interrupt_ids: Vec<String> = outcome.take("interruptIds").unwrap_or_default();
-    let end = match outcome.text("type").as_deref() {
-        Some("suspended") => SubagentEnd::Suspended { interrupt_ids: &interrupt_ids },
-        _ => SubagentEnd::Finished { result: result.as_ref() },
-    };
-    Some(event.push(Update::SubagentEnd { id, end }, out))
 }
 
 impl Decoder for RunDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
-        if frame.data == "[DONE]" {
-            return Ok(Flow::More);
-        }
         let is_error = frame.event == "error";
-        let mut fields: Members<'_> = if is_error { frame.json().unwrap_or_default() } else { frame.json()? };
+        let mut fields: Members<'_> = match frame.json() {
+            Ok(fields) => fields,
+            Err(_) if is_error || self.terminal.is_some() || frame.data == "[DONE]" => Members::default(),
+            Err(error) => return Err(error),
+        };
         let kind = fields.text("type");
-        match kind.as_deref() {
-            Some("RUN_FINISHED") => return Ok(Flow::End(self.finished(fields, out)?)),
-            kind if is_error || kind == Some("RUN_ERROR") || (kind.is_none() && fields.remove("error").is_some()) => {
-                ending::report_usage(&mut fields, out)?;
-                return match fields.text("code").as_deref() {
-                    Some("abort") => Ok(Flow::End(Ending::Cancelled)),
-                    _ => Err(UpstreamError::reported(frame.data)),
-                };
+        let kind = match kind.as_deref() {
+            _ if is_error => "RUN_ERROR",
+            None if fields.remove("error").is_some() => "RUN_ERROR",
+            kind => kind.unwrap_or(frame.event),
+        };
+        match kind {
+            "RUN_STARTED" => self.run_started(fields),
+            "RUN_ERROR" => self.run_ended(Terminal::error(fields, frame.data)),
+            _ if self.terminal.is_some() || frame.data == "[DONE]" => {}
+            "RUN_FINISHED" => {
+                let terminal = Terminal::finished(fields, self.legacy_interrupt.take())?;
+                self.run_ended(terminal);
             }
-            kind => {
-                fields.remove("timestamp");
+            _ => {
                 if !self.raw_events {
                     fields.remove("rawEvent");
                 }
-                let mut event = Event { delta: fields.remove("delta"), owner: fields.take("subagentRunId"), fields };
-                self.event(kind.unwrap_or(frame.event), &mut event, out)?;
+                self.event(kind, &mut Event::new(fields), out)?;
             }
         }
         Ok(Flow::More)
     }
 
-    fn eof(&mut self, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
-        Err(UpstreamError::truncated())
+    fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        let terminal = self.terminal.take().ok_or_else(UpstreamError::truncated)?;
+        self.follow_snapshot(out)?;
+        terminal.report(out)
+    }
+
+    fn abort(&mut self, out: &mut Sink<'_>) {
+        // The run has failed already, so there is nothing to add if this does too.
+        self.follow_snapshot(out).ok();
+    }
+
+    fn memo(&self) -> Option<Value> {
+        self.echoes_run_ids.then(|| json!({"echoes_run_ids": true}))
     }
 }

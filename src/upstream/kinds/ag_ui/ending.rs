@@ -2,9 +2,61 @@
 
 use serde_json::Value;
 
-use crate::agui::{Ending, Extra, Interrupt, Update, Usage, Violation, mint_id};
-use crate::upstream::Sink;
+use super::event::unknown_fields;
+use crate::agui::{Ending, Extra, Interrupt, Update, Usage, mint_id};
 use crate::upstream::kinds::graph::{self, Members, lenient};
+use crate::upstream::kinds::lenient::Text;
+use crate::upstream::{Sink, UpstreamError};
+
+/// What a terminal event says. It is held until the stream ends, because it may be that of a replayed run.
+pub struct Terminal {
+    ending: Result<Ending, UpstreamError>,
+    usage: Vec<Usage>,
+    result: Value,
+    metadata: Extra,
+}
+
+impl Terminal {
+    pub fn finished(mut event: Members<'_>, legacy_interrupt: Option<Interrupt>) -> Result<Self, UpstreamError> {
+        let ending = match (outcome(&mut event)?, legacy_interrupt) {
+            (Ending::Success, Some(interrupt)) => Ending::Interrupted(vec![interrupt]),
+            (ending, _) => ending,
+        };
+        Ok(Self {
+            ending: Ok(ending),
+            usage: usage(&mut event),
+            result: event.take("result").unwrap_or_default(),
+            metadata: event.take("metadata").unwrap_or_default(),
+        })
+    }
+
+    /// Its metadata is left out, since that may hold the error's text too.
+    pub fn error(mut event: Members<'_>, frame: &str) -> Self {
+        let ending = match event.text("code").as_deref() {
+            Some("abort") => Ok(Ending::Cancelled),
+            _ => Err(UpstreamError::reported(frame)),
+        };
+        Self { ending, usage: usage(&mut event), result: Value::Null, metadata: Extra::new() }
+    }
+
+    /// A run that has finished may still fail. One that has failed stays as it is.
+    pub fn followed_by(self, late_error: Self) -> Self {
+        match self.ending {
+            Ok(Ending::Cancelled) | Err(_) => self,
+            Ok(_) if late_error.usage.is_empty() => Self { usage: self.usage, ..late_error },
+            Ok(_) => late_error,
+        }
+    }
+
+    pub fn report(self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        for usage in self.usage {
+            out.push(Update::Usage(usage))?;
+        }
+        out.push(Update::Result(self.result))?;
+        out.push(Update::RunMetadata(self.metadata))?;
+        self.ending
+    }
+}
 
 /// The interrupt that a `CUSTOM` event stands for. The LangGraph integration pauses that way, and then reports success.
 pub fn legacy_interrupt(name: &str, value: &Value) -> Option<Interrupt> {
@@ -14,25 +66,33 @@ pub fn legacy_interrupt(name: &str, value: &Value) -> Option<Interrupt> {
     })
 }
 
-pub fn report_usage(event: &mut Members<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-    let entries =
-        event.remove("usage").and_then(|raw| lenient::<Vec<Usage>>(raw).or_else(|| Some(vec![lenient(raw)?])));
-    entries.into_iter().flatten().try_for_each(|usage| out.push(Update::Usage(usage)))
+fn usage(event: &mut Members<'_>) -> Vec<Usage> {
+    event.remove("usage").and_then(|raw| lenient(raw).or_else(|| Some(vec![lenient(raw)?]))).unwrap_or_default()
 }
 
 /// What `RUN_FINISHED` says. Drafts of the protocol had the outcome as a word, with one `interrupt` beside it.
-pub fn outcome(event: &mut Members<'_>) -> Ending {
-    let raw = event.remove("outcome");
-    let mut outcome: Members<'_> = raw.and_then(lenient).unwrap_or_default();
-    match outcome.text("type").or_else(|| lenient(raw?)).as_deref() {
-        Some("cancelled") => Ending::Cancelled,
-        Some("interrupt") => {
-            let listed: Option<Vec<Members<'_>>> = outcome.take("interrupts").filter(|list: &Vec<_>| !list.is_empty());
-            let interrupts = listed.unwrap_or_else(|| vec![event.take("interrupt").unwrap_or_default()]);
+/// An outcome of a later version reads as a success, as the specification has it, but one of the wrong shape does not.
+fn outcome(event: &mut Members<'_>) -> serde_json::Result<Ending> {
+    let Some(raw) = event.remove("outcome") else { return Ok(Ending::Success) };
+    let mut outcome = Members::default();
+    let kind = match lenient::<Text<'_>>(raw) {
+        Some(word) => word,
+        None => {
+            outcome = serde_json::from_str(raw.get())?;
+            outcome.take_checked("type")?.unwrap_or_default()
+        }
+    };
+    Ok(match &*kind {
+        "cancelled" => Ending::Cancelled,
+        "interrupt" => {
+            let mut interrupts: Vec<Members<'_>> = outcome.take_checked("interrupts")?.unwrap_or_default();
+            if interrupts.is_empty() {
+                interrupts.push(event.take("interrupt").unwrap_or_default());
+            }
             Ending::Interrupted(interrupts.into_iter().map(interrupt).collect())
         }
         _ => Ending::Success,
-    }
+    })
 }
 
 /// The question is lifted out of the metadata, so that each route can put it where its clients look.
@@ -50,7 +110,7 @@ fn interrupt(mut fields: Members<'_>) -> Interrupt {
             .take("payload")
             .or_else(|| ["value", "payload"].iter().find_map(|key| metadata.shift_remove(*key))),
         metadata,
-        extra: super::decode::unknown_fields(&fields),
+        extra: unknown_fields(&fields),
         ..Interrupt::default()
     }
 }

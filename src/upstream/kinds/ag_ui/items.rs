@@ -5,31 +5,24 @@ use std::collections::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::decode::Event;
-use crate::agui::{Content, Entity, Role, ToolCall, Update, Violation, mint_id, parse_content};
-use crate::upstream::Sink;
-use crate::upstream::kinds::graph::lenient;
-use crate::upstream::kinds::lenient::Text;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Family {
-    Text,
-    Reasoning,
-    Call,
-}
+use super::event::{Event, Family};
+use super::lanes::Lanes;
+use crate::agui::{Content, Entity, Role, ToolCall, Update, mint_id, parse_content};
+use crate::upstream::{Sink, UpstreamError};
 
 #[derive(Default)]
 pub struct Items {
-    /// The key of each family's latest item, which an event without an id continues.
-    latest: [String; 3],
-    /// The family whose latest item came in chunks. Nothing ends such an item but another event.
-    chunked: Option<Family>,
+    lanes: Lanes,
     /// The owner of each reasoning message, which opens only when it has content.
     reasoning: HashMap<String, Option<String>>,
     open_calls: HashSet<String>,
+    /// Whether the events are those of an earlier run, whose items the thread may have already.
+    pub replaying: bool,
+    /// The keys of such items.
+    replayed: HashSet<String>,
 }
 
-type Step = Result<(), Violation>;
+type Step = Result<(), UpstreamError>;
 
 impl Items {
     pub fn start(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
@@ -38,9 +31,11 @@ impl Items {
     }
 
     pub fn content(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
-        let (id, delta) = (event.id(family), event.delta.and_then(lenient::<Text<'_>>).unwrap_or_default());
-        let (key, delta) = (id.as_deref().unwrap_or(&self.latest[family as usize]), &*delta);
+        let id = event.id(family);
+        let key = id.as_deref().unwrap_or(self.lanes.get(event.owner.as_deref()).latest(family));
+        let delta = &*event.text_delta()?;
         let update = match family {
+            _ if self.replaying && self.replayed.contains(key) => return Ok(()),
             Family::Text => Update::Text { key, delta },
             Family::Reasoning => {
                 event.inherit_owner(self.reasoning.get(key).and_then(Option::as_deref));
@@ -53,23 +48,33 @@ impl Items {
             }
             Family::Call => Update::ToolArgs { key, delta },
         };
-        event.push(update, out)
+        Ok(event.push(update, out)?)
     }
 
     pub fn end(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
-        let key = event.id(family).map_or_else(|| self.latest[family as usize].clone(), |id| id.to_string());
-        self.close(family, &key, out).map_or(Ok(()), |update| event.push(update, out))
+        let id = event.id(family);
+        let key = &id.as_deref().unwrap_or(self.lanes.get(event.owner.as_deref()).latest(family)).to_owned();
+        match self.close(family, key, out) {
+            Some(update) => event.push(update, out)?,
+            // The call stays open, and the event's metadata goes with it.
+            None if self.open_calls.contains(key) => event.push(Update::ToolArgs { key, delta: "" }, out)?,
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn chunk(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let id = event.id(family);
-        let latest = &self.latest[family as usize];
-        if self.chunked != Some(family) || id.as_deref().is_some_and(|id| id != latest) {
-            let key = id.as_deref().or(Some(latest.as_str()).filter(|key| !key.is_empty()));
-            let key = key.map_or_else(mint_id, str::to_owned);
-            self.end_chunks(out)?;
+        if event.owner.is_none() {
+            event.inherit_owner(self.lanes.owner_of_chunk(family, id.as_deref())?);
+        }
+        let open_lane = self.lanes.get_mut(event.owner.as_deref());
+        if !open_lane.as_ref().is_some_and(|lane| lane.is_continued_by(family, id.as_deref())) {
+            let latest = open_lane.as_ref().map(|lane| lane.latest(family)).filter(|key| !key.is_empty());
+            let key = id.as_deref().or(latest).map_or_else(mint_id, str::to_owned);
+            self.end_chunks(event.owner.as_deref(), out)?;
             self.open(family, key, event, out)?;
-            self.chunked = Some(family);
+            self.lanes.open(event.owner.as_deref()).chunked = Some(family);
         }
         for repeated in ["role", "name", "toolCallName", "parentMessageId"] {
             event.fields.remove(repeated);
@@ -77,10 +82,20 @@ impl Items {
         self.content(family, event, out)
     }
 
-    pub fn end_chunks(&mut self, out: &mut Sink<'_>) -> Step {
-        let Some(family) = self.chunked.take() else { return Ok(()) };
-        let key = self.latest[family as usize].clone();
-        self.close(family, &key, out).map_or(Ok(()), |update| out.push(update))
+    /// Ends the item that `owner` has been sending in chunks.
+    pub fn end_chunks(&mut self, owner: Option<&str>, out: &mut Sink<'_>) -> Step {
+        let Some(lane) = self.lanes.get_mut(owner) else { return Ok(()) };
+        let Some(family) = lane.chunked.take() else { return Ok(()) };
+        let key = lane.latest(family).to_owned();
+        if let Some(update) = self.close(family, &key, out) {
+            out.push(update)?;
+        }
+        Ok(())
+    }
+
+    /// The sequencer closes what the subagent has left open.
+    pub fn end_subagent(&mut self, id: &str) {
+        self.lanes.close(id);
     }
 
     pub fn result(&mut self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
@@ -95,7 +110,7 @@ impl Items {
         };
         event.fields.remove("role");
         self.open_calls.remove(&*call);
-        event.push(Update::ToolResult { call: &call, key: key.as_deref(), content }, out)
+        Ok(event.push(Update::ToolResult { call: &call, key: key.as_deref(), content }, out)?)
     }
 
     pub fn encrypted(&self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
@@ -106,12 +121,15 @@ impl Items {
             _ if self.reasoning.contains_key(&*key) => Entity::Reasoning(&key),
             _ => Entity::Message(&key),
         };
-        event.push(Update::Encrypted { entity, value: &value }, out)
+        Ok(event.push(Update::Encrypted { entity, value: &value }, out)?)
     }
 
     fn open(&mut self, family: Family, key: String, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let role = event.fields.take("role").unwrap_or(Role::Assistant);
+        // An item may open without any event, and its key is kept all the same.
+        out.hold(key.len() + event.owner.as_ref().map_or(0, String::len));
         match family {
+            _ if self.replaying && out.transcript().had_before_the_run(&key) => drop(self.replayed.insert(key.clone())),
             Family::Text => {
                 // Servers open a message for a turn that only makes calls, so a plain one waits for its text.
                 let name = event.fields.text("name");
@@ -119,7 +137,10 @@ impl Items {
                     event.push(Update::TextStart { key: &key, role, name: name.as_deref() }, out)?;
                 }
             }
-            Family::Reasoning => drop(self.reasoning.insert(key.clone(), event.owner().map(str::to_owned))),
+            Family::Reasoning => {
+                self.reasoning.insert(key.clone(), event.owner.clone());
+                event.push(Update::Reasoning { key: &key, delta: "" }, out)?;
+            }
             Family::Call => {
                 let (name, parent) = (event.fields.text("toolCallName"), event.fields.text("parentMessageId"));
                 if unanswered(&key, out).is_none() && self.open_calls.insert(key.clone()) {
@@ -129,7 +150,7 @@ impl Items {
                 }
             }
         }
-        self.latest[family as usize] = key;
+        self.lanes.open(event.owner.as_deref()).set_latest(family, key);
         Ok(())
     }
 

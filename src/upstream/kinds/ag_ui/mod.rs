@@ -2,17 +2,23 @@
 
 mod decode;
 mod ending;
+mod event;
 mod items;
+mod lanes;
+mod linger;
+mod probe;
 mod request;
 mod snapshot;
+mod standalone;
 #[cfg(test)]
 mod tests;
 
 use async_trait::async_trait;
 use http::header::ACCEPT;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::decode::RunDecoder;
+use self::linger::Linger;
 use super::Kind;
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
@@ -28,6 +34,8 @@ struct AgUi {
     uuid_message_ids: bool,
     /// The operator has said which `forwardedProps` pass, so none is held back here.
     props_are_listed: bool,
+    /// The operator has set `identity`, so the server is to believe only the gateway about who is calling.
+    names_the_caller: bool,
     /// The answer to a cancelled `on_interrupt`, which has no such status.
     cancelled_value: Value,
 }
@@ -38,6 +46,7 @@ impl AgUi {
             raw_events: section.get("raw_events").unwrap_or(false),
             uuid_message_ids: section.get("uuid_message_ids").unwrap_or(false),
             props_are_listed: section.has("forwarded_props"),
+            names_the_caller: section.has("identity"),
             cancelled_value: section.get("cancelled_value").unwrap_or_default(),
         }
     }
@@ -60,21 +69,17 @@ impl Adapter for AgUi {
 
     async fn prepare<'a>(&'a self, _link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
         Ok(InputRequest::new(async move |link| {
-            let response = link.send(link.post(&[], &self.request(call)).header(ACCEPT, "text/event-stream")).await?;
-            Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(self.raw_events)))
+            let request = self.request(call);
+            let response = link.send(link.post(&[], &request).header(ACCEPT, "text/event-stream")).await?;
+            let linger = Linger::default();
+            let body = linger.bound(response.into_body());
+            let decoder = RunDecoder::new(self.raw_events).for_call(call, request.into_sent(), linger);
+            Ok(Exchange { body, framing: Framing::Sse, decoder: Box::new(decoder) })
         }))
     }
 
-    /// The protocol has only the run request, so this sends a body that no server can run and expects a refusal.
     async fn probe(&self, link: &Link) -> Result<String, String> {
-        let Err(error) = link.send(link.post(&[], &json!([])).header(ACCEPT, "text/event-stream")).await else {
-            return Ok("answers, and did not refuse an invalid run".to_owned());
-        };
-        match error.status.map(|status| status.as_u16()) {
-            Some(400 | 422) => Ok("answers, and refuses an invalid run".to_owned()),
-            Some(405) => Err("that address takes no POST; set `url` to the AG-UI endpoint itself".to_owned()),
-            _ => Err(error.advice()),
-        }
+        probe::probe(link).await
     }
 }
 

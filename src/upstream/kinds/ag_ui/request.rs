@@ -1,12 +1,14 @@
 //! The `RunAgentInput` that goes upstream.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::AgUi;
+use super::snapshot::Sent;
 use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, Tool};
 use crate::upstream::Call;
 use crate::upstream::kinds::graph;
@@ -30,20 +32,36 @@ pub struct Request<'c> {
     resume: Vec<Value>,
     #[serde(flatten)]
     extra: Extra,
+    /// The thread's id for each message that goes under another.
+    #[serde(skip)]
+    own_ids: HashMap<String, String>,
+}
+
+impl Request<'_> {
+    pub fn into_sent(mut self) -> Sent {
+        for message in &mut self.messages {
+            if let Some(id) = self.own_ids.get(&message.id) {
+                message.to_mut().id.clone_from(id);
+            }
+        }
+        Sent { texts: graph::Texts::of(self.messages.iter().map(AsRef::as_ref)), own_ids: self.own_ids }
+    }
 }
 
 impl AgUi {
     pub(super) fn request<'c>(&self, call: &Call<'c>) -> Request<'c> {
         let mut messages = graph::paired(call.history, !call.resume.is_empty());
         messages.retain(|message| message.role != Role::Activity);
+        let mut own_ids = HashMap::new();
         if self.uuid_message_ids {
             for message in messages.iter_mut().filter(|message| Uuid::try_parse(&message.id).is_err()) {
                 let name = format!("{}/{}", call.thread, message.id);
-                message.to_mut().id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
+                let id = Uuid::new_v5(&Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
+                own_ids.insert(id.clone(), std::mem::replace(&mut message.to_mut().id, id));
             }
         }
         let mut extra = call.extra.clone();
-        extra.retain(|key, _| !is_other_spelling(key));
+        extra.retain(|key, _| key == "parentRunId" || !is_other_spelling(key));
         Request {
             thread_id: call.thread,
             run_id: call.run,
@@ -55,6 +73,7 @@ impl AgUi {
             forwarded_props: self.forwarded_props(call),
             resume: call.resume.iter().filter(|answer| !answer.interrupt.by_command).map(resume_entry).collect(),
             extra,
+            own_ids,
         }
     }
 
@@ -62,15 +81,21 @@ impl AgUi {
         let legacy_answer = call.resume.iter().find(|answer| answer.interrupt.by_command);
         let mut props = match call.forwarded_props {
             Some(Value::Object(props)) => props.clone(),
-            Some(other) if legacy_answer.is_none() => return other.clone(),
+            Some(other) if legacy_answer.is_none() && !self.names_the_caller => return other.clone(),
             _ => Map::new(),
         };
         if !self.props_are_listed {
             props.retain(|key, _| key != "command" && !CONTROL_PROPS.contains(&key.as_str()));
         }
         if let Some(answer) = legacy_answer {
-            let value = if answer.cancelled { &self.cancelled_value } else { &answer.payload };
-            props.insert("command".to_owned(), json!({"resume": value}));
+            props.insert("command".to_owned(), json!({"resume": graph::answer_value(answer, &self.cancelled_value)}));
+        }
+        if self.names_the_caller {
+            // agno picks the session and the memories by this, and other servers read it in their own spelling.
+            props.entry("user_id").or_insert(Value::Null);
+            for (_, user) in props.iter_mut().filter(|(key, _)| plain_spelling(key) == "userid") {
+                *user = call.caller.user_id().into();
+            }
         }
         props.into()
     }
@@ -90,7 +115,11 @@ fn is_other_spelling(key: &str) -> bool {
         "forwardedprops",
         "resume",
     ];
-    FIELDS.contains(&key.replace('_', "").to_ascii_lowercase().as_str())
+    FIELDS.contains(&plain_spelling(key).as_str())
+}
+
+fn plain_spelling(key: &str) -> String {
+    key.replace('_', "").to_ascii_lowercase()
 }
 
 fn resume_entry(answer: &Answer) -> Value {

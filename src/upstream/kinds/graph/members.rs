@@ -24,6 +24,11 @@ impl<'a> Members<'a> {
         lenient::<Option<T>>(self.remove(name)?)?
     }
 
+    /// Like [`Members::take`], but a member of another type is an error.
+    pub fn take_checked<T: Deserialize<'a>>(&mut self, name: &str) -> serde_json::Result<Option<T>> {
+        self.remove(name).map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
+    }
+
     pub fn text(&mut self, name: &str) -> Option<Text<'a>> {
         self.take(name)
     }

@@ -1,17 +1,21 @@
 //! What the adapters of agent runtimes have in common.
 
+mod approval;
 mod history;
 mod members;
 mod pause;
+mod record;
 mod state;
 #[cfg(test)]
 pub mod testing;
 
 use futures_util::{StreamExt, stream};
 
+pub use self::approval::answer_value;
 pub use self::history::{paired, unsent};
 pub use self::members::{Members, lenient};
 pub use self::pause::{breakpoint, interrupt_from, is_breakpoint, lets_pass, pause_lost};
+pub use self::record::Texts;
 pub use self::state::{StateWatch, changed_keys};
 use crate::agui::{Content, Ending};
 use crate::upstream::{Decoder, Exchange, Flow, Frame, Framing, InputRequest, Sink, UpstreamError};

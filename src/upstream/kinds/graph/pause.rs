@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::approval;
 use crate::agui::{Answer, Interrupt, Reason, mint_id};
 use crate::upstream::{Delivery, UpstreamError};
 
@@ -14,7 +15,7 @@ pub fn interrupt_from(id: String, value: Value) -> Interrupt {
     Interrupt {
         id,
         reason: text(value.get("reason")),
-        message: text(value.get("message").or(Some(&value))),
+        message: text(value.get("message").or(Some(&value))).or_else(|| approval::description(&value)),
         tool_call_id: text(field("tool_call_id", "toolCallId")),
         response_schema: field("response_schema", "responseSchema").cloned(),
         expires_at: text(field("expires_at", "expiresAt")),

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Members;
+use crate::agui::json::undo_javascript;
 
 /// The keys of the client's state that the graph holds another value for.
 pub fn changed_keys(
@@ -10,9 +11,17 @@ pub fn changed_keys(
     held: &Map<String, Value>,
     is_private: fn(&str) -> bool,
 ) -> Map<String, Value> {
-    let members = state.and_then(Value::as_object).into_iter().flatten();
-    let changed = members.filter(|(key, value)| !is_private(key) && held.get(*key) != Some(value));
-    changed.map(|(key, value)| (key.clone(), value.clone())).collect()
+    let mut changed = Map::new();
+    for (key, value) in state.and_then(Value::as_object).into_iter().flatten().filter(|(key, _)| !is_private(key)) {
+        let mut value = value.clone();
+        if let Some(held) = held.get(key) {
+            undo_javascript(&mut value, held);
+        }
+        if held.get(key) != Some(&value) {
+            changed.insert(key.clone(), value);
+        }
+    }
+    changed
 }
 
 /// Runtimes repeat their whole state many times in a run. This parses it only when its text has changed.

@@ -1,3 +1,6 @@
+mod snapshots;
+mod specification;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -11,9 +14,9 @@ use crate::upstream::testing::{Stream, decode, decode_in, fixtures};
 use crate::upstream::{Call, Framing};
 
 /// The pydantic-ai streams are recordings; the others are written from what those servers' source does.
-const SERVERS: &str = include_str!("../../../../tests/fixtures/ag-ui/expected.txt");
+const SERVERS: &str = include_str!("../../../../../tests/fixtures/ag-ui/expected.txt");
 
-const TENXGRAPH_BUILT_IN: &str = include_str!("../../../../tests/fixtures/10xgraph/expected-native-agui.txt");
+const TENXGRAPH_BUILT_IN: &str = include_str!("../../../../../tests/fixtures/10xgraph/expected-native-agui.txt");
 
 fn sse(events: &Value) -> Vec<u8> {
     events.as_array().unwrap().iter().flat_map(|event| format!("data: {event}\r\n\r\n").into_bytes()).collect()
@@ -181,7 +184,7 @@ data: {"type":"RUN_FINISHED"}
 }
 
 #[test]
-fn the_first_terminal_event_wins_and_none_is_a_failure() {
+fn a_failure_is_never_a_success_and_no_terminal_event_is_one() {
     for (body, ending) in [
         ("data: {\"type\":\"RUN_ERROR\",\"code\":null}\n\ndata: {\"type\":\"RUN_FINISHED\"}\n\n", "upstream_error"),
         ("data: {\"type\":\"RUN_ERROR\",\"code\":\"abort\"}\n\n", "cancelled"),
@@ -193,28 +196,6 @@ fn the_first_terminal_event_wins_and_none_is_a_failure() {
     ] {
         assert_eq!(decode(Framing::Sse, body.as_bytes(), RunDecoder::default).ending(), ending, "{body}");
     }
-}
-
-#[test]
-fn a_snapshot_adds_only_what_was_not_streamed() {
-    let call = json!({"id": "c1", "function": {"name": "f", "arguments": "{}"}});
-    let events = |asked| {
-        json!([
-            {"type": "TEXT_MESSAGE_CHUNK", "messageId": "m1", "delta": "Streamed"},
-            {"type": "MESSAGES_SNAPSHOT", "messages": [
-                {"id": "k1", "role": "assistant", "content": "An earlier turn"},
-                {"id": "k2", "role": "user", "content": asked},
-                {"id": "k9", "role": "assistant", "content": "Streamed"},
-                {"id": "k10", "role": "assistant", "content": "Only here", "toolCalls": [call]},
-                {"id": "k11", "role": "tool", "toolCallId": "c1", "content": "ok"},
-            ]},
-        ])
-    };
-    let history = [said("u1", Role::User, "hi")];
-    let stream = after(&history, events("hi"));
-    assert_eq!(summary(&stream), "Streamed | Only here f{} | <ok> | success");
-    assert_eq!(stream.values("TEXT_MESSAGE_START", "messageId"), ["m1", "k10"]);
-    assert_eq!(summary(&after(&history, events("the turn before"))), "Streamed | success");
 }
 
 #[test]

@@ -1,0 +1,106 @@
+//! The AG-UI relay, where a thread, a connection or the configuration plays a part.
+
+use serde_json::{Value, json};
+
+use super::agent;
+use crate::support::*;
+
+fn events(events: impl IntoIterator<Item = Value>) -> Reply {
+    events.into_iter().fold(Reply::sse(), Reply::data)
+}
+
+fn run_saying(run: &Value, id: &str, text: &str) -> [Value; 3] {
+    [
+        json!({"type": "RUN_STARTED", "runId": run}),
+        json!({"type": "TEXT_MESSAGE_CHUNK", "messageId": id, "delta": text}),
+        json!({"type": "RUN_FINISHED", "runId": run}),
+    ]
+}
+
+#[tokio::test]
+async fn runs_that_are_replayed_before_the_asked_one_are_not_doubled() {
+    let mut log = Vec::new();
+    let upstream = Upstream::start(move |seen| {
+        let number = log.len() / 3 + 1;
+        log.extend(run_saying(&seen.body["runId"], &format!("m{number}"), &format!("answer {number}")));
+        events(log.clone())
+    });
+    let upstream = upstream.await;
+    let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+    assert_eq!(gateway.run(&say("t", "one")).await.text(), "answer 1");
+    assert_eq!(gateway.run(&say("t", "two")).await.text(), "answer 2");
+    assert_eq!(contents(&gateway.messages("t").await), ["one", "answer 1", "two", "answer 2"]);
+}
+
+#[tokio::test]
+async fn a_finished_run_stands_if_its_connection_then_stays_open_or_breaks() {
+    let endings: [fn(Reply) -> Reply; 3] = [Reply::hang, Reply::reset, |reply| reply.endless(": ping\n\n")];
+    for ending in endings {
+        let upstream = Upstream::start(move |seen| ending(events(run_saying(&seen.body["runId"], "m", "done")))).await;
+        let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+        assert_eq!(gateway.run(&say("t", "hi")).await.ending(), "success");
+    }
+}
+
+#[tokio::test]
+async fn what_a_snapshot_redacts_is_neither_stored_nor_sent_again() {
+    let upstream = Upstream::start(|seen| {
+        let mut messages = seen.body["messages"].as_array().unwrap().clone();
+        messages[0]["content"] = json!("my card is [redacted]");
+        let id = format!("m{}", messages.len());
+        messages.push(json!({"id": id, "role": "assistant", "content": "card [redacted]"}));
+        let [started, text, finished] = run_saying(&seen.body["runId"], &id, "card 4111");
+        events([started, text, json!({"type": "MESSAGES_SNAPSHOT", "messages": messages}), finished])
+    });
+    let upstream = upstream.await;
+    let gateway = Gateway::start(&(agent("ag-ui", &upstream) + "uuid_message_ids = true")).await;
+    let asked = vec![user("u1", "my card is 4111")];
+    let page = gateway.run(&input("t", &asked)).await.messages(asked);
+    assert_eq!(contents(&page), ["my card is [redacted]", "card [redacted]"]);
+    assert_eq!(gateway.messages("t").await, page);
+
+    gateway.run(&say("t", "thanks")).await;
+    assert!(!upstream.last().body["messages"].to_string().contains("is 4111"));
+}
+
+#[tokio::test]
+async fn with_identity_the_user_id_in_forwarded_props_is_the_callers() {
+    let upstream = Upstream::start(|seen| events(run_saying(&seen.body["runId"], "m", "hi"))).await;
+    let gateway = tokens::guarded(&(agent("ag-ui", &upstream) + "identity = { mode = 'header' }")).await;
+    for (props, sent) in [
+        (
+            json!({"user_id": "bob", "userId": "bob", "tone": "dry"}),
+            json!({"user_id": "alice", "userId": "alice", "tone": "dry"}),
+        ),
+        (json!(null), json!({"user_id": "alice"})),
+        (json!("text"), json!({"user_id": "alice"})),
+    ] {
+        gateway.as_user("alice").run(&with(say("t", "hi"), json!({"forwardedProps": props}))).await;
+        assert_eq!(upstream.last().body["forwardedProps"], sent);
+    }
+}
+
+#[tokio::test]
+async fn a_parent_run_is_named_upstream_and_a_version_that_is_no_number_is_served() {
+    let upstream = Upstream::start(|seen| events(run_saying(&seen.body["runId"], "m", "hi"))).await;
+    let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+    let stream = gateway.run(&with(say("t", "hi"), json!({"parentRunId": "outer", "protocolVersion": "draft"}))).await;
+    assert_eq!(stream.last()["outcome"]["type"], "success");
+    assert_eq!(upstream.last().body["parentRunId"], "outer");
+}
+
+#[tokio::test]
+async fn the_probe_tells_an_ag_ui_endpoint_from_another() {
+    let objecting_to = |field: &str| json!({"detail": [{"type": "missing", "loc": ["body", field]}]});
+    for (status, body, is_ag_ui) in [
+        (422, objecting_to("runId"), true),
+        (400, json!({"error": "invalid input"}), true),
+        (422, objecting_to("question"), false),
+        (422, objecting_to("messages"), false),
+        (200, json!({"answer": "hello"}), false),
+    ] {
+        let upstream = Upstream::start(move |_| Reply::json(status, &body)).await;
+        let (passed, output) = Launch::new(&agent("ag-ui", &upstream)).output(&["check", "--probe"]).await;
+        assert_eq!(passed, is_ag_ui, "{output}");
+    }
+}
