@@ -16,6 +16,8 @@ pub(super) enum Event<'a> {
         run_id: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         protocol_version: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parent_run_id: Option<&'a str>,
     },
     TextMessageStart {
         message_id: &'a str,

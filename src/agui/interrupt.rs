@@ -57,15 +57,22 @@ pub struct Answer {
     pub cancelled: bool,
     /// `null` if absent or cancelled.
     pub payload: Value,
+    /// The entry's `metadata` and unknown fields.
+    pub extra: Extra,
 }
 
 impl Answer {
     pub fn new(interrupt: &Interrupt, entry: &ResumeEntry) -> Self {
-        Self { interrupt: interrupt.clone(), cancelled: entry.cancelled, payload: entry.payload.clone() }
+        Self {
+            interrupt: interrupt.clone(),
+            cancelled: entry.cancelled,
+            payload: entry.payload.clone(),
+            extra: entry.extra.clone(),
+        }
     }
 
     pub fn cancelling(interrupt: &Interrupt) -> Self {
-        Self { interrupt: interrupt.clone(), cancelled: true, payload: Value::Null }
+        Self { interrupt: interrupt.clone(), cancelled: true, payload: Value::Null, extra: Extra::new() }
     }
 }
 

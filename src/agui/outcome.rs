@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Extra;
+
 use super::Interrupt;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

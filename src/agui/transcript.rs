@@ -14,6 +14,8 @@ pub struct Transcript {
     /// Changed copies of messages in `history`, by position.
     revised: BTreeMap<usize, Message>,
     added: Vec<Message>,
+    /// Where in `added` the current turn's output begins.
+    turn_start: usize,
     /// Positions count through `history` and on into `added`.
     messages: HashMap<String, usize>,
     /// The position of each call's message, and the call's among that message's.
@@ -32,12 +34,22 @@ impl Transcript {
             history,
             revised: BTreeMap::new(),
             added: Vec::new(),
+            turn_start: 0,
         }
     }
 
     /// The messages that this run has added.
     pub fn added(&self) -> &[Message] {
         &self.added
+    }
+
+    /// Those of them that the upstream has written in the current turn.
+    pub fn this_turn(&self) -> &[Message] {
+        self.added.get(self.turn_start..).unwrap_or_default()
+    }
+
+    pub(super) fn begin_turn(&mut self) {
+        self.turn_start = self.added.len();
     }
 
     /// Earlier messages that this run has changed, such as an activity that went on.
@@ -68,10 +80,10 @@ impl Transcript {
         self.call(id).map(|(call, _)| call).filter(|_| is_this_runs && !self.is_answered(id))
     }
 
-    /// Whether a message or a call had this id when the run began.
-    pub fn had_before_the_run(&self, id: &str) -> bool {
+    /// Whether a message or a call had this id when the current turn began.
+    pub fn had_before_this_turn(&self, id: &str) -> bool {
         let at = self.messages.get(id).or(self.calls.get(id).map(|(at, _)| at));
-        at.is_some_and(|at| *at < self.history.len())
+        at.is_some_and(|at| *at < self.history.len() + self.turn_start)
     }
 
     pub fn is_answered(&self, call_id: &str) -> bool {
@@ -158,7 +170,7 @@ impl Transcript {
         let at = self.history.len() + self.added.len();
         self.messages.insert(message.id.clone(), at);
         self.calls.extend(call_positions(&message, at));
-        self.answered.extend(message.tool_call_id.clone());
+        self.results.extend(message.tool_call_id.clone().map(|call| (call, message.id.clone())));
         self.added.push(message);
     }
 

@@ -108,8 +108,8 @@ pub enum Update<'a> {
     /// its call. What it has replaces ours and what it lacks stays, as do a user's attachments. It adds no message or
     /// call. If anything changes, the run ends with a snapshot.
     Rewrite(Box<Message>),
-    /// Takes back a text, reasoning, activity or call of this run when the run ends, with a snapshot. A call takes its
-    /// result with it, and stays if an interrupt names it. Nothing of an earlier run is ever taken back.
+    /// Takes back a text, reasoning, activity or call of this turn when it ends, with a snapshot. A call takes its
+    /// result with it, and stays if an interrupt names it. Nothing of an earlier turn is ever taken back.
     Withdraw(Entity<'a>),
 }
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::first_commit::preview;
 use super::run_loop::Run;
-use crate::agui::{Ending, Reason, Sequencer, Usage};
+use crate::agui::{Ending, Reason, Role, Sequencer, Usage};
 use crate::store::{self, Charge, DAY, EncodedMessage, Release, Thread, Write};
 use crate::upstream::UpstreamError;
 
@@ -28,6 +29,10 @@ impl Saved {
         let mut write = Write::of(thread);
         if out.state() != self.state.as_ref() {
             write.state = out.state().map(store::encode);
+        }
+        // The upstream may have rewritten the message that it is made from.
+        if let Some(first) = transcript.all().find(|message| message.role == Role::User) {
+            write.preview = preview(first);
         }
         write.revise.extend(transcript.revised().map(EncodedMessage::from));
         for message in transcript.added().iter().map(EncodedMessage::from) {

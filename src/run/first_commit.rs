@@ -79,7 +79,7 @@ pub(super) async fn first_commit(
     Ok(Some(Leased { guard, messages, superseded, state, turn, thread_size }))
 }
 
-fn preview(message: &Message) -> String {
+pub(super) fn preview(message: &Message) -> String {
     const CHARACTERS: usize = 80;
     message.text().trim().chars().take(CHARACTERS).collect()
 }

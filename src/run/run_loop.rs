@@ -81,6 +81,7 @@ impl Run {
             renamed_calls: guard.thread.machine.renamed_calls().clone(),
             resumed: !turn.answers.is_empty(),
             id_length: Some(request.config.limits.input.id_length),
+            parent_run_id: request.input.parent_run_id().map(str::to_owned),
         };
         let mut out = Sequencer::start(request.run_ids(), at_start);
         if copy.stale {

@@ -251,7 +251,7 @@ impl World {
 }
 
 fn entry(interrupt_id: String, cancelled: bool) -> ResumeEntry {
-    ResumeEntry { interrupt_id, cancelled, payload: json!(null) }
+    ResumeEntry { interrupt_id, cancelled, payload: json!(null), extra: Default::default() }
 }
 
 fn has_result(messages: &[Message], call: &str) -> bool {

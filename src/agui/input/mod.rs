@@ -67,6 +67,8 @@ pub struct ResumeEntry {
     pub cancelled: bool,
     /// `null` if absent or cancelled.
     pub payload: Value,
+    /// `metadata` and unknown fields.
+    pub extra: Extra,
 }
 
 impl RunInput {
@@ -112,11 +114,20 @@ impl RunInput {
         Ok(input)
     }
 
+    pub fn parent_run_id(&self) -> Option<&str> {
+        self.extra.get("parentRunId")?.as_str()
+    }
+
     /// The answer in `forwardedProps.command.resume`, if `open` is one interrupt that takes it.
     pub fn command_resume(&self, open: &[Interrupt]) -> Option<ResumeEntry> {
         let [interrupt @ Interrupt { by_command: true, .. }] = open else { return None };
         let payload = self.forwarded_props.as_ref()?.pointer("/command/resume").filter(|answer| !answer.is_null())?;
-        Some(ResumeEntry { interrupt_id: interrupt.id.clone(), cancelled: false, payload: payload.clone() })
+        Some(ResumeEntry {
+            interrupt_id: interrupt.id.clone(),
+            cancelled: false,
+            payload: payload.clone(),
+            extra: Extra::new(),
+        })
     }
 
     /// Whether a client that declares `version` takes 1.0 streams. Any later 1.x does, and the specification
@@ -173,7 +184,7 @@ fn parse_resume(value: Value) -> Parsed<ResumeEntry> {
         _ => return Err(InvalidInput::new("status", "must be resolved or cancelled")),
     };
     let payload = fields.take("payload").filter(|_| !cancelled).unwrap_or_default();
-    Ok(ResumeEntry { interrupt_id, cancelled, payload })
+    Ok(ResumeEntry { interrupt_id, cancelled, payload, extra: fields.rest() })
 }
 
 fn unique<'a>(list: &str, member: &str, mut values: impl Iterator<Item = &'a String>) -> Parsed<()> {

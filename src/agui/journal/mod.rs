@@ -60,9 +60,16 @@ impl Journal {
     }
 
     pub fn started(ids: &RunIds) -> Self {
+        Self::started_by(ids, None)
+    }
+
+    pub(super) fn started_by(ids: &RunIds, parent_run_id: Option<&str>) -> Self {
         let mut journal = Self { pending: Vec::with_capacity(512), ..Self::default() };
         let (thread_id, run_id) = (ids.thread.as_str(), ids.run.as_str());
-        journal.line(b'A', &Event::RunStarted { thread_id, run_id, protocol_version: Some(PROTOCOL_VERSION) });
+        journal.line(
+            b'A',
+            &Event::RunStarted { thread_id, run_id, protocol_version: Some(PROTOCOL_VERSION), parent_run_id },
+        );
         journal
     }
 

@@ -41,13 +41,14 @@ impl Sequencer {
         };
         let id = id.to_owned();
         let transcript = &self.out.transcript;
-        match entity {
-            Entity::ToolCall(_) if transcript.call(&id).is_some() => self.last_word.withdrawn_calls.insert(id),
-            Entity::Message(_) | Entity::Reasoning(_) if transcript.message(&id).is_some() => {
-                self.last_word.withdrawn_messages.insert(id)
-            }
-            _ => false,
-        };
+        if transcript.had_before_this_turn(&id) {
+            return;
+        }
+        if let Entity::ToolCall(_) = entity {
+            self.last_word.withdrawn_calls.extend(transcript.call(&id).map(|(call, _)| call.id.clone()));
+        } else {
+            self.last_word.withdrawn_messages.extend(transcript.message(&id).map(|message| message.id.clone()));
+        }
     }
 
     /// Removes what was withdrawn and the calls `half_made`, and says whether clients need a snapshot.

@@ -48,6 +48,8 @@ pub struct ThreadAtStart {
     pub resumed: bool,
     /// The most characters in a message id that a request may have. Clients send the upstream's ids back.
     pub id_length: Option<usize>,
+    /// The run that the caller says has spawned this one.
+    pub parent_run_id: Option<String>,
 }
 
 pub struct Sequencer {
@@ -120,7 +122,11 @@ impl Sequencer {
             .flat_map(|(_, message)| message.tool_calls.iter().map(|call| &call.id).chain([&message.id]).cloned());
         Self {
             foreign_ids: foreign_ids.collect(),
-            out: Output { journal: Journal::started(&ids), transcript, streak: None },
+            out: Output {
+                journal: Journal::started_by(&ids, opening.parent_run_id.as_deref()),
+                transcript,
+                streak: None,
+            },
             ids,
             foreign: opening.foreign,
             state: opening.state,

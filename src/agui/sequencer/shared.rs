@@ -49,7 +49,7 @@ impl Sequencer {
         self.carried_calls.clear();
         self.out.streak = None;
         if input.is_empty() {
-            return;
+            return self.out.transcript.begin_turn();
         }
         let held: Vec<String> = self.clients_view().iter().map(|message| message.id.clone()).collect();
         for mut message in input {
@@ -59,6 +59,7 @@ impl Sequencer {
             }
             self.out.transcript.add(message);
         }
+        self.out.transcript.begin_turn();
         self.sync_messages(&held);
     }
 

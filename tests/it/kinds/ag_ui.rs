@@ -86,7 +86,30 @@ async fn a_parent_run_is_named_upstream_and_a_version_that_is_no_number_is_serve
     let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
     let stream = gateway.run(&with(say("t", "hi"), json!({"parentRunId": "outer", "protocolVersion": "draft"}))).await;
     assert_eq!(stream.last()["outcome"]["type"], "success");
-    assert_eq!(upstream.last().body["parentRunId"], "outer");
+    assert_eq!([&upstream.last().body["parentRunId"], &stream.events[0]["parentRunId"]], ["outer", "outer"]);
+}
+
+#[tokio::test]
+async fn the_metadata_of_a_resume_entry_reaches_the_server() {
+    let pause = json!({"type": "RUN_FINISHED", "outcome": {"type": "interrupt", "interrupts": [{"id": "i"}]}});
+    let upstream = Upstream::replying([events([pause]), events([json!({"type": "RUN_FINISHED"})])]).await;
+    let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+    gateway.run(&say("t", "hi")).await;
+    let resume = json!([{"interruptId": "i", "status": "resolved", "payload": true, "metadata": {"by": "button"}}]);
+    gateway.run(&with(input("t", &[]), json!({"resume": resume}))).await;
+    assert_eq!(upstream.last().body["resume"], resume);
+}
+
+#[tokio::test]
+async fn numbers_that_only_went_through_javascript_stay_as_the_server_wrote_them() {
+    let state = json!({"order": {"id": 9_007_199_254_740_993_u64, "price": 2.0, "note": ""}});
+    let reply = || events([json!({"type": "STATE_SNAPSHOT", "snapshot": state}), json!({"type": "RUN_FINISHED"})]);
+    let upstream = Upstream::replying([reply(), reply()]).await;
+    let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+    gateway.run(&say("t", "one")).await;
+    let pages = json!({"order": {"id": 9_007_199_254_740_992_u64, "price": 2, "note": "rush"}});
+    gateway.run(&with(say("t", "two"), json!({"state": pages}))).await;
+    assert_eq!(upstream.last().body["state"], with(state, json!({"order": {"note": "rush"}})));
 }
 
 #[tokio::test]

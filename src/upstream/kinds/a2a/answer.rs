@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::wire::{Artifact, Part, text_of};
-use crate::agui::{Update, Violation, mint_id};
+use super::progress::Progress;
+use super::text;
+use super::thoughts::Thoughts;
+use super::wire::{Artifact, Part};
+use crate::agui::{Entity, Update, Violation, mint_id};
 use crate::upstream::Sink;
 
 /// What to make of the text in a working task's status, which may be progress or the answer itself.
@@ -35,6 +38,20 @@ pub struct Answer {
     earlier: Shown,
     artifacts: Vec<Written>,
     progress: Progress,
+    thoughts: Thoughts,
+    /// Whether the client has been given any text in this run.
+    has_spoken: bool,
+}
+
+/// How an artifact arrives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    /// As an update that adds to it.
+    Appended,
+    /// As an update that starts or replaces it.
+    Whole,
+    /// Within its task, with all the parts that it has gathered.
+    Stored,
 }
 
 struct Written {
@@ -45,36 +62,39 @@ struct Written {
     sent: usize,
 }
 
-/// The latest message made of working statuses.
-#[derive(Default)]
-struct Progress {
-    key: String,
-    text: String,
-    /// Where in `text` the latest status begins.
-    latest: usize,
-    open: bool,
-}
-
-impl Progress {
-    /// The ways in which an agent repeats it.
-    fn versions(&self) -> [&str; 2] {
-        [&self.text, &self.text[self.latest..]]
-    }
-
-    /// Statuses may be the tokens of one answer or separate remarks. Two phrases that would run together are remarks.
-    fn is_continued_by(&self, next: &str) -> bool {
-        let is_phrase = |text: &str| text.trim().contains(' ');
-        let run_together = !self.text.ends_with(char::is_whitespace) && next.starts_with(char::is_uppercase);
-        self.open && !(run_together && is_phrase(&self.text[self.latest..]) && is_phrase(next))
+impl Written {
+    /// `earlier` is what runs before a pause have shown.
+    fn replace(&mut self, text: String, earlier: &Shown, out: &mut Sink<'_>) -> Step {
+        if self.sent > 0
+            && let Some(added) = text::addition(&self.text, &text)
+        {
+            self.text.push_str(added);
+            return Ok(());
+        }
+        // The new text streams as a message of its own, and the old one goes when the run ends.
+        let replaced = std::mem::replace(&mut self.key, mint_id());
+        out.push(Update::TextEnd { key: &replaced })?;
+        out.push(Update::Withdraw(Entity::Message(&replaced)))?;
+        let restated = |(length, known): &&(usize, String)| text.get(..*length).is_some_and(|t| digest(t) == *known);
+        self.sent = earlier.texts.get(&self.id).filter(restated).map_or(0, |(length, _)| *length);
+        self.text = text;
+        Ok(())
     }
 }
 
 impl Answer {
     pub fn new(status_text: StatusText, earlier: Shown) -> Self {
-        Self { status_text, earlier, artifacts: Vec::new(), progress: Progress::default() }
+        Self {
+            status_text,
+            earlier,
+            artifacts: Vec::new(),
+            progress: Progress::default(),
+            thoughts: Thoughts::default(),
+            has_spoken: false,
+        }
     }
 
-    pub fn artifact(&mut self, artifact: &Artifact<'_>, append: bool, last: bool, out: &mut Sink<'_>) -> Step {
+    pub fn artifact(&mut self, artifact: &Artifact<'_>, arrival: Arrival, last: bool, out: &mut Sink<'_>) -> Step {
         const MAX_ARTIFACTS: usize = 4096;
         let parts = artifact.parts.as_deref().unwrap_or_default();
         let at = match self.artifacts.iter().rposition(|written| written.id == *artifact.artifact_id) {
@@ -82,53 +102,80 @@ impl Answer {
             None if self.artifacts.len() >= MAX_ARTIFACTS => return Err(Violation::TooManyOpen),
             None => {
                 let id = artifact.artifact_id.to_string();
+                out.hold(id.len());
                 self.artifacts.push(Written { id, key: mint_id(), text: String::new(), sent: 0 });
                 self.artifacts.len() - 1
             }
         };
-        let (written, text) = (&mut self.artifacts[at], text_of(parts));
-        if append {
+        let text = if arrival == Arrival::Stored { text::of_stored_artifact(parts) } else { text::of_message(parts) };
+        let written = &mut self.artifacts[at];
+        // Text that only repeats the progress is never sent, so the run's output would not show it.
+        if written.sent == 0 && !self.progress.text.is_empty() && arrival != Arrival::Stored {
+            out.hold(text.len());
+        }
+        if arrival == Arrival::Appended {
+            self.thoughts.add(&text::of_thoughts(parts), out)?;
             written.text.push_str(&text);
-        } else if written.sent > 0 && text.starts_with(&written.text) {
-            written.text = text;
         } else {
-            // Text that has been sent cannot be taken back, so a replacement is a new message.
-            out.push(Update::TextEnd { key: &std::mem::replace(&mut written.key, mint_id()) })?;
-            let restated =
-                |(length, known): &&(usize, String)| text.get(..*length).is_some_and(|t| digest(t) == *known);
-            written.sent = self.earlier.texts.get(&written.id).filter(restated).map_or(0, |(length, _)| *length);
-            written.text = text;
+            self.thoughts.restate(&text::of_thoughts(parts), out)?;
+            written.replace(text, &self.earlier, out)?;
         }
         self.release(at, last, out)?;
-        self.other_parts(parts, Some(artifact), append, out)
+        self.other_parts(parts, Some(artifact), arrival == Arrival::Appended, out)
     }
 
+    /// Takes back the artifacts that the finished task no longer has.
+    pub fn keep_only(&self, artifacts: &[Artifact<'_>], out: &mut Sink<'_>) -> Step {
+        let is_kept = |written: &&Written| artifacts.iter().any(|artifact| *artifact.artifact_id == written.id);
+        let mut gone = self.artifacts.iter().filter(|written| !is_kept(written));
+        gone.try_for_each(|written| out.push(Update::Withdraw(Entity::Message(&written.key))))
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.has_spoken
+    }
+
+    /// A working status.
     pub fn progress(&mut self, parts: &[Part<'_>], out: &mut Sink<'_>) -> Step {
-        let text = text_of(parts);
-        let sums_up = self.progress.latest > 0 && text == self.progress.text;
-        if self.status_text != StatusText::Ignore && !text.is_empty() && !sums_up {
-            if !self.progress.is_continued_by(&text) {
-                self.end_progress(out)?;
-                self.progress = Progress { key: mint_id(), open: true, ..Progress::default() };
-            }
-            let (key, delta) = (self.progress.key.as_str(), text.as_str());
-            out.push(match self.status_text {
-                StatusText::Reasoning => Update::Reasoning { key, delta },
-                _ => Update::Text { key, delta },
-            })?;
-            self.progress.latest = self.progress.text.len();
-            self.progress.text.push_str(&text);
+        if self.status_text != StatusText::Ignore {
+            self.thoughts.add(&text::of_thoughts(parts), out)?;
+            self.progress_text(&text::of_message(parts), out)?;
         }
         self.other_parts(parts, None, false, out)
+    }
+
+    pub fn progress_text(&mut self, text: &str, out: &mut Sink<'_>) -> Step {
+        let sums_up = self.progress.latest > 0 && text == self.progress.text;
+        if self.status_text == StatusText::Ignore || text.is_empty() || sums_up {
+            return Ok(());
+        }
+        self.thoughts.end(out)?;
+        if !self.progress.is_continued_by(text) {
+            self.end_progress(out)?;
+            self.progress = Progress { key: mint_id(), open: true, ..Progress::default() };
+        }
+        let key = self.progress.key.as_str();
+        out.push(match self.status_text {
+            StatusText::Reasoning => Update::Reasoning { key, delta: text },
+            _ => Update::Text { key, delta: text },
+        })?;
+        self.has_spoken = true;
+        self.progress.latest = self.progress.text.len();
+        self.progress.text.push_str(text);
+        Ok(())
     }
 
     /// A whole message: the agent's reply, or its last word on a task.
     pub fn message(&mut self, parts: &[Part<'_>], out: &mut Sink<'_>) -> Step {
         self.release_all(out)?;
-        let text = text_of(parts);
+        self.thoughts.restate(&text::of_thoughts(parts), out)?;
+        let text = text::of_message(parts);
         let artifacts = self.artifacts.iter().map(|written| written.text.as_str());
-        if !artifacts.chain(self.told_as_progress()).any(|said| said.trim() == text.trim()) {
+        let repeats = |said: &str| text::addition(said.trim(), text.trim()) == Some("");
+        if !text.is_empty() && !artifacts.chain(self.told_as_progress()).any(repeats) {
+            self.thoughts.end(out)?;
             self.end_progress(out)?;
+            self.has_spoken = true;
             let key = mint_id();
             out.push(Update::Text { key: &key, delta: &text })?;
             out.push(Update::TextEnd { key: &key })?;
@@ -147,7 +194,7 @@ impl Answer {
     }
 
     fn told_as_progress(&self) -> impl Iterator<Item = &str> {
-        self.progress.versions().into_iter().filter(|_| self.status_text == StatusText::Text)
+        (self.status_text == StatusText::Text).then(|| self.progress.versions()).into_iter().flatten()
     }
 
     fn release(&mut self, at: usize, last: bool, out: &mut Sink<'_>) -> Step {
@@ -157,6 +204,8 @@ impl Answer {
             return Ok(());
         }
         if *sent < text.len() {
+            self.has_spoken = true;
+            self.thoughts.end(out)?;
             self.end_progress(out)?;
         }
         let Written { key, text, sent, .. } = &mut self.artifacts[at];
@@ -173,7 +222,13 @@ impl Answer {
     }
 
     /// Data and files. An appended one is new even if it equals an earlier one.
-    fn other_parts(&mut self, parts: &[Part<'_>], of: Option<&Artifact<'_>>, append: bool, out: &mut Sink<'_>) -> Step {
+    pub fn other_parts(
+        &mut self,
+        parts: &[Part<'_>],
+        of: Option<&Artifact<'_>>,
+        append: bool,
+        out: &mut Sink<'_>,
+    ) -> Step {
         for (name, mut members) in parts.iter().filter_map(Part::as_event) {
             members.extend(of.map(|artifact| ("artifactId".to_owned(), Value::from(&*artifact.artifact_id))));
             let mut value = Value::Object(members);

@@ -42,6 +42,7 @@ struct Interface {
     protocol_binding: Option<String>,
     transport: Option<String>,
     protocol_version: Option<String>,
+    tenant: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -58,16 +59,16 @@ impl Cards {
         let address = link.url(&[]);
         if let Some((protocol, _)) = self.known.lock().get(&address).filter(|(_, read)| read.elapsed() < CARD_LIFETIME)
         {
-            return Ok(*protocol);
+            return Ok(protocol.clone());
         }
         let (protocol, _) = self.discover(link).await?;
-        self.known.lock().insert(address, (protocol, Instant::now()));
+        self.known.lock().insert(address, (protocol.clone(), Instant::now()));
         Ok(protocol)
     }
 
     /// The protocol, and a clause that tells an operator how it was chosen.
     pub async fn discover(&self, link: &Link) -> Result<(Protocol, String), UpstreamError> {
-        let assumed = |dialect| Protocol { dialect, streaming: self.streaming.unwrap_or(true) };
+        let assumed = |dialect| Protocol::new(dialect, self.streaming.unwrap_or(true));
         if let Some(dialect) = self.dialect {
             return Ok((assumed(dialect), "`protocol` is set, so no agent card was read".into()));
         }
@@ -94,13 +95,16 @@ impl Card {
                 protocol_binding: None,
                 transport: self.preferred_transport,
                 protocol_version,
+                tenant: None,
             };
             std::iter::once(main).chain(self.additional_interfaces.unwrap_or_default()).collect()
         });
-        let usable = interfaces.iter().filter_map(|interface| Some((interface.dialect()?, interface.path())));
+        let usable = interfaces.iter().filter_map(|interface| Some((interface.dialect()?, interface)));
         let elsewhere = |path: &str| path.trim_end_matches('/') != configured_path.trim_end_matches('/');
-        let (dialect, path) = usable.min_by_key(|(dialect, path)| (elsewhere(path), *dialect))?;
-        Some((Protocol { dialect, streaming }, path))
+        let (dialect, interface) =
+            usable.min_by_key(|(dialect, interface)| (elsewhere(&interface.path()), *dialect))?;
+        let tenant = interface.tenant.as_deref().filter(|tenant| !tenant.is_empty()).map(Into::into);
+        Some((Protocol { dialect, streaming, tenant }, interface.path()))
     }
 }
 

@@ -2,10 +2,11 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::answer::{Answer, Shown, StatusText};
+use super::answer::{Answer, Arrival, Shown, StatusText};
 use super::protocol::Protocol;
-use super::wire::{Payload, State, Status, text_of};
-use crate::agui::{Ending, Interrupt, Reason, mint_id};
+use super::text;
+use super::wire::{Payload, State, Status};
+use crate::agui::{Ending, Interrupt, Reason, Violation, mint_id};
 use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
 
 /// A task that waits for an answer, as kept with its interrupt.
@@ -35,13 +36,21 @@ pub struct TaskDecoder {
     /// Whether the body may end here: the agent has replied with a message instead of working on a task.
     replied: bool,
     working: bool,
+    /// For a task that is polled: the text of the latest working status that a poll has seen.
+    glimpsed: Option<String>,
 }
 
 impl TaskDecoder {
     pub fn new(protocol: Protocol, status_text: StatusText, pause: Option<Pause>) -> Self {
         let (task, answered, shown) = pause.map(|p| (Some(p.task), p.question, p.shown)).unwrap_or_default();
         let answer = Answer::new(status_text, shown);
-        Self { protocol, answer, task, context: None, answered, replied: false, working: false }
+        Self { protocol, answer, task, context: None, answered, replied: false, working: false, glimpsed: None }
+    }
+
+    /// Polling sees only some of a task's statuses, and a part of them would mislead. So they are shown only if the
+    /// task ends with no other answer.
+    pub fn polled(self) -> Self {
+        Self { glimpsed: Some(String::new()), ..self }
     }
 
     /// For a run that has only cancelled a waiting task, and so has nothing to read.
@@ -49,27 +58,53 @@ impl TaskDecoder {
         Self { replied: true, ..Self::new(protocol, StatusText::Ignore, None) }
     }
 
-    fn status(&mut self, status: &Status<'_>, snapshot: bool, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+    fn status(&mut self, payload: &Payload<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        let Some(status) = &payload.status else { return Ok(Flow::More) };
         let ending = match status.state {
-            _ if snapshot && status.is_answered(self.answered.as_deref()) => return Ok(Flow::More),
+            _ if payload.is_snapshot() && status.is_answered(self.answered.as_deref()) => return Ok(Flow::More),
             State::Working => {
-                self.working = true;
-                self.answer.progress(status.parts(), out)?;
+                self.working(status, out)?;
                 return Ok(Flow::More);
             }
             State::Completed => {
-                self.answer.message(status.parts(), out)?;
+                self.completed(payload, status, out)?;
                 Ok(Ending::Success)
             }
             State::Canceled => Ok(Ending::Cancelled),
-            State::Failed => Err(UpstreamError::reported(text_of(status.parts()))),
-            State::Rejected => Err(UpstreamError::new(Reason::Rejected, text_of(status.parts()))),
+            State::Failed => Err(UpstreamError::reported(text::of_message(status.parts()))),
+            State::Rejected => Err(UpstreamError::new(Reason::Rejected, text::of_message(status.parts()))),
             State::InputRequired => self.interrupt("input_required", status),
             State::AuthRequired => self.interrupt("auth_required", status),
         };
         self.task = None;
         self.answer.release_all(out)?;
         ending.map(Flow::End)
+    }
+
+    fn working(&mut self, status: &Status<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.working = true;
+        let Some(glimpsed) = &mut self.glimpsed else { return self.answer.progress(status.parts(), out) };
+        let text = text::of_message(status.parts());
+        if !text.is_empty() {
+            *glimpsed = text;
+        }
+        self.answer.other_parts(status.parts(), None, false, out)
+    }
+
+    fn completed(&mut self, payload: &Payload<'_>, status: &Status<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if let Some(artifacts) = payload.artifacts.as_deref().filter(|artifacts| !artifacts.is_empty()) {
+            self.answer.keep_only(artifacts, out)?;
+        }
+        self.answer.message(status.parts(), out)?;
+        if self.answer.has_spoken() {
+            return Ok(());
+        }
+        // The answer was in working statuses, which a finished task has in its history.
+        payload.replies_in_history().try_for_each(|parts| self.answer.progress(parts, out))?;
+        match &self.glimpsed {
+            Some(text) if !self.answer.has_spoken() => self.answer.progress_text(text, out),
+            _ => Ok(()),
+        }
     }
 
     fn interrupt(&self, reason: &str, status: &Status<'_>) -> Result<Ending, UpstreamError> {
@@ -79,7 +114,7 @@ impl TaskDecoder {
             // One task can ask more than once.
             id: mint_id(),
             reason: Some(reason.to_owned()),
-            message: Some(text_of(status.parts())).filter(|text| !text.is_empty()),
+            message: Some(text::of_message(status.parts())).filter(|text| !text.is_empty()),
             value: status.parts().iter().find_map(|part| part.data.clone()),
             memo: Some(serde_json::to_value(Pause { task, question, shown: self.answer.shown() })?),
             ..Interrupt::default()
@@ -105,12 +140,13 @@ impl Decoder for TaskDecoder {
             self.answer.message(parts, out)?;
         }
         if let Some(artifact) = &payload.artifact {
-            self.answer.artifact(artifact, payload.append == Some(true), payload.last_chunk == Some(true), out)?;
+            let arrival = if payload.append == Some(true) { Arrival::Appended } else { Arrival::Whole };
+            self.answer.artifact(artifact, arrival, payload.last_chunk == Some(true), out)?;
         }
         for artifact in payload.artifacts.iter().flatten() {
-            self.answer.artifact(artifact, false, false, out)?;
+            self.answer.artifact(artifact, Arrival::Stored, false, out)?;
         }
-        payload.status.as_ref().map_or(Ok(Flow::More), |status| self.status(status, payload.is_snapshot(), out))
+        self.status(&payload, out)
     }
 
     fn eof(&mut self, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {

@@ -4,19 +4,23 @@ mod answer;
 mod card;
 mod decoder;
 mod polling;
+mod progress;
 mod protocol;
+mod send;
 #[cfg(test)]
 mod tests;
+mod text;
+mod thoughts;
 mod wire;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Map, Value};
 
 use self::answer::StatusText;
 use self::card::Cards;
 use self::decoder::{Pause, TaskDecoder};
-use self::protocol::Outgoing;
+use self::protocol::{History, Outgoing};
 use super::Kind;
 use crate::agui::{MediaKind, Reason, mint_id};
 use crate::toml_reader::Section;
@@ -48,7 +52,7 @@ impl Adapter for A2a {
     fn abilities(&self) -> Abilities {
         Abilities {
             interrupts: true,
-            reasoning: self.status_text == StatusText::Reasoning,
+            reasoning: true,
             side_effects: true,
             outlives_connection: true,
             media: MediaKind::ALL,
@@ -78,21 +82,20 @@ impl Adapter for A2a {
         }
         Ok(InputRequest::new(async move |link| {
             let message = Outgoing {
-                context: call.memo.and_then(Value::as_str).unwrap_or(call.thread),
+                context: Some(call.memo.and_then(Value::as_str).unwrap_or(call.thread)),
                 task: pause.as_ref().map(|pause| pause.task.as_str()),
                 parts,
                 metadata: if self.send_metadata { metadata(call) } else { Map::new() },
             };
-            let request = protocol.send(&link, message);
+            let (body, framing) = send::send(&link, &protocol, message).await?;
             if protocol.streaming {
-                let response = link.send(request).await?;
-                let framing = Framing::of(&response);
-                return Ok(Exchange::new(response, framing, TaskDecoder::new(protocol, self.status_text, pause)));
+                let decoder = Box::new(TaskDecoder::new(protocol, self.status_text, pause));
+                return Ok(Exchange { body, framing, decoder });
             }
             let answered = pause.as_ref().and_then(|pause| pause.question.clone());
-            let body = polling::follow(link.clone(), protocol, link.fetch(request).await?, answered);
-            // Polling sees only some of a task's progress messages, and a part of them would mislead.
-            let decoder = Box::new(TaskDecoder::new(protocol, StatusText::Ignore, pause));
+            let first = body.map_ok(Vec::from).try_concat().await?;
+            let body = polling::follow(link, protocol.clone(), first, answered);
+            let decoder = Box::new(TaskDecoder::new(protocol, self.status_text, pause).polled());
             Ok(Exchange { body, framing: Framing::Lines, decoder })
         }))
     }
@@ -103,15 +106,15 @@ impl Adapter for A2a {
             _ => error.advice(),
         })?;
         // Cards are public as a rule, so the credential and the endpoint are tried by asking for a task that is not there.
-        let answer = match link.fetch(protocol.get(link, &mint_id())).await {
+        let answer = match link.fetch(protocol.get(link, &mint_id(), History::Without)).await {
             Ok(body) => String::from_utf8_lossy(&body).into_owned(),
             Err(error) if wire::is_about_a_task(&error.detail) => error.detail,
             Err(error) => return Err(format!("{}; {origin}", error.advice())),
         };
-        match wire::is_about_a_task(&answer) {
-            true => Ok(format!("reachable, and it speaks {protocol}; {origin}")),
-            false => Err(format!("it does not answer as {protocol}; check `url`, or set `protocol`; {origin}")),
+        if wire::is_about_a_task(&answer) {
+            return Ok(format!("reachable, and it speaks {protocol}; {origin}"));
         }
+        Err(format!("it does not answer as {protocol}; check `url`, or set `protocol`; {origin}"))
     }
 }
 
@@ -125,9 +128,5 @@ fn metadata(call: &Call<'_>) -> Map<String, Value> {
 
 #[cfg(fuzzing)]
 pub fn fuzzed() -> impl crate::upstream::Decoder {
-    TaskDecoder::new(
-        protocol::Protocol { dialect: protocol::Dialect::Current, streaming: true },
-        StatusText::default(),
-        None,
-    )
+    TaskDecoder::new(protocol::Protocol::new(protocol::Dialect::Current, true), StatusText::default(), None)
 }

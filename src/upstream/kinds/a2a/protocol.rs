@@ -1,6 +1,7 @@
 //! Requests in each dialect of A2A.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -20,14 +21,24 @@ pub enum Dialect {
     Rest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Protocol {
     pub dialect: Dialect,
     pub streaming: bool,
+    /// Tells apart the agents that share an endpoint. Every request has to name it.
+    pub tenant: Option<Arc<str>>,
+}
+
+/// Whether a task is wanted with its messages, which include the user's files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum History {
+    With,
+    Without,
 }
 
 pub struct Outgoing<'a> {
-    pub context: &'a str,
+    /// `None` leaves it to the agent.
+    pub context: Option<&'a str>,
     /// The task whose question this answers.
     pub task: Option<&'a str>,
     pub parts: Vec<Value>,
@@ -35,14 +46,21 @@ pub struct Outgoing<'a> {
 }
 
 impl Protocol {
-    pub fn send(self, link: &Link, Outgoing { context, task, parts, metadata }: Outgoing<'_>) -> Request {
-        let mut message = json!({"messageId": mint_id(), "contextId": context, "role": self.pick("ROLE_USER", "user")});
-        message["parts"] = parts.into();
-        if let Some(task) = task {
+    pub fn new(dialect: Dialect, streaming: bool) -> Self {
+        Self { dialect, streaming, tenant: None }
+    }
+
+    pub fn send(&self, link: &Link, outgoing: &Outgoing<'_>) -> Request {
+        let mut message =
+            json!({"messageId": mint_id(), "role": self.pick("ROLE_USER", "user"), "parts": outgoing.parts});
+        if let Some(context) = outgoing.context {
+            message["contextId"] = context.into();
+        }
+        if let Some(task) = outgoing.task {
             message["taskId"] = task.into();
         }
-        if !metadata.is_empty() {
-            message["metadata"] = metadata.into();
+        if !outgoing.metadata.is_empty() {
+            message["metadata"] = json!(outgoing.metadata);
         }
         let mut params = json!({});
         params["message"] = self.tagged("message", message);
@@ -50,25 +68,31 @@ impl Protocol {
             params["configuration"] = self.pick(json!({"returnImmediately": true}), json!({"blocking": false}));
         }
         let request = match (self.dialect, self.streaming) {
-            (Dialect::Rest, true) => self.versioned(link.post(&["message:stream"], &params)),
-            (Dialect::Rest, false) => self.versioned(link.post(&["message:send"], &params)),
+            (Dialect::Rest, true) => self.versioned(link.post(&self.rest_path(&["message:stream"]), &params)),
+            (Dialect::Rest, false) => self.versioned(link.post(&self.rest_path(&["message:send"]), &params)),
             (_, true) => self.rpc(link, self.pick("SendStreamingMessage", "message/stream"), params),
             (_, false) => self.rpc(link, self.pick("SendMessage", "message/send"), params),
         };
         request.header(http::header::ACCEPT, if self.streaming { "text/event-stream" } else { "application/json" })
     }
 
-    pub fn get(self, link: &Link, task: &str) -> Request {
-        match self.dialect {
-            Dialect::Rest => self.versioned(link.get(&["tasks", task])),
-            _ => self.rpc(link, self.pick("GetTask", "tasks/get"), json!({"id": task, "historyLength": 0})),
+    pub fn get(&self, link: &Link, task: &str, history: History) -> Request {
+        if self.dialect == Dialect::Rest {
+            return self.versioned(link.get(&self.rest_path(&["tasks", task])));
         }
+        let mut params = json!({"id": task});
+        if history == History::Without {
+            params["historyLength"] = 0.into();
+        }
+        self.rpc(link, self.pick("GetTask", "tasks/get"), params)
     }
 
     /// A task that has ended, or that the agent no longer knows, is as good as cancelled.
-    pub async fn cancel(self, link: &Link, task: &str) -> Result<(), UpstreamError> {
+    pub async fn cancel(&self, link: &Link, task: &str) -> Result<(), UpstreamError> {
         let request = match self.dialect {
-            Dialect::Rest => self.versioned(link.post(&["tasks", &format!("{task}:cancel")], &Map::new())),
+            Dialect::Rest => {
+                self.versioned(link.post(&self.rest_path(&["tasks", &format!("{task}:cancel")]), &Map::new()))
+            }
             _ => self.rpc(link, self.pick("CancelTask", "tasks/cancel"), json!({"id": task})),
         };
         match link.fetch(request).await {
@@ -82,7 +106,7 @@ impl Protocol {
     }
 
     /// The user's words and files, as the parts of one message.
-    pub fn parts(self, input: &[Message]) -> Vec<Value> {
+    pub fn parts(&self, input: &[Message]) -> Vec<Value> {
         let mut parts = Vec::new();
         for message in input.iter().filter(|message| message.role == Role::User) {
             if message.parts().is_empty() {
@@ -96,7 +120,7 @@ impl Protocol {
         parts
     }
 
-    pub fn answer_part(self, payload: &Value) -> Value {
+    pub fn answer_part(&self, payload: &Value) -> Value {
         match payload {
             Value::String(text) => self.text_part(text),
             Value::Null => self.text_part(""),
@@ -108,11 +132,11 @@ impl Protocol {
         }
     }
 
-    fn text_part(self, text: &str) -> Value {
+    fn text_part(&self, text: &str) -> Value {
         self.tagged("text", json!({"text": text}))
     }
 
-    fn file_part(self, media: &Media) -> Option<Value> {
+    fn file_part(&self, media: &Media) -> Option<Value> {
         let location = match media.source {
             Source::Data { .. } => self.pick("raw", "bytes"),
             Source::Url { .. } => self.pick("url", "uri"),
@@ -130,25 +154,32 @@ impl Protocol {
         Some(if self.dialect == Dialect::Legacy { json!({"kind": "file", "file": file}) } else { file })
     }
 
-    fn rpc(self, link: &Link, method: &str, params: Value) -> Request {
+    fn rpc(&self, link: &Link, method: &str, mut params: Value) -> Request {
+        if let Some(tenant) = self.tenant.as_deref() {
+            params["tenant"] = tenant.into();
+        }
         let mut request = json!({"jsonrpc": "2.0", "id": mint_id(), "method": method});
         request["params"] = params;
         self.versioned(link.post(&[], &request))
     }
 
-    fn versioned(self, request: Request) -> Request {
+    fn rest_path<'a>(&'a self, path: &[&'a str]) -> Vec<&'a str> {
+        self.tenant.as_deref().into_iter().chain(path.iter().copied()).collect()
+    }
+
+    fn versioned(&self, request: Request) -> Request {
         if self.dialect == Dialect::Legacy { request } else { request.header("a2a-version", "1.0") }
     }
 
     /// Version 0.3 names the kind of each object.
-    fn tagged(self, kind: &str, mut object: Value) -> Value {
+    fn tagged(&self, kind: &str, mut object: Value) -> Value {
         if self.dialect == Dialect::Legacy {
             object["kind"] = kind.into();
         }
         object
     }
 
-    fn pick<T>(self, current: T, legacy: T) -> T {
+    fn pick<T>(&self, current: T, legacy: T) -> T {
         if self.dialect == Dialect::Legacy { legacy } else { current }
     }
 }

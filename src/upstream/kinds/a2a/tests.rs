@@ -8,9 +8,7 @@ use crate::upstream::Framing;
 use crate::upstream::testing::{Stream, decode, fixtures};
 
 fn read(framing: Framing, body: &[u8], status_text: StatusText) -> Stream {
-    decode(framing, body, || {
-        TaskDecoder::new(Protocol { dialect: Dialect::Current, streaming: true }, status_text, None)
-    })
+    decode(framing, body, || TaskDecoder::new(Protocol::new(Dialect::Current, true), status_text, None))
 }
 
 fn texts(stream: &Stream) -> Vec<String> {
@@ -38,7 +36,7 @@ fn every_recorded_answer_has_its_messages_and_ending() {
     for (framing, (name, body)) in streams.chain(documents).filter(|(_, (name, _))| !name.ends_with("card")) {
         let (messages, ending): (&[&str], _) = match name.split_once('-').unwrap().1 {
             "text" | "rest-text" | "send" | "nostream-send" | "keepalive" => (&["Hello, wörld!"], "success"),
-            "artifacts" => (&["Looking it up", "draft", "final text", "Done."], "success"),
+            "artifacts" => (&["Looking it up", "final text", "Done."], "success"),
             "status-text" => (&["Hello from status"], "success"),
             "message-only" | "nostream-message" => (&["A direct reply."], "success"),
             "input-continue" => (&["Booked for Paris"], "success"),
@@ -114,7 +112,7 @@ fn the_card_decides_version_binding_and_streaming() {
     let cards = fixtures("a2a", "-card.response.json");
     for (name, path, dialect, streaming) in cases {
         let card: Card = serde_json::from_slice(&cards.iter().find(|card| card.0 == name).unwrap().1).unwrap();
-        assert_eq!(card.choose(path).unwrap().0, Protocol { dialect, streaming }, "{name} at {path}");
+        assert_eq!(card.choose(path).unwrap().0, Protocol::new(dialect, streaming), "{name} at {path}");
     }
     let grpc: Card = serde_json::from_value(json!({"preferredTransport": "GRPC"})).unwrap();
     assert!(grpc.choose("/").is_none());

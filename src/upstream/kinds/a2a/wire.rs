@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::agui::Reason;
 use crate::upstream::UpstreamError;
+use crate::upstream::kinds::graph::{Members, lenient, standard_base64};
 use crate::upstream::kinds::lenient::Text;
 
 /// A task, a message, a status update or an artifact update, or a wrapper around one.
@@ -23,6 +24,7 @@ pub struct Payload<'a> {
 
     pub status: Option<Status<'a>>,
     pub artifacts: Option<Vec<Artifact<'a>>>,
+    history: Option<Vec<Message<'a>>>,
 
     pub artifact: Option<Artifact<'a>>,
     pub append: Option<bool>,
@@ -54,6 +56,13 @@ impl<'a> Payload<'a> {
         self.task_id.is_empty() && self.status.is_some()
     }
 
+    /// The parts of each message that the agent has added to the task's history since the user's last.
+    pub fn replies_in_history(&self) -> impl Iterator<Item = &[Part<'a>]> {
+        let history = self.history.as_deref().unwrap_or_default();
+        let first = history.iter().rposition(Message::is_users).map_or(0, |at| at + 1);
+        history[first..].iter().filter_map(|message| message.parts.as_deref())
+    }
+
     /// The task that this is, or that it updates.
     pub fn task_id(&self) -> Option<Text<'_>> {
         let id = if self.is_snapshot() { Text::or_json(self.id) } else { Text((*self.task_id).into()) };
@@ -83,8 +92,8 @@ impl Status<'_> {
 
     /// What the agent said with it.
     pub fn parts(&self) -> &[Part<'_>] {
-        let from_agent = |message: &&Message<'_>| !matches!(&*message.role, "user" | "ROLE_USER");
-        self.message.as_ref().filter(from_agent).and_then(|message| message.parts.as_deref()).unwrap_or_default()
+        let from_agent = self.message.as_ref().filter(|message| !message.is_users());
+        from_agent.and_then(|message| message.parts.as_deref()).unwrap_or_default()
     }
 }
 
@@ -116,6 +125,12 @@ pub struct Message<'a> {
     parts: Option<Vec<Part<'a>>>,
 }
 
+impl Message<'_> {
+    fn is_users(&self) -> bool {
+        matches!(&*self.role, "user" | "ROLE_USER")
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub struct Artifact<'a> {
@@ -127,7 +142,8 @@ pub struct Artifact<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub struct Part<'a> {
-    text: Text<'a>,
+    pub text: Text<'a>,
+    metadata: Option<&'a RawValue>,
     pub data: Option<Value>,
     #[serde(alias = "bytes")]
     raw: Text<'a>,
@@ -142,6 +158,11 @@ pub struct Part<'a> {
 }
 
 impl Part<'_> {
+    pub fn is_thought(&self) -> bool {
+        self.metadata.and_then(lenient::<Members<'_>>).and_then(|mut metadata| metadata.take("adk_thought"))
+            == Some(true)
+    }
+
     /// The name and value of the custom event for a part that is not text.
     pub fn as_event(&self) -> Option<(&'static str, Map<String, Value>)> {
         if let Some(data) = &self.data {
@@ -149,16 +170,12 @@ impl Part<'_> {
         }
         let file = self.file.as_deref().unwrap_or(self);
         file.raw.present().or(file.url.present())?;
+        let bytes = Text(standard_base64(&file.raw).into());
         let members =
-            [("bytes", &file.raw), ("url", &file.url), ("mediaType", &file.media_type), ("filename", &file.filename)];
+            [("bytes", &bytes), ("url", &file.url), ("mediaType", &file.media_type), ("filename", &file.filename)];
         let present = members.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text.present()?.into())));
         Some(("a2a.file", present.collect()))
     }
-}
-
-/// Text parts are chunks of one text, so nothing goes between them.
-pub fn text_of(parts: &[Part<'_>]) -> String {
-    parts.iter().map(|part| &*part.text).collect()
 }
 
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -174,6 +191,13 @@ pub fn is_about_a_task(body: &str) -> bool {
 
 pub fn refuses_to_cancel(body: &str) -> bool {
     error_code(body).is_some() && !is_about_a_task(body)
+}
+
+/// Whether `body` is an error with which an agent may be refusing a context id that it did not issue.
+pub fn may_refuse_the_context(body: &str) -> bool {
+    const INVALID_PARAMS: i64 = -32602;
+    error_code(body)
+        .is_some_and(|code| matches!(code, INVALID_PARAMS | 400) || body.to_ascii_lowercase().contains("context"))
 }
 
 fn error_code(body: &str) -> Option<i64> {

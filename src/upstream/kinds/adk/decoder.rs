@@ -1,16 +1,14 @@
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
-use super::event::{Actions, Event, Function, Part};
+use super::event::{Actions, Event, Function, TOKEN_LIMIT, is_blocked};
+use super::extras;
 use super::pause::{self, Waiting};
 use super::speaker::Speaker;
-use crate::agui::{Content, Ending, Reason, Update, Violation};
+use crate::agui::{Content, Ending, Entity, Reason, Update, Violation};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
-
-const BLOCKED: &[&str] =
-    &["SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "JAILBREAK"];
 
 /// The stream has no end marker, so how the run ended is worked out from what is left open.
 pub struct EventDecoder {
@@ -19,11 +17,13 @@ pub struct EventDecoder {
     may_end: bool,
     /// The agents whose steps are open.
     speakers: Vec<Speaker>,
-    /// Calls that ADK runs itself and has not answered.
-    running: HashSet<String>,
+    /// Calls that ADK runs itself and has not answered, and whether an agent has taken each up as its task.
+    running: HashMap<String, bool>,
     waiting: Vec<Waiting>,
     /// The `errorCode` and message of the latest answer. An agent may recover from one.
     trouble: Option<(String, String)>,
+    /// The keys of the state that a rewind has put back, until they are reported.
+    restored_state: Map<String, Value>,
 }
 
 impl EventDecoder {
@@ -32,10 +32,15 @@ impl EventDecoder {
             client_tools,
             may_end: resumed,
             speakers: Vec::new(),
-            running: HashSet::new(),
+            running: HashMap::new(),
             waiting: Vec::new(),
             trouble: None,
+            restored_state: Map::new(),
         }
+    }
+
+    pub fn after_rewind(self, restored_state: Map<String, Value>) -> Self {
+        Self { restored_state, ..self }
     }
 
     fn speaker(&mut self, event: &Event<'_>, out: &mut Sink<'_>) -> Result<usize, Violation> {
@@ -51,6 +56,7 @@ impl EventDecoder {
         if let Some(name) = event.author.present() {
             out.push(Update::StepStart { name })?;
         }
+        out.hold(size_of::<Speaker>() + event.author.len() + event.branch.len());
         self.speakers.push(Speaker::new(event));
         Ok(self.speakers.len() - 1)
     }
@@ -60,13 +66,14 @@ impl EventDecoder {
         let (key, name) = (call.id.present().unwrap_or(&call.name), &*call.name);
         let is_question = pause::is_question(name);
         if is_question || event.long_running_tool_ids.iter().flatten().any(|id| **id == *key) {
+            out.hold(key.len() + name.len() + arguments.len());
             self.waiting.push(Waiting {
                 id: key.into(),
                 name: name.into(),
                 arguments: serde_json::from_str(arguments)?,
             });
         } else {
-            self.running.insert(key.to_owned());
+            self.running.insert(key.to_owned(), false);
         }
         if !is_question {
             out.push(Update::ToolCall { key, name, parent: Some(&self.speakers[speaker].message) })?;
@@ -76,9 +83,8 @@ impl EventDecoder {
         Ok(())
     }
 
-    fn response(&mut self, response: &Function<'_>, actions: &Actions, speaker: usize, out: &mut Sink<'_>) -> Step {
+    fn response(&mut self, response: &Function<'_>, actions: &Actions, out: &mut Sink<'_>) -> Step {
         let call = response.id.present().unwrap_or(&response.name);
-        self.speakers[speaker].next_message(out)?;
         if actions.awaits_user(call) {
             return Ok(());
         }
@@ -88,53 +94,64 @@ impl EventDecoder {
         Ok(out.push(Update::ToolResult { call, key: None, content })?)
     }
 
-    fn ending(&mut self) -> Result<Ending, UpstreamError> {
-        let cut_short = match self.trouble.take() {
-            Some((code, _)) if code == "MAX_TOKENS" => true,
-            Some((code, _)) if BLOCKED.iter().any(|blocked| code.ends_with(blocked)) => {
-                return Err(UpstreamError::new(Reason::ContentFilter, code));
+    fn agents_event(&mut self, event: &Event<'_>, actions: &Actions, out: &mut Sink<'_>) -> Step {
+        let speaker = self.speaker(event, out)?;
+        self.speakers[speaker].speak(event, out)?;
+        if event.partial == Some(true) {
+            return Ok(());
+        }
+        for (call, is_task) in &mut self.running {
+            *is_task |= event.works_for(call);
+        }
+        for part in event.parts() {
+            match (&part.function_call, &part.function_response) {
+                (Some(call), _) => self.call(call, event, speaker, out)?,
+                (_, Some(response)) => {
+                    self.speakers[speaker].next_message(out)?;
+                    self.response(response, actions, out)?;
+                }
+                _ => extras::other_part(part, out)?,
             }
+        }
+        if event.has_final_output() { extras::final_output(event, out) } else { Ok(()) }
+    }
+
+    /// ADK reports the result of an agent's task as if the user had given it.
+    fn users_event(&mut self, event: &Event<'_>, actions: &Actions, out: &mut Sink<'_>) -> Step {
+        for response in event.parts().iter().filter_map(|part| part.function_response.as_ref()) {
+            self.speakers.iter_mut().filter(|speaker| !speaker.unfinished).try_for_each(|s| s.next_message(out))?;
+            self.response(response, actions, out)?;
+        }
+        Ok(())
+    }
+
+    fn ending(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+        let cut_short = match self.trouble.take() {
+            Some((code, _)) if code == TOKEN_LIMIT => true,
+            Some((code, _)) if is_blocked(&code) => return Err(UpstreamError::new(Reason::ContentFilter, code)),
             Some((code, message)) => return Err(UpstreamError::reported(format_args!("{code}: {message}"))),
             None => false,
         };
+        if !self.may_end || self.speakers.iter().any(|speaker| speaker.unfinished) {
+            return Err(UpstreamError::truncated());
+        }
         let for_the_user = self.waiting.drain(..).filter(|waiting| !self.client_tools.contains(&waiting.name));
         let interrupts: Vec<_> = for_the_user.map(Waiting::into_interrupt).collect();
-        let broke_off = !self.may_end || self.speakers.iter().any(|speaker| speaker.unfinished);
-        match interrupts.is_empty() {
-            _ if broke_off => Err(UpstreamError::truncated()),
-            false => Ok(Ending::Interrupted(interrupts)),
-            true if !self.running.is_empty() => Err(UpstreamError::truncated()),
-            true => Ok(if cut_short { Ending::TokenLimit } else { Ending::Success }),
+        if !interrupts.is_empty() {
+            return Ok(Ending::Interrupted(interrupts));
         }
+        for (call, is_task) in &self.running {
+            if !is_task {
+                return Err(UpstreamError::truncated());
+            }
+            // The agent has a question for the user, and its task goes on next turn. A page would try to run the call.
+            out.push(Update::Withdraw(Entity::ToolCall(call)))?;
+        }
+        Ok(if cut_short { Ending::TokenLimit } else { Ending::Success })
     }
 }
 
 type Step = Result<(), UpstreamError>;
-
-/// Parts that AG-UI has no event for.
-fn other_part(part: &Part<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-    let members = [
-        ("inlineData", &part.inline_data),
-        ("fileData", &part.file_data),
-        ("executableCode", &part.executable_code),
-        ("codeExecutionResult", &part.code_execution_result),
-    ];
-    let mut present = members.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-    present.try_for_each(|(name, value)| out.push(Update::Custom { name: "adk.part", value: &json!({name: value}) }))
-}
-
-fn apply(actions: Actions, out: &mut Sink<'_>) -> Result<(), Violation> {
-    let mut state = actions.state_delta.unwrap_or_default();
-    // All users share the `app:` keys, so one user's run could show another's data.
-    state.retain(|key, _| !key.starts_with("app:") && !key.starts_with("temp:"));
-    if !state.is_empty() {
-        out.push(Update::StateKeys(state))?;
-    }
-    match actions.artifact_delta.filter(|versions| !versions.is_empty()) {
-        Some(versions) => out.push(Update::Custom { name: "adk.artifacts", value: &Value::Object(versions) }),
-        None => Ok(()),
-    }
-}
 
 impl Decoder for EventDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
@@ -147,33 +164,30 @@ impl Decoder for EventDecoder {
             return Err(UpstreamError::reported(error.get()));
         }
         self.may_end = true;
-        let actions = event.actions.take().unwrap_or_default();
-        if &*event.author != "user" {
-            let speaker = self.speaker(&event, out)?;
-            self.speakers[speaker].speak(&event, out)?;
-            if event.partial == Some(true) && event.error_code.is_empty() {
-                return Ok(Flow::More);
-            }
-            for part in event.parts().iter().filter(|_| event.partial != Some(true)) {
-                match (&part.function_call, &part.function_response) {
-                    (Some(call), _) => self.call(call, &event, speaker, out)?,
-                    (_, Some(response)) => self.response(response, &actions, speaker, out)?,
-                    _ => other_part(part, out)?,
-                }
-            }
+        if !self.restored_state.is_empty() {
+            extras::change_state(std::mem::take(&mut self.restored_state), out)?;
         }
-        match event.error_code.present().filter(|code| *code != "STOP") {
+        let actions = event.actions.take().unwrap_or_default();
+        if &*event.author == "user" {
+            self.users_event(&event, &actions, out)?;
+        } else {
+            self.agents_event(&event, &actions, out)?;
+        }
+        if event.partial == Some(true) && event.error_code.is_empty() {
+            return Ok(Flow::More);
+        }
+        match event.trouble() {
             Some(code) => self.trouble = Some((code.to_owned(), event.error_message.to_string())),
             None if !event.parts().is_empty() => self.trouble = None,
             None => {}
         }
-        apply(actions, out)?;
+        extras::apply(actions, out)?;
         Ok(Flow::More)
     }
 
     fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         self.speakers.iter_mut().try_for_each(|speaker| speaker.report_usage(out))?;
-        self.ending()
+        self.ending(out)
     }
 
     fn abort(&mut self, out: &mut Sink<'_>) {

@@ -7,6 +7,14 @@ use serde_json::{Map, Value};
 use crate::agui::Usage;
 use crate::upstream::kinds::lenient::Text;
 
+pub const TOKEN_LIMIT: &str = "MAX_TOKENS";
+
+pub fn is_blocked(code: &str) -> bool {
+    const BLOCKED: &[&str] =
+        &["SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "JAILBREAK"];
+    BLOCKED.iter().any(|blocked| code.ends_with(blocked))
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub struct Event<'a> {
@@ -16,10 +24,14 @@ pub struct Event<'a> {
     pub partial: Option<bool>,
     pub model_version: Text<'a>,
     pub usage_metadata: Option<Counts>,
+    finish_reason: Text<'a>,
     pub error_code: Text<'a>,
     pub error_message: Text<'a>,
     pub long_running_tool_ids: Option<Vec<Text<'a>>>,
     pub actions: Option<Actions>,
+    /// What a node of a workflow returned.
+    pub output: Option<&'a RawValue>,
+    node_info: Option<NodeInfo<'a>>,
     /// Set only on the frame that reports an exception, which is no event.
     pub error: Option<&'a RawValue>,
 }
@@ -28,6 +40,35 @@ impl<'a> Event<'a> {
     pub fn parts(&self) -> &[Part<'a>] {
         self.content.as_ref().and_then(|content| content.parts.as_deref()).unwrap_or_default()
     }
+
+    /// Why the answer did not end as it should. Some models' adapters set only the finish reason.
+    pub fn trouble(&self) -> Option<&str> {
+        let is_trouble = *self.finish_reason == *TOKEN_LIMIT || is_blocked(&self.finish_reason);
+        match self.error_code.present() {
+            Some("STOP") | None if is_trouble => Some(&self.finish_reason),
+            Some("STOP") => None,
+            code => code,
+        }
+    }
+
+    /// Whether its `output` is that of the whole app, and not one that a node hands to the next.
+    pub fn has_final_output(&self) -> bool {
+        let mut paths = self.node_info.iter().flat_map(|node| node.output_for.iter().flatten());
+        self.output.is_some() && paths.any(|path| !path.contains('/'))
+    }
+
+    /// Whether it comes from an agent that was given its task by the call `id`.
+    pub fn works_for(&self, id: &str) -> bool {
+        self.node_info.iter().flat_map(|node| node.path.split(['/', '@'])).any(|part| part == id)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct NodeInfo<'a> {
+    /// Such as `flow@1/total@1`: each node down to this one, with its run.
+    path: Text<'a>,
+    output_for: Option<Vec<Text<'a>>>,
 }
 
 #[derive(Deserialize)]

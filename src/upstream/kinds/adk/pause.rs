@@ -70,7 +70,7 @@ impl Waiting {
 
 /// The part that answers an interrupt.
 pub fn answer_part(answer: &Answer) -> Value {
-    let Answer { interrupt, cancelled, payload } = answer;
+    let Answer { interrupt, cancelled, payload, .. } = answer;
     let memo = interrupt.memo.as_ref().unwrap_or(&Value::Null);
     let name = memo["name"].as_str().unwrap_or_default();
     let response = match name {

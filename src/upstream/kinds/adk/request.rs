@@ -37,8 +37,11 @@ pub fn earlier_events(call: &Call<'_>, app: &str) -> Vec<Value> {
 }
 
 /// The keys that a client may write: not those shared with other sessions or users.
-pub fn session_state(state: &Value) -> Option<Map<String, Value>> {
-    let mut keys = state.as_object()?.clone();
+/// Their values are the thread's, in which a trip through JavaScript has changed nothing.
+pub fn session_state(call: &Call<'_>) -> Option<Map<String, Value>> {
+    let sent = call.client_state?.as_object()?;
+    let mut keys = call.state?.as_object()?.clone();
+    keys.retain(|key, _| sent.contains_key(key));
     keys.retain(|key, _| !["app:", "user:", "temp:"].iter().any(|scope| key.starts_with(scope)));
     Some(keys).filter(|keys| !keys.is_empty())
 }
@@ -53,13 +56,13 @@ fn result_part(result: &Message, history: &[Message], as_text: bool) -> Option<V
         None => serde_json::from_str(&text).unwrap_or_else(|_| text.as_ref().into()),
     };
     let name = &call.function.name;
-    Some(match as_text {
-        true => json!({"text": format!("Result of {name}: {response}")}),
-        false => pause::response_part(id, name, response),
-    })
+    if as_text {
+        return Some(json!({"text": format!("Result of {name}: {response}")}));
+    }
+    Some(pause::response_part(id, name, response))
 }
 
-fn content_parts(message: &Message) -> Vec<Value> {
+pub fn content_parts(message: &Message) -> Vec<Value> {
     let text_part = |text: &str| (!text.is_empty()).then(|| json!({"text": text}));
     if message.parts().is_empty() {
         return text_part(&message.text()).into_iter().collect();

@@ -1,7 +1,7 @@
 //! One agent's output. Partial events are deltas, and a final event then repeats all of them.
 
 use super::event::{Counts, Event};
-use crate::agui::{Update, Violation, mint_id};
+use crate::agui::{Content, Entity, Message, Role, Update, Violation, mint_id};
 use crate::upstream::Sink;
 
 pub struct Speaker {
@@ -69,7 +69,8 @@ impl Speaker {
             self.unfinished |= !event.parts().is_empty();
             return Ok(());
         }
-        if !event.parts().is_empty() || !event.error_code.is_empty() {
+        if !event.parts().is_empty() || event.trouble().is_some() {
+            self.follow_final_text(event, out)?;
             self.close(out)?;
         }
         if let Some(counts) = event.usage_metadata {
@@ -81,10 +82,24 @@ impl Speaker {
         Ok(())
     }
 
+    /// The session keeps only the final event, which a callback or a plugin may have changed.
+    fn follow_final_text(&self, event: &Event<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if !self.streamed_text || event.parts().is_empty() {
+            return Ok(());
+        }
+        let text: String = event.parts().iter().filter(|part| part.thought != Some(true)).map(|p| &*p.text).collect();
+        if text.is_empty() {
+            return out.push(Update::Withdraw(Entity::Message(&self.message)));
+        }
+        out.push(Update::Rewrite(Box::new(Message::new(&self.message, Role::Assistant, Some(Content::Text(text))))))
+    }
+
     /// What follows belongs to another call of the model.
     pub fn next_message(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
         self.close(out)?;
-        (self.message, self.thought, self.closed) = (mint_id(), mint_id(), false);
+        self.message = mint_id();
+        self.thought = mint_id();
+        self.closed = false;
         self.report_usage(out)
     }
 
@@ -93,7 +108,10 @@ impl Speaker {
     }
 
     fn close(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
-        (self.closed, self.unfinished, self.streamed_text, self.streamed_thought) = (true, false, false, false);
+        self.closed = true;
+        self.unfinished = false;
+        self.streamed_text = false;
+        self.streamed_thought = false;
         out.push(Update::ReasoningEnd { key: &self.thought })?;
         out.push(Update::TextEnd { key: &self.message })
     }

@@ -129,7 +129,9 @@ impl Items {
         // An item may open without any event, and its key is kept all the same.
         out.hold(key.len() + event.owner.as_ref().map_or(0, String::len));
         match family {
-            _ if self.replaying && out.transcript().had_before_the_run(&key) => drop(self.replayed.insert(key.clone())),
+            _ if self.replaying && out.transcript().had_before_this_turn(&key) => {
+                self.replayed.insert(key.clone());
+            }
             Family::Text => {
                 // Servers open a message for a turn that only makes calls, so a plain one waits for its text.
                 let name = event.fields.text("name");

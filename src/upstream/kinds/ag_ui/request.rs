@@ -128,5 +128,9 @@ fn resume_entry(answer: &Answer) -> Value {
     if !answer.payload.is_null() {
         entry["payload"] = answer.payload.clone();
     }
+    // Other members stay behind: in another spelling, one could name an interrupt that has not been checked.
+    if let Some(metadata @ Value::Object(_)) = answer.extra.get("metadata") {
+        entry["metadata"] = metadata.clone();
+    }
     entry
 }

@@ -26,7 +26,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn new(messages: Vec<Box<RawValue>>, transcript: &Transcript) -> Self {
-        let streamed = transcript.added().iter().map(|message| (message.id.clone(), size(message))).collect();
+        let streamed = transcript.this_turn().iter().map(|message| (message.id.clone(), size(message))).collect();
         Self { messages, streamed }
     }
 
@@ -39,7 +39,7 @@ impl Snapshot {
                 message.id.clone_from(id);
             }
         }
-        let added = out.transcript().added().to_vec();
+        let added = out.transcript().this_turn().to_vec();
         let is_covered = |own: &Message| self.streamed.get(&own.id) == Some(&size(own));
         let (covered, newer): (Vec<&Message>, Vec<&Message>) = added.iter().partition(|own| is_covered(own));
 
@@ -70,11 +70,11 @@ fn size(message: &Message) -> usize {
 /// Where the replies to the thread's last user message begin. `None` if the record ends before that message.
 fn start_of_turn(record: &[Message], transcript: &Transcript) -> Option<usize> {
     let Some(at) = record.iter().rposition(|message| message.role == Role::User) else { return Some(0) };
-    let Some(asked) = transcript.all().filter(|message| message.role == Role::User).last() else { return Some(at + 1) };
+    let Some(asked) = transcript.all().rfind(|message| message.role == Role::User) else { return Some(at + 1) };
     if let Some(at) = record.iter().rposition(|message| message.id == asked.id) {
         return Some(at + 1);
     }
-    let was_streamed = |message: &Message| transcript.added().iter().any(|own| own.id == message.id);
+    let was_streamed = |message: &Message| transcript.this_turn().iter().any(|own| own.id == message.id);
     (record[at].text() == asked.text() || record[at..].iter().any(was_streamed)).then_some(at + 1)
 }
 

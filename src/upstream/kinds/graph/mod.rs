@@ -25,6 +25,15 @@ pub fn failure(message: &str) -> Content {
     Content::Text(if message.starts_with("Error: ") { message.to_owned() } else { format!("Error: {message}") })
 }
 
+/// Base64 as a browser's `atob` takes it. Google's libraries write the URL-safe alphabet, some without padding.
+pub fn standard_base64(encoded: &str) -> String {
+    let mut standard = encoded.replace('-', "+").replace('_', "/");
+    if !standard.contains(['=', '\n']) {
+        standard.extend(std::iter::repeat_n('=', standard.len().next_multiple_of(4) - standard.len()));
+    }
+    standard
+}
+
 /// A turn whose ending is known without asking the graph.
 pub fn foregone<'a>(ending: Ending) -> InputRequest<'a> {
     let decoder = Box::new(Foregone(ending));

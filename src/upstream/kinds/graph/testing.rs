@@ -23,7 +23,9 @@ pub fn summary(stream: &Stream) -> String {
         });
         text.into_iter().chain(calls).collect::<Vec<_>>().join(" ")
     };
-    let messages = stream.messages(Vec::new());
+    let mut messages = stream.messages(Vec::new());
+    // The calls of `paused_before` are made up, so a runtime's record of them is a rewrite, which a snapshot then shows.
+    messages.retain(|message| message["id"] != "paused");
     let questions =
         stream.interrupts().iter().map(|i| format!("[{}]", i["message"].as_str().or(i["reason"].as_str()).unwrap()));
     let parts: Vec<_> = messages.iter().map(describe).chain([stream.ending().to_owned()]).chain(questions).collect();
@@ -59,7 +61,12 @@ pub fn calling(id: &str, calls: &[&str]) -> Message {
 }
 
 pub fn answer(id: &str, payload: Value) -> Answer {
-    Answer { interrupt: Interrupt { id: id.into(), ..Interrupt::default() }, cancelled: payload.is_null(), payload }
+    Answer {
+        interrupt: Interrupt { id: id.into(), ..Interrupt::default() },
+        cancelled: payload.is_null(),
+        payload,
+        extra: Extra::new(),
+    }
 }
 
 /// A call whose input is the last `new` messages of `history`.

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::is_missing;
 use super::wire::{Author, Message};
+use crate::agui::Reason;
 use crate::upstream::kinds::graph::{Members, lenient};
 use crate::upstream::{Call, Link, UpstreamError};
 
@@ -38,14 +39,26 @@ pub struct Checkpoint {
     pub interrupt_ids: Vec<String>,
     /// The input that was about to be applied, if this is where a run began.
     pub input: Option<Value>,
+    pub open_calls: Vec<OpenCall>,
+    /// The messages as the server has them. Kept only if a result may have to go in between them, and can.
+    pub rewritable: Option<Vec<Value>>,
+    /// The thread exists, but its state is over the frame limit, so nothing else here is known.
+    pub is_too_large: bool,
+}
+
+/// A call that has no result.
+pub struct OpenCall {
+    pub id: String,
+    /// The position of the message that made it.
+    pub at: usize,
+    /// Whether the conversation has gone on since, so that a result at its end would not follow the call.
+    pub is_buried: bool,
 }
 
 pub struct Saved {
     pub id: String,
     pub author: Author,
     pub text: String,
-    calls: Vec<String>,
-    answers: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +95,7 @@ impl Checkpoint {
         match link.fetch(link.get(&["threads", thread, "state"])).await {
             Ok(body) => Self::parse(&body),
             Err(error) if is_missing(&error) => Ok(Self::default()),
+            Err(error) if error.reason == Reason::FrameTooLarge => Ok(Self { is_too_large: true, ..Self::default() }),
             Err(error) => Err(error),
         }
     }
@@ -89,7 +103,10 @@ impl Checkpoint {
     /// Where the newest run of a turn began.
     pub async fn before_turn(link: &Link, thread: &str, turn: &str) -> Result<Option<Self>, UpstreamError> {
         let filter = json!({"limit": 1, "metadata": {"source": "input", TURN_KEY: turn}});
-        let body = link.fetch(link.post(&["threads", thread, "history"], &filter)).await?;
+        let body = match link.fetch(link.post(&["threads", thread, "history"], &filter)).await {
+            Err(error) if error.reason == Reason::FrameTooLarge => return Ok(None),
+            body => body?,
+        };
         Ok(serde_json::from_slice::<Vec<Snapshot<'_>>>(&body)?.into_iter().next().map(Self::from))
     }
 
@@ -98,16 +115,7 @@ impl Checkpoint {
     }
 
     pub fn exists(&self) -> bool {
-        self.id.is_some()
-    }
-
-    /// The calls at the end of the conversation that have no result.
-    pub fn open_calls(&self) -> Vec<&str> {
-        let Some(at) = self.messages.iter().rposition(|message| message.author != Author::Tool) else {
-            return Vec::new();
-        };
-        let answered = |call: &&String| self.messages[at..].iter().any(|result| result.answers.as_ref() == Some(call));
-        self.messages[at].calls.iter().filter(|call| !answered(call)).map(String::as_str).collect()
+        self.id.is_some() || self.is_too_large
     }
 
     pub fn into_message_ids(self) -> impl Iterator<Item = String> {
@@ -118,12 +126,21 @@ impl Checkpoint {
 impl From<Snapshot<'_>> for Checkpoint {
     fn from(snapshot: Snapshot<'_>) -> Self {
         let mut values: Members<'_> = snapshot.values.and_then(lenient).unwrap_or_default();
-        let messages = values.remove("messages").into_iter().flat_map(Message::list).map(Saved::from).collect();
+        let listed = values.remove("messages");
+        let messages: Vec<Message<'_>> = listed.into_iter().flat_map(Message::list).collect();
+        let open_calls = open_calls(&messages);
+        let mut rewritable: Option<Vec<Value>> = None;
+        if open_calls.iter().any(|call| call.is_buried) && messages.iter().all(Message::is_coerced) {
+            rewritable = listed.and_then(lenient).filter(|entries: &Vec<Value>| entries.len() == messages.len());
+        }
         let tasks = snapshot.tasks.unwrap_or_default();
         Self {
             id: snapshot.checkpoint.and_then(|position| position.checkpoint_id),
             values: values.to_map(|_| true),
-            messages,
+            messages: messages.into_iter().map(Saved::from).collect(),
+            open_calls,
+            rewritable,
+            is_too_large: false,
             next: snapshot.next.unwrap_or_default(),
             input: tasks.iter().find(|task| task.name == "__start__").and_then(|task| lenient(task.result?)),
             interrupt_ids: tasks
@@ -138,12 +155,21 @@ impl From<Snapshot<'_>> for Checkpoint {
 
 impl From<Message<'_>> for Saved {
     fn from(message: Message<'_>) -> Self {
-        Self {
-            id: message.id().to_owned(),
-            author: message.author(),
-            text: message.text(),
-            calls: message.calls().iter().filter_map(|call| call.id.as_deref().map(str::to_owned)).collect(),
-            answers: message.tool_call_id.as_deref().map(str::to_owned),
+        Self { id: message.id().to_owned(), author: message.author(), text: message.text() }
+    }
+}
+
+fn open_calls(messages: &[Message<'_>]) -> Vec<OpenCall> {
+    let last_turn = messages.iter().rposition(|message| message.author() != Author::Tool);
+    let mut open: Vec<OpenCall> = Vec::new();
+    for (at, message) in messages.iter().enumerate() {
+        for answered in message.answers() {
+            open.retain(|call| call.id != answered);
+        }
+        if message.author() == Author::Ai {
+            let ids = message.calls().into_iter().filter_map(|call| call.id);
+            open.extend(ids.map(|id| OpenCall { id: id.to_string(), at, is_buried: Some(at) != last_turn }));
         }
     }
+    open
 }

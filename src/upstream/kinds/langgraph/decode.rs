@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo};
+use super::record::Record;
 use super::replies::Replies;
 use super::wire::{Message, Meta};
 use super::{is_missing, is_private};
@@ -21,6 +22,7 @@ pub struct RunDecoder {
     thread: String,
     run: Option<String>,
     replies: Replies,
+    record: Record,
     /// The namespace and node of the last streamed message, so that a token need not look for its step.
     speaker: (String, String),
     /// The graph and subgraphs that have reported the state that they start with.
@@ -55,15 +57,16 @@ impl RunDecoder {
         self.speaker = Default::default();
         for (node, writes) in nodes.iter() {
             if node == "__interrupt__" {
+                out.hold(writes.get().len());
                 self.pause(serde_json::from_str(writes.get())?);
             } else if !node.starts_with("__") {
                 let step = enter_step(namespace, node, out)?;
                 // A node that returns several commands has a list of writes.
                 let writes: Vec<Members<'_>> =
                     lenient(writes).or_else(|| Some(vec![lenient(writes)?])).unwrap_or_default();
-                for message in writes.into_iter().filter_map(|mut keys| keys.remove("messages")).flat_map(Message::list)
-                {
-                    self.replies.saved(&message, out)?;
+                for messages in writes.into_iter().filter_map(|mut keys| keys.remove("messages")) {
+                    Message::list(messages).try_for_each(|message| self.replies.saved(&message, out))?;
+                    self.record.expect(namespace, messages, &self.replies);
                 }
                 out.push(Update::StepEnd { name: &step })?;
             }
@@ -82,20 +85,47 @@ impl RunDecoder {
 
     /// A whole state. That of a subgraph has a schema of its own, and is not the client's business.
     fn values(&mut self, namespace: &str, mut state: Members<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-        let mut messages = state.remove("messages").into_iter().flat_map(Message::list);
-        if self.started.insert(namespace.to_owned()) {
-            messages.for_each(|message| self.replies.pass_over(&message));
-        } else if namespace.is_empty() {
-            messages.try_for_each(|message| self.replies.saved(&message, out))?;
+        let is_paused = state.remove("__interrupt__").is_some();
+        // The JavaScript server reports a pause in a frame of its own, which says nothing about the state.
+        if is_paused && state.iter().next().is_none() {
+            return Ok(());
         }
-        if namespace.is_empty() {
-            if let Some(state) = self.state.changed(&state, is_private) {
-                self.memo.reported_keys = state.keys().cloned().collect();
-                self.held_state = Some(state);
-            }
-            if !self.replies.is_predicting() {
-                self.release_state(out)?;
-            }
+        let is_first = self.started.insert(namespace.to_owned());
+        if is_first {
+            out.hold(namespace.len());
+        }
+        if let Some(messages) = state.remove("messages") {
+            self.messages(namespace, messages, is_first, out)?;
+        }
+        if !namespace.is_empty() {
+            return Ok(());
+        }
+        if !is_paused {
+            self.record.step_ended();
+        }
+        if let Some(state) = self.state.changed(&state, is_private) {
+            self.memo.reported_keys = state.keys().cloned().collect();
+            self.held_state = Some(state);
+        }
+        if self.replies.is_predicting() { Ok(()) } else { self.release_state(out) }
+    }
+
+    fn messages(
+        &mut self,
+        namespace: &str,
+        list: &RawValue,
+        is_first: bool,
+        out: &mut Sink<'_>,
+    ) -> Result<(), Violation> {
+        if is_first {
+            Message::list(list).for_each(|message| self.replies.pass_over(&message, out));
+        }
+        if !namespace.is_empty() {
+            self.record.expect(namespace, list, &self.replies);
+        } else if is_first {
+            self.record.start(list, out);
+        } else {
+            self.record.follow(list, &mut self.replies, out)?;
         }
         Ok(())
     }
@@ -194,11 +224,15 @@ impl Decoder for RunDecoder {
 
     fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         self.release_state(out)?;
-        if self.interrupts.is_empty() && self.at_breakpoint {
-            return Ok(Ending::Interrupted(vec![graph::breakpoint(None)]));
+        let mut interrupts = std::mem::take(&mut self.interrupts);
+        if interrupts.is_empty() && self.at_breakpoint {
+            interrupts.push(graph::breakpoint(None));
         }
-        let interrupts = std::mem::take(&mut self.interrupts);
-        Ok(if interrupts.is_empty() { Ending::Success } else { Ending::Interrupted(interrupts) })
+        if interrupts.is_empty() {
+            return Ok(Ending::Success);
+        }
+        self.record.withdraw_the_rest(&self.replies, out)?;
+        Ok(Ending::Interrupted(interrupts))
     }
 
     fn abort(&mut self, out: &mut Sink<'_>) {
@@ -206,9 +240,16 @@ impl Decoder for RunDecoder {
         self.release_state(out).ok();
     }
 
-    async fn confirm(&mut self, link: &Link, ending: Ending, _out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
+    async fn confirm(&mut self, link: &Link, ending: Ending, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         match ending {
-            Ending::Success => self.recorded_ending(link).await,
+            Ending::Success => {
+                let ending = self.recorded_ending(link).await?;
+                // The state never gets a reply that was cut off, and the user keeps what they have read of it.
+                if ending == Ending::Success {
+                    self.record.withdraw_the_rest(&self.replies, out)?;
+                }
+                Ok(ending)
+            }
             Ending::Interrupted(mut interrupts) if self.at_breakpoint => {
                 if let [interrupt] = interrupts.as_mut_slice()
                     && let Ok(checkpoint) = Checkpoint::latest(link, &self.thread).await
@@ -224,7 +265,7 @@ impl Decoder for RunDecoder {
     /// The disconnect cancels too, but only this waits until the thread can take another run.
     async fn cancel(&mut self, link: &Link) -> Result<(), UpstreamError> {
         let Some(run) = &self.run else { return Ok(()) };
-        let request = link.post(&["threads", &self.thread, "runs", run, "cancel"], &json!({})).query(&[("wait", true)]);
+        let request = link.post(&["threads", &self.thread, "runs", run, "cancel"], &json!({})).query(&[("wait", 1)]);
         match link.fetch(request).await {
             Err(error) if !is_missing(&error) && error.reason != Reason::UpstreamBusy => Err(error),
             _ => Ok(()),

@@ -1,7 +1,11 @@
 //! LangGraph Server: `langgraph dev`, self-hosted servers and LangSmith deployments.
 
+mod calls;
 mod checkpoint;
 mod decode;
+mod draft;
+mod messages;
+mod record;
 mod replies;
 mod request;
 #[cfg(test)]
@@ -9,6 +13,7 @@ mod tests;
 mod wire;
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use async_trait::async_trait;
 use http::header::CONTENT_LOCATION;
@@ -31,6 +36,11 @@ pub const KIND: Kind = Kind {
     build: |section| Box::new(LangGraph::new(section)),
 };
 
+/// The server does not say that a graph has dispatched an event unless it is asked for all of them, so the gateway
+/// cannot see the case. An operator who has not chosen is told of the key instead.
+const DISPATCHED_EVENTS_ADVICE: &str = "what a graph sends with dispatch_custom_event or copilotkit_emit_*, such as \
+    progress, reaches the page only with `dispatched_events = true`; set it to false if the graph sends none";
+
 /// Keys of a graph's state that are not the application's.
 fn is_private(key: &str) -> bool {
     matches!(key, "messages" | "tools" | "ag-ui" | "copilotkit") || key.starts_with("__")
@@ -47,7 +57,8 @@ struct LangGraph {
     /// The keys of `configurable` that a client may set through `forwardedProps`.
     client_configurable: Vec<String>,
     recursion_limit: Option<u32>,
-    dispatched_events: bool,
+    dispatched_events: Option<bool>,
+    told_of_dispatched_events: OnceLock<()>,
 }
 
 impl LangGraph {
@@ -59,7 +70,19 @@ impl LangGraph {
             configurable: section.get("configurable").unwrap_or_default(),
             client_configurable: section.texts("client_configurable").unwrap_or_default(),
             recursion_limit: section.number("recursion_limit", 1..=1_000_000),
-            dispatched_events: section.get("dispatched_events").unwrap_or(false),
+            dispatched_events: section.get("dispatched_events"),
+            told_of_dispatched_events: OnceLock::new(),
+        }
+    }
+
+    fn advise(&self, latest: &Checkpoint) {
+        if self.dispatched_events.is_none() && self.told_of_dispatched_events.set(()).is_ok() {
+            tracing::info!(graph = self.graph, "{DISPATCHED_EVENTS_ADVICE}");
+        }
+        if latest.is_too_large {
+            tracing::warn!(
+                "the graph's state is over `limits.upstream_frame_size`, so this run shares no state with the page"
+            );
         }
     }
 
@@ -99,10 +122,13 @@ impl Adapter for LangGraph {
             return Ok(graph::foregone(Ending::Success));
         }
         let latest = Checkpoint::latest(link, call.thread).await?;
+        self.advise(&latest);
         let body = if call.resume.is_empty() {
-            let fork = match request::turn_id(call).filter(|_| call.rewound && latest.exists()) {
-                Some(turn) => Checkpoint::before_turn(link, call.thread, turn).await?,
-                None => None,
+            let fork = match request::turn_id(call) {
+                Some(turn) if call.rewound && latest.exists() => {
+                    Checkpoint::before_turn(link, call.thread, turn).await?
+                }
+                _ => None,
             };
             self.turn_request(call, &latest, fork.as_ref())
         } else {
@@ -124,7 +150,10 @@ impl Adapter for LangGraph {
     async fn probe(&self, link: &Link) -> Result<String, String> {
         let graph = &self.graph;
         if self.is_served(link).await.map_err(|error| error.advice())? {
-            return Ok(format!("serves {graph}"));
+            return Ok(match self.dispatched_events {
+                Some(_) => format!("serves {graph}"),
+                None => format!("serves {graph}; {DISPATCHED_EVENTS_ADVICE}"),
+            });
         }
         let served = graphs(link, json!({"limit": 100})).await.map_err(|error| error.advice())?;
         Err(format!("the server does not have {graph}; set `graph` to one of: {}", Vec::from_iter(served).join(", ")))

@@ -1,13 +1,15 @@
 //! The messages of a run. The server reports each up to three times, and a node may rebuild one under a new id.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::wire::{Author, Call, CallPiece, Message, Meta, Piece};
-use crate::agui::{Content, Update, Violation, mint_id};
+use super::calls::{Call, CallPiece};
+use super::draft::Draft;
+use super::wire::{Author, Message, Meta};
+use crate::agui::{Entity, Update, Violation, mint_id};
 use crate::upstream::Sink;
-use crate::upstream::kinds::graph::{self, lenient};
+use crate::upstream::kinds::graph::lenient;
 
 #[derive(Default)]
 pub struct Replies {
@@ -15,20 +17,11 @@ pub struct Replies {
     settled: HashSet<String>,
     /// Model output that has not been seen in the graph's state, and may never be.
     drafts: Vec<Draft>,
+    /// Drafts that have been seen there, by the id that they have there.
+    saved: HashMap<String, Draft>,
     announced_calls: HashSet<String>,
     /// The call whose arguments the client is turning into state.
     predicted_call: Option<String>,
-}
-
-struct Draft {
-    id: String,
-    reasoning_id: String,
-    is_reasoning: bool,
-    shows_text: bool,
-    shows_calls: bool,
-    text: String,
-    /// The index and key of each call.
-    calls: Vec<(Option<u64>, String)>,
 }
 
 impl Replies {
@@ -41,9 +34,9 @@ impl Replies {
     }
 
     /// Notes a message that was there before the run.
-    pub fn pass_over(&mut self, message: &Message<'_>) {
+    pub fn pass_over(&mut self, message: &Message<'_>, out: &mut Sink<'_>) {
         if !self.settled.contains(message.id()) && self.find_draft(message.id()).is_none() {
-            self.settled.insert(message.id().to_owned());
+            self.settle(message.id(), out);
         }
     }
 
@@ -55,7 +48,7 @@ impl Replies {
         if !message.is_chunk() {
             return self.whole(message, meta, out).map(drop);
         }
-        let at = self.find_draft(message.id()).unwrap_or_else(|| self.start_draft(message.id(), meta));
+        let at = self.find_draft(message.id()).unwrap_or_else(|| self.start_draft(message.id(), meta, out));
         self.drafts[at].write(message, meta, out)?;
         for piece in message.tool_call_chunks.iter().flatten() {
             self.call_piece(at, piece, meta, out)?;
@@ -74,22 +67,38 @@ impl Replies {
         match (message.author(), message.tool_call_id.as_deref()) {
             (Author::Ai, _) => {
                 if let Some(at) = self.whole(message, &Meta::default(), out)? {
-                    self.settled.insert(self.drafts.remove(at).id);
+                    let draft = self.drafts.remove(at);
+                    self.settled.insert(draft.id.clone());
+                    self.saved.insert(message.id().to_owned(), draft);
                 }
             }
             (Author::Tool, Some(call)) => {
                 self.predicted_call.take_if(|predicted| predicted == call);
-                out.push(Update::ToolResult { call, key: Some(message.id()), content: result_of(message) })?;
+                out.push(Update::ToolResult { call, key: Some(message.id()), content: message.result() })?;
             }
             _ => {}
         }
-        self.settled.insert(message.id().to_owned());
+        self.settle(message.id(), out);
         Ok(())
+    }
+
+    /// The draft that this run made the state's message `id` from.
+    pub fn draft_of(&self, id: &str) -> Option<&Draft> {
+        self.saved.get(id).or_else(|| Some(&self.drafts[self.find_draft(id)?]))
+    }
+
+    /// Takes back every text and call of this run whose key `is_kept` does not accept.
+    pub fn withdraw(&self, is_kept: impl Fn(&str) -> bool, out: &mut Sink<'_>) -> Result<(), Violation> {
+        for draft in self.drafts.iter().chain(self.saved.values()).filter(|draft| !is_kept(&draft.id)) {
+            out.push(Update::Withdraw(Entity::Message(&draft.id)))?;
+        }
+        let mut left_out = self.announced_calls.iter().filter(|key| !is_kept(key));
+        left_out.try_for_each(|key| out.push(Update::Withdraw(Entity::ToolCall(key))))
     }
 
     /// Text that a graph sends to the client by hand.
     pub fn say(&mut self, id: &str, text: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
-        let at = self.start_draft(id, &Meta::default());
+        let at = self.start_draft(id, &Meta::default(), out);
         self.drafts[at].say(text, out)?;
         self.drafts[at].close(out)
     }
@@ -104,7 +113,7 @@ impl Replies {
     ) -> Result<(), Violation> {
         let key = &call.id.as_deref().map_or_else(mint_id, str::to_owned);
         if !self.announced_calls.contains(key) {
-            self.announce(key, &call.name, parent, meta, out)?;
+            self.announce(key, call.name(), parent, meta, out)?;
             out.push(Update::ToolArgs { key, delta: &call.arguments() })?;
             out.push(Update::ToolCallEnd { key })?;
         }
@@ -124,7 +133,7 @@ impl Replies {
         let at = match self.find_draft(message.id()).or_else(|| self.find_original(message)) {
             Some(at) => at,
             None => {
-                let at = self.start_draft(message.id(), meta);
+                let at = self.start_draft(message.id(), meta, out);
                 self.drafts[at].write(message, meta, out)?;
                 at
             }
@@ -191,68 +200,17 @@ impl Replies {
     fn find_original(&self, message: &Message<'_>) -> Option<usize> {
         let text = message.text();
         let same = |draft: &Draft| draft.shows_text && draft.text.trim() == text.trim();
-        self.drafts.iter().rposition(same).filter(|_| !text.is_empty())
+        if text.is_empty() { None } else { self.drafts.iter().rposition(same) }
     }
 
-    fn start_draft(&mut self, id: &str, meta: &Meta<'_>) -> usize {
-        self.drafts.push(Draft {
-            id: id.to_owned(),
-            reasoning_id: format!("{id}-reasoning"),
-            is_reasoning: false,
-            shows_text: meta.shows_text(),
-            shows_calls: meta.shows_calls(),
-            text: String::new(),
-            calls: Vec::new(),
-        });
+    fn start_draft(&mut self, id: &str, meta: &Meta<'_>, out: &mut Sink<'_>) -> usize {
+        out.hold(size_of::<Draft>() + 2 * id.len());
+        self.drafts.push(Draft::new(id, meta));
         self.drafts.len() - 1
     }
-}
 
-impl Draft {
-    fn write(&mut self, message: &Message<'_>, meta: &Meta<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-        if let Some(usage) = message.usage(meta) {
-            out.push(Update::Usage(usage))?;
-        }
-        if !self.shows_text {
-            return Ok(());
-        }
-        message.pieces().try_for_each(|piece| match piece {
-            Piece::Text(text) => self.say(&text, out),
-            Piece::Reasoning(delta) => {
-                self.is_reasoning = true;
-                out.push(Update::Reasoning { key: &self.reasoning_id, delta: &delta })
-            }
-        })
+    fn settle(&mut self, id: &str, out: &mut Sink<'_>) {
+        out.hold(id.len());
+        self.settled.insert(id.to_owned());
     }
-
-    fn say(&mut self, delta: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
-        if !delta.is_empty() {
-            self.end_reasoning(out)?;
-            self.text.push_str(delta);
-        }
-        out.push(Update::Text { key: &self.id, delta })
-    }
-
-    fn end_reasoning(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
-        if std::mem::take(&mut self.is_reasoning) {
-            out.push(Update::ReasoningEnd { key: &self.reasoning_id })
-        } else {
-            Ok(())
-        }
-    }
-
-    fn close(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
-        self.end_reasoning(out)?;
-        out.push(Update::TextEnd { key: &self.id })?;
-        self.calls.iter().try_for_each(|(_, key)| out.push(Update::ToolCallEnd { key }))
-    }
-}
-
-/// A tool's text, or its content as JSON where that has no text.
-fn result_of(message: &Message<'_>) -> Content {
-    let text = match (message.text(), message.content) {
-        (text, Some(raw)) if text.is_empty() && !raw.get().starts_with('"') => raw.get().to_owned(),
-        (text, _) => text,
-    };
-    if message.status.as_deref() == Some("error") { graph::failure(&text) } else { Content::Text(text) }
 }

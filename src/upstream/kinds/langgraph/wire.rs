@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::agui::Usage;
-use crate::upstream::kinds::graph::lenient;
+use super::calls::{Call, CallPiece};
+use crate::agui::{Content, Usage};
+use crate::upstream::kinds::graph::{self, lenient};
 use crate::upstream::kinds::lenient::Text;
 
 #[derive(Deserialize)]
@@ -22,7 +23,10 @@ pub struct Message<'a> {
     additional_kwargs: Option<Kwargs<'a>>,
     /// On a chunk this is a guess made from a fragment.
     #[serde(borrow)]
-    tool_calls: Option<&'a RawValue>,
+    pub tool_calls: Option<&'a RawValue>,
+    /// Those whose arguments do not parse. Models are shown them all the same, and demand their results.
+    #[serde(borrow)]
+    invalid_tool_calls: Option<&'a RawValue>,
     #[serde(borrow)]
     pub tool_call_chunks: Option<Vec<CallPiece<'a>>>,
     #[serde(borrow)]
@@ -30,7 +34,7 @@ pub struct Message<'a> {
     #[serde(borrow)]
     pub tool_call_id: Option<Text<'a>>,
     #[serde(borrow)]
-    pub status: Option<Text<'a>>,
+    status: Option<Text<'a>>,
     usage_metadata: Option<UsageMetadata>,
 }
 
@@ -48,9 +52,14 @@ pub enum Piece<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// The messages of a state's or an update's `messages`, which is a list or a lone one. Other forms are left out.
+    /// The entries of a state's or an update's `messages`, which is a list or a lone one.
+    pub fn entries(raw: &'a RawValue) -> Vec<&'a RawValue> {
+        lenient(raw).unwrap_or_else(|| vec![raw])
+    }
+
+    /// Those entries that are message objects.
     pub fn list(raw: &'a RawValue) -> impl Iterator<Item = Self> {
-        lenient::<Vec<&RawValue>>(raw).unwrap_or_else(|| vec![raw]).into_iter().filter_map(lenient)
+        Self::entries(raw).into_iter().filter_map(lenient)
     }
 
     pub fn id(&self) -> &str {
@@ -88,8 +97,38 @@ impl<'a> Message<'a> {
         })
     }
 
+    /// The calls of a whole message. Like LangChain's model clients, this looks elsewhere only if none is listed.
     pub fn calls(&self) -> Vec<Call<'a>> {
-        self.tool_calls.and_then(lenient).unwrap_or_default()
+        let mut calls = Call::list(self.tool_calls);
+        calls.extend(Call::list(self.invalid_tool_calls));
+        if calls.is_empty() {
+            calls = Call::list(self.additional_kwargs.as_ref().and_then(|kwargs| kwargs.tool_calls));
+        }
+        if calls.is_empty() {
+            calls = Call::among_blocks(self.content);
+        }
+        calls
+    }
+
+    /// The ids of the calls that it answers: as a tool message, or with Anthropic's blocks in a user message.
+    pub fn answers(&self) -> Vec<String> {
+        let blocks = self.content.filter(|content| content.get().starts_with('[')).map(Self::entries);
+        let in_blocks = blocks.into_iter().flatten().filter_map(|block| lenient::<Block<'_>>(block)?.tool_use_id);
+        self.tool_call_id.as_deref().map(str::to_owned).into_iter().chain(in_blocks.map(|id| id.to_string())).collect()
+    }
+
+    /// A tool's text, or its content as JSON where that has no text.
+    pub fn result(&self) -> Content {
+        let text = match (self.text(), self.content) {
+            (text, Some(raw)) if text.is_empty() && !raw.get().starts_with('"') => raw.get().to_owned(),
+            (text, _) => text,
+        };
+        if self.status.as_deref() == Some("error") { graph::failure(&text) } else { Content::Text(text) }
+    }
+
+    /// Whether `add_messages` has made it a message object. Other reducers keep the plain dicts that they are given.
+    pub fn is_coerced(&self) -> bool {
+        self.additional_kwargs.is_some()
     }
 
     pub fn usage(&self, meta: &Meta<'_>) -> Option<Usage> {
@@ -112,6 +151,8 @@ impl<'a> Message<'a> {
 struct Kwargs<'a> {
     #[serde(borrow)]
     reasoning_content: Option<&'a RawValue>,
+    #[serde(borrow)]
+    tool_calls: Option<&'a RawValue>,
 }
 
 /// A standard content block, or a provider's own: `thinking` is Anthropic's and `summary` is OpenAI's.
@@ -125,6 +166,8 @@ struct Block<'a> {
     reasoning: Option<Text<'a>>,
     #[serde(borrow)]
     summary: Option<Vec<Block<'a>>>,
+    #[serde(borrow)]
+    tool_use_id: Option<Text<'a>>,
 }
 
 impl<'a> Block<'a> {
@@ -138,35 +181,6 @@ impl<'a> Block<'a> {
         };
         piece.into_iter().chain(summary.into_iter().flatten().filter_map(|part| part.text).map(Piece::Reasoning))
     }
-}
-
-#[derive(Deserialize)]
-pub struct Call<'a> {
-    #[serde(borrow)]
-    pub id: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub name: Text<'a>,
-    #[serde(borrow)]
-    args: Option<&'a RawValue>,
-}
-
-impl Call<'_> {
-    /// As JSON text, whether they came as an object or as a string that holds one.
-    pub fn arguments(&self) -> String {
-        self.args.map(|args| lenient(args).unwrap_or_else(|| args.get().to_owned())).unwrap_or_default()
-    }
-}
-
-/// Only a call's first piece has its id and name.
-#[derive(Deserialize)]
-pub struct CallPiece<'a> {
-    pub index: Option<u64>,
-    #[serde(borrow)]
-    pub id: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub name: Option<Text<'a>>,
-    #[serde(borrow)]
-    pub args: Option<Text<'a>>,
 }
 
 #[derive(Deserialize)]

@@ -7,10 +7,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::is_private;
+use super::record::Record;
 use super::thread::Thread;
 use super::wire::{Execution, Line, Message, text_of};
-use crate::agui::{Content, Ending, Update, Violation, mint_id};
-use crate::upstream::kinds::graph::{self, Members, StateWatch, lenient};
+use crate::agui::{self, Content, Ending, Role, ToolCall, Update, Violation, mint_id};
+use crate::upstream::kinds::graph::{self, Members, StateWatch, Texts, lenient};
 use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct RunDecoder {
     known: HashSet<String>,
     announced_calls: HashSet<String>,
     reply: Reply,
+    record: Record,
     step: Option<String>,
     state: StateWatch,
     stopped: bool,
@@ -46,14 +48,24 @@ impl RunDecoder {
         Self { known: known.into_iter().collect(), read_back, ..Self::default() }
     }
 
+    /// `before` is what the server's messages said when the run began.
+    pub fn with_record(self, before: Texts) -> Self {
+        Self { record: Record::new(before), ..self }
+    }
+
     fn message(&mut self, message: &Message<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-        let is_repeat = !message.delta && message.id().is_some_and(|id| !self.known.insert(id));
+        let id = if message.delta { None } else { message.id() };
+        out.hold(id.as_ref().map_or(0, String::len));
+        let is_repeat = id.clone().is_some_and(|id| !self.known.insert(id));
         match &*message.role {
             // Some models give every reply the same id, so one that has streamed is new whatever its id.
             "assistant" if !is_repeat || self.reply.has_text || self.reply.has_reasoning => {
+                if !message.delta {
+                    self.record.reply_ended(&self.reply.id, id, is_repeat);
+                }
                 self.assistant(message, out)
             }
-            "tool" => message.content.iter().filter(|block| &*block.kind == "tool_result").try_for_each(|block| {
+            "tool" => message.blocks("tool_result").try_for_each(|block| {
                 let text = block.payload.map(text_of).unwrap_or_default();
                 let content = if block.is_error { graph::failure(&text) } else { Content::Text(text) };
                 out.push(Update::ToolResult { call: block.id.as_deref().unwrap_or_default(), key: None, content })
@@ -64,8 +76,8 @@ impl RunDecoder {
 
     /// A delta, or the whole message that ends a turn and repeats its deltas.
     fn assistant(&mut self, message: &Message<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
-        let blocks = |kind: &'static str| message.content.iter().filter(move |block| &*block.kind == kind);
-        let texts = |kind| blocks(kind).filter_map(|block| block.text.as_deref()).filter(|text| !text.is_empty());
+        let texts =
+            |kind| message.blocks(kind).filter_map(|block| block.text.as_deref()).filter(|text| !text.is_empty());
         let reply = &mut self.reply;
         if message.delta || !reply.has_reasoning {
             for delta in texts("reasoning") {
@@ -80,15 +92,15 @@ impl RunDecoder {
                 out.push(Update::Text { key: &reply.id, delta })?;
             }
         }
-        for block in blocks("tool_call") {
-            let (id, name) = (block.id.as_deref().unwrap_or_default(), block.name.as_deref().unwrap_or_default());
-            self.call(id, name, block.payload, out)?;
+        for call in message.calls() {
+            self.call(&call, out)?;
         }
         if message.delta {
             return Ok(());
         }
-        for call in message.listed_calls() {
-            self.call(&call.id, &call.function.name, call.function.arguments, out)?;
+        if texts("text").next().is_some() {
+            let content = Some(Content::Text(texts("text").collect()));
+            out.push(Update::Rewrite(Box::new(agui::Message::new(&self.reply.id, Role::Assistant, content))))?;
         }
         if let Some(usage) = message.usage() {
             out.push(Update::Usage(usage))?;
@@ -96,19 +108,14 @@ impl RunDecoder {
         self.end_reply(out)
     }
 
-    fn call(
-        &mut self,
-        key: &str,
-        name: &str,
-        arguments: Option<&RawValue>,
-        out: &mut Sink<'_>,
-    ) -> Result<(), Violation> {
+    fn call(&mut self, call: &ToolCall, out: &mut Sink<'_>) -> Result<(), Violation> {
+        let (key, name) = (call.id.as_str(), call.function.name.as_str());
         if name.is_empty() || !self.announced_calls.insert(key.to_owned()) {
             return Ok(());
         }
         out.push(Update::ReasoningEnd { key: &self.reply.reasoning_id })?;
         out.push(Update::ToolCall { key, name, parent: Some(&self.reply.id) })?;
-        out.push(Update::ToolArgs { key, delta: &arguments.map(text_of).unwrap_or_default() })?;
+        out.push(Update::ToolArgs { key, delta: &call.function.arguments })?;
         out.push(Update::ToolCallEnd { key })
     }
 
@@ -159,9 +166,13 @@ impl RunDecoder {
                 self.move_to(data.take("node").filter(|_| state.is_none()), out)?;
             }
             (_, Some("graph_invoked"), _) if data.remove("is_interrupted").is_some() => {
-                let execution: Execution = state.and_then(|mut state| state.take("execution_meta")).unwrap_or_default();
+                let mut state = state.unwrap_or_default();
+                let execution: Execution = state.take("execution_meta").unwrap_or_default();
+                let ending = if self.stopped { Ending::Cancelled } else { execution.ending() };
+                let context: Vec<Message<'_>> = state.take("context").unwrap_or_default();
+                self.record.follow(context.iter().flat_map(Message::to_agui).collect(), ending.is_complete(), out)?;
                 self.finished = true;
-                return Ok(Flow::End(if self.stopped { Ending::Cancelled } else { execution.ending() }));
+                return Ok(Flow::End(ending));
             }
             _ => {}
         }
@@ -197,7 +208,9 @@ impl Decoder for RunDecoder {
             return Err(UpstreamError::truncated());
         }
         self.finished = true;
-        Ok(saved.execution.ending())
+        let ending = saved.execution.ending();
+        self.record.follow(saved.context, ending.is_complete(), out)?;
+        Ok(ending)
     }
 
     /// Marks a thread that the server has saved for good.

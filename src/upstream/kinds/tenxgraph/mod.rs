@@ -1,6 +1,7 @@
 //! 10xGraph's native API.
 
 mod decode;
+mod record;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -85,8 +86,10 @@ impl Adapter for TenxGraph {
         Ok(InputRequest::new(async move |link| {
             let response = link.send(link.post(&["v1", "graph", "stream"], &body)).await?;
             let read_back = (self.granularity == Granularity::Low).then(|| call.thread.to_owned());
+            let texts = thread.texts(call);
+            let decoder = RunDecoder::new(thread.into_message_ids(), read_back).with_record(texts);
             // The response says `text/event-stream`, but it is not.
-            Ok(Exchange::new(response, Framing::Lines, RunDecoder::new(thread.into_message_ids(), read_back)))
+            Ok(Exchange::new(response, Framing::Lines, decoder))
         }))
     }
 

@@ -101,10 +101,12 @@ fn turn(call: &Call<'_>, saved: &Saved) -> Input {
     let unsent = graph::unsent(call);
     let mut input = Input::default();
     for open in &saved.open_calls {
-        match unsent.iter().rfind(|message| message.tool_call_id.as_ref() == Some(open)) {
+        match unsent.iter().rfind(|message| message.tool_call_id.as_ref() == Some(&open.id)) {
             Some(result) if saved.execution.awaits_client_tools() => input.messages.push(to_wire(result)),
             Some(result) => input.not_run.push(to_wire(result)),
-            None => input.not_run.push(to_wire(&Message::not_run(open))),
+            // The server only appends, and models refuse a result that is away from its call.
+            None if open.is_buried => {}
+            None => input.not_run.push(to_wire(&Message::not_run(&open.id))),
         }
     }
     let results = input.messages.len();

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::is_private;
 use super::wire::{Execution, Message};
-use crate::agui::Interrupt;
-use crate::upstream::kinds::graph::Members;
+use crate::agui::{self, Interrupt};
+use crate::upstream::kinds::graph::{Members, Texts};
 use crate::upstream::{Call, Link, UpstreamError};
 
 pub enum Thread {
@@ -20,9 +20,16 @@ pub enum Thread {
 pub struct Saved {
     pub values: Map<String, Value>,
     pub message_ids: Vec<String>,
-    /// The calls at the end of the conversation that have no result.
-    pub open_calls: Vec<String>,
+    pub context: Vec<agui::Message>,
+    /// The calls that have no result, oldest first.
+    pub open_calls: Vec<OpenCall>,
     pub execution: Execution,
+}
+
+pub struct OpenCall {
+    pub id: String,
+    /// Whether the conversation has gone on since.
+    pub is_buried: bool,
 }
 
 impl Thread {
@@ -72,6 +79,7 @@ impl Thread {
         let context: Vec<Message<'_>> = state.take("context").unwrap_or_default();
         Ok(Self::Saved(Box::new(Saved {
             message_ids: context.iter().filter_map(Message::id).collect(),
+            context: context.iter().flat_map(Message::to_agui).collect(),
             open_calls: open_calls(&context),
             execution: state.take("execution_meta").unwrap_or_default(),
             values: state.to_map(|key| !is_private(key)),
@@ -89,6 +97,12 @@ impl Thread {
         self.saved()?.execution.interrupt()
     }
 
+    /// What the server's messages say before the run: those that it holds, and the plain text that it is sent.
+    pub fn texts(&self, call: &Call<'_>) -> Texts {
+        let plain = call.history.iter().filter(|message| message.media().next().is_none());
+        Texts::of(plain.chain(self.saved().into_iter().flat_map(|saved| &saved.context)))
+    }
+
     pub fn into_message_ids(self) -> Vec<String> {
         match self {
             Self::Saved(saved) => saved.message_ids,
@@ -97,13 +111,16 @@ impl Thread {
     }
 }
 
-fn open_calls(context: &[Message<'_>]) -> Vec<String> {
-    let last_turn = &context[context.iter().rposition(|message| &*message.role != "tool").unwrap_or(0)..];
-    let ids = |kind: &'static str| {
-        let blocks = last_turn.iter().flat_map(|message| &message.content);
-        blocks.filter(move |block| &*block.kind == kind).filter_map(|block| block.id.as_deref())
-    };
-    ids("tool_call").filter(|call| !ids("tool_result").any(|answered| answered == *call)).map(str::to_owned).collect()
+fn open_calls(context: &[Message<'_>]) -> Vec<OpenCall> {
+    let last_turn = context.iter().rposition(|message| &*message.role != "tool");
+    let mut open = Vec::new();
+    for (at, message) in context.iter().enumerate() {
+        open.extend(message.calls().into_iter().map(|call| OpenCall { id: call.id, is_buried: Some(at) != last_turn }));
+        for result in message.blocks("tool_result") {
+            open.retain(|call| result.id.as_deref() != Some(&call.id));
+        }
+    }
+    open
 }
 
 /// Adds messages without running the graph. If the server does not allow that, the run is still worth trying.

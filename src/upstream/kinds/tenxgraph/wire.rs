@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::agui::{Ending, Interrupt, Usage};
+use crate::agui::{self, Content, Ending, Interrupt, Role, ToolCall, Usage};
 use crate::upstream::kinds::graph::{self, Members, lenient};
 use crate::upstream::kinds::lenient::Text;
 
@@ -57,8 +57,50 @@ impl<'a> Message<'a> {
     }
 
     /// The calls in the OpenAI form, which a node's own message may have without the blocks.
-    pub fn listed_calls(&self) -> Vec<ListedCall<'a>> {
+    fn listed_calls(&self) -> Vec<ListedCall<'a>> {
         self.tools_calls.and_then(lenient).unwrap_or_default()
+    }
+
+    /// Its calls in either form, each once.
+    pub fn calls(&self) -> Vec<ToolCall> {
+        let arguments = |raw: Option<&RawValue>| raw.map(text_of).unwrap_or_default();
+        let mut calls = Vec::new();
+        for block in self.blocks("tool_call") {
+            let name = block.name.as_deref().unwrap_or_default();
+            calls.push(ToolCall::new(block.id.as_deref().unwrap_or_default(), name, arguments(block.payload)));
+        }
+        // On a delta, the listed form holds fragments.
+        let listed = if self.delta { Vec::new() } else { self.listed_calls() };
+        for ListedCall { id, function } in listed {
+            if !calls.iter().any(|call| call.id == *id) {
+                calls.push(ToolCall::new(&*id, &*function.name, arguments(function.arguments)));
+            }
+        }
+        calls
+    }
+
+    pub fn blocks(&self, kind: &'static str) -> impl Iterator<Item = &Block<'a>> {
+        self.content.iter().filter(move |block| &*block.kind == kind)
+    }
+
+    /// As AG-UI has it, under the server's id. A tool message is one for each of its results that is no failure.
+    pub fn to_agui(&self) -> Vec<agui::Message> {
+        let id = self.id().unwrap_or_default();
+        let texts: Vec<&str> = self.blocks("text").filter_map(|block| block.text.as_deref()).collect();
+        match &*self.role {
+            "user" => vec![agui::Message::new(id, Role::User, Some(Content::Text(texts.join("\n"))))],
+            "assistant" => {
+                let message = agui::Message::new(id, Role::Assistant, Some(Content::Text(texts.concat())));
+                vec![agui::Message { tool_calls: self.calls(), ..message }]
+            }
+            _ => {
+                let result = |block: &Block<'_>| {
+                    let content = Content::Text(block.payload.map(text_of).unwrap_or_default());
+                    Some(agui::Message::tool_result(&id, block.id.as_deref()?, content))
+                };
+                self.blocks("tool_result").filter(|block| !block.is_error).filter_map(result).collect()
+            }
+        }
     }
 
     /// The server writes 0 for a count that it does not know.
