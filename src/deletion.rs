@@ -49,31 +49,30 @@ impl Deletion {
     }
 
     async fn finish(self, store: &dyn Store) -> store::Result<()> {
+        let machine = &self.thread.machine;
         if let Some(agent) = &self.agent
-            && self.thread.machine.last_run().is_some()
-            && let Err(reason) = self.forget_upstream(agent).await
+            && (machine.last_run().is_some() || machine.is_known_upstream())
         {
-            let upstream_thread = agent.upstream_thread_id(&self.thread);
-            tracing::warn!(
-                agent = agent.id,
-                upstream_thread,
-                reason,
-                "the upstream's copy of a thread was not deleted"
-            );
+            delete_upstream_copy(agent, &self.thread, &self.headers).await;
         }
         store.finish_deletion(&self.thread).await
     }
+}
 
-    /// The error is the name of a reason.
-    async fn forget_upstream(&self, agent: &Agent) -> Result<(), &'static str> {
-        let upstream = &agent.upstream;
-        let owner = Caller { owner: self.thread.owner.clone() };
-        let forget = async {
-            let link = upstream.link(upstream.attempts().endpoint(), &self.headers)?;
-            upstream.adapter.forget(&link, agent.upstream_thread_id(&self.thread), &owner).await
-        };
-        timeout(UPSTREAM_WAIT, forget).await.map_err(|_| "timeout")?.map_err(|error| error.reason.name())
-    }
+/// `headers` carry the owner's identity. A failure is only logged.
+pub async fn delete_upstream_copy(agent: &Agent, thread: &Thread, headers: &HeaderMap) {
+    let upstream = &agent.upstream;
+    let upstream_thread = agent.upstream_thread_id(thread);
+    let forget = async {
+        let link = upstream.link(upstream.attempts().endpoint(), headers)?;
+        upstream.adapter.forget(&link, upstream_thread, &Caller { owner: thread.owner.clone() }).await
+    };
+    let reason = match timeout(UPSTREAM_WAIT, forget).await {
+        Ok(Ok(())) => return,
+        Ok(Err(error)) => error.reason.name(),
+        Err(_) => "timeout",
+    };
+    tracing::warn!(agent = agent.id, upstream_thread, reason, "the upstream's copy of a thread was not deleted");
 }
 
 /// Deletes the idle threads whose last run began before `before`, and returns how many there were.

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::agui::{
     Content, Contract, Ending, InputLimits, Message, Role, RunInput, Sequencer, ThreadAtStart, ToolCall, json,
 };
-use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, overlay_state, plan};
+use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, Trigger, merge_state, plan};
 pub use crate::upstream::replay::sse_of;
 use crate::upstream::replay::{journal_of, run_ids};
 
@@ -32,19 +32,25 @@ pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     ];
     let machines: Vec<StateMachine> = machines.into_iter().flat_map(serde_json::from_value).collect();
     let under = |history| {
-        let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false }, &input);
+        let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false, empty_runs: false }, &input);
         machines.iter().filter_map(move |machine| run(rules, machine, input))
     };
-    under(HistorySource::Stored).chain(under(HistorySource::Client)).collect()
+    [HistorySource::Stored, HistorySource::Branch, HistorySource::Client].into_iter().flat_map(under).collect()
 }
 
 fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>> {
     let (mut history, mut sent) = (thread(), input.messages.clone());
-    let request = Sent { messages: &mut sent, resume: &input.resume, at: SystemTime::now() };
+    let request = Sent {
+        messages: &mut sent,
+        resume: &input.resume,
+        trigger: Trigger::Messages,
+        set_aside: &[],
+        at: SystemTime::now(),
+    };
     let Plan::Run(turn) = plan(rules, &history, machine, request) else { return None };
     for message in &turn.append {
         let speaks_for_the_caller = matches!(message.role, Role::User | Role::Tool);
-        assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history == HistorySource::Client));
+        assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history != HistorySource::Stored));
         let read_back = serde_json::from_slice::<Message>(&json::to_vec(message));
         assert!(read_back.is_ok_and(|stored| stored.says_the_same(message)), "cannot be stored: {message:?}");
     }
@@ -53,7 +59,7 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
     assert!(turn.machine.input().iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
     let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input());
-    let state = overlay_state(Some(json!({"counter": 1})), input.state.as_ref()).map(Arc::new);
+    let state = merge_state(Some(json!({"counter": 1})), input.state.as_ref(), rules.history, &[]).map(Arc::new);
     let opening =
         ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };
     let mut out = Sequencer::start(run_ids(), opening);

@@ -2,6 +2,7 @@
 //!
 //! The product is the `agui-gateway` binary. `docs/architecture.md` is the map of these modules.
 
+mod adoption;
 mod agui;
 mod alarm;
 mod auth;
@@ -15,6 +16,8 @@ mod deletion;
 pub mod fuzzing;
 mod gateway;
 mod http;
+#[cfg(test)]
+mod layering_test;
 mod live;
 mod playground;
 mod quota;

@@ -39,14 +39,19 @@ pub struct Interrupt {
 }
 
 impl Interrupt {
-    /// A time without an offset is taken as UTC. One that cannot be read never comes, as in clients.
+    /// A time that cannot be read never comes, as in clients.
     pub fn has_expired(&self, now: SystemTime) -> bool {
-        let Some(text) = self.expires_at.as_deref().map(str::trim) else { return false };
-        let expiry = OffsetDateTime::parse(text, &Rfc3339)
-            .or_else(|_| OffsetDateTime::parse(text, &Iso8601::PARSING))
-            .or_else(|_| PrimitiveDateTime::parse(text, &Iso8601::PARSING).map(PrimitiveDateTime::assume_utc));
-        expiry.is_ok_and(|expiry| expiry <= now)
+        self.expires_at.as_deref().and_then(parse_time).is_some_and(|expiry| expiry <= now)
     }
+}
+
+/// An ISO 8601 time. One without an offset is taken as UTC.
+pub fn parse_time(text: &str) -> Option<SystemTime> {
+    let text = text.trim();
+    let time = OffsetDateTime::parse(text, &Rfc3339)
+        .or_else(|_| OffsetDateTime::parse(text, &Iso8601::PARSING))
+        .or_else(|_| PrimitiveDateTime::parse(text, &Iso8601::PARSING).map(PrimitiveDateTime::assume_utc));
+    time.ok().map(SystemTime::from)
 }
 
 /// A caller's answer to an open interrupt.

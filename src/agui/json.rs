@@ -58,6 +58,20 @@ pub fn undo_javascript(copy: &mut Value, original: &Value) {
     }
 }
 
+/// Text that may be JSON, which clients parse and write again. It equals any text of the same value.
+pub(super) struct JsonText<'a>(pub(super) Cow<'a, str>);
+
+impl PartialEq for JsonText<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        if self.0 == other.0 {
+            return true;
+        }
+        let (Ok(mut copy), Ok(original)) = (self.0.parse::<Value>(), other.0.parse::<Value>()) else { return false };
+        undo_javascript(&mut copy, &original);
+        copy == original
+    }
+}
+
 /// Whether `value` has more than `limit` levels of arrays and objects.
 pub fn deeper_than(value: &Value, limit: usize) -> bool {
     match value {

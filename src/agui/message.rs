@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::json::JsonText;
+
 /// Members that the gateway carries without reading: `metadata`, and fields of later protocol versions.
 pub type Extra = Map<String, Value>;
 
@@ -106,8 +108,15 @@ impl Message {
     /// What [`Message::says_the_same`] compares. It costs a pass over the message, so keep it to compare with many.
     pub fn gist(&self) -> impl PartialEq + '_ {
         let media: Vec<_> = self.media().map(|(_, media)| media.source.value()).collect();
-        let calls: Vec<_> = self.tool_calls.iter().map(|call| (&call.id, &call.function)).collect();
-        (self.role, &self.tool_call_id, self.text(), media, calls)
+        let calls = self
+            .tool_calls
+            .iter()
+            .map(|ToolCall { id, function, .. }| (id, &function.name, JsonText(Cow::Borrowed(&function.arguments))));
+        let (words, result) = match self.role {
+            Role::Tool => (None, Some(JsonText(self.text()))),
+            _ => (Some(self.text()), None),
+        };
+        (self.role, &self.tool_call_id, words, result, media, calls.collect::<Vec<_>>())
     }
 }
 

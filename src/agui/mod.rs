@@ -9,22 +9,26 @@ mod journal;
 pub mod json;
 mod message;
 mod outcome;
+mod pause;
 mod sequencer;
 mod sse;
 mod state;
 mod transcript;
 mod update;
+mod warning;
 
 pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content, parse_message};
-pub use interrupt::{Answer, Interrupt};
+pub use interrupt::{Answer, Interrupt, parse_time};
 pub use journal::{Cursor, Journal};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
+pub use pause::{PauseForm, command_answers};
 pub use sequencer::{Sequencer, ThreadAtStart, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};
 pub use state::visible_state;
 pub use transcript::Transcript;
 pub use update::{Entity, Marks, Subagent, SubagentEnd, Update};
+pub use warning::{WarningCode, Warnings};
 
 /// The protocol version that the gateway emits.
 pub const PROTOCOL_VERSION: &str = "1.0";

@@ -6,7 +6,8 @@ use bytes::BytesMut;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Ending, Extra, Interrupt, Outcome, Reason, Usage, json as encode};
+use super::pause::bind;
+use super::{Ending, Extra, Interrupt, Outcome, PauseForm, Reason, Usage, json as encode};
 
 /// A comment, which keeps proxies from closing a quiet stream and which clients pass over.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
@@ -25,6 +26,13 @@ pub struct Dialect {
     pub contract: Contract,
     /// Whether the reader declared a protocol version, as clients do from 1.0 on.
     pub versioned: bool,
+    pub pause: PauseForm,
+}
+
+impl Dialect {
+    pub fn new(contract: Contract, versioned: bool) -> Self {
+        Self { contract, versioned, pause: PauseForm::Outcome }
+    }
 }
 
 pub(super) struct Framer<'a> {
@@ -60,11 +68,28 @@ impl<'a> Framer<'a> {
 
     pub(super) fn terminal(&self, offset: usize, outcome: &[u8], out: &mut BytesMut) {
         let event = match serde_json::from_slice::<Outcome>(outcome) {
-            Ok(outcome) => encode::to_vec(&Terminal::new(&outcome, self.dialect)),
+            Ok(outcome) => {
+                self.custom_events_for_pause(&outcome, out);
+                encode::to_vec(&Terminal::new(&outcome, self.dialect))
+            }
             // Only a journal from a replica of a later release can hold an outcome that this one cannot read.
-            Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None, &[])),
+            Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None)),
         };
         self.frame(offset, &event, &[], out);
+    }
+
+    /// These have no ids, so a reader that comes back before the terminal event gets them again.
+    fn custom_events_for_pause(&self, outcome: &Outcome, out: &mut BytesMut) {
+        let (PauseForm::CustomEvent, Ending::Interrupted(interrupts)) = (self.dialect.pause, &outcome.ending) else {
+            return;
+        };
+        for interrupt in interrupts {
+            let upstream_has_just_sent_it = interrupt.by_command && outcome.paused_by.is_none();
+            if !upstream_has_just_sent_it {
+                let event = encode::to_vec(&interrupt.to_custom_event(self.dialect));
+                Self { id_prefix: None, ..*self }.frame(0, &event, &[], out);
+            }
+        }
     }
 }
 
@@ -116,17 +141,21 @@ impl<'a> Terminal<'a> {
         let Outcome { ids, usage, .. } = outcome;
         let has_outcomes = dialect.versioned || dialect.contract == Contract::Run;
         let wire = match &outcome.ending {
-            Ending::Failed(reason) => return Self::error(*reason, Some(&ids.request), usage),
+            Ending::Failed(reason) => return Self::error(*reason, Some(outcome)),
             Ending::Cancelled if !has_outcomes => {
                 // The code that clients give their own aborts: no success, yet CopilotKit raises no error for it.
-                let metadata = json!({"reason": "cancelled", "requestId": ids.request});
+                let metadata = error_metadata("cancelled", Some(outcome));
                 return Self::RunError { message: "The run was stopped.", code: "abort", usage, metadata };
             }
             Ending::Cancelled => Some(WireOutcome::Cancelled),
+            Ending::Interrupted(_) if dialect.pause == PauseForm::CustomEvent => None,
             Ending::Interrupted(interrupts) => {
                 let lone = dialect.contract == Contract::Run && interrupts.len() == 1;
                 let run_id = lone.then(|| outcome.paused_by.as_deref().unwrap_or(&ids.run));
-                let interrupts = interrupts.iter().map(|interrupt| interrupt.to_wire(dialect, run_id)).collect();
+                let mut interrupts: Vec<_> = interrupts.iter().map(|open| open.to_wire(dialect, run_id)).collect();
+                if dialect.pause == PauseForm::BoundOutcome {
+                    interrupts.iter_mut().for_each(|interrupt| bind(interrupt, &ids.run));
+                }
                 Some(WireOutcome::Interrupt { interrupts })
             }
             Ending::Success | Ending::TokenLimit => has_outcomes.then_some(WireOutcome::Success {
@@ -147,10 +176,19 @@ impl<'a> Terminal<'a> {
         }
     }
 
-    fn error(reason: Reason, request_id: Option<&str>, usage: &'a [Usage]) -> Self {
-        let metadata = json!({"reason": reason.name(), "requestId": request_id});
+    fn error(reason: Reason, outcome: Option<&'a Outcome>) -> Self {
+        let usage = outcome.map(|outcome| outcome.usage.as_slice()).unwrap_or_default();
+        let metadata = error_metadata(reason.name(), outcome);
         Self::RunError { message: reason.message(), code: reason.code(), usage, metadata }
     }
+}
+
+fn error_metadata(reason: &str, outcome: Option<&Outcome>) -> Value {
+    let mut metadata = json!({"reason": reason, "requestId": outcome.map(|outcome| &outcome.ids.request)});
+    if let Some(warnings) = outcome.and_then(|outcome| outcome.metadata.get("warnings")) {
+        metadata["warnings"] = warnings.clone();
+    }
+    metadata
 }
 
 impl Interrupt {

@@ -41,6 +41,12 @@ impl Caller {
         }
     }
 
+    /// The caller whose [`Caller::user_id`] is `name`.
+    pub fn of_user_id(name: &str) -> Self {
+        let is_owner = name == Self::ANONYMOUS || name.starts_with("key:") || name.starts_with("jwt:");
+        Self { owner: if is_owner { name.to_owned() } else { format!("jwt:{name}") } }
+    }
+
     /// 32 hex digits that stand for the caller, for providers that should not learn who that is.
     pub fn pseudonym(&self) -> String {
         hex::encode(&Sha256::digest(&self.owner)[..16])

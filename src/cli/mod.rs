@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod import;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -43,6 +44,8 @@ enum Command {
         #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
         lifetime: Duration,
     },
+    /// Bring all of a LangGraph server's threads into the store; safe to run again
+    Import(import::Import),
     /// Copy a SQLite store into an empty PostgreSQL database, while no gateway uses either
     CopyStore {
         /// sqlite://PATH
@@ -80,6 +83,7 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
             let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;
             println!("{}", signer.sign(&sub, &scope, lifetime)?);
         }
+        Some(Command::Import(import)) => runtime.block_on(import.run(&config))?,
         Some(Command::CopyStore { from, to }) => {
             let parse =
                 |flag: &str, url: &str| Location::parse(url).map_err(|problem| anyhow::anyhow!("{flag}: {problem}"));

@@ -1,10 +1,12 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Limits;
-use crate::agui::{MediaKind, Tool};
+use super::hints::Hints;
+use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
 use crate::store::Thread;
 use crate::thread::Rules;
@@ -31,6 +33,16 @@ pub struct Agent {
     pub hidden_state_keys: Arc<[String]>,
     pub messages_snapshot: bool,
     pub pass_thread_ids: bool,
+    pub pause_form: PauseForm,
+    pub hints: Hints,
+}
+
+/// The values of `interrupts`.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Interrupts {
+    Outcome,
+    OnInterrupt,
 }
 
 impl Agent {
@@ -62,6 +74,7 @@ impl Agent {
                 history: section.choice("history").unwrap_or_default(),
                 rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,
                 allow_system_messages: section.get("allow_system_messages").unwrap_or(false),
+                empty_runs: section.get("empty_runs").unwrap_or(false),
             },
             allow_client_tools: section.get("allow_client_tools").unwrap_or(true),
             remote_tools: read_remote_tools(section, &server_tools),
@@ -73,6 +86,11 @@ impl Agent {
             hidden_state_keys: section.texts("hidden_state_keys").unwrap_or_default().into(),
             messages_snapshot: section.get("messages_snapshot").unwrap_or(false),
             pass_thread_ids: section.get("pass_thread_ids").unwrap_or(false),
+            pause_form: match section.choice("interrupts") {
+                Some(Interrupts::OnInterrupt) => PauseForm::CustomEvent,
+                Some(Interrupts::Outcome) | None => PauseForm::Outcome,
+            },
+            hints: Hints::default(),
             upstream,
         })
     }

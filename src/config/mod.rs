@@ -1,6 +1,7 @@
 //! The configuration: read whole, checked whole, and immutable. A request keeps the one that it began with.
 
 mod agent;
+mod hints;
 mod limits;
 mod server;
 mod source;

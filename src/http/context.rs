@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::REQUEST_ID;
 use super::origin::is_local_name;
-use crate::agui::{Contract, InvalidInput, json, mint_id};
+use crate::agui::{Contract, Dialect, InvalidInput, PauseForm, json, mint_id};
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
 use crate::gateway::Gateway;
@@ -67,6 +67,16 @@ impl Context {
         })?;
         self.principal.require(agent.permission.as_deref())?;
         Ok(Arc::clone(agent))
+    }
+
+    /// How this request's stream is written. `agent` is absent if the thread's is no longer configured.
+    pub fn dialect(&self, agent: Option<&Agent>, versioned: bool) -> Dialect {
+        let pause = match agent.map(|agent| agent.pause_form).unwrap_or_default() {
+            // TanStack AI is known by this header.
+            PauseForm::Outcome if self.header("x-run-id").is_some() => PauseForm::BoundOutcome,
+            configured => configured,
+        };
+        Dialect { contract: self.contract, versioned, pause }
     }
 
     /// Whom per-caller limits count against, unless this path is exempt.

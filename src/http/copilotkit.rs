@@ -11,17 +11,20 @@ use super::routes::{self, Names, Operation};
 use super::{agents, runs, threads};
 use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunIds, RunInput};
 use crate::config::{Agent, Config};
+use crate::live;
 use crate::refusal::{Cause, Refusal};
-use crate::{live, run};
+use crate::run::{self, Mode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     Info,
     Run,
+    Suggest,
     Connect,
     Stop,
     List,
     Rename,
+    Archive,
     Delete,
 }
 
@@ -44,6 +47,7 @@ pub async fn single(context: &mut Context) -> Result<Response, Refusal> {
     let (call, names) = match envelope["method"].as_str() {
         Some("info") => (Call::Info, Names::default()),
         Some("agent/run") => (Call::Run, for_agent()?),
+        Some("agent/suggest") => (Call::Suggest, for_agent()?),
         Some("agent/connect") => (Call::Connect, for_agent()?),
         Some("agent/stop") => (Call::Stop, Names { thread: Some(param("threadId")?), ..for_agent()? }),
         Some("resource/request") => {
@@ -58,7 +62,7 @@ pub async fn single(context: &mut Context) -> Result<Response, Refusal> {
         _ => {
             return Err(InvalidInput::new(
                 "method",
-                "must be info, agent/run, agent/connect, agent/stop or resource/request",
+                "must be info, agent/run, agent/suggest, agent/connect, agent/stop or resource/request",
             )
             .into());
         }
@@ -79,12 +83,12 @@ async fn answer(
     match call {
         Call::Info => Ok(info(context)),
         Call::Run => start(context, agent()?, input(body)?).await,
+        Call::Suggest => runs::start(context, agent()?, input(body)?, Mode::Suggestion).await,
         Call::Connect => connect(context, &*agent()?, &input(body)?).await,
         Call::Stop => agent().map(|_| stop(context, thread, body["runId"].as_str()))?.await,
         Call::List => list(context, query).await,
-        Call::Rename => threads::set_name(context, threads::own(context, thread).await?, &body)
-            .await
-            .map(|_| reply::json(&json!({}))),
+        Call::Rename => update(context, thread, &body).await,
+        Call::Archive => update(context, thread, &json!({"archived": true})).await,
         Call::Delete => threads::delete(context, thread).await.map(|_| reply::json(&json!({}))),
     }
 }
@@ -104,6 +108,7 @@ fn info(context: &Context) -> Response {
     reply::json(&json!({
         "version": env!("CARGO_PKG_VERSION"),
         "mode": "sse",
+        "suggestions": true,
         "agents": agents,
         "threadEndpoints": endpoints,
         "singleRoute": {"resourceOperations": true, "threadEndpoints": endpoints},
@@ -115,8 +120,8 @@ fn info(context: &Context) -> Response {
 async fn start(context: &Context, agent: Arc<Agent>, input: RunInput) -> Result<Response, Refusal> {
     let ids =
         RunIds { thread: input.thread_id.clone(), run: input.run_id.clone(), request: context.request_id.clone() };
-    let dialect = Dialect { contract: Contract::V1, versioned: input.versioned };
-    match runs::start(context, agent, input, true).await {
+    let dialect = Dialect::new(Contract::V1, input.versioned);
+    match runs::start(context, agent, input, Mode::Detached).await {
         // The page knows a locked thread only by this event; a 409 is a generic failure to it.
         Err(refusal) if refusal.0.cause == Cause::ThreadBusy => {
             context.gateway.metrics.record_refusal(Cause::ThreadBusy.status_and_code().1);
@@ -130,7 +135,7 @@ async fn start(context: &Context, agent: Arc<Agent>, input: RunInput) -> Result<
 }
 
 async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<Response, Refusal> {
-    match threads::find(context, &input.thread_id).await? {
+    match threads::find(context, &input.thread_id, &[agent]).await? {
         None => Ok(reply::events(None, HeaderMap::new())),
         Some(thread) if thread.agent != agent.id => {
             Err(Cause::WrongAgent.because("the thread belongs to another agent"))
@@ -141,7 +146,7 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
 
 /// A late stop for an earlier run must not end the one that has followed it.
 async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Response, Refusal> {
-    let thread = threads::find(context, id).await?;
+    let thread = threads::stored(context, id).await?;
     let current =
         thread.filter(|thread| run_id.is_none() || thread.machine.last_run().map(|run| run.id.as_str()) == run_id);
     let stopped = match current {
@@ -151,13 +156,18 @@ async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Respo
     Ok(reply::json(&json!({"stopped": stopped})))
 }
 
+async fn update(context: &Context, id: &str, changes: &Value) -> Result<Response, Refusal> {
+    threads::update(context, threads::own(context, id).await?, changes).await?;
+    Ok(reply::json(&json!({})))
+}
+
 async fn list(context: &Context, query: Query<'_>) -> Result<Response, Refusal> {
     let asked = query.get("agentId");
     let agent = asked.as_deref().map(|id| agent(context, id)).transpose()?;
-    let (page, next) = threads::page(context, query, agent.map(|agent| agent.id.clone())).await?;
+    let (page, next) =
+        threads::page(context, query, agent.map(|agent| agent.id.clone()), query.flag("includeArchived")?).await?;
     let entry = |thread| {
         let mut entry = threads::summary(thread);
-        entry["archived"] = false.into();
         entry["agentId"] = asked.as_ref().unwrap_or(&thread.agent).as_str().into();
         entry
     };

@@ -34,7 +34,7 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::Agents => ("List the agents that the caller may use", &[], None, "Agents"),
         Operation::ListThreads => ("List the caller's threads, newest first", PAGE, None, "Threads"),
         Operation::ReadThread => ("Read a thread's status, state and open interrupts", &[], None, "Thread"),
-        Operation::RenameThread => ("Rename a thread", &[], Some("Rename"), "Thread"),
+        Operation::RenameThread => ("Rename or archive a thread", &[], Some("Rename"), "Thread"),
         Operation::DeleteThread => ("Stop and delete a thread", &[], None, "NoContent"),
         Operation::Messages => {
             ("List a thread's messages, oldest first", &["limit", "cursor", "include"], None, "Messages")
@@ -53,9 +53,15 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::CopilotKit(Call::Connect) => {
             ("CopilotKit: stream snapshots and the live run", &[], Some("Run"), "Events")
         }
+        Operation::CopilotKit(Call::Suggest) => {
+            ("CopilotKit: suggest what to say next; nothing is stored", &[], Some("Run"), "Events")
+        }
+        Operation::CopilotKit(Call::Archive) => ("CopilotKit: archive a thread", &[], None, "Object"),
         Operation::CopilotKit(Call::Stop) => ("CopilotKit: stop the thread's run", &[], Some("Stop"), "Object"),
         Operation::CopilotKit(Call::List) => ("CopilotKit: list threads", PAGE, None, "Threads"),
-        Operation::CopilotKit(Call::Rename) => ("CopilotKit: rename a thread", &[], Some("Rename"), "Object"),
+        Operation::CopilotKit(Call::Rename) => {
+            ("CopilotKit: rename or archive a thread", &[], Some("Rename"), "Object")
+        }
         Operation::CopilotKit(Call::Delete) => ("CopilotKit: delete a thread", &[], None, "Object"),
         Operation::Health => ("Whether the process is alive", &[], None, "Object"),
         Operation::Ready => ("Whether the gateway takes new runs", &[], None, "Object"),

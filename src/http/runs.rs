@@ -5,18 +5,27 @@ use std::time::Instant;
 
 use super::context::Context;
 use super::reply::{self, Response};
-use crate::agui::{Dialect, RunInput};
+use super::threads;
+use crate::agui::RunInput;
 use crate::config::Agent;
 use crate::refusal::Refusal;
-use crate::run;
+use crate::run::{self, Mode};
 
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
-    let (agent, detached) = (context.agent(agent)?, context.query().flag("detach")?);
+    let agent = context.agent(agent)?;
+    let mode = if context.query().flag("detach")? { Mode::Detached } else { Mode::Attached };
     let input = RunInput::parse(context.json().await?, context.contract, context.config.limits.input)?;
-    start(context, agent, input, detached).await
+    start(context, agent, input, mode).await
 }
 
-pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, detached: bool) -> Result<Response, Refusal> {
+pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: Mode) -> Result<Response, Refusal> {
+    // A client whose connection broke sends the same request again, and says how far it had got.
+    if context.header("last-event-id").is_some()
+        && let Some(thread) = threads::stored(context, &input.thread_id).await?
+        && thread.machine.last_run().is_some_and(|run| run.id == input.run_id)
+    {
+        return threads::watch(context, thread, input.versioned, None).await;
+    }
     if !input.extra.is_empty() {
         tracing::debug!(
             request_id = context.request_id,
@@ -35,12 +44,13 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, detach
         config: Arc::clone(&context.config),
         caller: context.principal.caller.clone(),
         account: context.account(),
-        dialect: Dialect { contract: context.contract, versioned: input.versioned },
+        dialect: context.dialect(Some(&agent), input.versioned),
+        mode: if run::asks_for_suggestions(&input) { Mode::Suggestion } else { mode },
         request_id: context.request_id.clone(),
         received: Instant::now(),
+        hints: Default::default(),
         agent,
         input,
-        detached,
         headers,
         span,
     };

@@ -5,9 +5,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use http::HeaderMap;
 use serde_json::{Value, json};
 
+use super::agents;
 use super::context::{Context, Query};
 use super::reply::{self, Response};
+use crate::adoption::{Adoption, adopts_on_first_touch};
 use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, visible_state};
+use crate::config::Agent;
 use crate::deletion::Deletion;
 use crate::live::{self, Watch};
 use crate::refusal::{Cause, Refusal};
@@ -15,8 +18,8 @@ use crate::store::{self, MessageQuery, Millis, StoredMessage, Thread, ThreadQuer
 
 const MAX_NAME: usize = 256;
 
-/// The thread `id`, if there is one. Every route that names a thread goes through here.
-pub async fn find(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
+/// The thread `id`, if the store has it. Every route that names a thread goes through here.
+pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
     let Some(thread) = context.gateway.store.thread(id).await? else { return Ok(None) };
     context.principal.caller.require_owner_of(&thread)?;
     context
@@ -25,12 +28,30 @@ pub async fn find(context: &Context, id: &str) -> Result<Option<Thread>, Refusal
     Ok(Some(thread))
 }
 
+/// The thread `id`, adopted from the upstream of one of `agents` if the store lacks it.
+pub async fn find(context: &Context, id: &str, agents: &[&Agent]) -> Result<Option<Thread>, Refusal> {
+    if let Some(thread) = stored(context, id).await? {
+        return Ok(Some(thread));
+    }
+    let principal = &context.principal;
+    for agent in agents.iter().filter(|agent| adopts_on_first_touch(agent)) {
+        let headers = &agent.upstream_headers(principal, &context.head.headers);
+        let adoption = Adoption { agent, owner: &principal.caller, headers, id, updated_at: store::now() };
+        adoption.carry_out(&*context.gateway.store).await?;
+        if let Some(thread) = stored(context, id).await? {
+            return Ok(Some(thread));
+        }
+    }
+    Ok(None)
+}
+
 pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {
-    find(context, id).await?.ok_or_else(|| Cause::NotFound.because("there is no such thread"))
+    let usable: Vec<&Agent> = agents::usable(context).collect();
+    find(context, id, &usable).await?.ok_or_else(|| Cause::NotFound.because("there is no such thread"))
 }
 
 pub async fn list(context: &Context) -> Result<Response, Refusal> {
-    let (threads, next) = page(context, context.query(), context.query().get("agentId")).await?;
+    let (threads, next) = page(context, context.query(), context.query().get("agentId"), true).await?;
     Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
 }
 
@@ -44,6 +65,7 @@ pub async fn page(
     context: &Context,
     query: Query<'_>,
     agent: Option<String>,
+    with_archived: bool,
 ) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
     let caller = &context.principal.caller;
     if !may_list(context) {
@@ -56,7 +78,7 @@ pub async fn page(
     let mut threads = context
         .gateway
         .store
-        .threads(ThreadQuery { owner: caller.owner.clone(), agent, with_archived: true, before, limit: limit + 1 })
+        .threads(ThreadQuery { owner: caller.owner.clone(), agent, with_archived, before, limit: limit + 1 })
         .await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
@@ -79,6 +101,7 @@ pub fn summary(thread: &ThreadSummary) -> Value {
         "preview": thread.preview,
         "agentId": thread.agent,
         "status": thread.status.name(),
+        "archived": thread.archived,
         "createdAt": time(thread.created_at),
         "updatedAt": time(thread.updated_at),
     })
@@ -88,7 +111,7 @@ pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
     let state =
         context.gateway.store.state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
-    let dialect = Dialect { contract: Contract::V1, versioned: true };
+    let dialect = Dialect::new(Contract::V1, true);
     let mut body = summary(&thread.summary());
     body["state"] = state.map_or_else(|| json!({}), |(state, hidden)| visible_state(&state, &hidden).into_owned());
     body["interrupts"] = thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
@@ -99,20 +122,35 @@ pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
 pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
     let body = context.json().await?;
-    Ok(reply::json(&summary(&set_name(context, thread, &body).await?.summary())))
+    Ok(reply::json(&summary(&update(context, thread, &body).await?.summary())))
 }
 
-/// A `null` or blank name takes the name away.
-pub async fn set_name(context: &Context, thread: Thread, body: &Value) -> Result<Thread, Refusal> {
-    let name = match body.get("name") {
-        Some(Value::Null) => None,
-        Some(Value::String(name)) if name.chars().count() <= MAX_NAME => {
-            Some(name.trim().to_owned()).filter(|name| !name.is_empty())
-        }
-        _ => return Err(InvalidInput::new("name", format!("must be a string of at most {MAX_NAME} characters")).into()),
+/// Sets `name`, `archived` or both. A `null` or blank name takes the name away.
+pub async fn update(context: &Context, mut thread: Thread, body: &Value) -> Result<Thread, Refusal> {
+    let archived = match body.get("archived") {
+        None | Some(Value::Null) => None,
+        Some(Value::Bool(archived)) => Some(*archived),
+        Some(_) => return Err(InvalidInput::new("archived", "must be true or false").into()),
     };
-    context.gateway.store.rename(&thread, name.clone()).await?;
-    Ok(Thread { name, ..thread })
+    if archived.is_none() || body.get("name").is_some() {
+        thread.name = parse_name(body.get("name"))?;
+        context.gateway.store.rename(&thread, thread.name.clone()).await?;
+    }
+    if let Some(archived) = archived {
+        thread.archived = archived;
+        context.gateway.store.set_archived(&thread, archived).await?;
+    }
+    Ok(thread)
+}
+
+fn parse_name(name: Option<&Value>) -> Result<Option<String>, InvalidInput> {
+    match name {
+        Some(Value::Null) => Ok(None),
+        Some(Value::String(name)) if name.chars().count() <= MAX_NAME => {
+            Ok(Some(name.trim().to_owned()).filter(|name| !name.is_empty()))
+        }
+        _ => Err(InvalidInput::new("name", format!("must be a string of at most {MAX_NAME} characters"))),
+    }
 }
 
 pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
@@ -129,7 +167,7 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
                 return Ok(reply::no_content());
             }
         }
-        match find(context, id).await? {
+        match stored(context, id).await? {
             Some(changed) => thread = changed,
             None => return Ok(reply::no_content()),
         }
@@ -179,7 +217,7 @@ pub async fn watch(
     versioned: bool,
     run_id: Option<&str>,
 ) -> Result<Response, Refusal> {
-    let dialect = Dialect { contract: Contract::V1, versioned };
+    let dialect = context.dialect(context.config.agent(Some(&thread.agent)).map(AsRef::as_ref), versioned);
     let watch =
         Watch { dialect, last_event_id: context.header("last-event-id"), run_id, request_id: &context.request_id };
     Ok(reply::events(Some(live::watch(&context.gateway.live, thread, watch).await?), HeaderMap::new()))

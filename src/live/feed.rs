@@ -98,6 +98,11 @@ impl Feed {
         shared.lags()
     }
 
+    /// A run that stores nothing has no thread, and so no lease.
+    pub fn has_thread(&self) -> bool {
+        !self.thread_uuid.is_empty()
+    }
+
     pub fn is_ended(&self) -> bool {
         self.shared.lock().ended
     }

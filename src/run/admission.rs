@@ -9,13 +9,14 @@ use serde_json::Value;
 use super::first_commit::first_commit;
 use super::run_loop::Run;
 use super::stored_answer::answer_from_store;
-use super::{Request, Runner};
-use crate::agui::{InvalidInput, Role};
+use super::{Mode, Request, Runner, set_aside, suggestion};
+use crate::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
+use crate::agui::{InvalidInput, Message, Role, command_answers, json};
 use crate::live::{self, Subscriber};
 use crate::quota::Permit;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{Begun, Conversation, Thread, Write};
-use crate::thread::{Plan, Sent, plan};
+use crate::store::{self, Begun, Conversation, Thread, Write};
+use crate::thread::{Plan, Sent, Trigger, plan};
 
 pub(super) struct Admitted {
     pub(super) stream: Subscriber,
@@ -33,6 +34,21 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
     }
     let (permit, headers) = take_permit(&runner, &request).await?;
     take_out_hidden_keys(request.input.state.as_mut(), &request.agent.hidden_state_keys)?;
+    if request.mode == Mode::Suggestion {
+        let start = suggestion::open_unstored(&runner, &mut request)?;
+        let (stream, run) = Run::open(request, start, permit);
+        return Ok(Admitted { stream, headers, run: Some(run) });
+    }
+    match adopt_existing_thread(&runner, &request).await {
+        Ok(()) => {}
+        // A thread that was stored now would hide the upstream's for good.
+        Err(AdoptionError::Upstream(error)) => {
+            let conversation = new_conversation(&request);
+            let stream = answer_from_store(&runner, &mut request, conversation, &Plan::Refuse(error.reason));
+            return Ok(Admitted { stream, headers, run: None });
+        }
+        Err(error) => return Err(error.into()),
+    }
 
     for tried in 0..TRIES {
         let conversation = if tried == 0 && looks_like_a_new_thread(&request) {
@@ -50,10 +66,11 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
             return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
         }
 
-        let plan = plan_for(&mut request, &conversation);
+        let set_aside = set_aside::load_named(&*runner.store, &request, &conversation).await?;
+        let plan = plan_for(&mut request, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
-            let Some(leased) = first_commit(&runner, &request, conversation, *plan).await? else { continue };
-            let (stream, run) = Run::open(request, leased, permit);
+            let Some(start) = first_commit(&runner, &request, conversation, *plan).await? else { continue };
+            let (stream, run) = Run::open(request, start, permit);
             return Ok(Admitted { stream, headers, run: Some(run) });
         }
         // Even a request that runs nothing makes its caller the owner.
@@ -93,6 +110,15 @@ fn take_out_hidden_keys(state: Option<&mut Value>, hidden: &[String]) -> Result<
     Ok(())
 }
 
+async fn adopt_existing_thread(runner: &Runner, request: &Request) -> Result<(), AdoptionError> {
+    let Request { agent, caller, headers, input, .. } = request;
+    if adopts_on_first_touch(agent) && runner.store.thread(&input.thread_id).await?.is_none() {
+        let adoption = Adoption { agent, owner: caller, headers, id: &input.thread_id, updated_at: store::now() };
+        Box::pin(adoption.carry_out(&*runner.store)).await?;
+    }
+    Ok(())
+}
+
 /// A lone user message most often opens a thread, and trying that first saves a read.
 fn looks_like_a_new_thread(request: &Request) -> bool {
     let input = &request.input;
@@ -114,11 +140,26 @@ async fn load_conversation(runner: &Runner, request: &Request) -> Result<Convers
     Ok(conversation)
 }
 
-fn plan_for(request: &mut Request, conversation: &Conversation) -> Plan {
+fn plan_for(request: &mut Request, conversation: &Conversation, set_aside: &[Message]) -> Plan {
     let machine = &conversation.thread.machine;
+    let trigger = trigger_of(request);
     let input = &mut request.input;
-    let by_command = input.command_resume(machine.interrupts());
-    let resume = if input.resume.is_empty() { by_command.as_slice() } else { &input.resume };
-    let sent = Sent { messages: &mut input.messages, resume, at: SystemTime::now() };
+    if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
+        json::undo_javascript(sent, stored);
+    }
+    let by_command = command_answers(input.forwarded_props.as_ref(), machine.interrupts(), request.agent.pause_form);
+    let resume = if input.resume.is_empty() { &by_command } else { &input.resume };
+    let sent = Sent { messages: &mut input.messages, resume, trigger, set_aside, at: SystemTime::now() };
     plan(request.agent.rules, &conversation.messages, machine, sent)
+}
+
+fn trigger_of(request: &Request) -> Trigger {
+    let is_from_an_mcp_app = request.input.prop("__proxiedMCPRequest").is_some();
+    if is_from_an_mcp_app && request.agent.upstream.abilities.middleware {
+        Trigger::Aside
+    } else if is_from_an_mcp_app || request.input.prop("a2uiAction").is_some() {
+        Trigger::Action
+    } else {
+        Trigger::Messages
+    }
 }

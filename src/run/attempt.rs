@@ -72,7 +72,7 @@ impl Run {
 
         let sent = async {
             let input = UpstreamInput::build(self).await?;
-            let call = input.call(&self.request);
+            let call = input.call(&self.request, &self.warnings);
             let request = halt.unless_halted(pin!(before(by, upstream.adapter.prepare(link, &call)))).await?;
             let mut sending = pin!(before(by, request.send(input_link.clone())));
             match halt.unless_halted(sending.as_mut()).await {

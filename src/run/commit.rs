@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::first_commit::preview;
+use super::Mode;
 use super::run_loop::Run;
-use crate::agui::{Ending, Reason, Role, Sequencer, Usage};
+use crate::agui::{Ending, Reason, Sequencer, Usage};
 use crate::store::{self, Charge, DAY, EncodedMessage, Release, Thread, Write};
+use crate::thread::preview;
 use crate::upstream::UpstreamError;
 
 /// What the store holds of the run's state and messages.
@@ -31,8 +32,8 @@ impl Saved {
             write.state = out.state().map(store::encode);
         }
         // The upstream may have rewritten the message that it is made from.
-        if let Some(first) = transcript.all().find(|message| message.role == Role::User) {
-            write.preview = preview(first);
+        if let Some(preview) = preview(transcript.all()) {
+            write.preview = preview;
         }
         write.revise.extend(transcript.revised().map(EncodedMessage::from));
         for message in transcript.added().iter().map(EncodedMessage::from) {
@@ -80,8 +81,13 @@ impl Run {
     async fn save(&mut self, write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
         // Readers need not wait for the store.
         self.out.hand_over(|bytes| self.feed.publish(bytes));
-        let saved = self.guard.runner.store.save(write, &self.guard.run_uuid, release).await;
-        if !saved.map_err(|error| UpstreamError::new(Reason::StoreUnavailable, error))? {
+        let store = &self.guard.runner.store;
+        let unavailable = |error| UpstreamError::new(Reason::StoreUnavailable, error);
+        if self.request.mode == Mode::Suggestion {
+            let Some(charge) = release.and_then(|release| release.charge) else { return Ok(()) };
+            return store.charge(charge).await.map_err(unavailable);
+        }
+        if !store.save(write, &self.guard.run_uuid, release).await.map_err(unavailable)? {
             return Err(UpstreamError::new(Reason::Lost, "the run no longer holds its thread"));
         }
         Ok(())

@@ -7,14 +7,14 @@ use serde_json::Value;
 
 use super::guard::RunGuard;
 use super::{Request, Runner, media};
-use crate::agui::{Message, Role, json, mint_id};
+use crate::agui::{Message, json, mint_id};
 use crate::quota::too_many_runs;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
-use crate::thread::{RunPlan, Turn, overlay_state};
+use crate::thread::{RunPlan, Turn, merge_state, preview};
 
-/// A run that holds its thread's lease.
-pub(super) struct Leased {
+/// What a run starts from.
+pub(super) struct RunStart {
     pub(super) guard: RunGuard,
     /// These end with the run's input.
     pub(super) messages: Vec<Message>,
@@ -31,8 +31,9 @@ pub(super) async fn first_commit(
     request: &Request,
     conversation: Conversation,
     plan: RunPlan,
-) -> Result<Option<Leased>, Refusal> {
+) -> Result<Option<RunStart>, Refusal> {
     let limits = &request.config.limits;
+    let agent = &request.agent;
     let files = media::uploads_named(&*runner.store, &request.caller, &request.input.messages, &plan).await?;
     let RunPlan { keep, append, mut machine, turn } = plan;
     let run_uuid = mint_id();
@@ -41,10 +42,10 @@ pub(super) async fn first_commit(
     let Conversation { mut thread, state, mut messages, places, mut superseded, .. } = conversation;
     thread.machine = machine;
     thread.updated_at = store::now();
-    if let Some(first) = messages.iter().take(keep).chain(&append).find(|message| message.role == Role::User) {
-        thread.preview = preview(first);
+    if let Some(preview) = preview(messages.iter().take(keep).chain(&append)) {
+        thread.preview = preview;
     }
-    let state = overlay_state(state, request.input.state.as_ref());
+    let state = merge_state(state, request.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let mut write = Write::of(&thread);
     if request.input.state.is_some() {
         write.state = state.as_ref().map(store::encode);
@@ -76,12 +77,7 @@ pub(super) async fn first_commit(
     let guard = RunGuard::new(Arc::clone(runner), thread, run_uuid, request.run_ids());
     superseded.extend(messages.drain(keep..).map(|message| message.id));
     messages.extend(append);
-    Ok(Some(Leased { guard, messages, superseded, state, turn, thread_size }))
-}
-
-pub(super) fn preview(message: &Message) -> String {
-    const CHARACTERS: usize = 80;
-    message.text().trim().chars().take(CHARACTERS).collect()
+    Ok(Some(RunStart { guard, messages, superseded, state, turn, thread_size }))
 }
 
 /// The bytes of the state, the new messages and those that wait.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Runner;
-use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
+use crate::agui::{Ending, Journal, Outcome, Reason, RunIds, mint_id};
 use crate::live::{Feed, ThreadSnapshot};
 use crate::store::Thread;
 
@@ -23,9 +23,15 @@ impl RunGuard {
         Self { runner, run_uuid, thread, ids, holds_lease: true, feed: None }
     }
 
+    /// For a thread that is not in the store.
+    pub(super) fn without_lease(runner: Arc<Runner>, thread: Thread, ids: RunIds) -> Self {
+        Self { runner, run_uuid: mint_id(), thread, ids, holds_lease: false, feed: None }
+    }
+
     /// Makes the run's feed, whose journal starts with `first_bytes`, and lets readers find it.
     pub(super) fn open_feed(&mut self, snapshot: ThreadSnapshot, thread_size: usize, first_bytes: &[u8]) -> Arc<Feed> {
-        let feed = Arc::new(Feed::new(self.run_uuid.clone(), self.thread.uuid.clone(), Some(snapshot)));
+        let thread_uuid = if self.holds_lease { self.thread.uuid.clone() } else { String::new() };
+        let feed = Arc::new(Feed::new(self.run_uuid.clone(), thread_uuid, Some(snapshot)));
         feed.publish(first_bytes);
         self.runner.live.runs.register(&feed);
         self.feed = Some((Arc::clone(&feed), thread_size));

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Request;
-use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source};
+use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source, WarningCode, Warnings};
 use crate::auth::Caller;
 use crate::refusal::Refusal;
 use crate::store::{self, Store};
@@ -56,6 +56,7 @@ pub(super) async fn prepare(
     request: &Request,
     machine: &StateMachine,
     history: &mut Arc<Vec<Message>>,
+    warnings: &Warnings,
 ) -> store::Result<()> {
     if !history.iter().any(|message| message.media().next().is_some()) {
         return Ok(());
@@ -72,22 +73,30 @@ pub(super) async fn prepare(
                 continue;
             };
             let verdict = match (objection(request, kind, media), upload_id(media)) {
-                _ if machine.refused_media().contains(&message.id) => Err("the upstream refused it before"),
+                _ if machine.refused_media().contains(&message.id) => {
+                    Err((WarningCode::MediaRefused, "the upstream refused it before"))
+                }
                 (Some(objection), _) => Err(objection),
-                (None, Some(_)) if budget == 0 => Err("the thread's files are over limits.thread_size"),
+                (None, Some(_)) if budget == 0 => {
+                    Err((WarningCode::MediaTooLarge, "the thread's files are over limits.thread_size"))
+                }
                 (None, Some(id)) => match store.file(id, &request.caller.owner).await? {
                     Some(file) => {
                         budget = budget.saturating_sub(file.body.len().max(1));
                         Ok(Part::new_media(kind, inlined(media, file)))
                     }
-                    None => Err("the upload is gone"),
+                    None => Err((WarningCode::MediaMissing, "the upload is gone")),
                 },
                 (None, None) => Ok(part),
             };
             match verdict {
                 Ok(part) => parts.push(part),
-                Err(why) if input.contains(&message.id) => *skipped.entry(why).or_default() += 1,
-                Err(_) => {}
+                Err((code, why)) => {
+                    warnings.add(code, Some(&message.id));
+                    if input.contains(&message.id) {
+                        *skipped.entry(why).or_default() += 1;
+                    }
+                }
             }
         }
     }
@@ -97,15 +106,19 @@ pub(super) async fn prepare(
     Ok(())
 }
 
-fn objection(request: &Request, kind: MediaKind, media: &Media) -> Option<&'static str> {
+fn objection(request: &Request, kind: MediaKind, media: &Media) -> Option<(WarningCode, &'static str)> {
     let agent = &request.agent;
     let is_https = |url: &str| url::Url::parse(url).is_ok_and(|url| url.scheme() == "https");
     match &media.source {
-        _ if !agent.media.contains(&kind) => Some("the agent does not take this kind of media"),
-        Source::Url { .. } if !agent.allow_url_parts => Some("allow_url_parts is off"),
-        Source::Url { value, .. } if !is_https(value) => Some("only https URLs are passed on"),
+        _ if !agent.media.contains(&kind) => {
+            Some((WarningCode::MediaUnsupported, "the agent does not take this kind of media"))
+        }
+        Source::Url { .. } if !agent.allow_url_parts => Some((WarningCode::MediaNotAllowed, "allow_url_parts is off")),
+        Source::Url { value, .. } if !is_https(value) => {
+            Some((WarningCode::MediaNotAllowed, "only https URLs are passed on"))
+        }
         Source::File { .. } if upload_id(media).is_none() && !agent.allow_provider_files => {
-            Some("allow_provider_files is off")
+            Some((WarningCode::MediaNotAllowed, "allow_provider_files is off"))
         }
         _ => None,
     }

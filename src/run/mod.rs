@@ -10,10 +10,13 @@ mod first_commit;
 mod guard;
 mod halt;
 mod media;
+mod omissions;
 mod pump;
 mod report;
 mod run_loop;
+mod set_aside;
 mod stored_answer;
+mod suggestion;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -23,11 +26,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use http::HeaderMap;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use self::admission::Admitted;
 pub use self::media::UPLOAD_PREFIX;
 pub use self::stored_answer::failed_stream;
+pub use self::suggestion::asks_for_suggestions;
 use crate::agui::{Dialect, RunIds, RunInput};
 use crate::auth::Caller;
 use crate::config::{Agent, Config};
@@ -54,16 +59,33 @@ pub struct Request {
     pub account: Option<String>,
     pub input: RunInput,
     pub dialect: Dialect,
-    /// The run goes on when the connection closes.
-    pub detached: bool,
+    pub mode: Mode,
     pub request_id: String,
     /// What goes upstream on this caller's behalf.
     pub headers: HeaderMap,
     pub span: RunSpan,
     pub received: Instant,
+    /// For the run's log line.
+    pub hints: Mutex<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The run stops when the connection closes.
+    Attached,
+    Detached,
+    /// Attached, and nothing is stored.
+    Suggestion,
 }
 
 impl Request {
+    /// Tells the operator, once for each agent, that `setting` would handle `case` as the app's own backend does.
+    fn hint(&self, case: &str, setting: &'static str) {
+        if self.agent.hints.is_news(setting) {
+            self.hints.lock().push(format!("{case}; if the app needs otherwise, set {setting}"));
+        }
+    }
+
     fn run_ids(&self) -> RunIds {
         RunIds {
             thread: self.input.thread_id.clone(),

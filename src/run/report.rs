@@ -51,6 +51,7 @@ pub(super) fn report(
     metrics.record_run(&figures);
     request.span.end(&request.request_id, &figures);
     let error = upstream.last_error.as_deref();
+    let hints = request.hints.lock().join(". ");
     macro_rules! log {
         ($level:ident) => {
             tracing::$level!(
@@ -66,6 +67,7 @@ pub(super) fn report(
                 tokens = Some(Usage::tokens(out.usage())).filter(|count| *count > 0),
                 upstream_status = error.and_then(|error| error.status).map(|status| status.as_u16()),
                 upstream_error = error.map(|error| scrubbed(&error.detail, request, out.transcript())),
+                hint = (!hints.is_empty()).then_some(tracing::field::display(&hints)),
                 "run"
             )
         };

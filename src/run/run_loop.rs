@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::Request;
 use super::commit::Saved;
-use super::first_commit::Leased;
+use super::first_commit::RunStart;
 use super::guard::RunGuard;
 use super::halt::Halt;
 use super::report::{UpstreamRecord, report};
-use crate::agui::{Ending, Reason, Sequencer, ThreadAtStart};
+use super::{Mode, Request, omissions};
+use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings};
+use crate::deletion::delete_upstream_copy;
 use crate::live::{Feed, Start, Subscriber, ThreadSnapshot};
 use crate::quota::Permit;
-use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd};
+use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd, TurnKind};
 
 /// Bounds an upstream that keeps asking to go on.
 const MAX_TURNS: u32 = 16;
@@ -27,6 +28,7 @@ pub(super) struct Run {
     pub(super) saved: Saved,
     pub(super) turn: CurrentTurn,
     pub(super) upstream: UpstreamRecord,
+    pub(super) warnings: Warnings,
     permit: Permit,
     pub(super) guard: RunGuard,
 }
@@ -65,10 +67,14 @@ impl Run {
     }
 
     /// Starts the stream, and brings the client's copies of the messages and the state up to date.
-    pub(super) fn open(mut request: Box<Request>, leased: Leased, permit: Permit) -> (Subscriber, Box<Self>) {
-        let Leased { mut guard, messages, superseded, state, turn, thread_size } = leased;
+    pub(super) fn open(mut request: Box<Request>, start: RunStart, permit: Permit) -> (Subscriber, Box<Self>) {
+        let RunStart { mut guard, messages, superseded, state, turn, thread_size } = start;
+        let warnings = Warnings::default();
+        let kept = messages.iter().chain(guard.thread.machine.waiting());
+        omissions::note_ignored_input(&request, kept, &superseded, &warnings);
         let sent = take(&mut request.input.messages);
         let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input());
+        omissions::hint_at_branches(&request, &copy, state.as_ref());
         let history = Arc::new(messages);
         let state = state.map(Arc::new);
         let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
@@ -92,11 +98,27 @@ impl Run {
         let snapshot =
             ThreadSnapshot { ids: request.run_ids(), messages: history, state: state.clone(), hidden_state_keys };
         let feed = out.hand_over(|bytes| guard.open_feed(snapshot, thread_size, bytes));
-        let start = if request.detached { Start::Beginning { with_ids: true } } else { Start::Attached };
-        let stream = Subscriber::new(&guard.runner.live, Arc::clone(&feed), request.dialect, start);
+        let reader = match request.mode {
+            Mode::Detached => Start::Beginning { with_ids: true },
+            Mode::Attached | Mode::Suggestion => Start::Attached,
+        };
+        let stream = Subscriber::new(&guard.runner.live, Arc::clone(&feed), request.dialect, reader);
         let saved = Saved::new(state);
         let turn = CurrentTurn::new(1, turn);
-        (stream, Box::new(Self { request, out, feed, saved, turn, upstream: UpstreamRecord::default(), permit, guard }))
+        (
+            stream,
+            Box::new(Self {
+                request,
+                out,
+                feed,
+                saved,
+                turn,
+                upstream: UpstreamRecord::default(),
+                warnings,
+                permit,
+                guard,
+            }),
+        )
     }
 
     /// Moves the thread past the turn that has just ended, and returns the one that follows it, if any.
@@ -108,7 +130,7 @@ impl Run {
             return Some(Turn::default());
         }
         let leaves_calls = self.end_turn(ending);
-        if !ending.is_complete() || leaves_calls || !self.turn.carries.only_cancels() {
+        if !ending.is_complete() || leaves_calls || self.turn.carries.kind == TurnKind::Aside {
             return None;
         }
         let transcript = self.out.transcript();
@@ -163,10 +185,24 @@ impl Run {
             ending = self.upstream.fail(failure);
         }
 
-        let Self { request, out, feed, upstream, permit, guard, .. } = *self;
+        let Self { request, mut out, feed, upstream, warnings, permit, guard, .. } = *self;
+        for message in guard.thread.machine.waiting() {
+            warnings.add(WarningCode::MessageWaiting, Some(&message.id));
+        }
+        out.warn(warnings);
+        if let Ending::Interrupted(interrupts) = &ending
+            && request.agent.pause_form == PauseForm::Outcome
+            && interrupts.iter().any(|interrupt| interrupt.by_command || interrupt.message.is_none())
+        {
+            let case = "a pause went out as an outcome, which pages written for @ag-ui/langgraph cannot read";
+            request.hint(case, "interrupts = \"on_interrupt\"");
+        }
         // Before the terminal event, so that the caller's next run finds its place free.
         drop(permit);
         report(&guard.runner.metrics, &request, &ending, &out, &upstream);
         feed.publish(&out.finish(ending, None));
+        if request.mode == Mode::Suggestion {
+            delete_upstream_copy(&request.agent, &guard.thread, &request.headers).await;
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::report::{UpstreamRecord, report};
-use super::{Request, Runner};
-use crate::agui::{Dialect, Ending, Reason, RunIds, Sequencer, ThreadAtStart, mint_id};
+use super::{Mode, Request, Runner, omissions};
+use crate::agui::{Dialect, Ending, Reason, RunIds, Sequencer, ThreadAtStart, Warnings, mint_id};
 use crate::live::{Feed, Start, Subscriber};
 use crate::store::Conversation;
 use crate::thread::{ClientCopy, Plan};
@@ -24,14 +24,28 @@ pub(super) fn answer_from_store(
         Plan::RepeatInterrupts => Ending::Interrupted(conversation.thread.machine.interrupts().to_vec()),
         Plan::NothingNew | Plan::Run(_) => Ending::Success,
     };
-    let out = match ending {
+    let warnings = Warnings::default();
+    if !matches!(plan, Plan::Refuse(_)) {
+        let kept = conversation.messages.iter().chain(conversation.thread.machine.waiting());
+        omissions::note_ignored_input(request, kept, &conversation.superseded, &warnings);
+    }
+    if matches!(plan, Plan::NothingNew) && request.input.state.is_some() && request.input.state != conversation.state {
+        request.hint("a request with a state and no new message ran nothing", "empty_runs = true");
+    }
+    let mut out = match ending {
         Ending::Success => bring_client_up_to_date(request, conversation),
         _ => Sequencer::start(request.run_ids(), ThreadAtStart::default()),
     };
+    out.warn(warnings);
     report(&runner.metrics, request, &ending, &out, &UpstreamRecord::default());
     let feed = Feed::new(mint_id(), thread_uuid, None);
     feed.publish(&out.finish(ending, paused_by));
-    Subscriber::new(&runner.live, Arc::new(feed), request.dialect, Start::Beginning { with_ids: request.detached })
+    Subscriber::new(
+        &runner.live,
+        Arc::new(feed),
+        request.dialect,
+        Start::Beginning { with_ids: request.mode == Mode::Detached },
+    )
 }
 
 /// Sends the state and the messages, each only if the client's copy differs.

@@ -117,12 +117,13 @@ impl Rig {
                 messages: vec![message],
                 ..RunInput::default()
             },
-            dialect: Dialect { contract: Contract::V1, versioned: true },
-            detached: false,
+            dialect: Dialect::new(Contract::V1, true),
+            mode: Mode::Attached,
             request_id: "q".into(),
             headers: HeaderMap::new(),
             span: self.gateway.tracer.start_run(&HeaderMap::new()),
             received: Instant::now(),
+            hints: Default::default(),
         }
     }
 

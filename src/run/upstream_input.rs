@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::run_loop::Run;
-use super::{Request, media};
-use crate::agui::{Answer, Content, Message, Reason, Tool, mint_id};
-use crate::config::Agent;
+use super::suggestion::SUGGEST_TOOL;
+use super::{Mode, Request, media};
+use crate::agui::{Answer, Content, Message, Reason, Role, Tool, WarningCode, Warnings, mint_id};
+use crate::thread::TurnKind;
 use crate::upstream::{Call, UpstreamError};
 
 /// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
@@ -35,9 +36,9 @@ impl UpstreamInput {
         let machine = &run.guard.thread.machine;
         let mut history = run.out.transcript().messages();
         if !machine.given_up().is_empty() {
-            withhold(Arc::make_mut(&mut history), machine.given_up());
+            withhold(Arc::make_mut(&mut history), machine.given_up(), &run.warnings);
         }
-        let prepared = media::prepare(&*run.guard.runner.store, request, machine, &mut history).await;
+        let prepared = media::prepare(&*run.guard.runner.store, request, machine, &mut history, &run.warnings).await;
         prepared.map_err(|error| UpstreamError::new(Reason::StoreUnavailable, error))?;
 
         let mut input = run.turn.carries.not_run.clone();
@@ -50,6 +51,12 @@ impl UpstreamInput {
         input.extend(new);
         // A result has to follow its call directly, whatever the client put between them.
         input.sort_by_key(|message| message.tool_call_id.is_none());
+        // An upstream without a state of its own can act only on words.
+        if run.turn.carries.kind == TurnKind::Empty && !agent.upstream.abilities.state {
+            let message = words_for_an_empty_turn(request);
+            Arc::make_mut(&mut history).push(message.clone());
+            input.push(message);
+        }
 
         let is_first_turn = run.turn.number == 1;
         Ok(Self {
@@ -61,16 +68,16 @@ impl UpstreamInput {
             input,
             retried,
             answers,
-            tools: offered_tools(request),
+            tools: offered_tools(request, &run.warnings),
             state: run.out.state().cloned(),
-            forwarded_props: allowed_props(agent, request.input.forwarded_props.as_ref()),
+            forwarded_props: allowed_props(request, &run.warnings),
             memo: machine.memo().cloned(),
             rewound: machine.is_rewound(),
             first: !machine.is_known_upstream(),
         })
     }
 
-    pub(super) fn call<'a>(&'a self, request: &'a Request) -> Call<'a> {
+    pub(super) fn call<'a>(&'a self, request: &'a Request, warnings: &'a Warnings) -> Call<'a> {
         Call {
             thread: &self.thread,
             run: &self.run,
@@ -82,6 +89,7 @@ impl UpstreamInput {
             first: self.first,
             resume: &self.answers,
             tools: &self.tools,
+            required_tool: (request.mode == Mode::Suggestion).then_some(SUGGEST_TOOL),
             context: &request.input.context,
             state: self.state.as_deref(),
             // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
@@ -89,13 +97,26 @@ impl UpstreamInput {
             forwarded_props: self.forwarded_props.as_ref(),
             extra: &request.input.extra,
             memo: self.memo.as_ref(),
+            warnings,
         }
     }
 }
 
+/// It goes upstream this once, and is not stored.
+fn words_for_an_empty_turn(request: &Request) -> Message {
+    let text = match request.input.prop("a2uiAction") {
+        Some(action) => format!("I used the interface that you showed me: {action}"),
+        None => "(no new message)".to_owned(),
+    };
+    Message::new(mint_id(), Role::User, Some(Content::Text(text)))
+}
+
 /// Takes out these messages. A tool result leaves a stand-in, since providers refuse a call without one.
-fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>) {
+fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>, warnings: &Warnings) {
     const STAND_IN: &str = "The tool's result could not be delivered.";
+    for message in history.iter().filter(|message| ids.contains(&message.id)) {
+        warnings.add(WarningCode::MessageRefused, Some(&message.id));
+    }
     history.retain(|message| message.tool_call_id.is_some() || !ids.contains(&message.id));
     for result in history.iter_mut().filter(|message| ids.contains(&message.id)) {
         result.content = Some(Content::Text(STAND_IN.into()));
@@ -124,15 +145,16 @@ fn restore_call_ids<'m>(
     }
 }
 
-fn offered_tools(request: &Request) -> Vec<Tool> {
+fn offered_tools(request: &Request, warnings: &Warnings) -> Vec<Tool> {
     let agent = &request.agent;
     let request_id = request.request_id.as_str();
     let mut tools = agent.remote_tools.clone();
-    if !agent.allow_client_tools {
-        return tools;
-    }
     for tool in &request.input.tools {
-        if agent.server_tools.contains(&tool.name) || agent.remote_tools.iter().any(|own| own.name == tool.name) {
+        if !agent.allow_client_tools {
+            warnings.add(WarningCode::ToolsIgnored, None);
+        } else if agent.server_tools.contains(&tool.name) || agent.remote_tools.iter().any(|own| own.name == tool.name)
+        {
+            warnings.add(WarningCode::ToolsIgnored, None);
             let tool = tool.name.as_str();
             tracing::warn!(request_id, tool, "ignored a client tool that has the name of a server or remote tool");
         } else {
@@ -140,14 +162,26 @@ fn offered_tools(request: &Request) -> Vec<Tool> {
         }
     }
     if tools.len() > agent.remote_tools.len() && !agent.upstream.abilities.client_tools {
+        warnings.add(WarningCode::ToolsIgnored, None);
         let advice = "declare them on the upstream, or use its AG-UI endpoint with kind = \"ag-ui\"";
         tracing::warn!(request_id, agent = agent.id, "this kind of upstream cannot take tools per run; {advice}");
     }
     tools
 }
 
-fn allowed_props(agent: &Agent, props: Option<&Value>) -> Option<Value> {
-    let Some(keys) = &agent.forwarded_props else { return props.cloned() };
-    let allowed = props?.as_object()?.iter().filter(|(key, _)| keys.contains(key));
-    Some(allowed.map(|(key, value)| (key.clone(), value.clone())).collect())
+fn allowed_props(request: &Request, warnings: &Warnings) -> Option<Value> {
+    // The gateway acts on these itself. Names that start with `__` are the client library's own.
+    const UNDERSTOOD: [&str; 3] = ["command", "toolChoice", "a2uiAction"];
+    let props = request.input.forwarded_props.as_ref();
+    let Some(keys) = &request.agent.forwarded_props else { return props.cloned() };
+    let mut allowed = serde_json::Map::new();
+    for (key, value) in props?.as_object()? {
+        if keys.contains(key) {
+            allowed.insert(key.clone(), value.clone());
+        } else if !value.is_null() && !key.starts_with("__") && !UNDERSTOOD.contains(&key.as_str()) {
+            warnings.add(WarningCode::PropsIgnored, None);
+            request.hint("some of a page's forwardedProps were not passed on", "forwarded_props");
+        }
+    }
+    Some(allowed.into())
 }

@@ -274,6 +274,11 @@ impl Store for Memory {
         Ok(self.0.lock().files.get(id).map(|stored| &stored.file).filter(|file| file.owner == owner).cloned())
     }
 
+    async fn charge(&self, charge: Charge) -> Result<()> {
+        *self.0.lock().spending.entry((charge.account, charge.day)).or_default() += charge.tokens.unsigned_abs();
+        Ok(())
+    }
+
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
         Ok(self.0.lock().spending.get(&(account.to_owned(), day)).copied().unwrap_or(0))
     }

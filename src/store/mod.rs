@@ -71,7 +71,6 @@ pub trait Store: Send + Sync {
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()>;
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "no route archives a thread yet"))]
     async fn set_archived(&self, thread: &Thread, archived: bool) -> Result<()>;
 
     /// Takes a thread for good: reads no longer find it, no run can begin on it, and its id stays in use until
@@ -91,6 +90,9 @@ pub trait Store: Send + Sync {
     async fn put_file(&self, file: File, quota: usize) -> Result<bool>;
 
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>>;
+
+    /// For a run that stores nothing else.
+    async fn charge(&self, charge: Charge) -> Result<()>;
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64>;
 

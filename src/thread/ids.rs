@@ -21,7 +21,7 @@ pub(super) fn settle_ids(thread: &ThreadIndex<'_>, sent: &mut Vec<Message>, sour
     // A message without an id that says what a stored one says, where that would be, is that message.
     let (start, known): (_, Vec<_>) = match source {
         HistorySource::Client => (0, thread.messages.iter().collect()),
-        HistorySource::Stored => (turn_start(sent), thread.unfinished_input().collect()),
+        HistorySource::Stored | HistorySource::Branch => (turn_start(sent), thread.unfinished_input().collect()),
     };
     let mut known = known.into_iter().filter(|stored| !taken.contains(&stored.id));
     for message in &mut sent[start..] {

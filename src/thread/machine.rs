@@ -14,16 +14,16 @@ use crate::agui::{Answer, Ending, Extra, Interrupt, Message, Outcome, Reason, Ru
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StateMachine {
-    pub last_run: Option<LastRun>,
+    last_run: Option<LastRun>,
     /// The thread is paused while there are any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub interrupts: Vec<Interrupt>,
+    interrupts: Vec<Interrupt>,
     /// The client's id for the run that raised them.
     #[serde(skip_serializing_if = "Option::is_none")]
     paused_by: Option<String>,
     /// Calls that the page runs, and whose results the upstream still awaits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub pending_calls: Vec<String>,
+    pending_calls: Vec<String>,
     /// The ids of the last turn's input, for as long as no turn has completed on it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     input: Vec<String>,
@@ -49,7 +49,7 @@ pub struct StateMachine {
     renamed_calls: HashMap<String, String>,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub memo: Option<Value>,
+    memo: Option<Value>,
     /// Written by a later release that shares the store.
     #[serde(flatten)]
     unknown: Extra,
@@ -58,11 +58,22 @@ pub struct StateMachine {
 /// What a turn carries upstream besides the thread's messages. It lasts only as long as the turn.
 #[derive(Default)]
 pub struct Turn {
+    pub kind: TurnKind,
     pub answers: Vec<Answer>,
     /// Results for pending calls that the client has passed over.
     pub not_run: Vec<Message>,
     /// The run that raised the answered interrupts.
     paused_by: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TurnKind {
+    #[default]
+    Ordinary,
+    /// The request had no new message, and runs all the same.
+    Empty,
+    /// The upstream answers without its agent, so the turn delivers nothing and leaves a pause as it is.
+    Aside,
 }
 
 /// Whether the upstream got a turn's input.
@@ -89,6 +100,18 @@ pub struct TurnEnd<'a> {
 
 /// Transitions, in the order in which a run meets them.
 impl StateMachine {
+    /// A thread that the upstream had first.
+    pub fn adopted(interrupts: Vec<Interrupt>, pending_calls: Vec<String>, memo: Option<Value>) -> Self {
+        Self { interrupts, pending_calls, memo, known_upstream: true, ..Self::default() }
+    }
+
+    /// A new thread whose only input is `message`.
+    pub fn asking(message: &Message) -> Self {
+        let mut machine = Self::default();
+        machine.add_input(std::slice::from_ref(message));
+        machine
+    }
+
     /// New messages join any earlier input that the upstream never accepted.
     pub(super) fn add_input(&mut self, input: &[Message]) {
         self.undelivered.extend(input.iter().map(|message| message.id.clone()));
@@ -133,7 +156,7 @@ impl StateMachine {
     /// The answers are used up from here on. They come back only if the upstream certainly did not get them.
     pub(super) fn use_answers(&mut self, answers: Vec<Answer>) -> Turn {
         self.interrupts.clear();
-        Turn { answers, not_run: Vec::new(), paused_by: self.paused_by.take() }
+        Turn { answers, paused_by: self.paused_by.take(), ..Turn::default() }
     }
 
     /// Keeps user messages that cannot go upstream before the pause is over.
@@ -159,6 +182,9 @@ impl StateMachine {
 
     /// The upstream has accepted the turn's input.
     pub fn accept(&mut self, turn: &Turn, is_answered: impl Fn(&str) -> bool) {
+        if turn.kind == TurnKind::Aside {
+            return;
+        }
         let passed_over: HashSet<_> = turn.not_run.iter().filter_map(|result| result.tool_call_id.as_ref()).collect();
         self.pending_calls.retain(|call| !is_answered(call) && !passed_over.contains(call));
         self.undelivered.clear();
@@ -186,7 +212,7 @@ impl StateMachine {
         if was_objected_to && end.receipt != Receipt::Accepted {
             self.refused_media.extend(end.media_input);
         }
-        if end.ending.is_complete() {
+        if end.ending.is_complete() && turn.kind != TurnKind::Aside {
             self.input.clear();
         }
         if let Ending::Interrupted(interrupts) = end.ending {
@@ -198,6 +224,9 @@ impl StateMachine {
     }
 
     fn reopen_interrupts(&mut self, turn: &Turn) {
+        if turn.answers.is_empty() {
+            return;
+        }
         self.interrupts = turn.answers.iter().map(|answer| answer.interrupt.clone()).collect();
         self.paused_by.clone_from(&turn.paused_by);
     }
@@ -300,8 +329,12 @@ impl StateMachine {
 }
 
 impl Turn {
+    pub(super) fn aside() -> Self {
+        Self { kind: TurnKind::Aside, ..Self::default() }
+    }
+
     /// Whether the turn ends a pause without approving or saying anything.
-    pub fn only_cancels(&self) -> bool {
+    pub(super) fn only_cancels(&self) -> bool {
         !self.answers.is_empty() && self.answers.iter().all(|answer| answer.cancelled)
     }
 }

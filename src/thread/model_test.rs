@@ -7,7 +7,6 @@ use std::time::SystemTime;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::plan::HistorySource;
 use super::*;
 use crate::agui::{Content, Ending, Interrupt, Message, Reason, ResumeEntry, Role, RunIds, ToolCall};
 
@@ -49,7 +48,9 @@ fn text(id: String, role: Role, text: &str) -> Message {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let rules = Rules { history: HistorySource::Stored, rewind: rng.bool(), allow_system_messages: false };
+        let rewind = rng.bool();
+        let history = if rewind && rng.bool() { HistorySource::Branch } else { HistorySource::Stored };
+        let rules = Rules { history, rewind, allow_system_messages: false, empty_runs: rng.bool() };
         Self {
             rng,
             rules,
@@ -91,6 +92,10 @@ impl World {
         let held = self.rng.choice([0, self.stored.messages.len() / 2, usize::MAX, usize::MAX]).unwrap();
         request.messages.extend(self.stored.messages.iter().take(held).cloned());
         if self.one_in(6) {
+            let old_branch = self.stored.set_aside.iter().rev().take(self.rng.usize(1..4)).rev();
+            request.messages.extend(old_branch.cloned());
+        }
+        if self.one_in(6) {
             let role = self.rng.choice([Role::Assistant, Role::System]).unwrap();
             request.messages.push(text(self.name("f"), role, FORGED));
         }
@@ -120,7 +125,14 @@ impl World {
     fn send(&mut self, mut request: Request) {
         self.last_request = request.clone();
         let before = self.machine();
-        let sent = Sent { messages: &mut request.messages, resume: &request.resume, at: SystemTime::now() };
+        let trigger = if self.one_in(10) { Trigger::Action } else { Trigger::Messages };
+        let sent = Sent {
+            messages: &mut request.messages,
+            resume: &request.resume,
+            trigger,
+            set_aside: &self.stored.set_aside,
+            at: SystemTime::now(),
+        };
         let Plan::Run(plan) = plan(self.rules, &self.stored.messages, &before, sent) else { return };
         let RunPlan { keep, append, mut machine, mut turn } = *plan;
 

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
+use super::branch::find_fork;
 use super::ids::settle_ids;
 use super::index::{ThreadIndex, turn_of, turn_start};
-use super::{StateMachine, Turn};
+use super::{StateMachine, Turn, TurnKind};
 use crate::agui::{Answer, Message, Reason, ResumeEntry, Role, mint_id};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -15,6 +16,7 @@ use crate::agui::{Answer, Message, Reason, ResumeEntry, Role, mint_id};
 pub enum HistorySource {
     #[default]
     Stored,
+    Branch,
     Client,
 }
 
@@ -23,6 +25,7 @@ pub struct Rules {
     pub history: HistorySource,
     pub rewind: bool,
     pub allow_system_messages: bool,
+    pub empty_runs: bool,
 }
 
 /// The parts of a request that bear on its thread.
@@ -30,7 +33,20 @@ pub struct Sent<'a> {
     /// These come back with the ids that they were given, and without repeats.
     pub messages: &'a mut Vec<Message>,
     pub resume: &'a [ResumeEntry],
+    pub trigger: Trigger,
+    /// The store's copies of the set-aside messages that it names, for [`HistorySource::Branch`].
+    pub set_aside: &'a [Message],
     pub at: SystemTime,
+}
+
+/// What the page sent the request for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    Messages,
+    /// The user acted on generated UI, which is input though it is no message.
+    Action,
+    /// A frame of the page asks the upstream for something that its agent has no part in.
+    Aside,
 }
 
 pub enum Plan {
@@ -53,15 +69,24 @@ pub struct RunPlan {
 pub fn plan(rules: Rules, stored: &[Message], machine: &StateMachine, sent: Sent<'_>) -> Plan {
     let thread = ThreadIndex::new(stored, machine);
     settle_ids(&thread, sent.messages, rules.history);
+    if sent.trigger == Trigger::Aside {
+        let plan = RunPlan { keep: stored.len(), append: Vec::new(), machine: machine.clone(), turn: Turn::aside() };
+        return Plan::Run(Box::new(plan));
+    }
     if machine.is_paused() {
         return resume(&thread, &sent);
     }
     if !sent.resume.is_empty() {
         return Plan::Refuse(Reason::NotPaused);
     }
-    match rules.history {
-        HistorySource::Stored => continue_stored(&thread, sent.messages, rules.rewind),
-        HistorySource::Client => take_history(&thread, sent.messages, rules.allow_system_messages),
+    let plan = match rules.history {
+        HistorySource::Branch if let Some(forked) = fork(&thread, &sent, rules.rewind) => forked,
+        HistorySource::Stored | HistorySource::Branch => continue_stored(&thread, &sent, rules.rewind),
+        HistorySource::Client => take_history(&thread, &sent, rules.allow_system_messages),
+    };
+    match plan {
+        Plan::NothingNew if rules.empty_runs || sent.trigger == Trigger::Action => run_empty(&thread),
+        plan => plan,
     }
 }
 
@@ -104,7 +129,23 @@ fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     Plan::Run(Box::new(RunPlan { keep: thread.messages.len(), append: results, machine, turn }))
 }
 
-fn continue_stored(thread: &ThreadIndex<'_>, sent: &[Message], may_rewind: bool) -> Plan {
+/// `None` unless the request has a new user message, and puts it elsewhere than at the thread's end.
+fn fork(thread: &ThreadIndex<'_>, sent: &Sent<'_>, may_rewind: bool) -> Option<Plan> {
+    let mut input = new_input(thread, sent.messages);
+    input.retain(|message| message.role == Role::User);
+    let first = input.first()?;
+    let earlier = &sent.messages[..sent.messages.iter().position(|message| message.id == first.id)?];
+    let mut fork = find_fork(thread, earlier, sent.set_aside)?;
+    if !may_rewind {
+        return Some(Plan::Refuse(Reason::CannotRewind));
+    }
+    let input_ids = input.iter().map(|message| message.id.clone()).collect();
+    fork.restored.extend(input);
+    Some(rewind(thread, fork.keep, fork.restored, input_ids))
+}
+
+fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, may_rewind: bool) -> Plan {
+    let sent = request.messages.as_slice();
     let mut input = new_input(thread, sent);
     let waiting = id_set(thread.machine.waiting());
     if !input.is_empty() || sent.iter().any(|message| waiting.contains(message.id.as_str())) {
@@ -115,6 +156,9 @@ fn continue_stored(thread: &ThreadIndex<'_>, sent: &[Message], may_rewind: bool)
         let first_user = input.iter().position(|message| message.role == Role::User).unwrap_or(input.len());
         input.splice(first_user..first_user, earlier);
         return append(thread, machine, input);
+    }
+    if request.trigger == Trigger::Action {
+        return Plan::NothingNew;
     }
 
     let Some(last) = turn_of(sent).next_back() else { return Plan::NothingNew };
@@ -133,7 +177,8 @@ fn continue_stored(thread: &ThreadIndex<'_>, sent: &[Message], may_rewind: bool)
     }
 }
 
-fn take_history(thread: &ThreadIndex<'_>, sent: &[Message], allow_system_messages: bool) -> Plan {
+fn take_history(thread: &ThreadIndex<'_>, request: &Sent<'_>, allow_system_messages: bool) -> Plan {
+    let sent = request.messages.as_slice();
     let sent_ids = id_set(sent);
     // CopilotKit keeps its answer to an approval as a tool message, beside the call's real result.
     let is_echo = |message: &Message| {
@@ -159,6 +204,9 @@ fn take_history(thread: &ThreadIndex<'_>, sent: &[Message], allow_system_message
         keep += 1;
     }
     let new: Vec<Message> = history[shared..].iter().map(|&message| message.clone()).collect();
+    if new.is_empty() && request.trigger == Trigger::Action {
+        return Plan::NothingNew;
+    }
     if new.is_empty()
         && let Some(retry) = retry(thread, last)
     {
@@ -221,6 +269,14 @@ fn rewind(thread: &ThreadIndex<'_>, keep: usize, append: Vec<Message>, input: Ve
     let mut machine = thread.machine.clone();
     machine.rewind_to(input);
     run(thread, machine, keep, append)
+}
+
+fn run_empty(thread: &ThreadIndex<'_>) -> Plan {
+    let mut machine = thread.machine.clone();
+    machine.add_input(&[]);
+    let mut turn = machine.plain_turn(|call| thread.result(call).is_some());
+    turn.kind = TurnKind::Empty;
+    Plan::Run(Box::new(RunPlan { keep: thread.messages.len(), append: Vec::new(), machine, turn }))
 }
 
 fn run(thread: &ThreadIndex<'_>, machine: StateMachine, keep: usize, append: Vec<Message>) -> Plan {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::agui::{Answer, ContextEntry, Extra, Message, Tool};
+use crate::agui::{Answer, ContextEntry, Extra, Message, Tool, Warnings};
 use crate::auth::Caller;
 
 /// Already checked and filtered: roles, media, tools and `forwardedProps` are what the operator allows.
@@ -30,6 +30,9 @@ pub struct Call<'a> {
     pub resume: &'a [Answer],
     /// The client's tools and the operator's `remote_tools`.
     pub tools: &'a [Tool],
+    /// One of `tools` that the model has to call.
+    #[expect(dead_code, reason = "the model kinds are about to read it")]
+    pub required_tool: Option<&'a str>,
     pub context: &'a [ContextEntry],
     /// The stored state with the client's keys laid over it.
     pub state: Option<&'a Value>,
@@ -40,4 +43,7 @@ pub struct Call<'a> {
     pub extra: &'a Extra,
     /// The last [`Decoder::memo`](super::Decoder::memo) on this thread.
     pub memo: Option<&'a Value>,
+    /// Where the adapter lists whatever of the caller's it leaves out.
+    #[expect(dead_code, reason = "the kinds are about to use it")]
+    pub warnings: &'a Warnings,
 }

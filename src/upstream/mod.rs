@@ -7,6 +7,7 @@ mod answer_reader;
 mod call;
 mod endpoint;
 mod error;
+mod existing;
 mod framing;
 mod identity;
 mod kinds;
@@ -28,6 +29,7 @@ pub use self::answer_reader::AnswerReader;
 pub use self::call::Call;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
+pub use self::existing::{ExistingThread, ExistingThreads, ListedThread};
 pub use self::framing::{Frame, Framing};
 pub use self::identity::Identity;
 #[cfg(fuzzing)]
@@ -55,6 +57,8 @@ pub struct Abilities {
     pub side_effects: bool,
     /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
     pub outlives_connection: bool,
+    /// The upstream speaks AG-UI, so middleware of its own may answer a request without its agent.
+    pub middleware: bool,
     /// The media that the upstream's API has a form for. Other parts are taken out before the adapter is called.
     pub media: &'static [MediaKind],
     /// The keys of `forwardedProps` that pass unless the operator lists others; `None` passes all of it.
@@ -71,6 +75,7 @@ impl Abilities {
         reasoning: false,
         side_effects: false,
         outlives_connection: false,
+        middleware: false,
         media: &[],
         forwarded_props: None,
     };
@@ -99,6 +104,11 @@ pub trait Adapter: Send + Sync {
     /// Checks the address, the credential and the model or graph, without running anything.
     /// Either result is a sentence for the operator; the error says what to change. See [`UpstreamError::advice`].
     async fn probe(&self, link: &Link) -> Result<String, String>;
+
+    /// Present if the upstream's own threads can be read.
+    fn existing_threads(&self) -> Option<&dyn ExistingThreads> {
+        None
+    }
 
     /// Deletes the upstream's copy of a thread, if it keeps one.
     async fn forget(&self, _link: &Link, _thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {

@@ -24,6 +24,6 @@ pub fn journal_of(opening: ThreadAtStart, mut reading: AnswerReader, body: &[u8]
 
 pub fn sse_of(journal: &[u8], versioned: bool) -> Vec<u8> {
     let mut sse = bytes::BytesMut::new();
-    Cursor::default().read(journal, Dialect { contract: Contract::V1, versioned }, None, usize::MAX, &mut sse);
+    Cursor::default().read(journal, Dialect::new(Contract::V1, versioned), None, usize::MAX, &mut sse);
     sse.into()
 }

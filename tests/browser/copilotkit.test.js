@@ -41,7 +41,7 @@ class App {
   requests = [];
   #connected;
 
-  static async open(test, { transport, agentId = "demo", user = randomUUID(), threadId = randomUUID() }) {
+  static async open(test, { transport, agentId = "demo", user = randomUUID(), threadId = randomUUID(), suggest = "" }) {
     const app = Object.assign(new App(), await openTab(test, browser), { threadId, token: await tokenFor(user) });
     app.page.on("request", (request) => {
       if (request.url().startsWith(gateway.url)) app.requests.push(`${request.method()} ${new URL(request.url()).pathname}`);
@@ -50,7 +50,7 @@ class App {
       const request = response.request();
       if (`${request.url()} ${request.postData()}`.includes("/connect")) app.#connected = true;
     });
-    const query = { runtimeUrl: `${gateway.url}/copilotkit`, token: app.token, agentId, threadId, transport };
+    const query = { runtimeUrl: `${gateway.url}/copilotkit`, token: app.token, agentId, threadId, transport, suggest };
     await app.page.goto(`${origin}/?${new URLSearchParams(query)}`);
     await app.ready();
     return app;
@@ -217,6 +217,30 @@ for (const transport of ["rest", "single"]) {
       await app.page.getByTestId("copilot-send-button").click();
       await eventually("the upstream request to close", () => reply.closed);
       await app.ready();
+    });
+
+    flow("shows suggestions that saw the answer, and lists no thread for them", { agentId: "puppet", suggest: "yes" }, async (app) => {
+      await app.say(`Plan a trip by ${transport}`);
+      (await puppet.replyTo(`Plan a trip by ${transport}`)).say(`Go north by ${transport}`).finish();
+      const suggesting = await puppet.replyTo(new RegExp(`Go north by ${transport}.*Offer follow-ups`, "s"));
+      const call = { name: "copilotkitSuggest", arguments: JSON.stringify({ suggestions: [{ title: "How far north?", message: "How far?" }] }) };
+      suggesting.send({ tool_calls: [{ index: 0, id: "c1", function: call }] }).finish("tool_calls");
+      await app.page.getByRole("button", { name: "How far north?" }).waitFor();
+      const { body } = await gateway.request("GET", "/v1/threads", undefined, { authorization: `Bearer ${app.token}` });
+      assert.deepEqual(body.threads.map(({ id }) => id), [app.threadId]);
+    });
+
+    flow("archives a thread, which then stays out of the list", {}, async (app) => {
+      await app.say("think");
+      await app.shows("this is the answer.");
+      await app.ready();
+      await app.reload();
+      await app.page.getByTestId(app.threadId).getByRole("button", { name: "Archive" }).click();
+      await eventually("the thread to be archived", async () => (await app.stored()).body.archived);
+      await app.reload();
+      await app.shows("this is the answer.");
+      await app.page.locator("[data-testid=threads][aria-busy=false]").waitFor({ state: "attached" });
+      assert.equal(await app.page.getByTestId(app.threadId).count(), 0);
     });
 
     flow("lists, renames and deletes its own threads only", {}, async (app, test) => {

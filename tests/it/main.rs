@@ -4,6 +4,7 @@
 mod guards;
 mod kinds;
 mod operations;
+mod pages;
 mod protocol;
 mod released;
 mod support;

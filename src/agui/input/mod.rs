@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 pub use self::fields::InvalidInput;
 use self::fields::{Fields, Parsed, required};
 pub use self::messages::{parse_content, parse_message};
-use super::{Contract, Extra, Interrupt, Message, json as measure, mint_id};
+use super::{Contract, Extra, Message, json as measure, mint_id};
 
 const MAX_TOOLS: usize = 64;
 const MAX_TOOL_NAME: usize = 64;
@@ -71,6 +71,12 @@ pub struct ResumeEntry {
     pub extra: Extra,
 }
 
+impl ResumeEntry {
+    pub fn resolving(interrupt_id: &str, payload: Value) -> Self {
+        Self { interrupt_id: interrupt_id.to_owned(), cancelled: false, payload, extra: Extra::new() }
+    }
+}
+
 impl RunInput {
     pub fn parse(body: Value, contract: Contract, limits: InputLimits) -> Result<Self, InvalidInput> {
         if let Some((name, _)) = body
@@ -118,16 +124,9 @@ impl RunInput {
         self.extra.get("parentRunId")?.as_str()
     }
 
-    /// The answer in `forwardedProps.command.resume`, if `open` is one interrupt that takes it.
-    pub fn command_resume(&self, open: &[Interrupt]) -> Option<ResumeEntry> {
-        let [interrupt @ Interrupt { by_command: true, .. }] = open else { return None };
-        let payload = self.forwarded_props.as_ref()?.pointer("/command/resume").filter(|answer| !answer.is_null())?;
-        Some(ResumeEntry {
-            interrupt_id: interrupt.id.clone(),
-            cancelled: false,
-            payload: payload.clone(),
-            extra: Extra::new(),
-        })
+    /// A member of `forwardedProps`.
+    pub fn prop(&self, name: &str) -> Option<&Value> {
+        self.forwarded_props.as_ref()?.get(name).filter(|value| !value.is_null())
     }
 
     /// Whether a client that declares `version` takes 1.0 streams. Any later 1.x does, and the specification

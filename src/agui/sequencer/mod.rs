@@ -17,7 +17,7 @@ use self::items::{Item, Kind};
 use self::last_word::LastWord;
 use self::scopes::Scopes;
 use super::event::Event;
-use super::{Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage};
+use super::{Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage, Warnings};
 
 /// An update that has no place in a valid stream and cannot be left out without corrupting it.
 #[derive(Debug, thiserror::Error)]
@@ -188,6 +188,18 @@ impl Sequencer {
             Update::Withdraw(entity) => self.withdraw(entity),
         }
         Ok(())
+    }
+
+    /// Lists these in the terminal event, before any that an upstream has listed there.
+    pub fn warn(&mut self, warnings: Warnings) {
+        let mut list: Vec<Value> = warnings.into_list().iter().map(|warning| serde_json::json!(warning)).collect();
+        if list.is_empty() {
+            return;
+        }
+        if let Some(Value::Array(upstreams)) = self.metadata.shift_remove("warnings") {
+            list.extend(upstreams);
+        }
+        self.metadata.insert("warnings".to_owned(), list.into());
     }
 
     /// Counts an irregularity in the upstream's stream that an adapter has mended.

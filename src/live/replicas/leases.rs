@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::RETRY_PAUSE;
 use crate::agui::{Ending, Reason};
-use crate::live::Live;
+use crate::live::{Feed, Live};
 use crate::store::{self, Cluster};
 
 /// A fifth of a lease's life, so several renewals in a row may fail.
@@ -30,7 +30,7 @@ pub(super) async fn keep_renewing(live: &Live, cluster: &dyn Cluster) {
 }
 
 async fn renew(live: &Live, cluster: &dyn Cluster) -> store::Result<()> {
-    let run_uuids = live.runs.unfinished(|_| true);
+    let run_uuids = live.runs.unfinished(Feed::has_thread);
     if run_uuids.is_empty() {
         return Ok(());
     }

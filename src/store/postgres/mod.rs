@@ -154,6 +154,10 @@ impl Store for Postgres {
         self.pools.run(Lane::Requests, "download", |client| reads::file(client, id, owner)).await
     }
 
+    async fn charge(&self, Charge { account, day, tokens }: Charge) -> Result<()> {
+        self.pools.query(Lane::Commits, "save", writes::CHARGE, &[&escape(&account), &day, &tokens]).await.map(drop)
+    }
+
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
         let sql = "SELECT tokens FROM spending WHERE account = $1 AND day = $2";
         let rows = self.pools.query(Lane::Commits, "budget", sql, &[&escape(account), &day]).await?;

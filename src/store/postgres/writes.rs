@@ -7,6 +7,9 @@ use super::sql::{Params, escape, query};
 use crate::agui::mint_id;
 use crate::store::{Begun, File, LEASE, Lease, Release, Result, Thread, Write, now};
 
+pub(super) const CHARGE: &str = "INSERT INTO spending VALUES ($1, $2, $3)
+    ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens";
+
 /// A thread's row, changed and locked.
 pub(super) struct Advanced {
     number: i64,
@@ -101,9 +104,7 @@ pub(super) async fn save(
     }
     write_contents(db, number, write).await?;
     if let Some(charge) = release.and_then(|release| release.charge.as_ref()) {
-        let sql = "INSERT INTO spending VALUES ($1, $2, $3)
-                   ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens";
-        query(db, sql, &[&escape(&charge.account), &charge.day, &charge.tokens]).await?;
+        query(db, CHARGE, &[&escape(&charge.account), &charge.day, &charge.tokens]).await?;
     }
     Ok(true)
 }

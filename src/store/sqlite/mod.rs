@@ -40,6 +40,10 @@ pub(super) struct Sqlite {
 }
 
 impl Sqlite {
+    fn note_spent(&self, Charge { account, day, tokens }: Charge) {
+        *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
+    }
+
     pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
         let database = Database::open(path)?;
         let spent = database.all("SELECT account, day, tokens FROM spending", [], |row| {
@@ -115,8 +119,8 @@ impl Store for Sqlite {
         let Some(release) = release else { return saved };
         if !matches!(saved, Ok(true)) {
             self.released.lock().insert(run_uuid.to_owned());
-        } else if let Some(Charge { account, day, tokens }) = release.charge {
-            *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
+        } else if let Some(charge) = release.charge {
+            self.note_spent(charge);
         }
         saved
     }
@@ -177,6 +181,11 @@ impl Store for Sqlite {
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>> {
         let (id, owner) = (id.to_owned(), owner.to_owned());
         self.read("download", move |db| db.file(&id, &owner)).await
+    }
+
+    async fn charge(&self, charge: Charge) -> Result<()> {
+        self.note_spent(charge.clone());
+        self.add("save", 0, move |db| db.charge(&charge)).await
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {

@@ -4,7 +4,7 @@ use rusqlite::params;
 
 use super::database::Database;
 use super::reads::THREAD;
-use crate::store::{Begun, File, Lease, Millis, Release, Result, Thread, Write, now};
+use crate::store::{Begun, Charge, File, Lease, Millis, Release, Result, Thread, Write, now};
 
 impl Database {
     /// The number of a thread that is still at `version`, and whose lease is `holder`'s.
@@ -34,13 +34,15 @@ impl Database {
         self.write_contents(number, write)?;
         let Some(release) = release else { return Ok(true) };
         if let Some(charge) = &release.charge {
-            self.execute(
-                "INSERT INTO spending VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens",
-                params![charge.account, charge.day, charge.tokens],
-            )?;
+            self.charge(charge)?;
         }
         self.execute("DELETE FROM leases WHERE thread = ?", [number])?;
         Ok(true)
+    }
+
+    pub(super) fn charge(&self, charge: &Charge) -> Result<()> {
+        let sql = "INSERT INTO spending VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens";
+        self.execute(sql, params![charge.account, charge.day, charge.tokens]).map(drop)
     }
 
     fn insert(&self, write: &Write) -> Result<Option<i64>> {

@@ -3,6 +3,7 @@ import {
   CopilotChat,
   CopilotKitProvider,
   useAgent,
+  useConfigureSuggestions,
   useFrontendTool,
   useInterrupt,
   useThreads,
@@ -12,7 +13,7 @@ import { useState } from "react";
 import { createRoot } from "react-dom/client";
 import { z } from "zod";
 
-const { runtimeUrl, token, agentId, threadId, transport } = Object.fromEntries(new URLSearchParams(location.search));
+const { runtimeUrl, token, agentId, threadId, transport, suggest } = Object.fromEntries(new URLSearchParams(location.search));
 window.copilotErrors = [];
 
 function Chat() {
@@ -29,6 +30,10 @@ function Chat() {
       return `the page is now ${colour}`;
     },
   });
+
+  useConfigureSuggestions(
+    suggest ? { instructions: "Offer follow-ups", providerAgentId: agentId, consumerAgentId: agentId, available: "after-first-message" } : null,
+  );
 
   useInterrupt({
     agentId,
@@ -54,13 +59,14 @@ function Chat() {
 }
 
 function Threads() {
-  const { threads, isLoading, renameThread, deleteThread } = useThreads({ agentId });
+  const { threads, isLoading, renameThread, archiveThread, deleteThread } = useThreads({ agentId });
   return (
     <ul data-testid="threads" aria-busy={isLoading}>
       {threads.map(({ id, name }) => (
         <li key={id} data-testid={id}>
           <span>{name ?? "unnamed"}</span>
           <button onClick={() => renameThread(id, "Trip to Oslo")}>Rename</button>
+          <button onClick={() => archiveThread(id)}>Archive</button>
           <button onClick={() => deleteThread(id)}>Delete</button>
         </li>
       ))}

@@ -49,10 +49,11 @@ export async function startPuppet() {
       url = "http://127.0.0.1:${server.address().port}/v1"
       model = "puppet"
     `,
-    /** Waits for the request whose last message is `content`. */
+    /** Waits for the request whose last message is `content`, or matches it. */
     replyTo: (content) =>
       eventually(`the upstream to be asked "${content}"`, () => {
-        const index = unclaimed.findIndex((reply) => reply.messages.at(-1).content === content);
+        const fits = (last) => (content instanceof RegExp ? content.test(last) : last === content);
+        const index = unclaimed.findIndex((reply) => fits(reply.messages.at(-1).content));
         return index >= 0 && unclaimed.splice(index, 1)[0];
       }),
     stop() {

@@ -46,3 +46,16 @@ async fn the_single_endpoint_stands_for_the_rest_routes() {
     assert_eq!(call("resource/request", json!({"path": "/memories"}), Value::Null).await.status, 404);
     assert_eq!(call("agent/run", json!([]), Value::Null).await.status, 422);
 }
+
+#[tokio::test]
+async fn an_archived_thread_is_listed_only_on_request_until_it_is_brought_back() {
+    let gateway = Gateway::start("").await;
+    gateway.run(&say("t", "hello")).await;
+    gateway.send("PATCH", "/copilotkit/threads/t", &json!({"name": "Trip"})).await;
+    let listed = async |query: &str| gateway.get(&format!("/copilotkit/threads{query}")).await.json["threads"].clone();
+
+    assert_eq!(gateway.post("/copilotkit/threads/t/archive", &json!({"agentId": "default"})).await.status, 200);
+    assert_eq!((listed("").await, &listed("?includeArchived=true").await[0]["archived"]), (json!([]), &json!(true)));
+    gateway.send("PATCH", "/copilotkit/threads/t", &json!({"agentId": "default", "archived": false})).await;
+    assert_eq!(listed("").await[0]["name"], "Trip");
+}

@@ -62,6 +62,7 @@ impl Adapter for AgUi {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            middleware: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }

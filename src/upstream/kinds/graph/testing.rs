@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use crate::agui::{Answer, Content, Extra, Interrupt, Message, Role, ThreadAtStart, ToolCall};
+use crate::agui::{Answer, Content, Extra, Interrupt, Message, Role, ThreadAtStart, ToolCall, Warnings};
 use crate::auth::Caller;
 use crate::upstream::Call;
 use crate::upstream::testing::Stream;
@@ -73,6 +73,7 @@ pub fn answer(id: &str, payload: Value) -> Answer {
 pub fn call(history: &[Message], new: usize) -> Call<'_> {
     static CALLER: LazyLock<Caller> = LazyLock::new(Caller::anonymous);
     static EXTRA: LazyLock<Extra> = LazyLock::new(Extra::new);
+    static WARNINGS: LazyLock<Warnings> = LazyLock::new(Warnings::default);
     Call {
         thread: "thread",
         run: "run",
@@ -90,6 +91,8 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
         forwarded_props: None,
         extra: &EXTRA,
         memo: None,
+        required_tool: None,
+        warnings: &WARNINGS,
     }
 }
 

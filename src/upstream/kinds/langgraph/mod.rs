@@ -4,6 +4,8 @@ mod calls;
 mod checkpoint;
 mod decode;
 mod draft;
+mod existing;
+mod history;
 mod messages;
 mod record;
 mod replies;
@@ -27,7 +29,9 @@ use super::{Kind, graph};
 use crate::agui::{Ending, MediaKind};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
-use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
+use crate::upstream::{
+    Abilities, Adapter, Call, Exchange, ExistingThreads, Framing, InputRequest, Link, UpstreamError,
+};
 
 pub const KIND: Kind = Kind {
     name: "langgraph",
@@ -86,10 +90,15 @@ impl LangGraph {
         }
     }
 
+    fn names_an_assistant(&self) -> bool {
+        uuid::Uuid::try_parse(&self.graph).is_ok()
+    }
+
     async fn is_served(&self, link: &Link) -> Result<bool, UpstreamError> {
-        let found = match uuid::Uuid::try_parse(&self.graph) {
-            Ok(_) => link.send(link.get(&["assistants", &self.graph])).await.map(|_| true),
-            Err(_) => graphs(link, json!({"graph_id": self.graph, "limit": 1})).await.map(|found| !found.is_empty()),
+        let found = if self.names_an_assistant() {
+            link.send(link.get(&["assistants", &self.graph])).await.map(|_| true)
+        } else {
+            graphs(link, json!({"graph_id": self.graph, "limit": 1})).await.map(|found| !found.is_empty())
         };
         found.or_else(|error| if is_missing(&error) { Ok(false) } else { Err(error) })
     }
@@ -157,6 +166,10 @@ impl Adapter for LangGraph {
         }
         let served = graphs(link, json!({"limit": 100})).await.map_err(|error| error.advice())?;
         Err(format!("the server does not have {graph}; set `graph` to one of: {}", Vec::from_iter(served).join(", ")))
+    }
+
+    fn existing_threads(&self) -> Option<&dyn ExistingThreads> {
+        Some(self)
     }
 
     async fn forget(&self, link: &Link, thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {

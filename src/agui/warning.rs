@@ -1,0 +1,53 @@
+//! What of the caller's did not reach the model. The terminal event lists it in `metadata.warnings`.
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+/// Keeps the terminal event small when a long thread has something left out of every message.
+const MAX_WARNINGS: usize = 100;
+
+/// `docs/protocol.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningCode {
+    MessageIgnored,
+    MessageWaiting,
+    MessageRefused,
+    InstructionsIgnored,
+    PartUnknown,
+    MediaUnsupported,
+    MediaNotAllowed,
+    MediaMissing,
+    MediaTooLarge,
+    MediaRefused,
+    ToolsIgnored,
+    PropsIgnored,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Warning {
+    code: WarningCode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_id: Option<String>,
+}
+
+/// A run's warnings, each once. Whoever builds an upstream request can add to them.
+#[derive(Default)]
+pub struct Warnings(Mutex<Vec<Warning>>);
+
+impl Warnings {
+    /// Past the limit, only the first warning of each code is kept.
+    pub fn add(&self, code: WarningCode, message_id: Option<&str>) {
+        let mut warnings = self.0.lock();
+        let is_full = warnings.len() >= MAX_WARNINGS;
+        let covers = |known: &Warning| known.code == code && (is_full || known.message_id.as_deref() == message_id);
+        if !warnings.iter().any(covers) {
+            warnings.push(Warning { code, message_id: message_id.map(str::to_owned) });
+        }
+    }
+
+    pub fn into_list(self) -> Vec<Warning> {
+        self.0.into_inner()
+    }
+}

@@ -1,0 +1,45 @@
+//! Reads the set-aside messages that a branching request goes back to.
+
+use std::collections::HashSet;
+
+use super::Request;
+use crate::agui::Message;
+use crate::store::{self, Conversation, MessageQuery, Store};
+use crate::thread::HistorySource;
+
+/// Those that the request names and the results of their calls, oldest first. Most requests name none.
+pub(super) async fn load_named(
+    store: &dyn Store,
+    request: &Request,
+    conversation: &Conversation,
+) -> store::Result<Vec<Message>> {
+    const PAGE_BYTES: i64 = 1 << 20;
+    let mut found = Vec::new();
+    if request.agent.rules.history != HistorySource::Branch {
+        return Ok(found);
+    }
+    let mut named: HashSet<&String> = request.input.messages.iter().map(|sent| &sent.id).collect();
+    named.retain(|id| conversation.superseded.contains(*id));
+    for stored in &conversation.messages {
+        named.remove(&stored.id);
+    }
+    if named.is_empty() {
+        return Ok(found);
+    }
+
+    let mut calls = HashSet::new();
+    let mut after = 0;
+    loop {
+        let query = MessageQuery { after, limit: 1000, max_bytes: PAGE_BYTES, with_superseded: true };
+        let page = store.messages(&conversation.thread, query).await?;
+        let Some(last) = page.last() else { return Ok(found) };
+        after = last.place;
+        for message in page.iter().filter(|old| old.superseded).filter_map(|old| store::decode::<Message>(&old.body)) {
+            if named.contains(&message.id) || message.tool_call_id.as_ref().is_some_and(|call| calls.contains(call)) {
+                calls.extend(message.tool_calls.iter().map(|call| call.id.clone()));
+                found.retain(|earlier| earlier.id != message.id);
+                found.push(message);
+            }
+        }
+    }
+}
