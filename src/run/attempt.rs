@@ -22,12 +22,12 @@ impl Run {
     pub(super) async fn attempt(&mut self, endpoint: &Arc<Endpoint>, halt: &mut Halt) -> Result<Ending, Cut> {
         let agent = Arc::clone(&self.request.agent);
         let upstream = &agent.upstream;
-        let link = upstream.link(endpoint, &self.request.headers)?;
+        let mut link = upstream.link(endpoint, &self.request.headers)?;
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
 
         // Boxed, so that a stream keeps no room for this while it lasts.
-        let Exchange { mut body, framing, decoder } = Box::pin(self.send_input(&link, first_byte_by, halt)).await?;
-        let mut reader = AnswerReader::new(framing, decoder, self.request.config.limits.upstream_frame_size);
+        let Exchange { mut body, framing, decoder } = Box::pin(self.send_input(&mut link, first_byte_by, halt)).await?;
+        let mut reader = AnswerReader::new(framing, decoder, link.frame_limit());
         if upstream.abilities.side_effects {
             Box::pin(self.store_acceptance(&mut reader)).await;
         }
@@ -62,16 +62,21 @@ impl Run {
     }
 
     /// Returns once the upstream has accepted the input. However it returns, the turn's receipt is true.
-    async fn send_input(&mut self, link: &Link, by: Instant, halt: &mut Halt) -> Result<Exchange, Cut> {
+    async fn send_input(&mut self, link: &mut Link, by: Instant, halt: &mut Halt) -> Result<Exchange, Cut> {
         let upstream = &self.request.agent.upstream;
         let side_effects = upstream.abilities.side_effects;
-        let input_link = link.for_input(!side_effects);
+        let mut input_link = link.for_input(!side_effects);
         let earlier_receipt = self.turn.receipt;
         // The worst case comes first, in case this never returns.
         self.turn.receipt = Receipt::Unknown;
 
         let sent = async {
             let input = UpstreamInput::build(self).await?;
+            if side_effects {
+                let room = input.room_to_restate();
+                link.make_room(room);
+                input_link.make_room(room);
+            }
             let call = input.call(&self.request, &self.warnings);
             let request = halt.unless_halted(pin!(before(by, upstream.adapter.prepare(link, &call)))).await?;
             let mut sending = pin!(before(by, request.send(input_link.clone())));

@@ -77,6 +77,17 @@ impl UpstreamInput {
         })
     }
 
+    /// An upstream with a memory restates the conversation in one frame, files and all, and that must not outgrow the
+    /// frame limit as the thread grows. LangGraph's events hold it twice, and its other members take some room too.
+    pub(super) fn room_to_restate(&self) -> usize {
+        let size = |message: &Message| {
+            let media = message.media().map(|(_, media)| media.source.value().len());
+            let calls = message.tool_calls.iter().map(|call| call.function.arguments.len());
+            message.text().len() + media.chain(calls).sum::<usize>()
+        };
+        3 * self.history.iter().map(size).sum::<usize>()
+    }
+
     pub(super) fn call<'a>(&'a self, request: &'a Request, warnings: &'a Warnings) -> Call<'a> {
         Call {
             thread: &self.thread,

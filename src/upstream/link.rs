@@ -30,6 +30,15 @@ impl Link {
         Self { client: self.client.fork(repeatable), headers: self.headers.clone(), frame_limit: self.frame_limit }
     }
 
+    /// Lets a frame or a whole answer be `bytes` larger.
+    pub fn make_room(&mut self, bytes: usize) {
+        self.frame_limit = self.frame_limit.saturating_add(bytes);
+    }
+
+    pub fn frame_limit(&self) -> usize {
+        self.frame_limit
+    }
+
     /// Whether a connection has been handed a request of this link or its clones. Until then nothing has left.
     pub fn may_have_sent(&self) -> bool {
         self.client.has_sent()

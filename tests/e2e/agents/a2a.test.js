@@ -58,6 +58,13 @@ for (const { name, streams } of agents) {
       assert.deepEqual(chat.transcript, ["user: status", "assistant: Told in statuses"]);
     });
 
+    test("an answer that is only in statuses arrives, and a replaced artifact is gone", async () => {
+      const chat = open();
+      await chat.say("murmur");
+      await chat.say("redraft");
+      assert.deepEqual(chat.transcript, ["user: murmur", "assistant: Only in statuses", "user: redraft", "assistant: card ****"]);
+    });
+
     test("files go in and data comes out", async () => {
       const image = { type: "image", source: { type: "data", mimeType: "image/png", value: "iVBORw0KGgo=" } };
       assert.equal((await open().say([{ type: "text", text: "parts" }, image])).text, "text, image/png");
@@ -110,6 +117,12 @@ for (const { name, streams } of agents) {
     }
   });
 }
+
+test("the card's tenant is named on each binding", async () => {
+  for (const name of ["streaming", "blocking", "rest"]) {
+    assert.equal((await new Chat(gateway.endpoint(name)).say("tenant")).text, "acme");
+  }
+});
 
 test("check --probe reads every card", async () => {
   const { status, output } = await gatewayCommand(config, ["check", "--probe"]);

@@ -41,7 +41,8 @@ before(async () => {
   });
   const users = Object.entries(subjects).map(([key, subject]) => `[[auth.api_keys]]\nsubject = "${subject}"\nkey_env = "${key}"\n`);
   const forwarding = agent("forwarding", "assistant", 'api_key_env = "ADK_TOKEN"\nforward_state = true');
-  gateway = await startGateway([...users, agent("assistant", "assistant"), agent("team", "team"), forwarding].join(""), { env });
+  const apps = ["assistant", "team", "flow", "delegating"].map((app) => agent(app, app));
+  gateway = await startGateway([...users, ...apps, forwarding].join(""), { env });
 });
 after(() => Promise.all([gateway?.stop(), adk?.stop("SIGKILL"), issuer.close()]));
 
@@ -87,6 +88,55 @@ test("sub-agents are steps, in turn or at once", async () => {
   assert.deepEqual((await team.say("go")).steps.sort(), ["left", "right"]);
   assert.deepEqual(team.transcript.slice(1).sort(), ["assistant: left0 left1 left2 left3 ", "assistant: right0 right1 right2 right3 "]);
   assert.deepEqual(Object.keys(team.state).sort(), ["left", "right"]);
+});
+
+test("an agent with a task gives its result to the one that asked, at once or after a question", async () => {
+  const chat = open({}, "delegating");
+  const run = await chat.say("count the stock");
+  assert.deepEqual(run.results.at(-1), { id: run.calls[0].id, content: '{"result":"12 in stock"}' });
+  assert.equal(run.text, 'The tool said [{"result": "12 in stock"}]');
+
+  const asked = await chat.say("ask me first");
+  assert.deepEqual([asked.text, asked.last.outcome], ["Which shelf?", { type: "success" }]);
+  assert.equal((await chat.say("the top one")).text, run.text);
+});
+
+test("a workflow's output is its last message and the run's result", async () => {
+  const chat = open({}, "flow");
+  assert.equal((await chat.say("words")).last.result, "The total is 12.");
+  assert.deepEqual((await chat.say("data")).last.result, { total: 12 });
+  assert.deepEqual(chat.transcript.filter((line) => line.startsWith("assistant")), [
+    "assistant: Counting words",
+    "assistant: The total is 12.",
+    "assistant: Counting data",
+    'assistant: {"total":12}',
+  ]);
+});
+
+test("what a callback redacts in the final event is gone from the page and the store", async () => {
+  const chat = open();
+  await chat.say("card");
+  assert.deepEqual(chat.transcript, ["user: card", "assistant: card ****"]);
+  const { body } = await gateway.request("GET", `/v1/threads/${chat.threadId}/messages`, undefined, signedIn(env.ANA_KEY).headers);
+  assert.deepEqual(body.messages, chat.messages);
+});
+
+test("edit and regenerate take the session back, state included", async () => {
+  const chat = open();
+  await chat.say("hello");
+  await chat.say("weather");
+  const [one, reply, two] = chat.messages;
+
+  chat.agent.setMessages([one, reply, { ...two, content: "log" }]);
+  assert.equal((await chat.run()).text, "hello | log");
+  assert.equal(chat.state.city, null);
+
+  chat.agent.setMessages(chat.messages.slice(0, 3));
+  assert.equal((await chat.run()).text, "hello | log");
+
+  chat.agent.setMessages([{ ...one, content: "first" }]);
+  await chat.run();
+  assert.equal((await chat.say("log")).text, "first | log");
 });
 
 for (const client of clients) {
@@ -192,7 +242,7 @@ test("a stop aborts the invocation, and deleting the thread deletes the session"
 test("check --probe says what to change", async () => {
   const probe = (config) => gatewayCommand(config, ["check", "--probe"], { env });
   assert.equal((await probe(agent("a", "assistant"))).status, 0);
-  assert.match((await probe(agent("a", "missing"))).output, /assistant, team/);
+  assert.match((await probe(agent("a", "missing"))).output, /assistant, delegating, flow, team/);
   assert.match((await probe(agent("a", "assistant", 'api_key_env = "WRONG_TOKEN"'))).output, /api_key_env/);
 });
 

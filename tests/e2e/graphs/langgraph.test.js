@@ -266,6 +266,16 @@ test("deleting a thread deletes the server's", async () => {
   await eventually("the server's thread to go", async () => !(await upstreamThread(chat)));
 });
 
+test("a thread of photos goes on when they have outgrown the frame limit", async () => {
+  const limited = await startGateway(`[limits]\nupstream_frame_size = 200_000\n${agent("events", "chat", "dispatched_events = true")}`, { env });
+  const chat = new Chat(limited.endpoint());
+  const photo = { type: "image", source: { type: "data", mimeType: "image/png", value: "A".repeat(150_000) } };
+  for (let count = 0; count < 3; count += 1) await chat.say([{ type: "text", text: "look" }, photo]);
+  await chat.say('call bump {"by":1}');
+  await limited.stop();
+  assert.deepEqual([chat.transcript.at(-1), chat.state.counter], ["assistant: Result: bumped", 1]);
+});
+
 test("check --probe says what to change", async () => {
   const probe = (graph, KEY) => gatewayCommand(agent("a", graph), ["check", "--probe"], { env: { KEY } });
   assert.equal((await probe("chat", env.KEY)).status, 0);

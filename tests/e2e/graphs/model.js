@@ -3,6 +3,7 @@
 // The last user message is the script:
 //   call NAME JSON [+ NAME JSON]...   calls those tools, then quotes their results
 //   think                             reasons, then answers
+//   reveal                            gives away an email address
 //   hang                              says one word and waits until the connection closes
 //   refuse                            answers 400 with text that must not reach a browser
 //   anything else                     is echoed
@@ -33,6 +34,7 @@ function reply({ model, messages }) {
   const script = textOf(messages.findLast(({ role }) => role === "user"));
   if (script.startsWith("call ")) return callDeltas(script.slice(5), model === "whole-calls");
   if (script === "think") return [{ reasoning_content: "Seven " }, { reasoning_content: "squared." }, ...words("It is 49.")];
+  if (script === "reveal") return words("Write to ada@example.com today.");
   return words(script === "hang" ? "Working" : `You said ${script}`);
 }
 

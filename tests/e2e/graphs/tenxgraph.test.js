@@ -58,6 +58,16 @@ describe("the native API", () => {
     assert.deepEqual(run.last.usage.map((usage) => [usage.inputTokens, usage.outputTokens]), [[9, 3]]);
   });
 
+  test("what a node redacts in the context is gone from the page and the store, at either granularity", async () => {
+    for (const id of ["native", "low"]) {
+      const chat = open(id);
+      await chat.say("card 4111");
+      assert.deepEqual(chat.transcript, ["user: card ****", "assistant: You said card ****"]);
+      const { body } = await world.gateway.request("GET", `/v1/threads/${chat.threadId}/messages`, undefined, world.headers);
+      assert.deepEqual(body.messages, chat.messages);
+    }
+  });
+
   test("a failed tool is a result, and progress and setbacks are custom events", async () => {
     const run = await open().say("call broken {} + progress {}");
     assert.deepEqual(contents(run).sort(), ["Error: Internal execution error: service down", "done"]);

@@ -126,3 +126,41 @@ async fn a_task_restated_after_a_resume_repeats_neither_its_output_nor_its_quest
         [&json!("task-1"), &json!([{"kind": "data", "data": {"value": true}}])]
     );
 }
+
+#[tokio::test]
+async fn a_poll_that_fails_is_tried_again() {
+    let task = |state: &str| {
+        Reply::json(
+            200,
+            &json!({"result": {"id": "task-1", "status": {"state": state, "message": {"parts": [{"text": state}]}}}}),
+        )
+    };
+    let internal_error = Reply::json(200, &json!({"error": {"code": -32603, "message": "database is locked"}}));
+    let replies = [task("working"), Reply::new(503, "text/plain"), internal_error, task("completed")];
+    let upstream = Upstream::replying(replies).await;
+    let gateway = Gateway::start(&(agent("a2a", &upstream) + "protocol = '0.3'\nstreaming = false")).await;
+    let stream = gateway.run(&say("t", "hi")).await;
+    assert_eq!((stream.text().as_str(), stream.ending()), ("completed", "success"));
+}
+
+#[tokio::test]
+async fn an_agent_that_takes_only_its_own_context_ids_gets_one_message_and_then_its_id() {
+    let refusal = json!({"error": {"code": -32602, "message": "no such conversation"}});
+    for is_streamed in [false, true] {
+        let refusal = refusal.clone();
+        let upstream = Upstream::start(move |seen| match seen.body["params"]["message"]["contextId"].as_str() {
+            None | Some("theirs") => A2A.aside(seen).unwrap_or_else(|| {
+                Reply::sse().data(json!({"result": {"message": {"contextId": "theirs", "parts": [{"text": "Hi"}]}}}))
+            }),
+            Some(_) if is_streamed => Reply::sse().bytes(": ping\r\n\r\n").data(&refusal),
+            Some(_) => Reply::json(200, &refusal),
+        });
+        let upstream = upstream.await;
+        let gateway = Gateway::start(&agent("a2a", &upstream)).await;
+        for text in ["one", "two"] {
+            assert_eq!(gateway.run(&say("t", text)).await.text(), "Hi");
+        }
+        let contexts: Vec<Value> = messages_sent(&upstream).iter().map(|sent| sent["contextId"].clone()).collect();
+        assert_eq!(contexts[1..], [Value::Null, json!("theirs")]);
+    }
+}

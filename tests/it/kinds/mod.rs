@@ -5,6 +5,7 @@ mod ag_ui;
 mod chat_faults;
 mod every_kind;
 mod history;
+mod langgraph;
 mod probe;
 mod providers;
 mod reasoning;

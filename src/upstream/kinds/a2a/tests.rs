@@ -117,3 +117,44 @@ fn the_card_decides_version_binding_and_streaming() {
     let grpc: Card = serde_json::from_value(json!({"preferredTransport": "GRPC"})).unwrap();
     assert!(grpc.choose("/").is_none());
 }
+
+#[test]
+fn remarks_are_kept_apart_and_chunks_are_joined() {
+    let parts = |texts: [&str; 2]| json!(texts.map(|text| json!({"text": text})));
+    let task = |parts| json!({"task": {"id": "t", "status": {}, "artifacts": [{"artifactId": "a", "parts": parts}]}});
+    let update = |parts| json!({"artifactUpdate": {"taskId": "t", "artifact": {"artifactId": "a", "parts": parts}}});
+    let remarks = || parts(["Total: 12", "3 items are late."]);
+    let cases: [(&[Value], &[&str]); 6] = [
+        (&[json!({"message": {"parts": remarks()}})], &["Total: 12\n3 items are late."]),
+        (&[task(remarks())], &["Total: 12\n3 items are late."]),
+        (
+            &[status("working", "Total: 12"), status("working", "3 items are late.")],
+            &["Total: 12", "3 items are late."],
+        ),
+        (&[task(parts(["Total: 1", "2"]))], &["Total: 12"]),
+        (&[update(parts(["one", "two"])), task(parts(["one", "two"]))], &["one\ntwo"]),
+        (&[artifact("It is 1", false), artifact("2 now", true), task(parts(["It is 1", "2 now"]))], &["It is 12 now"]),
+    ];
+    for (events, expected) in cases {
+        assert_eq!(texts(&completed(events, StatusText::Text)), expected);
+    }
+}
+
+#[test]
+fn a_thought_is_reasoning_and_comes_once() {
+    let thought = |text: &str| json!({"text": text, "metadata": {"adk_thought": true}});
+    let working = |part| json!({"statusUpdate": {"taskId": "t", "status": {"message": {"parts": [part]}}}});
+    let parts = json!([thought("Six sevens."), {"text": "42"}]);
+    let summed_up = json!({"artifactUpdate": {"taskId": "t", "artifact": {"artifactId": "a", "parts": parts}}});
+    for events in [&[working(thought("Six ")), working(thought("sevens.")), summed_up.clone()][..], &[summed_up]] {
+        let stream = completed(events, StatusText::Text);
+        assert_eq!((stream.reasoning().as_str(), stream.text().as_str()), ("Six sevens.", "42"));
+    }
+}
+
+#[test]
+fn a_finished_task_has_the_last_word_on_its_artifacts() {
+    let artifacts = json!([{"artifactId": "b", "parts": [{"text": "Final"}]}]);
+    let task = json!({"task": {"id": "t", "status": {"state": "completed"}, "artifacts": artifacts}});
+    assert_eq!(texts(&completed(&[artifact("Draft", false), task], StatusText::Text)), ["Final"]);
+}

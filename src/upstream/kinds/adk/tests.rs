@@ -2,9 +2,12 @@ use serde_json::{Value, json};
 
 use super::decoder::EventDecoder;
 use super::pause::{Waiting, answer_part};
+use super::rewind::{Plan, Stored};
 use super::session::path_safe;
 use crate::agui::Answer;
+use crate::agui::Role;
 use crate::upstream::Framing;
+use crate::upstream::kinds::graph::testing::{call, said};
 use crate::upstream::testing::{Stream, decode, fixtures};
 
 fn read(body: &[u8]) -> Stream {
@@ -119,4 +122,47 @@ fn ids_that_adk_would_confuse_stay_apart() {
     let ids = ["ana", " ana", "ana/x", "..", &path_safe("ana/x")].map(|id| path_safe(id).into_owned());
     assert_eq!(ids[0], "ana");
     assert!(ids[1..].iter().all(|id| id.starts_with('~') && ids.iter().filter(|other| *other == id).count() == 1));
+}
+
+fn scripted(events: &[Value]) -> Stream {
+    read(events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>().as_bytes())
+}
+
+#[test]
+fn a_finish_reason_counts_without_an_error_code() {
+    let ending_with =
+        |reason| scripted(&[json!({"author": "a", "content": {"parts": [{"text": "Cut"}]}, "finishReason": reason})]);
+    assert_eq!(ending_with("MAX_TOKENS").last()["metadata"]["finishReason"], "length");
+    assert_eq!(ending_with("SAFETY").ending(), "content_filter");
+    assert_eq!(ending_with("STOP").ending(), "success");
+}
+
+#[test]
+fn inline_bytes_are_base64_that_a_browser_reads() {
+    let stream = scripted(&[json!({"author": "a", "content": {"parts": [{"inlineData": {"data": "-_-_-w"}}]}})]);
+    assert_eq!(stream.all("CUSTOM")[0]["value"]["inlineData"]["data"], "+/+/+w==");
+}
+
+#[test]
+fn a_rewind_finds_its_turn_by_mark_or_by_the_words_that_stay() {
+    let turn = |invocation: &str, text: &str, mark: Option<&str>| json!({"author": "user", "invocationId": invocation, "content": {"parts": [{"text": text}]}, "customMetadata": {"agui_turn": mark}});
+    let rewound = json!({"author": "user", "invocationId": "r", "actions": {"rewindBeforeInvocationId": "e2"}});
+    let history = [said("u1", Role::User, "yes"), said("a1", Role::Assistant, "ok"), said("u2", Role::User, "edited")];
+    let before = |invocation: &str| Plan::RewindBefore(invocation.into());
+    for (events, plan) in [
+        (json!([turn("e1", "rewritten by a plugin", None), turn("e2", "yes", Some("u2"))]), before("e2")),
+        (
+            json!([turn("e0", "older than the thread", None), turn("e1", "yes", None), turn("e2", "yes", None)]),
+            before("e2"),
+        ),
+        (
+            json!([turn("e1", "yes", None), turn("e2", "two", Some("u2")), rewound, turn("e3", "two", Some("u2"))]),
+            before("e3"),
+        ),
+        (json!([turn("e1", "yes", None), turn("e2", "two", Some("u2")), rewound]), Plan::Keep),
+        (json!([turn("e1", "another conversation", None)]), Plan::StartOver),
+    ] {
+        let stored: Stored = serde_json::from_value(json!({"events": events})).unwrap();
+        assert_eq!(stored.plan(&call(&history, 1)), plan, "{events}");
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use super::checkpoint::{Checkpoint, OpenCall};
+use super::checkpoint::Checkpoint;
 use super::wire::Author;
 use crate::agui::{Content, MediaKind, Message, Part, Role, Source};
 use crate::upstream::Call;
@@ -44,11 +44,16 @@ fn new_messages(call: &Call<'_>, checkpoint: &Checkpoint) -> Vec<Value> {
     let mut at_the_end = Vec::new();
     let mut in_between = Vec::new();
     for open in &checkpoint.open_calls {
-        match unsent.iter().rfind(|message| message.tool_call_id.as_ref() == Some(&open.id)) {
-            // Graphs act on a client's result when it is their last message.
-            Some(result) => at_the_end.extend(to_langchain(result)),
-            None if open.is_buried && checkpoint.rewritable.is_some() => in_between.push(open),
-            None => at_the_end.extend(to_langchain(&Message::not_run(&open.id))),
+        let result = unsent.iter().rfind(|message| message.tool_call_id.as_ref() == Some(&open.id));
+        // Graphs act on a client's result when it is their last message, but CopilotKit's middleware drops it there.
+        let can_go_last = !open.is_buried || (result.is_some() && !has_copilotkit_middleware(checkpoint));
+        let Some(result) = result.map_or_else(|| to_langchain(&Message::not_run(&open.id)), |r| to_langchain(r)) else {
+            continue;
+        };
+        if can_go_last || checkpoint.rewritable.is_none() {
+            at_the_end.push(result);
+        } else {
+            in_between.push((open.at, result));
         }
     }
     let saved: HashSet<&str> = checkpoint.messages.iter().map(|saved| saved.id.as_str()).collect();
@@ -56,18 +61,22 @@ fn new_messages(call: &Call<'_>, checkpoint: &Checkpoint) -> Vec<Value> {
     at_the_end.extend(said.filter_map(|message| to_langchain(message)));
 
     match &checkpoint.rewritable {
-        Some(saved) if !in_between.is_empty() => [with_calls_closed(saved, &in_between), at_the_end].concat(),
+        Some(saved) if !in_between.is_empty() => [with_results(saved, &in_between), at_the_end].concat(),
         _ => at_the_end,
     }
 }
 
-/// Models refuse a result that does not follow its call, and the reducer can put one there only by starting over.
-fn with_calls_closed(saved: &[Value], open: &[&OpenCall]) -> Vec<Value> {
+fn has_copilotkit_middleware(checkpoint: &Checkpoint) -> bool {
+    checkpoint.values.get("copilotkit").is_some_and(|own| own.get("intercepted_tool_calls").is_some())
+}
+
+/// `saved` with each result behind the message at its position. Models refuse a result anywhere else, and the reducer
+/// can put one there only by starting over.
+fn with_results(saved: &[Value], results: &[(usize, Value)]) -> Vec<Value> {
     let mut messages = vec![remove_all()];
     for (at, message) in saved.iter().enumerate() {
         messages.push(with_invalid_calls_listed(message.clone()));
-        let made_here = open.iter().filter(|call| call.at == at);
-        messages.extend(made_here.filter_map(|call| to_langchain(&Message::not_run(&call.id))));
+        messages.extend(results.iter().filter(|(call_at, _)| *call_at == at).map(|(_, result)| result.clone()));
     }
     messages
 }

@@ -33,6 +33,11 @@ impl Record {
         for message in &messages {
             self.note(message, out);
         }
+        // The JavaScript approval middleware edits calls in place, before this frame has been written.
+        let last_reply = messages.iter().rfind(|message| message.author() == Author::Ai);
+        if let Some([_, calls]) = last_reply.and_then(|reply| self.digests.get_mut(reply.id())) {
+            *calls = 0;
+        }
         self.in_state = all_have_ids.then(Keys::new);
     }
 

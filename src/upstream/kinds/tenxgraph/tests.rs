@@ -133,3 +133,31 @@ fn a_resume_has_no_messages_and_goes_only_to_the_open_interrupt() {
     }
     assert!(plan("int_other", json!(true)).is_err());
 }
+
+#[test]
+fn a_result_reaches_a_call_that_the_graph_has_gone_past() {
+    let listed = json!([{"id": "c1", "function": {"name": "f", "arguments": "{}"}}]);
+    let context = json!([{"role": "assistant", "tools_calls": listed}, {"role": "assistant"}]);
+    let history = [calling("a1", &["c1"]), Message::tool_result("t1", "c1", Content::Text("ok".into()))];
+    let plan = adapter().plan(&call(&history, 1), &thread(context, json!({"status": "completed"}))).unwrap();
+    assert_eq!(each(&json!(plan.not_run), "message_id"), json!(["t1"]));
+}
+
+#[test]
+fn the_final_context_has_the_last_word() {
+    let reply = |id: &str, text: &str| json!({"message_id": id, "role": "assistant", "content": [{"type": "text", "text": text}]});
+    let finished = json!({"status": "graph_invoked", "is_interrupted": false});
+    for (context, expected) in [
+        (json!([reply("2", "card ****")]), "card **** | success"),
+        (json!([reply("3", "I cannot say that.")]), "I cannot say that. | success"),
+        (json!([]), "To billing | card 4111 | success"),
+    ] {
+        let lines = [
+            json!({"event": "message", "message": reply("1", "To billing")}),
+            json!({"event": "message", "message": reply("2", "card 4111")}),
+            json!({"event": "updates", "data": finished, "state": {"context": context}}),
+        ];
+        let body = lines.map(|line| format!("{line}\n")).concat();
+        assert_eq!(summary(&decode(Framing::Lines, body.as_bytes(), RunDecoder::default)), expected);
+    }
+}

@@ -39,7 +39,8 @@ class Executor(Script, AgentExecutor):
 def agent(path, binding, version, streaming):
     # The card names a path that is not served: the gateway must keep to the configured one.
     url = f"http://127.0.0.1:{PORT}/unserved"
-    interface = AgentInterface(url=url, protocol_binding=binding, protocol_version=version)
+    tenant = "acme" if version == "1.0" else ""
+    interface = AgentInterface(url=url, protocol_binding=binding, protocol_version=version, tenant=tenant)
     card = AgentCard(
         name="scripted",
         description="A scripted agent",

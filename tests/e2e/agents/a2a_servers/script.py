@@ -52,6 +52,21 @@ class Script:
         await self.write(task, ["Told in statuses"])
         await task.complete(self.says(task, "Told in statuses"))
 
+    async def on_murmur(self, task, context):
+        for chunk in ["Only", " in", " statuses"]:
+            await task.start_work(self.says(task, chunk))
+            await asyncio.sleep(0.05)
+        await task.complete()
+
+    async def on_redraft(self, task, context):
+        for text in ["card 4111", "card ****"]:
+            await self.write(task, [text], pause=0.1)
+        await task.complete()
+
+    async def on_tenant(self, task, context):
+        await self.write(task, [context.tenant or "none"])
+        await task.complete()
+
     async def on_data(self, task, context):
         await task.add_artifact([self.data({"city": "Oslo"})], artifact_id="forecast")
         await task.complete()

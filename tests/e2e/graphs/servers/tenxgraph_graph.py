@@ -82,6 +82,9 @@ def after_main(state: State):
 
 
 async def gate(state: State):
+    for block in state.context[-1].content:
+        if block.type == "text":
+            block.text = block.text.replace("4111", "****")
     return state
 
 

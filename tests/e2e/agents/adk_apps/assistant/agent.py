@@ -58,13 +58,21 @@ def script(said):
         "blocked": [types.FinishReason.SAFETY],
         "long": [*text("Cut ", "sho"), types.FinishReason.MAX_TOKENS],
         "raise": [*text("Half"), RuntimeError("db-7.internal is down")],
+        "card": text("card ", "4111"),
         "log": text(" | ".join(said)),
     }.get(said[-1], text("Hello", ", wörld", "!"))
+
+
+def redact(callback_context, llm_response):
+    """Changes only the final event, which is the one that the session keeps."""
+    if not llm_response.partial and llm_response.content and llm_response.content.parts[0].text == "card 4111":
+        llm_response.content.parts[0].text = "card ****"
 
 
 root_agent = LlmAgent(
     name="assistant",
     model=ScriptedModel(script=script),
+    after_model_callback=redact,
     tools=[
         get_weather,
         read_state,
