@@ -21,6 +21,7 @@ pub(super) struct RunStart {
     pub(super) superseded: HashSet<String>,
     pub(super) state: Option<Value>,
     pub(super) turn: Turn,
+    pub(super) is_newly_adopted: bool,
     /// The bytes of the thread's messages and state.
     pub(super) thread_size: usize,
 }
@@ -40,6 +41,7 @@ pub(super) async fn first_commit(
     machine.begin_run(&run_uuid, &request.run_ids());
 
     let Conversation { mut thread, state, mut messages, places, mut superseded, .. } = conversation;
+    let is_newly_adopted = thread.machine.is_newly_adopted();
     thread.machine = machine;
     thread.updated_at = store::now();
     if let Some(preview) = preview(messages.iter().take(keep).chain(&append)) {
@@ -77,7 +79,7 @@ pub(super) async fn first_commit(
     let guard = RunGuard::new(Arc::clone(runner), thread, run_uuid, request.run_ids());
     superseded.extend(messages.drain(keep..).map(|message| message.id));
     messages.extend(append);
-    Ok(Some(RunStart { guard, messages, superseded, state, turn, thread_size }))
+    Ok(Some(RunStart { guard, messages, superseded, state, turn, is_newly_adopted, thread_size }))
 }
 
 /// The bytes of the state, the new messages and those that wait.

@@ -68,7 +68,7 @@ impl Run {
 
     /// Starts the stream, and brings the client's copies of the messages and the state up to date.
     pub(super) fn open(mut request: Box<Request>, start: RunStart, permit: Permit) -> (Subscriber, Box<Self>) {
-        let RunStart { mut guard, messages, superseded, state, turn, thread_size } = start;
+        let RunStart { mut guard, messages, superseded, state, turn, is_newly_adopted, thread_size } = start;
         let warnings = Warnings::default();
         let kept = messages.iter().chain(guard.thread.machine.waiting());
         omissions::note_ignored_input(&request, kept, &superseded, &warnings);
@@ -90,7 +90,7 @@ impl Run {
             parent_run_id: request.input.parent_run_id().map(str::to_owned),
         };
         let mut out = Sequencer::start(request.run_ids(), at_start);
-        if copy.stale {
+        if copy.stale || (is_newly_adopted && copy.differs) {
             out.sync_messages(&copy.held);
         }
         out.sync_state(request.input.state.as_ref());

@@ -33,6 +33,7 @@ pub(super) fn open_unstored(runner: &Arc<Runner>, request: &mut Request) -> Resu
         superseded: HashSet::new(),
         state: request.input.state.clone(),
         turn: Turn::default(),
+        is_newly_adopted: false,
         thread_size: 0,
     })
 }

@@ -306,6 +306,11 @@ impl StateMachine {
         self.known_upstream
     }
 
+    /// The thread came from the upstream, and has had no run here. Its page may never have been shown it.
+    pub fn is_newly_adopted(&self) -> bool {
+        self.known_upstream && self.last_run.is_none()
+    }
+
     pub fn renamed_calls(&self) -> &HashMap<String, String> {
         &self.renamed_calls
     }

@@ -66,8 +66,12 @@ pub struct RunPlan {
     pub turn: Turn,
 }
 
-pub fn plan(rules: Rules, stored: &[Message], machine: &StateMachine, sent: Sent<'_>) -> Plan {
+pub fn plan(mut rules: Rules, stored: &[Message], machine: &StateMachine, sent: Sent<'_>) -> Plan {
     let thread = ThreadIndex::new(stored, machine);
+    // A page that knows nothing of the thread's past does not mean to replace it.
+    if machine.is_newly_adopted() && sent.messages.iter().all(|message| thread.position(&message.id).is_none()) {
+        rules.history = HistorySource::Stored;
+    }
     settle_ids(&thread, sent.messages, rules.history);
     if sent.trigger == Trigger::Aside {
         let plan = RunPlan { keep: stored.len(), append: Vec::new(), machine: machine.clone(), turn: Turn::aside() };

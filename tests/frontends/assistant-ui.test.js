@@ -85,6 +85,7 @@ it("regenerates, and goes on from the answer before", async (test) => {
   await assertEverywhere(app, ["one", "re: one"]);
 
   app.showPreviousBranch(1);
+  await eventually("the first answer", () => app.messages()[1].id === firstAnswer);
   await app.say("two");
   await assertEverywhere(app, ["one", "re: one", "two", "re: two"]);
   const { body } = await backend.gateway.request("GET", `/v1/threads/${app.threadId}/messages`);

@@ -28,20 +28,23 @@ ${extra}
 before(async () => {
   model = await startModel();
   server = await startLangGraph(model);
-  gateway = await startGateway(config("pass_thread_ids = true"), { env });
+  gateway = await startGateway(config('pass_thread_ids = true\nhistory = "branch"'), { env });
 });
 after(() => Promise.all([gateway?.stop(), server?.stop(), model.stop()]));
 
-async function upstream(method, path, body) {
+async function send(method, path, body) {
   const headers = { "x-api-key": env.KEY, "content-type": "application/json" };
-  return (await fetch(server.url + path, { method, headers, body: JSON.stringify(body) })).json();
+  return (await fetch(server.url + path, { method, headers, body: JSON.stringify(body) })).text();
 }
+
+const upstream = async (...request) => JSON.parse(await send(...request));
 
 /** A thread that has had these turns, straight on the server. */
 async function existingThread(turns, metadata = {}) {
   const { thread_id: id } = await upstream("POST", "/threads", { metadata });
   for (const content of turns) {
-    await upstream("POST", `/threads/${id}/runs/wait`, { assistant_id: "chat", input: { messages: [{ type: "human", content }] } });
+    const input = { messages: [{ type: "human", content }] };
+    await send("POST", `/threads/${id}/runs/stream`, { assistant_id: "chat", input, stream_mode: ["messages-tuple"] });
   }
   return id;
 }
