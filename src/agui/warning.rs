@@ -20,6 +20,8 @@ pub enum WarningCode {
     MediaMissing,
     MediaTooLarge,
     MediaRefused,
+    HistoryShortened,
+    ContextRefused,
     ToolsIgnored,
     PropsIgnored,
 }

@@ -20,6 +20,8 @@ pub struct Agent {
     pub description: String,
     pub permission: Option<String>,
     pub upstream: Service,
+    /// The id of the agent whose model answers when this one's cannot.
+    pub fallback: Option<String>,
     pub identity: Option<Identity>,
     pub rules: Rules,
     pub allow_client_tools: bool,
@@ -69,6 +71,7 @@ impl Agent {
             name: section.text("name").unwrap_or_else(|| id.to_owned()),
             description: section.text("description").unwrap_or_else(|| upstream.adapter.description().to_owned()),
             permission: section.text("permission"),
+            fallback: section.text("fallback"),
             identity,
             rules: Rules {
                 history: section.choice("history").unwrap_or_default(),

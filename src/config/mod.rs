@@ -76,8 +76,7 @@ impl Config {
         if server.default_agent.as_ref().is_some_and(|id| !ids.contains(id)) {
             section.problem("default_agent", format_args!("must be one of {}", ids.join(", ")));
         }
-        let agents =
-            ids.iter().filter_map(|id| Agent::read(id, &mut agents.table(id)?, &limits)).map(Arc::new).collect();
+        let agents = read_agents(&mut agents, &limits);
 
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
@@ -90,6 +89,21 @@ impl Config {
         self.auth.as_ref()?.jwt.as_ref()
     }
 
+    /// The fallback of `agent`, then that one's, and so on, each once.
+    pub fn fallbacks_of(&self, agent: &Agent) -> Vec<&Arc<Agent>> {
+        let mut chain: Vec<&Arc<Agent>> = Vec::new();
+        let mut last = agent;
+        while let Some(id) = &last.fallback
+            && let Some(next) = self.agent(Some(id))
+            && next.id != agent.id
+            && !chain.iter().any(|earlier| earlier.id == next.id)
+        {
+            chain.push(next);
+            last = next;
+        }
+        chain
+    }
+
     /// The agent called `id`, or the default one.
     pub fn agent(&self, id: Option<&str>) -> Option<&Arc<Agent>> {
         let named = |id: &str| self.agents.iter().find(|agent| agent.id == id);
@@ -100,6 +114,27 @@ impl Config {
             (None, None, _) => named(Self::DEFAULT_ALIAS),
         }
     }
+}
+
+fn read_agents(table: &mut Section<'_>, limits: &Limits) -> Vec<Arc<Agent>> {
+    let ids = table.keys();
+    let mut read = Vec::new();
+    for id in &ids {
+        let Some(mut section) = table.table(id) else { continue };
+        read.extend(Agent::read(id, &mut section, limits).map(|agent| (Arc::new(agent), section)));
+    }
+    let is_model = |agent: &Agent| agent.upstream.adapter.model().is_some();
+    for (agent, section) in &read {
+        let Some(fallback) = &agent.fallback else { continue };
+        // A disabled agent has not been read, and is simply no fallback.
+        let is_other_kind = read.iter().any(|(other, _)| other.id == *fallback && !is_model(other));
+        if !is_model(agent) {
+            section.problem("fallback", "is only for the kinds openai-chat, openai-responses and anthropic");
+        } else if !ids.contains(fallback) || *fallback == agent.id || is_other_kind {
+            section.problem("fallback", "must be the id of another agent of a model kind");
+        }
+    }
+    read.into_iter().map(|(agent, _)| agent).collect()
 }
 
 fn read_store(section: &mut Section<'_>, source: &Source) -> Location {

@@ -38,8 +38,14 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
     }
     let span = context.gateway.tracer.start_run(&context.head.headers);
-    let mut headers = agent.upstream_headers(&context.principal, &context.head.headers);
-    span.inject(&mut headers);
+    let headers_for = |agent: &Agent| {
+        let mut headers = agent.upstream_headers(&context.principal, &context.head.headers);
+        span.inject(&mut headers);
+        headers
+    };
+    let headers = headers_for(&agent);
+    let fallbacks = context.config.fallbacks_of(&agent).into_iter();
+    let fallbacks = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
     let request = run::Request {
         config: Arc::clone(&context.config),
         caller: context.principal.caller.clone(),
@@ -52,6 +58,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         agent,
         input,
         headers,
+        fallbacks,
         span,
     };
     let (subscriber, headers) = run::start(&context.gateway.runner, request).await?;

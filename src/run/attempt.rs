@@ -19,14 +19,21 @@ use crate::upstream::{AnswerReader, Body, Delivery, Endpoint, Exchange, Flow, Li
 const WIND_DOWN: Duration = Duration::from_secs(3);
 
 impl Run {
-    pub(super) async fn attempt(&mut self, endpoint: &Arc<Endpoint>, halt: &mut Halt) -> Result<Ending, Cut> {
-        let agent = Arc::clone(&self.request.agent);
+    pub(super) async fn attempt(
+        &mut self,
+        endpoint: &Arc<Endpoint>,
+        refusal: Option<&UpstreamError>,
+        halt: &mut Halt,
+    ) -> Result<Ending, Cut> {
+        let (agent, headers) = self.request.route(self.upstream.fallbacks_used);
+        let agent = Arc::clone(agent);
         let upstream = &agent.upstream;
-        let mut link = upstream.link(endpoint, &self.request.headers)?;
+        let mut link = upstream.link(endpoint, headers)?;
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
 
         // Boxed, so that a stream keeps no room for this while it lasts.
-        let Exchange { mut body, framing, decoder } = Box::pin(self.send_input(&mut link, first_byte_by, halt)).await?;
+        let Exchange { mut body, framing, decoder } =
+            Box::pin(self.send_input(&mut link, refusal, first_byte_by, halt)).await?;
         let mut reader = AnswerReader::new(framing, decoder, link.frame_limit());
         if upstream.abilities.side_effects {
             Box::pin(self.store_acceptance(&mut reader)).await;
@@ -62,8 +69,14 @@ impl Run {
     }
 
     /// Returns once the upstream has accepted the input. However it returns, the turn's receipt is true.
-    async fn send_input(&mut self, link: &mut Link, by: Instant, halt: &mut Halt) -> Result<Exchange, Cut> {
-        let upstream = &self.request.agent.upstream;
+    async fn send_input(
+        &mut self,
+        link: &mut Link,
+        refusal: Option<&UpstreamError>,
+        by: Instant,
+        halt: &mut Halt,
+    ) -> Result<Exchange, Cut> {
+        let upstream = &self.request.route(self.upstream.fallbacks_used).0.upstream;
         let side_effects = upstream.abilities.side_effects;
         let mut input_link = link.for_input(!side_effects);
         let earlier_receipt = self.turn.receipt;
@@ -77,7 +90,7 @@ impl Run {
                 link.make_room(room);
                 input_link.make_room(room);
             }
-            let call = input.call(&self.request, &self.warnings);
+            let call = input.call(&self.request, refusal, &self.warnings);
             let request = halt.unless_halted(pin!(before(by, upstream.adapter.prepare(link, &call)))).await?;
             let mut sending = pin!(before(by, request.send(input_link.clone())));
             match halt.unless_halted(sending.as_mut()).await {

@@ -63,6 +63,8 @@ pub struct Request {
     pub request_id: String,
     /// What goes upstream on this caller's behalf.
     pub headers: HeaderMap,
+    /// The agents whose models stand in, in order, each with its own such headers.
+    pub fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
     pub span: RunSpan,
     pub received: Instant,
     /// For the run's log line.
@@ -83,6 +85,14 @@ impl Request {
     fn hint(&self, case: &str, setting: &'static str) {
         if self.agent.hints.is_news(setting) {
             self.hints.lock().push(format!("{case}; if the app needs otherwise, set {setting}"));
+        }
+    }
+
+    /// The agent that answers once so many fallbacks have taken over, and the headers for its upstream.
+    fn route(&self, fallbacks_used: usize) -> (&Arc<Agent>, &HeaderMap) {
+        match self.fallbacks.iter().take(fallbacks_used).next_back() {
+            Some((agent, headers)) => (agent, headers),
+            None => (&self.agent, &self.headers),
         }
     }
 

@@ -15,6 +15,8 @@ pub(super) struct UpstreamRecord {
     /// Whether any request may have cost tokens.
     pub(super) may_have_worked: bool,
     pub(super) retries: u64,
+    /// Once a fallback has taken over, it takes the run's later turns too.
+    pub(super) fallbacks_used: usize,
     pub(super) first_output: Option<Instant>,
     pub(super) time: Duration,
     last_error: Option<Box<UpstreamError>>,
@@ -51,6 +53,8 @@ pub(super) fn report(
     metrics.record_run(&figures);
     request.span.end(&request.request_id, &figures);
     let error = upstream.last_error.as_deref();
+    let (answering_agent, _) = request.route(upstream.fallbacks_used);
+    let cached_tokens = out.usage().iter().filter_map(|usage| usage.cached_input_tokens).reduce(u64::saturating_add);
     let hints = request.hints.lock().join(". ");
     macro_rules! log {
         ($level:ident) => {
@@ -61,12 +65,14 @@ pub(super) fn report(
                 caller = request.caller.owner,
                 thread = request.input.thread_id,
                 run = request.input.run_id,
+                model = answering_agent.upstream.adapter.model().map(|model| model.name.as_str()),
                 outcome = ending.label(),
                 reason = if let Ending::Failed(reason) = ending { Some(reason.name()) } else { None },
                 ms = duration.as_millis() as u64,
                 tokens = Some(Usage::tokens(out.usage())).filter(|count| *count > 0),
+                cached_tokens,
                 upstream_status = error.and_then(|error| error.status).map(|status| status.as_u16()),
-                upstream_error = error.map(|error| scrubbed(&error.detail, request, out.transcript())),
+                upstream_error = error.map(|error| scrubbed(&error.detail, request, upstream, out.transcript())),
                 hint = (!hints.is_empty()).then_some(tracing::field::display(&hints)),
                 "run"
             )
@@ -76,13 +82,14 @@ pub(super) fn report(
 }
 
 /// Upstream error text may quote credentials and the request. Both are blanked before it reaches the log.
-fn scrubbed(detail: &str, request: &Request, transcript: &Transcript) -> String {
+fn scrubbed(detail: &str, request: &Request, upstream: &UpstreamRecord, transcript: &Transcript) -> String {
     const READ: usize = 32 << 10;
     const KEPT: usize = 2 << 10;
     const SHORTEST_QUOTE: usize = 8;
     let mut text = detail[..detail.floor_char_boundary(READ)].to_owned();
-    let tokens = request.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-    for secret in request.agent.upstream.secrets().chain(tokens.filter(|token| token.len() >= SHORTEST_QUOTE)) {
+    let (agent, headers) = request.route(upstream.fallbacks_used);
+    let tokens = headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+    for secret in agent.upstream.secrets().chain(tokens.filter(|token| token.len() >= SHORTEST_QUOTE)) {
         text = text.replace(secret.rsplit(' ').next().unwrap_or(secret), "[secret]");
     }
     let said = transcript.all().rev().take(64).map(Message::text);

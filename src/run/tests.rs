@@ -121,6 +121,7 @@ impl Rig {
             mode: Mode::Attached,
             request_id: "q".into(),
             headers: HeaderMap::new(),
+            fallbacks: Vec::new(),
             span: self.gateway.tracer.start_run(&HeaderMap::new()),
             received: Instant::now(),
             hints: Default::default(),

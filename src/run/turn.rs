@@ -1,4 +1,5 @@
 //! One turn: attempts at the upstream's addresses, until one gives an answer or another would not be safe.
+//! A model that refuses gets to find out why, and one that cannot answer gives way to its fallback.
 
 use std::sync::Arc;
 
@@ -7,45 +8,87 @@ use tokio::time::{Instant, sleep};
 
 use super::halt::{Cut, Halt};
 use super::run_loop::Run;
-use crate::agui::Ending;
+use crate::agui::{Ending, Reason};
+use crate::config::Agent;
 use crate::thread::Receipt;
+use crate::upstream::UpstreamError;
 
 impl Run {
     pub(super) async fn take_turn(&mut self, halt: &mut Halt) -> Ending {
         let began = Instant::now();
-        let ending = self.make_attempts(halt).await;
+        let size_before = self.out.journal().size();
+        let ending = loop {
+            let error = match self.make_attempts(halt).await {
+                Ok(ending) | Err(Cut::Halted(ending)) => break ending,
+                Err(Cut::Failed(error)) => error,
+            };
+            let has_fallback = self.upstream.fallbacks_used < self.request.fallbacks.len();
+            if !has_fallback || !is_for_a_fallback(&error) || self.out.journal().size() > size_before {
+                break self.upstream.fail(error);
+            }
+            self.upstream.fallbacks_used += 1;
+            self.upstream.retries += 1;
+            let (request_id, reason) = (self.request.request_id.as_str(), error.reason.name());
+            tracing::warn!(request_id, reason, fallback = self.answering_agent().id, "the model cannot answer");
+        };
         self.upstream.time += began.elapsed();
         self.upstream.may_have_worked |= matches!(self.turn.receipt, Receipt::Accepted | Receipt::Unknown);
+        // A model's adapter finds out what is objected to, so the thread need not give up any input on suspicion.
+        let is_objection =
+            matches!(ending, Ending::Failed(Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong));
+        if is_objection && self.request.agent.upstream.adapter.model().is_some() {
+            self.turn.receipt = Receipt::Accepted;
+        }
         ending
     }
 
-    async fn make_attempts(&mut self, halt: &mut Halt) -> Ending {
-        let agent = Arc::clone(&self.request.agent);
+    /// The run's own agent, or the fallback that has taken over.
+    pub(super) fn answering_agent(&self) -> &Arc<Agent> {
+        self.request.route(self.upstream.fallbacks_used).0
+    }
+
+    async fn make_attempts(&mut self, halt: &mut Halt) -> Result<Ending, Cut> {
+        let agent = Arc::clone(self.answering_agent());
         let mut attempts = agent.upstream.attempts();
+        let mut endpoint = attempts.endpoint();
+        let mut refusal: Option<Box<UpstreamError>> = None;
         let size_before = self.out.journal().size();
         loop {
-            let error = match self.attempt(attempts.endpoint(), halt).await {
+            let error = match self.attempt(endpoint, refusal.as_deref(), halt).await {
                 Ok(ending) => {
-                    attempts.endpoint().record_success();
-                    return ending;
+                    endpoint.record_success();
+                    return Ok(ending);
                 }
-                Err(Cut::Halted(ending)) => return ending,
-                Err(Cut::Failed(error)) => error,
+                // What the client has seen cannot be taken back.
+                Err(Cut::Failed(error)) if self.out.journal().size() == size_before => error,
+                Err(cut) => return Err(cut),
             };
-            // What the client has seen cannot be taken back.
-            if self.out.journal().size() > size_before {
-                return self.upstream.fail(error);
-            }
-            let address = attempts.endpoint().address();
-            let Some(wait) = attempts.after(&error) else { return self.upstream.fail(error) };
+            let Some(wait) = attempts.after(&error) else {
+                if refusal.is_some() || !error.may_be_refusal() || agent.upstream.adapter.model().is_none() {
+                    return Err(Cut::Failed(error));
+                }
+                refusal = Some(Box::new(error));
+                continue;
+            };
 
             let (request_id, reason) = (self.request.request_id.as_str(), error.reason.name());
-            tracing::warn!(request_id, address, reason, "an upstream attempt failed; trying again");
+            tracing::warn!(
+                request_id,
+                address = endpoint.address(),
+                reason,
+                "an upstream attempt failed; trying again"
+            );
             self.upstream.retries += 1;
-            if let Err(Cut::Halted(ending)) = halt.unless_halted(Box::pin(sleep(wait).map(Ok)).as_mut()).await {
+            endpoint = attempts.endpoint();
+            if let Err(halted) = halt.unless_halted(Box::pin(sleep(wait).map(Ok)).as_mut()).await {
                 self.upstream.fail(error);
-                return ending;
+                return Err(halted);
             }
         }
     }
+}
+
+/// Another model is no way around a content filter, and no cure for a failure of the gateway's own.
+fn is_for_a_fallback(error: &UpstreamError) -> bool {
+    !matches!(error.reason, Reason::ContentFilter | Reason::NothingToSend | Reason::StoreUnavailable)
 }

@@ -88,7 +88,12 @@ impl UpstreamInput {
         3 * self.history.iter().map(size).sum::<usize>()
     }
 
-    pub(super) fn call<'a>(&'a self, request: &'a Request, warnings: &'a Warnings) -> Call<'a> {
+    pub(super) fn call<'a>(
+        &'a self,
+        request: &'a Request,
+        refusal: Option<&'a UpstreamError>,
+        warnings: &'a Warnings,
+    ) -> Call<'a> {
         Call {
             thread: &self.thread,
             run: &self.run,
@@ -98,6 +103,7 @@ impl UpstreamInput {
             retried: &self.retried,
             rewound: self.rewound,
             first: self.first,
+            continues: !self.is_first_turn,
             resume: &self.answers,
             tools: &self.tools,
             required_tool: (request.mode == Mode::Suggestion).then_some(SUGGEST_TOOL),
@@ -108,6 +114,8 @@ impl UpstreamInput {
             forwarded_props: self.forwarded_props.as_ref(),
             extra: &request.input.extra,
             memo: self.memo.as_ref(),
+            profile: request.agent.upstream.adapter.model(),
+            refusal,
             warnings,
         }
     }

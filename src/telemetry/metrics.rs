@@ -19,6 +19,7 @@ pub struct Metrics {
     registry: Registry,
     runs: Family<(AgentLabel, Words<2>), Counter>,
     tokens: Family<(AgentLabel, Words<1>), Counter>,
+    cached_tokens: Family<AgentLabel, Counter>,
     repairs: Family<AgentLabel, Counter>,
     retries: Family<AgentLabel, Counter>,
     first_token: Histograms<AgentLabel>,
@@ -59,6 +60,7 @@ impl Default for Metrics {
         Self {
             runs: add(r, "runs", "Runs that have ended", Family::default()),
             tokens: add(r, "tokens", "Tokens that upstreams reported", Family::default()),
+            cached_tokens: add(r, "cached_tokens", "Input tokens that came from a prompt cache", Family::default()),
             repairs: add(r, "upstream_repairs", "Irregularities mended in upstream streams", Family::default()),
             retries: add(r, "upstream_retries", "Upstream attempts after a run's first", Family::default()),
             first_token: add(r, "time_to_first_token_seconds", "From the request to the first output", slow()),
@@ -84,6 +86,9 @@ impl Metrics {
         for usage in run.usage {
             for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
                 self.tokens.get_or_create(&(agent.clone(), [("direction", direction)])).inc_by(count.unwrap_or(0));
+            }
+            if let Some(count) = usage.cached_input_tokens {
+                self.cached_tokens.get_or_create(&agent).inc_by(count);
             }
         }
         self.repairs.get_or_create(&agent).inc_by(run.repairs);

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::UpstreamError;
 use crate::agui::{Answer, ContextEntry, Extra, Message, Tool, Warnings};
 use crate::auth::Caller;
 
@@ -26,12 +27,13 @@ pub struct Call<'a> {
     pub rewound: bool,
     /// The upstream has never accepted a run on this thread.
     pub first: bool,
+    /// An earlier turn of this run came before this one.
+    pub continues: bool,
     /// An answer for every open interrupt, if this run resumes.
     pub resume: &'a [Answer],
     /// The client's tools and the operator's `remote_tools`.
     pub tools: &'a [Tool],
     /// One of `tools` that the model has to call.
-    #[expect(dead_code, reason = "the model kinds are about to read it")]
     pub required_tool: Option<&'a str>,
     pub context: &'a [ContextEntry],
     /// The stored state with the client's keys laid over it.
@@ -43,7 +45,18 @@ pub struct Call<'a> {
     pub extra: &'a Extra,
     /// The last [`Decoder::memo`](super::Decoder::memo) on this thread.
     pub memo: Option<&'a Value>,
+    /// That of the agent which was called, even if it is a fallback's model that answers.
+    pub profile: Option<&'a ModelProfile>,
+    /// How a model has just refused this turn. Its adapter then looks for a request that it accepts.
+    pub refusal: Option<&'a UpstreamError>,
     /// Where the adapter lists whatever of the caller's it leaves out.
-    #[expect(dead_code, reason = "the kinds are about to use it")]
     pub warnings: &'a Warnings,
+}
+
+/// An agent whose upstream is a bare model.
+pub struct ModelProfile {
+    pub name: String,
+    pub instructions: Option<String>,
+    /// Whether the model is shown the thread's state.
+    pub send_state: bool,
 }

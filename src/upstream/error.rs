@@ -18,7 +18,7 @@ pub enum Delivery {
     Pointless,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{}: {detail}", reason.name())]
 pub struct UpstreamError {
     /// All that the client is told.
@@ -91,6 +91,20 @@ impl UpstreamError {
                 true
             }
             Reason::UpstreamFailed => self.status.is_some(),
+            _ => false,
+        }
+    }
+
+    /// Whether something in the request could be the cause. Model servers object with all of these statuses, and
+    /// inside a stream, where there is none.
+    pub fn may_be_refusal(&self) -> bool {
+        let status = self.status.map(|status| status.as_u16());
+        match self.reason {
+            Reason::ContextTooLong | Reason::ContentFilter => true,
+            Reason::Rejected => status.is_none_or(|status| status >= 400),
+            Reason::UpstreamFailed => matches!(status, None | Some(500)),
+            Reason::UpstreamAuth => status == Some(403),
+            Reason::UpstreamNotFound => status == Some(404),
             _ => false,
         }
     }

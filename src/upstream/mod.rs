@@ -26,7 +26,7 @@ use http::HeaderName;
 use serde_json::Value;
 
 pub use self::answer_reader::AnswerReader;
-pub use self::call::Call;
+pub use self::call::{Call, ModelProfile};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::existing::{ExistingThread, ExistingThreads, ListedThread};
@@ -89,6 +89,11 @@ pub trait Adapter: Send + Sync {
     /// What callers are told about an agent whose operator has not described it.
     fn description(&self) -> &'static str {
         ""
+    }
+
+    /// Present for a bare model, which can have or be a fallback, and which acts on [`Call::refusal`].
+    fn model(&self) -> Option<&ModelProfile> {
+        None
     }
 
     /// The header that carries the API key, unless the operator names one. `Authorization` gets a `Bearer` prefix.

@@ -110,11 +110,17 @@ impl<'s> Attempts<'s> {
 
     /// Records an attempt that failed before any output. Returns how long to wait before the next, if there is one.
     pub fn after(&mut self, error: &UpstreamError) -> Option<Duration> {
-        if !error.is_transient() {
+        // Waiting cures none of these, but another address may have its own account or deployment.
+        let is_this_addresses =
+            matches!(error.reason, Reason::QuotaExhausted | Reason::UpstreamAuth | Reason::UpstreamNotFound);
+        let has_untried_address = self.made + 1 < self.order.len();
+        if error.is_transient() || error.reason == Reason::QuotaExhausted {
+            self.endpoint().record_failure();
+        }
+        if !(error.is_transient() || is_this_addresses && has_untried_address) {
             return None;
         }
-        self.endpoint().record_failure();
-        if self.service.abilities.side_effects && error.delivery != Delivery::NotSent {
+        if self.service.abilities.side_effects && (error.delivery != Delivery::NotSent || !error.is_transient()) {
             return None;
         }
         self.made += 1;

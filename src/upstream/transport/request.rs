@@ -56,8 +56,12 @@ impl Request {
         self
     }
 
-    pub fn json(mut self, body: &impl Serialize) -> Self {
-        self.body = json::to_vec(body).into();
+    pub fn json(self, body: &impl Serialize) -> Self {
+        self.json_bytes(json::to_vec(body))
+    }
+
+    pub fn json_bytes(mut self, json: Vec<u8>) -> Self {
+        self.body = json.into();
         self.header(header::CONTENT_TYPE, "application/json")
     }
 

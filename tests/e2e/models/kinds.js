@@ -2,13 +2,14 @@
 
 export const modelKinds = ["openai-chat", "openai-responses", "anthropic"];
 
-/** A config whose agents are named after their kinds. */
-export function modelAgents(serverUrl, model) {
+/** A config whose agents are named after their kinds, with `suffix`. Each has `keys` besides. */
+export function modelAgents(serverUrl, model, suffix = "", keys = "") {
   const agent = (kind) => `
-    [agents.${kind}]
+    [agents.${kind}${suffix}]
     kind = "${kind}"
     url = "${serverUrl}${kind === "anthropic" ? "" : "/v1"}"
     model = "${model}"
+    ${keys}
   `;
   return modelKinds.map(agent).join("");
 }

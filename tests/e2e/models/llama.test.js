@@ -20,7 +20,7 @@ before(async () => {
     ],
     readyPath: "/health",
   });
-  gateway = await startGateway(modelAgents(llama.url, "smollm2"));
+  gateway = await startGateway(modelAgents(llama.url, "smollm2") + modelAgents(llama.url, "smollm2", "-brief", "max_tokens = 6"));
 });
 after(() => Promise.all([gateway?.stop(), llama?.stop()]));
 
@@ -48,9 +48,29 @@ for (const kind of modelKinds) {
       });
     }
 
-    test("names a prompt that is too long", async () => {
-      const run = await new Chat(gateway.endpoint(kind)).say("word ".repeat(2000), { fails: true });
+    test("names a prompt that is too long, and goes on without it", async () => {
+      const chat = new Chat(gateway.endpoint(kind));
+      const run = await chat.say("word ".repeat(2000), { fails: true });
       assert.equal(run.error.metadata.reason, "context_too_long");
+      assert.match((await chat.say("What is the capital of France? Answer in one sentence.")).text, /Paris/);
+    });
+
+    test("keeps a chat of 100 turns going in a context of 1,024 tokens", async (t) => {
+      const chat = new Chat(gateway.endpoint(`${kind}-brief`));
+      const starts = new Set();
+      let [input, cached] = [0, 0];
+      for (let turn = 1; turn <= 100; turn++) {
+        const { text, last } = await chat.say(`This is question ${turn}. Name one animal.`);
+        assert.ok(text, `turn ${turn} has no answer`);
+        for (const { code, messageId } of last.metadata?.warnings ?? []) {
+          assert.equal(code, "history_shortened");
+          starts.add(messageId);
+        }
+        input += last.usage[0].inputTokens;
+        cached += last.usage[0].cachedInputTokens ?? 0;
+      }
+      t.diagnostic(`shortened ${starts.size} times; ${cached} of ${input} input tokens came from the cache`);
+      assert.ok(starts.size >= 2 && starts.size <= 10);
     });
   });
 }

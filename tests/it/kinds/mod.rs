@@ -6,6 +6,7 @@ mod chat_faults;
 mod every_kind;
 mod history;
 mod langgraph;
+mod models;
 mod probe;
 mod providers;
 mod reasoning;

@@ -19,7 +19,7 @@ pub async fn strict(kind: &'static str, first: impl IntoIterator<Item = Reply>) 
     .await
 }
 
-fn judge(kind: &str, seen: &Seen) -> Verdict {
+pub fn judge(kind: &str, seen: &Seen) -> Verdict {
     let body = &seen.body;
     ensure(body["tools"] != json!([]), "tools may not be empty")?;
     ensure(body["tool_choice"].is_null() || body["tools"].is_array(), "tool_choice needs tools")?;

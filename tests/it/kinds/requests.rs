@@ -57,12 +57,17 @@ async fn each_api_gets_its_own_path_credential_and_fields() {
 }
 
 #[tokio::test]
-async fn context_and_state_follow_the_instructions_as_caller_data() {
+async fn context_and_state_follow_the_last_user_message_as_caller_data() {
     let data = json!({"context": [{"description": "open order", "value": "\"A-17\""}], "state": {"cart": 2}});
-    for (kind, place) in MODEL_KINDS.into_iter().zip(["/messages/0/content", "/instructions", "/system"]) {
+    let places = [
+        ("/messages/0/content", "/messages/1/content", "hi"),
+        ("/instructions", "/input/0/content", "hi"),
+        ("/system", "/messages/0/content/1/text", ""),
+    ];
+    for (kind, (system, place, before)) in MODEL_KINDS.into_iter().zip(places) {
         let body = sent(kind, "instructions = \"Be brief.\"", &with(say("t", "hi"), data.clone())).await.body;
-        let (instructions, data) = body.pointer(place).unwrap().as_str().unwrap().split_once("# Caller data").unwrap();
-        assert_eq!(instructions.trim(), "Be brief.");
+        let (said, data) = body.pointer(place).unwrap().as_str().unwrap().split_once("# Caller data").unwrap();
+        assert_eq!((body.pointer(system).unwrap().as_str(), said.trim()), (Some("Be brief."), before));
         assert!(["open order", "\"A-17\"", "{\"cart\":2}"].iter().all(|text| data.contains(text)), "{data}");
     }
     let stateless =

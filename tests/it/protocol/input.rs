@@ -144,10 +144,9 @@ async fn media_that_the_model_refuses_does_not_break_the_thread() {
     let gateway = Gateway::start(&chat::agent(&upstream)).await;
     let content =
         json!([{"type": "text", "text": "look"}, {"type": "binary", "mimeType": "image/png", "data": "AAAA"}]);
-    assert_eq!(
-        gateway.run(&input("t", &[json!({"id": "u", "role": "user", "content": content})])).await.ending(),
-        "rejected"
-    );
+    let stream = gateway.run(&input("t", &[json!({"id": "u", "role": "user", "content": content})])).await;
+    let warnings = json!([{"code": "media_refused", "messageId": "u"}]);
+    assert_eq!((stream.text().as_str(), &stream.last()["metadata"]["warnings"]), ("fine", &warnings));
     assert_eq!(gateway.run(&say("t", "never mind")).await.text(), "fine");
 }
 

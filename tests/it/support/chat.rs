@@ -29,15 +29,16 @@ pub fn text(text: &str) -> Reply {
     Reply::sse().token(text).done()
 }
 
-/// Answers `re: <the last message>`. To `wait` it says `first `, and `second` once the gate opens.
+/// Answers `re: <the last message>`, less the caller's data. To `wait` it says `first `, and `second` once the gate opens.
 pub async fn echo() -> (Upstream, Gate) {
     let gate = Gate::closed();
     let held = gate.clone();
-    let upstream = Upstream::start(move |seen| match seen.said().last().map(String::as_str) {
-        Some("user: wait") => Reply::sse().token("first ").wait(&held).token("second").done(),
-        Some("user: fail") => Reply::sse().token("half").data(json!({"error": {"message": "boom"}})),
-        last => text(&format!("re: {}", last.unwrap().split_once(": ").unwrap().1)),
-    });
+    let upstream =
+        Upstream::start(move |seen| match seen.said().last().and_then(|last| last.split("\n\n# Caller data").next()) {
+            Some("user: wait") => Reply::sse().token("first ").wait(&held).token("second").done(),
+            Some("user: fail") => Reply::sse().token("half").data(json!({"error": {"message": "boom"}})),
+            last => text(&format!("re: {}", last.unwrap().split_once(": ").unwrap().1)),
+        });
     (upstream.await, gate)
 }
 

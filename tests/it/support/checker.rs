@@ -158,7 +158,13 @@ impl Stream {
     /// What the stream says, without the ids that differ from run to run.
     pub fn shape(&self) -> Vec<Value> {
         let keep = ["type", "delta", "content", "toolCallName", "stepName", "snapshot", "name", "usage", "code"];
-        self.events.iter().map(|event| keep.iter().map(|field| event[field].clone()).collect()).collect()
+        let without_ids = |mut value: Value| {
+            if let Some(members) = value.as_object_mut() {
+                members.remove("messageId");
+            }
+            value
+        };
+        self.events.iter().map(|event| keep.iter().map(|field| without_ids(event[field].clone())).collect()).collect()
     }
 }
 

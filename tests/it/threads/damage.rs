@@ -27,7 +27,9 @@ async fn a_message_that_cannot_be_read_is_passed_over_and_stays_stored() {
     let (gateway, store) = damaged(&upstream, &damage).await;
     assert_eq!(contents(&gateway.watch("t").await.finish().await.messages(Vec::new())), ["one", "re: one"]);
     assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
-    assert_eq!(upstream.last().said()[1..], ["user: one", "assistant: re: one", "user: two"]);
+    let said = upstream.last().said();
+    assert_eq!(said[..2], ["user: one", "assistant: re: one"]);
+    assert!(said.len() == 3 && said[2].starts_with("user: two\n\n# Caller data"), "{said:?}");
     assert_eq!(contents(&gateway.messages("t").await), ["one", "re: one", "later", "two", "re: two"]);
 
     let sql = "SELECT count(*), min(body) FILTER (WHERE id = 'x') FROM messages WHERE id IN ('x', 'y', 'z')";

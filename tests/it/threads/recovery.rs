@@ -68,10 +68,33 @@ async fn a_tool_result_that_the_upstream_objects_to_gives_way_to_a_stand_in() {
     let gateway = Gateway::start(&chat::agent(&upstream)).await;
     gateway.run(&with(say("t", "one"), json!({"tools": [{"name": "read_page", "description": "Reads it"}]}))).await;
     assert_eq!(gateway.run(&input("t", &[tool_result("r1", "c1", "poison")])).await.ending(), "rejected");
-    for (text, ending) in [("two", "rejected"), ("three", "success"), ("four", "success")] {
+    for (text, ending) in [("two", "success"), ("three", "success")] {
         assert_eq!(gateway.run(&say("t", text)).await.ending(), ending, "{text}");
     }
     let said = upstream.last().said();
     assert!(said[2].starts_with("tool: ") && said[2].contains("could not be delivered"), "{said:?}");
     assert_eq!(gateway.messages("t").await[2]["content"], "poison");
+}
+
+#[tokio::test]
+async fn a_runtime_is_spared_the_media_and_the_result_that_it_has_refused() {
+    let upstream = Upstream::start(|seen| match seen.said().len() {
+        _ if seen.body.to_string().contains("poison") => Reply::json(400, &json!({})),
+        2 => finishing(json!({"type": "TOOL_CALL_CHUNK", "toolCallId": "c1", "toolCallName": "read", "delta": "{}"})),
+        _ => text("m"),
+    })
+    .await;
+    let gateway = gateway_of(&upstream).await;
+    let picture = json!([{"type": "image", "source": {"type": "url", "value": "https://example.com/poison"}}]);
+    let requests = [
+        (input("t", &[json!({"id": "u1", "role": "user", "content": picture})]), "rejected"),
+        (say("t", "two"), "success"),
+        (input("t", &[tool_result("r1", "c1", "poison")]), "rejected"),
+        (say("t", "three"), "rejected"),
+        (say("t", "four"), "success"),
+    ];
+    for (request, ending) in requests {
+        assert_eq!(gateway.run(&request).await.ending(), ending, "{request}");
+    }
+    assert!(upstream.last().body.to_string().contains("could not be delivered"));
 }

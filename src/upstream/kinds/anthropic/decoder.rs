@@ -1,102 +1,31 @@
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::event::{Counts, Event, Fields, Message, RawDelta};
+use super::hosted::HostedCalls;
 use super::{Seal, THINKING_KIND};
-use crate::agui::{Ending, Reason, Update, Usage, Violation, mint_id};
-use crate::upstream::kinds::lenient::Text;
+use crate::agui::{Ending, Reason, Update, Violation, mint_id};
 use crate::upstream::kinds::model::{Reply, failure};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Event<'a> {
-    #[serde(rename = "type")]
-    kind: Text<'a>,
-    index: Option<u32>,
-    delta: Option<Fields<'a>>,
-    content_block: Option<&'a RawValue>,
-    message: Option<&'a RawValue>,
-    usage: Option<Counts>,
-    error: Option<&'a RawValue>,
-}
-
-/// The members of any block or delta.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Fields<'a> {
-    #[serde(rename = "type")]
-    kind: Text<'a>,
-    text: Text<'a>,
-    thinking: Text<'a>,
-    signature: Text<'a>,
-    data: Text<'a>,
-    partial_json: Text<'a>,
-    id: Text<'a>,
-    name: Text<'a>,
-    input: Option<&'a RawValue>,
-    tool_use_id: Text<'a>,
-    stop_reason: Text<'a>,
-}
-
-#[derive(Deserialize)]
-struct StartedMessage {
-    usage: Option<Counts>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-struct Counts {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    cache_creation_input_tokens: Option<u64>,
-    output_tokens_details: Option<OutputDetails>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-struct OutputDetails {
-    thinking_tokens: Option<u64>,
-}
-
-impl Counts {
-    fn over(self, earlier: Self) -> Self {
-        Self {
-            input_tokens: self.input_tokens.or(earlier.input_tokens),
-            output_tokens: self.output_tokens.or(earlier.output_tokens),
-            cache_read_input_tokens: self.cache_read_input_tokens.or(earlier.cache_read_input_tokens),
-            cache_creation_input_tokens: self.cache_creation_input_tokens.or(earlier.cache_creation_input_tokens),
-            output_tokens_details: self.output_tokens_details.or(earlier.output_tokens_details),
-        }
-    }
-
-    /// Anthropic counts the cache beside the input; AG-UI counts it in.
-    fn usage(self) -> Usage {
-        let inputs = [self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens];
-        Usage {
-            input_tokens: inputs.into_iter().flatten().reduce(u64::saturating_add),
-            output_tokens: self.output_tokens,
-            cached_input_tokens: self.cache_read_input_tokens,
-            cache_write_input_tokens: self.cache_creation_input_tokens,
-            reasoning_tokens: self.output_tokens_details.and_then(|details| details.thinking_tokens),
-            ..Usage::default()
-        }
-    }
-}
-
+#[derive(Clone)]
 pub struct MessagesDecoder {
     reply: Reply,
     signature: String,
+    /// The compaction block that has not stopped, if any.
+    compaction: Option<Map<String, Value>>,
     /// Call blocks that have not stopped, by index.
     calls: HashMap<Option<u32>, Call>,
-    /// The blocks of calls that the provider runs, kept until their results come.
-    provider_calls: HashMap<String, Value>,
+    hosted: HostedCalls,
+    last_client_call: Option<String>,
     made_calls: bool,
     counts: Counts,
     stop_reason: String,
 }
 
+#[derive(Clone)]
 struct Call {
     key: String,
     streamed: bool,
@@ -107,12 +36,14 @@ struct Call {
 }
 
 impl MessagesDecoder {
-    pub fn new(reply: Reply) -> Self {
+    pub fn new(reply: Reply, hosted: HostedCalls) -> Self {
         Self {
             reply,
             signature: String::new(),
+            compaction: None,
             calls: HashMap::new(),
-            provider_calls: HashMap::new(),
+            hosted,
+            last_client_call: None,
             made_calls: false,
             counts: Counts::default(),
             stop_reason: String::new(),
@@ -125,40 +56,65 @@ impl MessagesDecoder {
             // Citations cut one answer into many text blocks, so only a call starts a new message.
             "text" if std::mem::take(&mut self.made_calls) => self.reply.next_message(out)?,
             "thinking" => self.reply.next_thought(out)?,
-            "redacted_thinking" => {
-                self.reply.next_thought(out)?;
-                self.reply.carry(self.reply.thought(), THINKING_KIND, &Seal::Redacted(block.data.to_string()), out)?;
-            }
-            kind if kind.ends_with("tool_use") => {
-                let key = block.id.present().map_or_else(mint_id, str::to_owned);
-                self.reply.call(&key, &block.name, out)?;
-                self.made_calls = true;
-                let provided = kind != "tool_use";
-                if provided {
-                    self.provider_calls.insert(key.clone(), serde_json::from_str(json.get())?);
-                    self.reply.await_provider(&key);
-                }
-                let opening_input = block.input.map(RawValue::get).filter(|input| *input != "{}").unwrap_or_default();
-                let provider_input = provided.then(String::new);
-                self.calls
-                    .insert(index, Call { key, streamed: false, opening_input: opening_input.into(), provider_input });
-            }
+            "redacted_thinking" => self.carry_as_thought(&Seal::Redacted(block.data.to_string()), out)?,
+            "compaction" => return self.compact(json, out),
+            kind if kind.ends_with("tool_use") => self.start_call(index, &block, json, out)?,
             kind if kind.ends_with("_tool_result") => {
-                if let Some(call) = self.provider_calls.remove(&*block.tool_use_id) {
-                    let result: Value = serde_json::from_str(json.get())?;
-                    let shown = readable(&result["content"]).to_string();
-                    self.reply.provider_result(&block.tool_use_id, shown, &[call, result], out)?;
-                }
+                self.hosted.answer(&block.tool_use_id, serde_json::from_str(json.get())?, &mut self.reply, out)?;
             }
             _ => {}
         }
         Ok(self.delta(index, &block, out)?)
     }
 
+    fn start_call(
+        &mut self,
+        index: Option<u32>,
+        block: &Fields<'_>,
+        json: &RawValue,
+        out: &mut Sink<'_>,
+    ) -> Result<(), UpstreamError> {
+        out.hold(json.get().len());
+        let key = block.id.present().map_or_else(mint_id, str::to_owned);
+        self.reply.call(&key, &block.name, out)?;
+        self.made_calls = true;
+        let mut provider_input = None;
+        if &*block.kind == "tool_use" {
+            self.last_client_call = Some(key.clone());
+        } else {
+            self.hosted.begin(&key, serde_json::from_str(json.get())?);
+            provider_input = Some(String::new());
+        }
+        let opening_input = block.input.map(RawValue::get).filter(|input| *input != "{}").unwrap_or_default();
+        self.calls.insert(index, Call { key, streamed: false, opening_input: opening_input.into(), provider_input });
+        Ok(())
+    }
+
+    /// Adds the members of a compaction block's start or delta to it.
+    fn compact(&mut self, json: &RawValue, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        out.hold(json.get().len());
+        let mut members: Map<String, Value> = serde_json::from_str(json.get())?;
+        members.retain(|name, value| name != "type" && !value.is_null());
+        self.compaction.get_or_insert_default().extend(members);
+        Ok(())
+    }
+
+    fn carry_as_thought(&mut self, seal: &Seal, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.reply.next_thought(out)?;
+        self.reply.carry(self.reply.thought(), THINKING_KIND, seal, out)
+    }
+
     fn delta(&mut self, index: Option<u32>, delta: &Fields<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
         self.reply.think(&delta.thinking, out)?;
         self.reply.say(&delta.text, out)?;
+        out.hold(delta.signature.len());
         self.signature.push_str(&delta.signature);
+        if let Some(json) = delta.citation.or(delta.citations) {
+            match serde_json::from_str(json.get()).unwrap_or_default() {
+                Value::Array(citations) => citations.iter().for_each(|citation| self.reply.cite(citation, out)),
+                citation => self.reply.cite(&citation, out),
+            }
+        }
         if let Some(json) = delta.partial_json.present() {
             self.calls.get_mut(&index).ok_or(Violation::ArgumentsWithoutCall)?.write(json, out)?;
         }
@@ -166,6 +122,12 @@ impl MessagesDecoder {
     }
 
     fn stop_block(&mut self, index: Option<u32>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if let Some(mut block) = self.compaction.take() {
+            if !self.signature.is_empty() {
+                block.insert("signature".into(), std::mem::take(&mut self.signature).into());
+            }
+            self.carry_as_thought(&Seal::Compaction(block), out)?;
+        }
         if !self.signature.is_empty() {
             let seal = Seal::Signature(std::mem::take(&mut self.signature));
             self.reply.carry(self.reply.thought(), THINKING_KIND, &seal, out)?;
@@ -175,13 +137,21 @@ impl MessagesDecoder {
             let input = std::mem::take(&mut call.opening_input);
             call.write(&input, out)?;
         }
-        if let (Some(input), Some(Value::Object(block))) =
-            (&call.provider_input, self.provider_calls.get_mut(&call.key))
-        {
-            block.insert("input".into(), serde_json::from_str::<Map<_, _>>(input).unwrap_or_default().into());
+        if let Some(input) = &call.provider_input {
+            self.hosted.set_input(&call.key, input);
         }
         // One without arguments stays open, because the token limit may be what stopped it.
         if call.streamed { out.push(Update::ToolCallEnd { key: &call.key }) } else { Ok(()) }
+    }
+
+    fn read_message(&mut self, message: Message<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
+        self.count(message.usage);
+        self.stop_reason = message.stop_reason.to_string();
+        for block in message.content.into_iter().flatten() {
+            self.start_block(None, block, out)?;
+            self.stop_block(None, out)?;
+        }
+        Ok(())
     }
 
     fn count(&mut self, counts: Option<Counts>) {
@@ -190,12 +160,19 @@ impl MessagesDecoder {
     }
 
     fn end(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
-        self.reply.finish(out)?;
+        match (self.stop_reason.as_str(), &self.last_client_call) {
+            ("tool_use", Some(client_call)) => self.hosted.defer(client_call, &self.reply, out)?,
+            _ if self.wants_another_turn() => self.hosted.pause(&self.reply, out)?,
+            _ => self.hosted.give_up(&mut self.reply, out)?,
+        }
+        self.reply.finish(out);
         match self.stop_reason.as_str() {
             "refusal" => Err(failure::filtered()),
             "schema_enforcement_failed" => Err(UpstreamError::new(Reason::UpstreamFailed, &self.stop_reason)),
-            // A paused turn has reached a limit too: that on the provider's own tool loop.
-            "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Ok(Ending::TokenLimit),
+            // The ending of a paused turn counts only when the run has had all its turns.
+            "max_tokens" | "model_context_window_exceeded" | "pause_turn" | "compaction" => Ok(Ending::TokenLimit),
+            "" | "end_turn" | "stop_sequence" => Ok(Ending::Success),
+            unusual if !self.reply.has_answered() => Err(failure::empty(unusual)),
             _ => Ok(Ending::Success),
         }
     }
@@ -211,18 +188,6 @@ impl Call {
     }
 }
 
-/// A result without the encrypted fields that only the provider can read.
-fn readable(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(readable).collect(),
-        Value::Object(members) => {
-            let shown = members.iter().filter(|(name, _)| !name.starts_with("encrypted_"));
-            shown.map(|(name, member)| (name.clone(), readable(member))).collect()
-        }
-        other => other.clone(),
-    }
-}
-
 impl Decoder for MessagesDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
         if frame.event == "error" {
@@ -230,12 +195,19 @@ impl Decoder for MessagesDecoder {
         }
         let event: Event<'_> = frame.json()?;
         match (&*event.kind, &event.delta, event.content_block) {
+            ("content_block_delta", Some(delta), _) if &*delta.kind == "compaction_delta" => {
+                self.compact(frame.json::<RawDelta<'_>>()?.delta, out)?;
+            }
             ("content_block_delta", Some(delta), _) => self.delta(event.index, delta, out)?,
             ("content_block_start", _, Some(block)) => self.start_block(event.index, block, out)?,
             ("content_block_stop", ..) => self.stop_block(event.index, out)?,
             ("message_start", ..) => {
-                let message = event.message.and_then(|json| serde_json::from_str::<StartedMessage>(json.get()).ok());
-                self.count(message.and_then(|message| message.usage));
+                let message = event.message.and_then(|json| serde_json::from_str(json.get()).ok());
+                self.read_message(message.unwrap_or_default(), out)?;
+            }
+            ("message", ..) => {
+                self.read_message(frame.json()?, out)?;
+                return self.end(out).map(Flow::End);
             }
             ("message_delta", delta, _) => {
                 self.count(event.usage);
@@ -255,6 +227,10 @@ impl Decoder for MessagesDecoder {
     }
 
     fn abort(&mut self, out: &mut Sink<'_>) {
-        self.reply.report_usage(out);
+        self.reply.finish(out);
+    }
+
+    fn wants_another_turn(&self) -> bool {
+        matches!(self.stop_reason.as_str(), "pause_turn" | "compaction") && self.last_client_call.is_none()
     }
 }

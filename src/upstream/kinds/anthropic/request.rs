@@ -2,35 +2,45 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Seal, THINKING_KIND};
-use crate::agui::{MediaKind, Source};
-use crate::upstream::kinds::model::{Attachment, ClientCall, Content, Item, Piece, Prompt, ToolEntry, Turn};
+use super::{Seal, THINKING_KIND, hosted};
+use crate::agui::{self, MediaKind, Source};
+use crate::upstream::kinds::model::{
+    AssistantTurn, Attachment, ClientCall, Content, Item, Piece, Prompt, ToolEntry, Turn,
+};
 
 #[derive(Serialize)]
 pub struct Request<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    system: Option<&'a str>,
-    messages: Vec<Message<'a>>,
+    fields: Map<String, Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<ToolEntry<'a, Tool<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    metadata: Option<Metadata<'a>>,
-}
-
-#[derive(Serialize)]
-struct Metadata<'a> {
-    user_id: &'a str,
+    system: Option<Content<'a, Marked<'a>>>,
+    messages: Vec<Message<'a>>,
 }
 
 #[derive(Serialize)]
 struct Message<'a> {
     role: &'static str,
-    content: Vec<Block<'a>>,
+    content: Vec<Marked<'a>>,
+}
+
+/// A block, and whether the provider is to cache the prompt up to its end.
+#[derive(Serialize)]
+struct Marked<'a> {
+    #[serde(flatten)]
+    block: Block<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_control: Option<CacheControl>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum CacheControl {
+    Ephemeral,
 }
 
 #[derive(Serialize)]
@@ -63,7 +73,7 @@ enum Block<'a> {
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
     },
-    /// The call or the result of a tool that the provider ran, as it came.
+    /// A block that only the provider reads, as it came.
     #[serde(untagged)]
     Provider(Value),
 }
@@ -86,7 +96,8 @@ enum Location<'a> {
 #[derive(Serialize)]
 struct Tool<'a> {
     name: &'a str,
-    description: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<&'a str>,
     input_schema: Cow<'a, Value>,
 }
 
@@ -109,36 +120,64 @@ impl<'a> Piece<'a> for Block<'a> {
     }
 }
 
-pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
+pub fn build<'a>(prompt: &'a Prompt<'a>, prompt_cache: bool) -> Request<'a> {
+    let cache_control = prompt_cache.then_some(CacheControl::Ephemeral);
     let mut messages = Vec::with_capacity(prompt.turns.len());
-    for turn in &prompt.turns {
+    let last_user = prompt.turns.iter().rposition(|turn| turn.user_message().is_some());
+    for (at, turn) in prompt.turns.iter().enumerate() {
+        let is_last = at + 1 == prompt.turns.len();
         match turn {
-            Turn::User(message) => match prompt.user_content(message) {
-                Content::Text(text) => append(&mut messages, "user", [Block::Text { text }]),
-                Content::Parts(blocks) => append(&mut messages, "user", blocks),
-            },
+            Turn::User(message) => {
+                match prompt.user_content(message) {
+                    Content::Text(text) => append(&mut messages, "user", [Block::Text { text }]),
+                    Content::Parts(blocks) => append(&mut messages, "user", blocks),
+                }
+                // The next exchange shares the prompt up to here, and not the caller's data.
+                if Some(at) == last_user {
+                    mark_end(&mut messages, cache_control);
+                }
+                append(&mut messages, "user", prompt.caller_data_after(message).map(|data| Block::text(data.into())));
+            }
             Turn::Assistant(turn) => {
-                append(&mut messages, "assistant", turn.items.iter().flat_map(|item| replayed(item, prompt)).flatten());
+                append(&mut messages, "assistant", said(turn, is_last, prompt));
                 append(&mut messages, "user", turn.calls().map(|call| result(call, prompt)));
+                if is_last && turn.calls().next().is_some() {
+                    mark_end(&mut messages, cache_control);
+                }
             }
         }
     }
-    Request {
-        fields: &prompt.fields,
-        system: prompt.system.as_deref(),
-        messages,
-        tools: prompt.tools(|tool| Tool {
-            name: &tool.name,
-            description: &tool.description,
-            input_schema: object_schema(&tool.parameters),
-        }),
-        metadata: prompt.user.as_deref().map(|user_id| Metadata { user_id }),
+    let system = prompt.system().map(|text| match cache_control {
+        Some(_) => Content::Parts(vec![Marked { block: Block::text(text.into()), cache_control }]),
+        None => Content::Text(text.into()),
+    });
+    let tools = prompt.tools(|tool| Tool {
+        name: tool.name,
+        description: tool.description,
+        input_schema: object_schema(tool.schema),
+    });
+    Request { fields: fields(prompt), tools, system, messages }
+}
+
+fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {
+    let mut fields = prompt.fields.clone();
+    if let Some(user) = &prompt.user {
+        let mut metadata = fields.get("metadata").and_then(Value::as_object).cloned().unwrap_or_default();
+        metadata.insert("user_id".into(), user.as_str().into());
+        fields.insert("metadata".into(), metadata.into());
     }
+    // The API forces no tool on a model that thinks.
+    let thinks = fields.get("thinking").is_some_and(|thinking| thinking["type"] != "disabled");
+    if !thinks && let Some(name) = prompt.required_tool {
+        fields.insert("tool_choice".into(), json!({"type": "tool", "name": name}));
+    }
+    fields
 }
 
 /// Roles have to alternate, so blocks join the last message if that has the same role.
 fn append<'a>(messages: &mut Vec<Message<'a>>, role: &'static str, blocks: impl IntoIterator<Item = Block<'a>>) {
     for block in blocks {
+        let block = Marked { block, cache_control: None };
         match messages.last_mut() {
             Some(last) if last.role == role => last.content.push(block),
             _ => messages.push(Message { role, content: vec![block] }),
@@ -146,26 +185,49 @@ fn append<'a>(messages: &mut Vec<Message<'a>>, role: &'static str, blocks: impl 
     }
 }
 
-fn replayed<'a>(item: &'a Item<'a>, prompt: &Prompt<'a>) -> [Option<Block<'a>>; 2] {
-    let block = match item {
-        Item::Text(message) => Some(Block::Text { text: message.text() }),
-        Item::Reasoning(message) => prompt.carried(THINKING_KIND, &message.encrypted_value).map(|seal| match seal {
-            Seal::Signature(signature) => Block::Thinking { thinking: message.text(), signature },
-            Seal::Redacted(data) => Block::RedactedThinking { data },
-        }),
-        Item::Call(call) => {
-            let input = call.arguments().map_or(Input::Empty {}, Input::Given);
-            Some(Block::ToolUse { id: call_id(call), name: call.name(), input })
+fn mark_end(messages: &mut [Message<'_>], cache_control: Option<CacheControl>) {
+    if let Some(block) = messages.last_mut().and_then(|message| message.content.last_mut()) {
+        block.cache_control = cache_control;
+    }
+}
+
+/// A provider's call without a result may only stand in the last turn, where the provider takes it up.
+fn said<'a>(turn: &'a AssistantTurn<'a>, is_last: bool, prompt: &Prompt<'a>) -> Vec<Block<'a>> {
+    let mut deferred = if is_last { hosted::deferred_in(turn, prompt) } else { Vec::new() };
+    let mut blocks = Vec::new();
+    for item in &turn.items {
+        match item {
+            Item::Text(message) => blocks.push(Block::Text { text: message.text() }),
+            Item::Reasoning(message) => blocks.extend(thought(message, prompt)),
+            Item::Call(call) => {
+                blocks.extend(deferred.drain(..).map(Block::Provider));
+                let input = call.arguments().map_or(Input::Empty {}, Input::Given);
+                blocks.push(Block::ToolUse { id: call_id(call), name: call.name(), input });
+            }
+            Item::ProviderCall(_) => {
+                let own = hosted::blocks_of(item, prompt);
+                if is_last || own.len() > 1 {
+                    blocks.extend(own.into_iter().map(Block::Provider));
+                }
+            }
         }
-        Item::ProviderCall(call) => {
-            // The value may come from a client, which must not slip in blocks of other types.
-            let is = |block: &Value, suffix| block["type"].as_str().is_some_and(|kind| kind.ends_with(suffix));
-            let pair = prompt.provider_call::<[Value; 2]>(call);
-            let pair = pair.filter(|[call, result]| is(call, "_tool_use") && is(result, "_tool_result"));
-            return pair.map(|pair| pair.map(|block| Some(Block::Provider(block)))).unwrap_or_default();
+    }
+    // The API refuses to continue a text that ends in a space.
+    if is_last && let Some(Block::Text { text }) = blocks.last_mut() {
+        *text = text.trim_end().to_owned().into();
+    }
+    blocks
+}
+
+fn thought<'a>(message: &'a agui::Message, prompt: &Prompt<'a>) -> Option<Block<'a>> {
+    Some(match prompt.carried(THINKING_KIND, &message.encrypted_value)? {
+        Seal::Signature(signature) => Block::Thinking { thinking: message.text(), signature },
+        Seal::Redacted(data) => Block::RedactedThinking { data },
+        Seal::Compaction(mut block) => {
+            block.insert("type".into(), "compaction".into());
+            Block::Provider(block.into())
         }
-    };
-    [block, None]
+    })
 }
 
 fn result<'a>(call: &'a ClientCall<'a>, prompt: &Prompt<'a>) -> Block<'a> {
@@ -178,15 +240,14 @@ fn result<'a>(call: &'a ClientCall<'a>, prompt: &Prompt<'a>) -> Block<'a> {
 
 /// Anthropic's own ids pass as they are. Another provider's may have characters that it refuses.
 fn call_id<'a>(call: &'a ClientCall<'a>) -> Cow<'a, str> {
-    match call.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-') {
-        true => Cow::Borrowed(&call.id),
-        false => hex::encode(&Sha256::digest(&*call.id)[..12]).into(),
+    if call.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-') {
+        return Cow::Borrowed(&call.id);
     }
+    hex::encode(&Sha256::digest(&*call.id)[..12]).into()
 }
 
 /// The API insists on `"type": "object"`, which clients tend to leave out for a tool without parameters.
-fn object_schema(schema: &Value) -> Cow<'_, Value> {
-    let mut schema = Cow::Borrowed(schema);
+fn object_schema(mut schema: Cow<'_, Value>) -> Cow<'_, Value> {
     if schema["type"] != "object"
         && let Value::Object(members) = schema.to_mut()
     {

@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use super::MessagesDecoder;
+use super::{HostedCalls, MessagesDecoder};
 use crate::upstream::Framing;
 use crate::upstream::kinds::model::testing::{check_captures, check_llama_cpp, reply, sse};
 use crate::upstream::testing::{Stream, decode};
 
 fn decoder() -> MessagesDecoder {
-    MessagesDecoder::new(reply())
+    MessagesDecoder::new(reply(), HostedCalls::default())
 }
 
 /// An answer of whole blocks.

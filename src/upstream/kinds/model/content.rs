@@ -15,6 +15,19 @@ pub enum Content<'a, P> {
     Parts(Vec<P>),
 }
 
+impl<'a, P: Piece<'a>> Content<'a, P> {
+    pub fn followed_by(self, more: Option<&'a str>) -> Self {
+        match (self, more) {
+            (content, None) => content,
+            (Self::Text(text), Some(more)) => Self::Text(format!("{text}\n\n{more}").into()),
+            (Self::Parts(mut parts), Some(more)) => {
+                parts.push(P::text(more.into()));
+                Self::Parts(parts)
+            }
+        }
+    }
+}
+
 /// One part of a message in an API's own form.
 pub trait Piece<'a>: Sized {
     fn text(text: Cow<'a, str>) -> Self;
@@ -35,7 +48,7 @@ pub struct Attachment<'a> {
 
 impl<'a> Attachment<'a> {
     fn new(kind: MediaKind, media: &'a Media) -> Option<Self> {
-        let mime_type = match (kind, essence(media).as_str()) {
+        let mime_type = match (kind, type_by_bytes(media).map_or_else(|| essence(media), str::to_owned).as_str()) {
             (_, "") => "",
             (MediaKind::Image, "image/png") => "image/png",
             (MediaKind::Image, "image/jpeg" | "image/jpg") => "image/jpeg",
@@ -74,18 +87,26 @@ enum Either<'a, P> {
     Attachment(P),
 }
 
-/// `message`'s content after `preface`, if any. Without `attachments` it is all text.
+/// `message`'s content after `preface`, if any. Without `attachments` it is all text. `skipped` is called for each
+/// part that the API has no form for.
 pub(super) fn content<'a, P: Piece<'a>>(
     preface: Option<String>,
     message: &'a Message,
     attachments: bool,
+    skipped: impl Fn(),
 ) -> Content<'a, P> {
     if preface.is_none() && message.parts().is_empty() {
         return Content::Text(message.text());
     }
     let plain = message.parts().is_empty().then(|| message.text());
     let texts = preface.map(Cow::Owned).into_iter().chain(plain).map(Either::Text);
-    let mut pieces: Vec<_> = texts.chain(message.parts().iter().filter_map(|part| piece(part, attachments))).collect();
+    let mut pieces: Vec<_> = texts.collect();
+    for part in message.parts() {
+        match piece(part, attachments) {
+            Some(piece) => pieces.push(piece),
+            None => skipped(),
+        }
+    }
     pieces.retain(|piece| !matches!(piece, Either::Text(text) if text.trim().is_empty()));
 
     let only_text: Option<Vec<&str>> =
@@ -105,23 +126,42 @@ fn piece<'a, P: Piece<'a>>(part: &'a Part, attachments: bool) -> Option<Either<'
     if let Some(text) = text_document(media) {
         return Some(Either::Text(text.into()));
     }
-    let attachment = Attachment::new(kind, media).filter(|_| attachments).and_then(P::attachment);
-    if attachment.is_none() {
-        tracing::info!(?kind, "skipped a part that the model cannot take");
+    if !attachments {
+        return None;
     }
-    attachment.map(Either::Attachment)
+    P::attachment(Attachment::new(kind, media)?).map(Either::Attachment)
 }
 
 /// A text file goes inline, where a model of any make can read it.
 fn text_document(media: &Media) -> Option<String> {
+    text_size(media)?;
+    let bytes = BASE64_STANDARD.decode(media.source.value()).ok()?;
+    let name = media.filename().map_or_else(|| essence(media), str::to_owned);
+    Some(format!("Attached file ({name}):\n{}", String::from_utf8_lossy(&bytes)))
+}
+
+/// The size of a text file. `None` for other media.
+pub(super) fn text_size(media: &Media) -> Option<usize> {
     let Source::Data { value, .. } = &media.source else { return None };
     let mime_type = essence(media);
-    if !mime_type.starts_with("text/") && mime_type != "application/json" {
-        return None;
-    }
-    let bytes = BASE64_STANDARD.decode(value).ok()?;
-    let name = media.filename().unwrap_or(&mime_type);
-    Some(format!("Attached file ({name}):\n{}", String::from_utf8_lossy(&bytes)))
+    let is_text = mime_type.starts_with("text/")
+        || matches!(
+            mime_type.as_str(),
+            "application/json" | "application/xml" | "application/yaml" | "application/x-yaml"
+        );
+    is_text.then(|| base64::decoded_len_estimate(value.len()))
+}
+
+/// Browsers go by a file's name, and providers refuse a type that its bytes contradict.
+fn type_by_bytes(media: &Media) -> Option<&'static str> {
+    let Source::Data { value, .. } = &media.source else { return None };
+    type_of_base64(value)
+}
+
+pub(super) fn type_of_base64(data: &str) -> Option<&'static str> {
+    const ENOUGH: usize = 64;
+    let start = BASE64_STANDARD.decode(data.get(..ENOUGH).unwrap_or(data)).ok()?;
+    infer::get(&start).map(|found| found.mime_type())
 }
 
 fn essence(media: &Media) -> String {

@@ -25,6 +25,10 @@ impl Issuer {
         &self.model
     }
 
+    pub(super) fn tag(&self) -> &str {
+        &self.tag
+    }
+
     pub(super) fn seal(&self, kind: &str, payload: &impl Serialize) -> String {
         format!("{}:{kind}:{}", self.tag, serde_json::to_string(payload).unwrap_or_default())
     }

@@ -1,4 +1,5 @@
-//! Works out why a provider failed. Many say so only in prose, so this goes by phrases.
+//! Names the reason that the client and the log get for a failure. Many providers give it only in prose, so this goes by
+//! phrases. Recovery works whether or not they match.
 
 use crate::agui::Reason;
 use crate::upstream::UpstreamError;
@@ -14,10 +15,22 @@ const PHRASES: &[(Reason, &[&str])] = &[
             "maximum context length",
             "contextwindowexceeded",
             "exceeds the context window",
+            "exceeds the maximum number of tokens",
+            "exceed context limit",
+            "input is too long",
+            "request too large",
         ],
     ),
+    // Gemini and xAI answer a wrong key with 400.
+    (
+        Reason::UpstreamAuth,
+        &["api_key_invalid", "api key not valid", "api key expired", "a valid api key", "incorrect api key"],
+    ),
     (Reason::QuotaExhausted, &["insufficient_quota", "credit balance is too low"]),
-    (Reason::ContentFilter, &["content_filter", "content_policy_violation"]),
+    (
+        Reason::ContentFilter,
+        &["content_filter", "content_policy_violation", "contentpolicyviolation", "invalid_prompt"],
+    ),
     (Reason::RateLimited, &["rate_limit", "\"code\":429"]),
     (Reason::Overloaded, &["overloaded"]),
     (Reason::UpstreamNotFound, &["model_not_found"]),
@@ -32,12 +45,23 @@ pub fn filtered() -> UpstreamError {
     UpstreamError::new(Reason::ContentFilter, "the provider stopped the answer")
 }
 
+/// An answer with nothing in it, which the provider did not end in the usual way.
+pub fn empty(finish_reason: &str) -> UpstreamError {
+    UpstreamError::new(Reason::Malformed, format_args!("the answer is empty, and its finish reason is {finish_reason}"))
+}
+
 /// Sharpens the reason that an error's status gave.
 pub(super) fn refine(mut error: UpstreamError) -> UpstreamError {
-    if error.status.is_some() && error.reason != Reason::UpstreamAuth {
+    // Groq calls a request that is over its limit per minute a rate limit, though no wait would let it through.
+    if error.status.is_some() && !matches!(error.reason, Reason::UpstreamAuth | Reason::ContextTooLong) {
         error.reason = reason_in(&error.detail).unwrap_or(error.reason);
     }
     error
+}
+
+/// Whether the same request would surely fail again. A server's own fault, or a model's slip, may pass.
+pub(super) fn is_certain_refusal(error: &UpstreamError) -> bool {
+    matches!(error.reason, Reason::Rejected | Reason::ContextTooLong | Reason::ContentFilter)
 }
 
 pub(super) fn mentions(text: &str, phrases: &[&str]) -> bool {

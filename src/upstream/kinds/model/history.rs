@@ -2,20 +2,33 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use serde_json::value::RawValue;
 
 use super::envelope::marks_provider_call;
-use crate::agui::{Message, Role, ToolCall};
+use super::recovery::digest;
+use super::{Concession, Concessions};
+use crate::agui::{Content, Message, Role, ToolCall};
 
 const MAX_TOOL_NAME: usize = 64;
+const SHORT_ID: usize = 9;
 
 pub enum Turn<'a> {
     User(&'a Message),
     Assistant(AssistantTurn<'a>),
 }
 
-/// What the model said in one go. It has text or a client call, and does not end in reasoning.
+impl<'a> Turn<'a> {
+    pub fn user_message(&self) -> Option<&'a Message> {
+        match self {
+            Self::User(message) => Some(message),
+            Self::Assistant(_) => None,
+        }
+    }
+}
+
+/// What the model said in one go. It has text or a client call and does not end in reasoning, unless it is unfinished.
 #[derive(Default)]
 pub struct AssistantTurn<'a> {
     pub items: Vec<Item<'a>>,
@@ -81,9 +94,11 @@ impl<'a> AssistantTurn<'a> {
     }
 }
 
-/// Turns in which every call has exactly one result, and which do not end with the model's own words.
-pub(super) fn repair(history: &[Message]) -> Vec<Turn<'_>> {
-    let mut repair = Repair::default();
+/// Turns in which every call has exactly one result. They end with the model's own words only if it `continues` them.
+pub(super) fn repair<'a>(history: &'a [Cow<'a, Message>], continues: bool, concessions: &Concessions) -> Vec<Turn<'a>> {
+    static OPENING: LazyLock<Message> =
+        LazyLock::new(|| Message::new("", Role::User, Some(Content::Text("(start of the conversation)".to_owned()))));
+    let mut repair = Repair { short_ids: concessions.contains(&Concession::ShortCallIds), ..Repair::default() };
     for message in history {
         match message.role {
             Role::User => {
@@ -98,6 +113,11 @@ pub(super) fn repair(history: &[Message]) -> Vec<Turn<'_>> {
     }
     if repair.speaking.calls().next().is_some() {
         repair.end_assistant_turn();
+    } else if continues && !repair.speaking.items.is_empty() {
+        repair.turns.push(Turn::Assistant(repair.speaking));
+    }
+    if concessions.contains(&Concession::AlternateRoles) && matches!(repair.turns.first(), Some(Turn::Assistant(_))) {
+        repair.turns.insert(0, Turn::User(&OPENING));
     }
     repair.turns
 }
@@ -110,6 +130,7 @@ struct Repair<'a> {
     /// The turn and item of the newest call with each id.
     places: HashMap<&'a str, (usize, usize)>,
     renamed: usize,
+    short_ids: bool,
 }
 
 impl<'a> Repair<'a> {
@@ -126,6 +147,8 @@ impl<'a> Repair<'a> {
             let id = if self.places.insert(&call.id, place).is_some() || call.id.is_empty() {
                 self.renamed += 1;
                 format!("again{:04}", self.renamed).into()
+            } else if self.short_ids && !is_short_id(&call.id) {
+                digest(&call.id)[..SHORT_ID].to_owned().into()
             } else {
                 call.id.as_str().into()
             };
@@ -151,4 +174,8 @@ impl<'a> Repair<'a> {
             self.turns.push(Turn::Assistant(turn));
         }
     }
+}
+
+fn is_short_id(id: &str) -> bool {
+    id.len() == SHORT_ID && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }

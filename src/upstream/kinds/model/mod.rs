@@ -1,34 +1,56 @@
-//! What the three model APIs share. A bare model keeps nothing, so every run sends it the whole conversation.
+//! What the three model APIs share. A bare model keeps nothing, so every turn sends it the whole conversation.
+//!
+//! A request is made in three steps: `conversation` picks the messages, `prompt` repairs them and adds the rest, and an
+//! [`Api`] gives them its form. If the provider refuses the result, `recovery` finds out why.
 
 mod content;
+mod conversation;
 mod envelope;
 pub mod failure;
 mod history;
 mod probe;
 mod prompt;
+mod recovery;
+mod remembering;
 mod reply;
+mod schema;
 mod settings;
+mod sources;
 #[cfg(test)]
 pub mod testing;
+mod tools;
 mod usage;
 
 use async_trait::async_trait;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Method};
 use serde::Serialize;
 
 pub use self::content::{Attachment, Content, DataUrl, Piece};
+use self::conversation::{Conversation, LeftOut};
 pub use self::envelope::Issuer;
 pub use self::history::{AssistantTurn, ClientCall, Item, Turn};
-use self::prompt::Omitted;
-pub use self::prompt::{Prompt, ToolEntry};
+pub use self::prompt::Prompt;
+use self::prompt::caller_data;
+pub use self::recovery::Concession;
+use self::recovery::{Concessions, Search};
+use self::remembering::Remembering;
 pub use self::reply::Reply;
 pub use self::settings::Settings;
+pub use self::tools::ToolEntry;
 pub use self::usage::OpenAiUsage;
-use crate::agui::MediaKind;
-use crate::upstream::{Abilities, Adapter, Call, Decoder, Exchange, Framing, InputRequest, Link, UpstreamError};
+use crate::agui::{MediaKind, json};
+use crate::upstream::{
+    Abilities, Adapter, Body, Call, Decoder, Exchange, Framing, InputRequest, Link, ModelProfile, UpstreamError,
+};
+
+/// Stands where the model never answered, for servers that refuse a user message there.
+pub const NO_ANSWER: &str = "(no answer)";
 
 /// One model API: the form of its request, and its decoder.
 pub trait Api: Send + Sync {
+    /// It is cloned, unused, to look into an answer before the run does.
+    type Decoder: Decoder + Clone + 'static;
+
     /// Where a run is posted, below the base URL.
     const RUN_PATH: &[&str];
     const MODELS_PATH: &[&str];
@@ -41,13 +63,56 @@ pub trait Api: Send + Sync {
 
     fn request(&self, prompt: &Prompt<'_>) -> impl Serialize;
 
-    fn decoder(&self, reply: Reply) -> impl Decoder + 'static;
+    fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> Self::Decoder;
 }
 
 /// The adapter for any model API.
 pub struct Model<A> {
     pub api: A,
     pub settings: Settings,
+}
+
+/// A request's body, and what goes with it.
+struct Built<A: Api> {
+    json: Vec<u8>,
+    decoder: A::Decoder,
+    left_out: Vec<LeftOut>,
+}
+
+/// A request that got a 2xx status.
+struct Sent<A: Api> {
+    body: Body,
+    framing: Framing,
+    decoder: A::Decoder,
+    left_out: Vec<LeftOut>,
+}
+
+impl<A: Api> Model<A> {
+    fn body(&self, call: &Call<'_>, concessions: &Concessions) -> Result<Built<A>, UpstreamError> {
+        let conversation = Conversation::select(&self.settings, call, concessions);
+        let prompt = Prompt::new(&self.settings, call, &conversation, concessions)?;
+        let json = json::to_vec(&self.api.request(&prompt));
+        let decoder = self.api.decoder(&prompt, Reply::new(self.settings.issuer.clone()));
+        Ok(Built { json, decoder, left_out: prompt.into_left_out() })
+    }
+
+    async fn send(&self, link: &Link, call: &Call<'_>, concessions: &Concessions) -> Result<Sent<A>, UpstreamError> {
+        let Built { json, decoder, left_out } = self.body(call, concessions)?;
+        let request = link.request(Method::POST, link.url(A::RUN_PATH)).json_bytes(json).headers(self.api.headers());
+        let response = link.send(request).await.map_err(failure::refine)?;
+        Ok(Sent { framing: Framing::of(&response), body: response.into_body(), decoder, left_out })
+    }
+}
+
+impl<A: Api> Sent<A> {
+    /// Makes this the turn's answer. The thread keeps `concessions` for its next turns.
+    fn into_exchange(self, call: &Call<'_>, concessions: Concessions) -> Exchange {
+        for (code, message) in &self.left_out {
+            call.warnings.add(*code, message.as_deref());
+        }
+        let decoder = Box::new(Remembering::new(self.decoder, call, concessions));
+        Exchange { body: self.body, framing: self.framing, decoder }
+    }
 }
 
 #[async_trait]
@@ -63,22 +128,19 @@ impl<A: Api> Adapter for Model<A> {
         }
     }
 
+    fn model(&self) -> Option<&ModelProfile> {
+        Some(&self.settings.profile)
+    }
+
     fn api_key_header(&self) -> HeaderName {
         A::API_KEY_HEADER
     }
 
     async fn prepare<'a>(&'a self, _link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
-        Ok(InputRequest::new(async move |link| {
-            let mut omitted = Omitted::default();
-            let response = loop {
-                let request = link.post(A::RUN_PATH, &self.api.request(&Prompt::new(&self.settings, call, omitted)?));
-                match link.send(request.headers(self.api.headers())).await.map_err(failure::refine) {
-                    Ok(response) => break response,
-                    Err(error) => omitted = omitted.after(&error, call.history).ok_or(error)?,
-                }
-            };
-            let framing = Framing::of(&response);
-            Ok(Exchange::new(response, framing, self.api.decoder(Reply::new(self.settings.issuer.clone()))))
+        let concessions = Concessions::recall(&self.settings.issuer, call);
+        Ok(InputRequest::new(async move |link| match call.refusal {
+            None => Ok(self.send(&link, call, &concessions).await?.into_exchange(call, concessions)),
+            Some(refusal) => Box::pin(Search::new(self, &link, call, concessions).run(refusal)).await,
         }))
     }
 

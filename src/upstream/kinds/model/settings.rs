@@ -4,19 +4,23 @@ use serde_json::{Map, Value};
 
 use super::Issuer;
 use crate::toml_reader::Section;
+use crate::upstream::ModelProfile;
 
 /// Request fields that the gateway writes itself, in one API or another.
 pub(super) const OWN_FIELDS: &[&str] = &["model", "stream", "messages", "input", "system", "instructions", "tools"];
 
 pub struct Settings {
     pub(super) issuer: Issuer,
-    pub(super) instructions: Option<String>,
-    pub(super) send_state: bool,
+    pub(super) profile: ModelProfile,
+    /// How much of a thread is sent, in bytes of text.
+    pub(super) history_size: Option<usize>,
     pub(super) identify_user: bool,
     /// The `tools` of `extra_body`, which the provider runs.
     pub(super) provider_tools: Vec<Value>,
     /// The request's fields that are the same on every run.
     pub(super) body: Map<String, Value>,
+    /// Those of them that a request can do without.
+    pub(super) optional_fields: Vec<&'static str>,
 }
 
 impl Settings {
@@ -40,16 +44,29 @@ impl Settings {
         body.extend(section.number("max_tokens", 1..=u32::MAX).map(|cap| (cap_field.to_owned(), cap.into())));
         Self {
             issuer: Issuer::new(kind, &model),
-            instructions: section.text("instructions"),
-            send_state: section.get("send_state").unwrap_or(true),
+            profile: ModelProfile {
+                name: model,
+                instructions: section.text("instructions"),
+                send_state: section.get("send_state").unwrap_or(true),
+            },
+            history_size: section.size("history_size"),
             identify_user: section.get("identify_user").unwrap_or(false),
             provider_tools,
             body,
+            optional_fields: Vec::new(),
         }
     }
 
     /// Sends `field` with every request, unless the operator has given it another value.
     pub fn default_field(&mut self, field: &str, value: Value) {
         self.body.entry(field).or_insert(value);
+    }
+
+    /// Like [`Settings::default_field`], for a field that is dropped if the provider refuses it.
+    pub fn optional_field(&mut self, field: &'static str, value: Value) {
+        if !self.body.contains_key(field) {
+            self.optional_fields.push(field);
+        }
+        self.default_field(field, value);
     }
 }

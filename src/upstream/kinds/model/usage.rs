@@ -17,6 +17,7 @@ pub struct OpenAiUsage {
     output_tokens_details: Option<Details>,
     total_tokens: Option<u64>,
     prompt_cache_hit_tokens: Option<u64>,
+    cached_tokens: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +46,7 @@ impl OpenAiUsage {
             output_tokens: output,
             total_tokens: counts.total_tokens,
             reasoning_tokens: reasoning.map(|reasoning| reasoning.min(output.unwrap_or(reasoning))),
-            cached_input_tokens: cache.cached_tokens.or(counts.prompt_cache_hit_tokens),
+            cached_input_tokens: cache.cached_tokens.or(counts.prompt_cache_hit_tokens).or(counts.cached_tokens),
             cache_write_input_tokens: cache.cache_write_tokens,
             ..Usage::default()
         })

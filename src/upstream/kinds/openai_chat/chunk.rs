@@ -17,6 +17,9 @@ pub struct Chunk<'a> {
     pub usage: Option<&'a RawValue>,
     pub x_groq: Option<GroqExtras<'a>>,
     pub error: Option<&'a RawValue>,
+    /// URLs that the text names by their numbers. Perplexity repeats them in every chunk.
+    pub citations: Option<&'a RawValue>,
+    pub search_results: Option<&'a RawValue>,
     /// `error` where the chunk itself is the error.
     pub object: Text<'a>,
 }
@@ -36,6 +39,8 @@ pub struct Choice<'a> {
     /// The whole answer, from a server that does not stream.
     pub message: Option<&'a RawValue>,
     pub finish_reason: Text<'a>,
+    /// OpenRouter's copy of the provider's own word.
+    pub native_finish_reason: Text<'a>,
     pub error: Option<&'a RawValue>,
 }
 
@@ -50,6 +55,11 @@ pub struct Delta<'a> {
     pub thinking_blocks: Option<&'a RawValue>,
     pub extra_content: Option<&'a RawValue>,
     pub tool_calls: Option<Vec<CallFragment<'a>>>,
+    pub annotations: Option<&'a RawValue>,
+    /// The searches that Groq ran.
+    pub executed_tools: Option<&'a RawValue>,
+    pub images: Option<&'a RawValue>,
+    pub audio: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -80,6 +90,7 @@ pub enum Content<'a> {
 pub struct ContentPart<'a> {
     pub text: Text<'a>,
     pub thinking: Option<Content<'a>>,
+    pub image_url: Option<&'a RawValue>,
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {

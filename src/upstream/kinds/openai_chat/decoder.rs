@@ -3,35 +3,45 @@ use serde_json::value::RawValue;
 use super::calls::Calls;
 use super::carried::{Block, Carried, MESSAGE_KIND};
 use super::chunk::{Choice, Chunk, Content, Delta};
+use super::extras::{Extras, show_image};
 use super::think_tags::ThinkTags;
 use crate::agui::{Ending, Reason, Violation};
 use crate::upstream::kinds::model::{OpenAiUsage, Reply, failure};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
 
+const USUAL_FINISHES: [&str; 7] = ["", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "completed"];
+
+#[derive(Clone)]
 pub struct ChatDecoder {
     reply: Reply,
     tags: ThinkTags,
     calls: Calls,
     carried: Carried,
+    extras: Extras,
+    has_tools: bool,
     /// Whether a delta has come, after which a whole `message` can only be a repeat.
     streamed: bool,
     /// Whether the model has put its refusal into words.
     refused: bool,
     /// What the finish reason said. Usage, and even an error, may still follow it.
     finish: Option<Ending>,
+    /// A finish reason that promises calls, or that is none of the usual ones. It explains an answer that is empty.
+    unusual_finish: Option<String>,
 }
 
 impl ChatDecoder {
-    pub fn new(reply: Reply, think_tags: bool) -> Self {
-        let tags = ThinkTags::new(think_tags);
+    pub fn new(reply: Reply, tags: ThinkTags, has_tools: bool) -> Self {
         Self {
             reply,
             tags,
             calls: Calls::default(),
             carried: Carried::default(),
+            extras: Extras::default(),
+            has_tools,
             streamed: false,
             refused: false,
             finish: None,
+            unusual_finish: None,
         }
     }
 
@@ -44,14 +54,19 @@ impl ChatDecoder {
         if let Some(error) = choice.error {
             return Err(failure::reported(error.get()));
         }
+        if choice.finish_reason.is_empty() {
+            return Ok(());
+        }
+        let is_usual = |reason: &&str| USUAL_FINISHES.iter().any(|usual| reason.eq_ignore_ascii_case(usual));
+        if let Some(reason) = [&*choice.native_finish_reason, &*choice.finish_reason].into_iter().find(|r| !is_usual(r))
+        {
+            self.unusual_finish = Some(reason.to_owned());
+        }
         self.finish = match &*choice.finish_reason {
-            "" => return Ok(()),
             "length" | "model_length" | "max_tokens" => Some(Ending::TokenLimit),
             "error" | "abort" => Some(Ending::Failed(Reason::UpstreamFailed)),
             "insufficient_system_resource" => Some(Ending::Failed(Reason::Overloaded)),
-            reason if reason.starts_with("content_filter") && !self.refused => {
-                Some(Ending::Failed(Reason::ContentFilter))
-            }
+            reason if is_filter(reason) && !self.refused => Some(Ending::Failed(Reason::ContentFilter)),
             _ => self.finish.take().or(Some(Ending::Success)),
         };
         Ok(())
@@ -69,6 +84,7 @@ impl ChatDecoder {
             self.blocks(&delta, plain.is_some(), out)?;
         }
         if let Some(extra_content) = delta.extra_content {
+            out.hold(extra_content.get().len());
             self.carried.extra_content = Some(extra_content.to_owned());
         }
         match &delta.content {
@@ -80,6 +96,7 @@ impl ChatDecoder {
             self.refused = true;
             self.reply.say(refusal, out)?;
         }
+        self.extras.read_delta(&delta, &mut self.reply, out)?;
         for fragment in delta.tool_calls.into_iter().flatten() {
             self.tags.flush(&mut self.reply, out)?;
             self.calls.add(fragment, &mut self.reply, out)?;
@@ -96,7 +113,7 @@ impl ChatDecoder {
                 self.reply.think(fragment.readable(), out)?;
             }
             shown |= !fragments.is_empty();
-            fragments.into_iter().for_each(|fragment| fragment.append_to(blocks));
+            fragments.into_iter().for_each(|fragment| fragment.append_to(blocks, out));
         }
         Ok(())
     }
@@ -104,9 +121,12 @@ impl ChatDecoder {
     fn parts(&mut self, content: &Content<'_>, write: Write, out: &mut Sink<'_>) -> Result<(), Violation> {
         match content {
             Content::Text(text) => write(&mut self.reply, text, out),
-            Content::Parts(parts) => parts.iter().try_for_each(|part| match &part.thinking {
-                Some(thinking) => self.parts(thinking, Reply::think, out),
-                None => write(&mut self.reply, &part.text, out),
+            Content::Parts(parts) => parts.iter().try_for_each(|part| match (&part.thinking, part.image_url) {
+                (Some(thinking), _) => self.parts(thinking, Reply::think, out),
+                (None, Some(url)) => {
+                    show_image(&serde_json::from_str(url.get()).unwrap_or_default(), &mut self.reply, out)
+                }
+                (None, None) => write(&mut self.reply, &part.text, out),
             }),
         }
     }
@@ -120,12 +140,22 @@ impl ChatDecoder {
         let made_calls = !self.calls.is_empty();
         let loose_signature = self.carried.extra_content.take_if(|_| made_calls);
         self.calls.finish(loose_signature, &self.reply, out)?;
-        if self.carried.is_needed(made_calls) {
+        if self.carried.is_needed(made_calls, self.has_tools) {
             self.reply.carry(self.reply.message(), MESSAGE_KIND, &self.carried, out)?;
         }
-        self.reply.report_usage(out);
-        Ok(ending)
+        self.extras.finish(&mut self.reply, out)?;
+        self.reply.finish(out);
+        match &self.unusual_finish {
+            Some(reason) if ending == Ending::Success && !self.reply.has_answered() => Err(failure::empty(reason)),
+            _ => Ok(ending),
+        }
     }
+}
+
+/// Gemini's and Zhipu's words come through some proxies as they are.
+fn is_filter(finish_reason: &str) -> bool {
+    const FILTERS: [&str; 6] = ["safety", "recitation", "prohibited_content", "blocklist", "spii", "sensitive"];
+    finish_reason.starts_with("content_filter") || FILTERS.iter().any(|word| finish_reason.eq_ignore_ascii_case(word))
 }
 
 type Write = fn(&mut Reply, &str, &mut Sink<'_>) -> Result<(), Violation>;
@@ -138,6 +168,7 @@ impl Decoder for ChatDecoder {
             _ => {}
         }
         let chunk: Chunk<'_> = frame.json()?;
+        self.extras.read_chunk(&chunk, out);
         let (groq_usage, groq_error) = chunk.x_groq.map(|groq| (groq.usage, groq.error)).unwrap_or_default();
         if let Some(usage) = chunk.usage.or(groq_usage).and_then(OpenAiUsage::read) {
             self.reply.usage = Some(usage);
@@ -162,6 +193,7 @@ impl Decoder for ChatDecoder {
     fn abort(&mut self, out: &mut Sink<'_>) {
         // The run has failed already, so there is nothing to add if this does too.
         let _ = self.tags.flush(&mut self.reply, out);
-        self.reply.report_usage(out);
+        let _ = self.extras.finish(&mut self.reply, out);
+        self.reply.finish(out);
     }
 }

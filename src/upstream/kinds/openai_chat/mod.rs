@@ -1,9 +1,11 @@
 //! OpenAI's Chat Completions API, in the dialects of the many servers that copy it.
 
+mod arguments;
 mod calls;
 mod carried;
 mod chunk;
 mod decoder;
+mod extras;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -13,22 +15,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::decoder::ChatDecoder;
+use self::think_tags::ThinkTags;
 use super::Kind;
 use super::model::{Api, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
-use crate::upstream::{Adapter, Decoder};
+use crate::upstream::Adapter;
 
 pub const KIND: Kind = Kind { name: "openai-chat", remote: true, pasted_paths: &["/chat/completions"], build };
 
 fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
     let mut settings = Settings::read(section, KIND.name, "max_tokens");
     if section.get("include_usage").unwrap_or(true) {
-        settings.default_field("stream_options", json!({"include_usage": true}));
+        settings.optional_field("stream_options", json!({"include_usage": true}));
     }
     let api = Chat {
         replay: section.choice("reasoning_replay").unwrap_or_default(),
-        think_tags: section.get("think_tags").unwrap_or(true),
+        think_tags: ThinkTags::new(
+            section.get("think_tags").unwrap_or(true),
+            section.get("starts_thinking").unwrap_or(false),
+        ),
         alternate_roles: section.get("alternate_roles").unwrap_or(false),
     };
     Box::new(Model { api, settings })
@@ -36,7 +42,7 @@ fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
 
 struct Chat {
     replay: Replay,
-    think_tags: bool,
+    think_tags: ThinkTags,
     alternate_roles: bool,
 }
 
@@ -53,6 +59,8 @@ enum Replay {
 }
 
 impl Api for Chat {
+    type Decoder = ChatDecoder;
+
     const RUN_PATH: &[&str] = &["chat", "completions"];
     const MODELS_PATH: &[&str] = &["models"];
     const MEDIA: &[MediaKind] = &[MediaKind::Image, MediaKind::Audio, MediaKind::Document];
@@ -61,12 +69,12 @@ impl Api for Chat {
         request::build(self, prompt)
     }
 
-    fn decoder(&self, reply: Reply) -> impl Decoder + 'static {
-        ChatDecoder::new(reply, self.think_tags)
+    fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> ChatDecoder {
+        ChatDecoder::new(reply, self.think_tags.clone(), prompt.has_client_tools())
     }
 }
 
 #[cfg(fuzzing)]
-pub fn fuzzed(reply: Reply) -> impl Decoder {
-    ChatDecoder::new(reply, true)
+pub fn fuzzed(reply: Reply) -> impl crate::upstream::Decoder {
+    ChatDecoder::new(reply, ThinkTags::new(true, false), true)
 }

@@ -2,27 +2,22 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::carried::{Block, CALL_KIND, Carried, MESSAGE_KIND};
 use super::{Chat, Replay};
 use crate::agui::{MediaKind, Source};
 use crate::upstream::kinds::model::{
-    AssistantTurn, Attachment, Content, DataUrl, Item, Piece, Prompt, ToolEntry, Turn,
+    AssistantTurn, Attachment, Concession, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn,
 };
-
-/// Stands where the model never answered, for servers that refuse a user message there.
-const NO_ANSWER: &str = "(no answer)";
 
 #[derive(Serialize)]
 pub struct Request<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
-    messages: Vec<Message<'a>>,
+    fields: Map<String, Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<ToolEntry<'a, Tool<'a>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    safety_identifier: Option<&'a str>,
+    messages: Vec<Message<'a>>,
 }
 
 #[derive(Serialize)]
@@ -34,7 +29,7 @@ enum Message<'a> {
     Tool { tool_call_id: &'a str, content: Content<'a, Part<'a>> },
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Assistant<'a> {
     content: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -75,8 +70,9 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Function<'a> {
     name: &'a str,
-    description: &'a str,
-    parameters: &'a Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<&'a str>,
+    parameters: Cow<'a, Value>,
 }
 
 #[derive(Serialize)]
@@ -129,20 +125,26 @@ impl<'a> Piece<'a> for Part<'a> {
 }
 
 pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
+    static NO_ITEMS: AssistantTurn<'static> = AssistantTurn { items: Vec::new() };
     let mut messages = Vec::with_capacity(prompt.turns.len() + 1);
-    messages.extend(prompt.system.as_deref().map(|content| Message::System { content }));
+    messages.extend(prompt.system().map(|content| Message::System { content }));
+    let alternates_roles = chat.alternate_roles || prompt.alternates_roles();
     let replay = chat.replay.settled_by(prompt);
     for turn in &prompt.turns {
         match turn {
             Turn::User(message) => {
                 let unanswered = match messages.last() {
                     Some(Message::Tool { .. }) => true,
-                    Some(Message::User { .. }) => chat.alternate_roles,
+                    Some(Message::User { .. }) => alternates_roles,
                     _ => false,
                 };
-                let stand_in = || Assistant { content: Some(NO_ANSWER.into()), ..Assistant::default() };
-                messages.extend(unanswered.then(stand_in).map(Message::Assistant));
-                messages.push(Message::User { content: prompt.user_content(message) });
+                if unanswered {
+                    let without_reasoning = assistant(&NO_ITEMS, replay, prompt);
+                    messages
+                        .push(Message::Assistant(Assistant { content: Some(NO_ANSWER.into()), ..without_reasoning }));
+                }
+                let content = prompt.user_content(message).followed_by(prompt.caller_data_after(message));
+                messages.push(Message::User { content });
             }
             Turn::Assistant(turn) => {
                 messages.push(Message::Assistant(assistant(turn, replay, prompt)));
@@ -156,19 +158,35 @@ pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
         }
     }
     let tools = prompt.tools(|tool| Tool {
-        function: Function { name: &tool.name, description: &tool.description, parameters: &tool.parameters },
+        function: Function { name: tool.name, description: tool.description, parameters: tool.schema },
     });
-    Request { fields: &prompt.fields, messages, tools, safety_identifier: prompt.user.as_deref() }
+    Request { fields: fields(prompt), messages, tools }
+}
+
+fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {
+    let mut fields = prompt.fields.clone();
+    if let Some(user) = &prompt.user {
+        fields.insert("safety_identifier".into(), user.as_str().into());
+    }
+    if let Some(name) = prompt.required_tool {
+        fields.insert("tool_choice".into(), json!({"type": "function", "function": {"name": name}}));
+    }
+    fields
 }
 
 impl Replay {
-    /// A server that has once sent `reasoning_content` with a call wants it with every call, if only as `""`.
+    /// A server that has once sent `reasoning_content` beside tools wants it back, if only as `""`.
     fn settled_by(self, prompt: &Prompt<'_>) -> Self {
         let sent_the_field = |turn: &Turn<'_>| match turn {
             Turn::Assistant(turn) => carried(turn, prompt).reasoning_content,
             Turn::User(_) => false,
         };
-        if self == Self::Auto && prompt.turns.iter().any(sent_the_field) { Self::ReasoningContent } else { self }
+        let is_asked_for = prompt.concedes(&Concession::ReasoningOnEveryMessage);
+        if is_asked_for || self == Self::Auto && prompt.turns.iter().any(sent_the_field) {
+            Self::ReasoningContent
+        } else {
+            self
+        }
     }
 }
 
@@ -182,10 +200,13 @@ fn assistant<'a>(turn: &'a AssistantTurn<'a>, replay: Replay, prompt: &Prompt<'a
             extra_content: prompt.carried(CALL_KIND, &call.call.encrypted_value).filter(|_| replays),
         })
         .collect();
+    // DeepSeek wants it on every message of a request that has tools.
+    let is_wanted =
+        !tool_calls.is_empty() || prompt.has_client_tools() || prompt.concedes(&Concession::ReasoningOnEveryMessage);
     let reasoning_as = |field| {
         let thoughts =
             turn.items.iter().filter_map(|item| if let Item::Reasoning(m) = item { Some(m.text()) } else { None });
-        (replay == field && !tool_calls.is_empty()).then(|| paragraphs(thoughts).unwrap_or_default())
+        (replay == field && is_wanted).then(|| paragraphs(thoughts).unwrap_or_default())
     };
     let texts = turn.items.iter().filter_map(|item| if let Item::Text(m) = item { Some(m.text()) } else { None });
     let carried = if replays { carried(turn, prompt) } else { Carried::default() };

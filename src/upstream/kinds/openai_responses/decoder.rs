@@ -1,26 +1,25 @@
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
-use super::event::{Event, OutputItem, Response, joined_parts};
+use super::event::{Event, OutputItem, Response, annotations, joined_parts};
+use super::hosted::{HostedCalls, refuse_if_callers};
 use super::{CarriedReasoning, PHASE_KIND, REASONING_KIND};
-use crate::agui::{Ending, Entity, Reason, Update, Violation, mint_id};
+use crate::agui::{Ending, Entity, Update, Violation, mint_id};
 use crate::upstream::kinds::lenient::Text;
 use crate::upstream::kinds::model::{OpenAiUsage, Reply, failure};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
 
 const MAX_OPEN_ITEMS: usize = 1024;
 
-/// Items that wait for the caller to act, which only a tool that the operator has configured can cause.
-const NEEDS_CALLER: &[&str] =
-    &["custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call", "mcp_approval_request"];
-
+#[derive(Clone)]
 pub struct ResponsesDecoder {
     reply: Reply,
     /// Items that are not done. Some servers let them overlap.
     open: Vec<Open>,
     saw_items: bool,
+    hosted: HostedCalls,
 }
 
+#[derive(Clone)]
 struct Open {
     kind: Kind,
     index: Option<u32>,
@@ -41,14 +40,11 @@ enum Kind {
 
 impl Kind {
     fn of(item: &OutputItem<'_>) -> Result<Option<Self>, UpstreamError> {
+        refuse_if_callers(item)?;
         Ok(match &*item.kind {
             "message" => Some(Self::Message),
             "reasoning" => Some(Self::Reasoning),
             "function_call" => Some(Self::FunctionCall),
-            kind if NEEDS_CALLER.contains(&kind) => {
-                let detail = format_args!("the gateway cannot answer a {kind}; change that tool in extra_body");
-                return Err(UpstreamError::new(Reason::Malformed, detail));
-            }
             kind => kind.ends_with("_call").then_some(Self::ProviderCall),
         })
     }
@@ -72,7 +68,7 @@ impl Open {
 
 impl ResponsesDecoder {
     pub fn new(reply: Reply) -> Self {
-        Self { reply, open: Vec::new(), saw_items: false }
+        Self { reply, open: Vec::new(), saw_items: false, hosted: HostedCalls::default() }
     }
 
     /// By index if there is one, since some servers change an item's id on every event, and others give no index.
@@ -111,11 +107,12 @@ impl ResponsesDecoder {
                 let built_in = item.kind.strip_suffix("_call").filter(|_| kind == Kind::ProviderCall);
                 self.reply.call(&key, item.name.present().or(built_in).unwrap_or_default(), out)?;
                 if kind == Kind::ProviderCall {
-                    self.reply.await_provider(&key);
+                    self.hosted.begin(&key);
                 }
                 key
             }
         };
+        out.hold(item.id.len());
         self.open.push(Open { kind, index, id: item.id.to_string(), key, streamed: false, summary_index: 0 });
         Ok(self.open.len() - 1)
     }
@@ -159,6 +156,9 @@ impl ResponsesDecoder {
 
     fn item_done(&mut self, index: Option<u32>, json: &RawValue, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
         let item: OutputItem<'_> = serde_json::from_str(json.get())?;
+        if item.kind.ends_with("_call_output") {
+            return Ok(self.hosted.output(serde_json::from_str(json.get())?, &mut self.reply, out)?);
+        }
         let Some(kind) = Kind::of(&item)? else { return Ok(()) };
         let known = match item.call_id.present() {
             Some(call_id) => self.find(kind, None, call_id).or_else(|| self.find(kind, Some(index?), "")),
@@ -177,17 +177,16 @@ impl ResponsesDecoder {
                 }
             }
             Kind::ProviderCall => {
-                let (arguments, result) = provider_call(serde_json::from_str(json.get())?);
-                open.write(&arguments, out)?;
-                self.reply.provider_result(&open.key, result, &(), out)?;
+                self.hosted.end(&open.key, serde_json::from_str(json.get())?, &mut self.reply, out)?
             }
         }
         Ok(())
     }
 
-    fn end_message(&self, open: &mut Open, item: &OutputItem<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+    fn end_message(&mut self, open: &mut Open, item: &OutputItem<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
         open.write_unless_streamed(&joined_parts(item.content, ""), out)?;
         out.push(Update::TextEnd { key: &open.key })?;
+        annotations(item.content).for_each(|annotation| self.reply.cite(&annotation, out));
         match item.phase.present().filter(|_| open.streamed) {
             Some(phase) => self.reply.carry(Entity::Message(&open.key), PHASE_KIND, &phase, out),
             None => Ok(()),
@@ -217,23 +216,14 @@ impl ResponsesDecoder {
         if !self.saw_items {
             response.output.iter().flatten().try_for_each(|item| self.item_done(None, item, out))?;
         }
-        self.reply.finish(out)?;
+        self.hosted.finish(&mut self.reply, out)?;
+        self.reply.finish(out);
         match response.incomplete_details.as_ref().map(|details| &*details.reason) {
             Some("content_filter") => Err(failure::filtered()),
             _ if status("incomplete") => Ok(Ending::TokenLimit),
             _ => Ok(Ending::Success),
         }
     }
-}
-
-/// The arguments and the result to show for a tool that the provider ran. Each tool has fields of its own.
-fn provider_call(mut item: Map<String, Value>) -> (String, String) {
-    let as_text = |value: Value| if let Value::String(text) = value { text } else { value.to_string() };
-    item.retain(|_, value| !value.is_null());
-    let outcomes = ["output", "outputs", "result", "results", "error", "status"].map(|field| item.shift_remove(field));
-    item.retain(|field, _| !matches!(field.as_str(), "id" | "call_id" | "type" | "name"));
-    let arguments = item.shift_remove("arguments").or_else(|| item.shift_remove("action")).unwrap_or(item.into());
-    (as_text(arguments), outcomes.into_iter().flatten().next().map(as_text).unwrap_or_default())
 }
 
 impl Decoder for ResponsesDecoder {
@@ -252,6 +242,10 @@ impl Decoder for ResponsesDecoder {
             ("function_call_arguments.delta", _) => self.delta(Kind::FunctionCall, &event, out)?,
             ("output_text.done" | "refusal.done", _) => self.whole_value(Kind::Message, &event, out)?,
             ("function_call_arguments.done", _) => self.whole_value(Kind::FunctionCall, &event, out)?,
+            ("output_text.annotation.added", _) if let Some(annotation) = event.annotation => {
+                self.reply.cite(&serde_json::from_str(annotation.get())?, out);
+            }
+            ("", _) if &*event.object == "response" => return self.end("", frame.json()?, out).map(Flow::End),
             ("output_item.added", Some(item)) => self.item_added(event.output_index, item, out)?,
             ("output_item.done", Some(item)) => self.item_done(event.output_index, item, out)?,
             (name @ ("completed" | "incomplete" | "failed"), _) => {
@@ -270,6 +264,6 @@ impl Decoder for ResponsesDecoder {
     }
 
     fn abort(&mut self, out: &mut Sink<'_>) {
-        self.reply.report_usage(out);
+        self.reply.finish(out);
     }
 }

@@ -1,6 +1,7 @@
 //! One streamed event. What is not needed for every token stays raw until it is.
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::upstream::kinds::lenient::Text;
@@ -18,6 +19,9 @@ pub struct Event<'a> {
     pub text: Option<&'a RawValue>,
     pub refusal: Option<&'a RawValue>,
     pub arguments: Option<&'a RawValue>,
+    pub annotation: Option<&'a RawValue>,
+    /// `response` where the server has not streamed, and this is the whole answer.
+    pub object: Text<'a>,
     pub item: Option<&'a RawValue>,
     pub response: Option<Response<'a>>,
     pub error: Option<&'a RawValue>,
@@ -49,6 +53,10 @@ pub struct OutputItem<'a> {
     pub name: Text<'a>,
     pub arguments: Option<&'a RawValue>,
     pub phase: Text<'a>,
+    /// Who runs a tool search.
+    pub execution: Text<'a>,
+    /// Where a shell runs.
+    pub environment: Option<Environment<'a>>,
     pub encrypted_content: Text<'a>,
     pub content: Option<&'a RawValue>,
     pub summary: Option<&'a RawValue>,
@@ -56,13 +64,29 @@ pub struct OutputItem<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
+pub struct Environment<'a> {
+    #[serde(rename = "type")]
+    pub kind: Text<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
 struct Part<'a> {
     text: Text<'a>,
     refusal: Text<'a>,
+    annotations: Option<Vec<Value>>,
 }
 
 /// The text of an item's `content` or `summary`.
 pub fn joined_parts(parts: Option<&RawValue>, separator: &str) -> String {
-    let parts: Vec<Part<'_>> = parts.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default();
+    let parts = read_parts(parts);
     parts.iter().filter_map(|part| part.text.present().or(part.refusal.present())).collect::<Vec<_>>().join(separator)
+}
+
+pub fn annotations(content: Option<&RawValue>) -> impl Iterator<Item = Value> {
+    read_parts(content).into_iter().filter_map(|part| part.annotations).flatten()
+}
+
+fn read_parts(parts: Option<&RawValue>) -> Vec<Part<'_>> {
+    parts.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
 }

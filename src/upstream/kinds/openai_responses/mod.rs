@@ -2,6 +2,7 @@
 
 mod decoder;
 mod event;
+mod hosted;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use super::Kind;
 use super::model::{Api, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
-use crate::upstream::{Adapter, Decoder};
+use crate::upstream::Adapter;
 
 pub const KIND: Kind = Kind { name: "openai-responses", remote: true, pasted_paths: &["/responses"], build };
 
@@ -33,13 +34,15 @@ struct CarriedReasoning {
 fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
     let mut settings = Settings::read(section, KIND.name, "max_output_tokens");
     settings.default_field("store", false.into());
-    settings.default_field("include", json!(["reasoning.encrypted_content"]));
+    settings.optional_field("include", json!(["reasoning.encrypted_content"]));
     Box::new(Model { api: Responses, settings })
 }
 
 struct Responses;
 
 impl Api for Responses {
+    type Decoder = ResponsesDecoder;
+
     const RUN_PATH: &[&str] = &["responses"];
     const MODELS_PATH: &[&str] = &["models"];
     const MEDIA: &[MediaKind] = &[MediaKind::Image, MediaKind::Document];
@@ -48,12 +51,12 @@ impl Api for Responses {
         request::build(prompt)
     }
 
-    fn decoder(&self, reply: Reply) -> impl Decoder + 'static {
+    fn decoder(&self, _prompt: &Prompt<'_>, reply: Reply) -> ResponsesDecoder {
         ResponsesDecoder::new(reply)
     }
 }
 
 #[cfg(fuzzing)]
-pub fn fuzzed(reply: Reply) -> impl Decoder {
+pub fn fuzzed(reply: Reply) -> impl crate::upstream::Decoder {
     ResponsesDecoder::new(reply)
 }

@@ -1,23 +1,21 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{CarriedReasoning, PHASE_KIND, REASONING_KIND};
 use crate::agui::{MediaKind, Source};
-use crate::upstream::kinds::model::{Attachment, Content, DataUrl, Item, Piece, Prompt, ToolEntry, Turn};
+use crate::upstream::kinds::model::{Attachment, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn};
 
 #[derive(Serialize)]
 pub struct Request<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instructions: Option<&'a str>,
-    input: Vec<Input<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<ToolEntry<'a, Tool<'a>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    safety_identifier: Option<&'a str>,
+    input: Vec<Input<'a>>,
 }
 
 #[derive(Serialize)]
@@ -51,8 +49,9 @@ enum Input<'a> {
 #[serde(tag = "type", rename = "function")]
 struct Tool<'a> {
     name: &'a str,
-    description: &'a str,
-    parameters: &'a Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    description: Option<&'a str>,
+    parameters: Cow<'a, Value>,
     /// Strict mode is the default here, and would change what a client's schema means.
     strict: bool,
 }
@@ -109,10 +108,23 @@ impl<'a> Piece<'a> for Part<'a> {
 
 pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
     let mut input = Vec::with_capacity(prompt.turns.len());
+    let alternates_roles = prompt.alternates_roles();
     for turn in &prompt.turns {
         match turn {
             Turn::User(message) => {
-                input.push(Input::Message { role: "user", content: prompt.user_content(message), phase: None });
+                let is_unanswered = matches!(
+                    input.last(),
+                    Some(Input::Message { role: "user", .. } | Input::FunctionCallOutput { .. })
+                );
+                if is_unanswered && alternates_roles {
+                    input.push(Input::Message {
+                        role: "assistant",
+                        content: Content::Text(NO_ANSWER.into()),
+                        phase: None,
+                    });
+                }
+                let content = prompt.user_content(message).followed_by(prompt.caller_data_after(message));
+                input.push(Input::Message { role: "user", content, phase: None });
             }
             Turn::Assistant(turn) => {
                 // Strict servers allow nothing between the calls and their outputs.
@@ -126,17 +138,27 @@ pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
         }
     }
     Request {
-        fields: &prompt.fields,
-        instructions: prompt.system.as_deref(),
+        fields: fields(prompt),
+        instructions: prompt.system(),
         input,
         tools: prompt.tools(|tool| Tool {
-            name: &tool.name,
-            description: &tool.description,
-            parameters: &tool.parameters,
+            name: tool.name,
+            description: tool.description,
+            parameters: tool.schema,
             strict: false,
         }),
-        safety_identifier: prompt.user.as_deref(),
     }
+}
+
+fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {
+    let mut fields = prompt.fields.clone();
+    if let Some(user) = &prompt.user {
+        fields.insert("safety_identifier".into(), user.as_str().into());
+    }
+    if let Some(name) = prompt.required_tool {
+        fields.insert("tool_choice".into(), json!({"type": "function", "name": name}));
+    }
+    fields
 }
 
 fn replayed<'a>(item: &'a Item<'a>, prompt: &Prompt<'a>) -> Option<Input<'a>> {

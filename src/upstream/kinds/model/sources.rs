@@ -1,0 +1,50 @@
+//! What an answer cites, in one form for every API.
+
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// Only ever `http` or `https`, since pages make links of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quote: Option<String>,
+}
+
+impl Source {
+    /// Reads a bare URL, a search result, an annotation or a citation. They differ only in the names of their members.
+    pub fn read(entry: &Value) -> Option<Self> {
+        // Chat Completions nests an annotation's members under the name of its type.
+        let entry = entry["type"].as_str().and_then(|kind| entry.get(kind)).unwrap_or(entry);
+        let first = |names: &[&str]| names.iter().find_map(|name| entry[name].as_str().filter(|text| !text.is_empty()));
+        let address = entry.as_str().or(first(&["url", "source"]));
+        let is_web =
+            |address: &&str| url::Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let url = address.filter(is_web);
+        let mut title = first(&["title", "document_title", "filename"]);
+        if url.is_none() {
+            title = title.or(address).or(first(&["file_id"]));
+        }
+        let quote = first(&["cited_text", "snippet"]);
+        url.or(title).or(quote)?;
+        Some(Self { url: url.map(Into::into), title: title.map(Into::into), quote: quote.map(Into::into) })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        [&self.url, &self.title, &self.quote].into_iter().flatten().map(String::len).sum()
+    }
+
+    /// Fills this in from `other` if that is the same source, and says whether it is.
+    pub(super) fn absorb(&mut self, other: &Self) -> bool {
+        let is_same = self.url == other.url && (self.url.is_some() || self == other);
+        if is_same {
+            self.title = self.title.take().or_else(|| other.title.clone());
+            self.quote = self.quote.take().or_else(|| other.quote.clone());
+        }
+        is_same
+    }
+}

@@ -1,0 +1,45 @@
+//! The client's tools, in a form that providers accept.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::recovery::digest;
+use super::{Concession, Concessions, schema};
+use crate::agui::Tool;
+use crate::upstream::Call;
+
+pub struct ClientTool<'a> {
+    pub name: &'a str,
+    /// Never empty, since some providers refuse that.
+    pub description: Option<&'a str>,
+    pub schema: Cow<'a, Value>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum ToolEntry<'a, T> {
+    Provider(&'a Value),
+    Client(T),
+}
+
+impl<'a> ClientTool<'a> {
+    pub(super) fn new(tool: &'a Tool, concessions: &Concessions) -> Self {
+        let mut schema = schema::with_plain_root(&tool.parameters);
+        if concessions.contains(&Concession::SimpleSchemas) {
+            schema = Cow::Owned(schema::simplified(&schema));
+        }
+        let description = Some(tool.description.as_str()).filter(|text| !text.trim().is_empty());
+        Self { name: &tool.name, description, schema }
+    }
+}
+
+/// The call's tools, less those that the provider has refused.
+pub(super) fn offered<'a>(call: &Call<'a>, concessions: &Concessions) -> Vec<&'a Tool> {
+    let mut tools: Vec<_> = call.tools.iter().collect();
+    if concessions.iter().any(|concession| matches!(concession, Concession::WithoutTool(_))) {
+        tools.retain(|tool| !concessions.contains(&Concession::WithoutTool(digest(tool))));
+    }
+    tools
+}
