@@ -7,7 +7,8 @@ use std::time::SystemTime;
 use serde_json::json;
 
 use crate::agui::{
-    Content, Contract, Ending, InputLimits, Message, Role, RunInput, Sequencer, ThreadAtStart, ToolCall, json,
+    BodyText, Content, Contract, Ending, InputLimits, Message, Role, RunInput, Sequencer, State, StatePlace,
+    ThreadAtStart, ToolCall, json,
 };
 use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, Trigger, merge_state, plan};
 pub use crate::upstream::replay::sse_of;
@@ -22,7 +23,9 @@ pub fn answer(target: &str, body: &[u8], size: usize) -> Option<Vec<u8>> {
 /// The runs that a request starts, on a thread in each of three states and under each source of history.
 pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let limits = InputLimits { json_depth: 32, id_length: 128, messages: 100 };
-    let Ok(Ok(input)) = json::parse_body(body).map(|body| RunInput::parse(body, Contract::Run, limits)) else {
+    let Ok(Ok(input)) =
+        BodyText::new(body.to_vec(), StatePlace::Top).parse().map(|body| RunInput::parse(body, Contract::Run, limits))
+    else {
         return Vec::new();
     };
     let machines = [
@@ -59,7 +62,7 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
     assert!(turn.machine.input().iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
     let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input());
-    let state = merge_state(Some(json!({"counter": 1})), input.state.as_ref(), rules.history, &[]).map(Arc::new);
+    let state = merge_state(Some(State::of(&json!({"counter": 1}))), input.state.as_ref(), rules.history, &[]);
     let opening =
         ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };
     let mut out = Sequencer::start(run_ids(), opening);

@@ -6,6 +6,7 @@ use arc_swap::ArcSwap;
 
 use crate::config::Config;
 use crate::live::Live;
+use crate::memory::Budget;
 use crate::quota::Quotas;
 use crate::run::Runner;
 use crate::store::Store;
@@ -15,6 +16,7 @@ pub struct Gateway {
     pub config: Arc<ArcSwap<Config>>,
     pub store: Arc<dyn Store>,
     pub quotas: Arc<Quotas>,
+    pub memory: Arc<Budget>,
     pub live: Arc<Live>,
     pub runner: Arc<Runner>,
     pub metrics: Arc<Metrics>,
@@ -29,6 +31,6 @@ impl Gateway {
         let live = Arc::new(Live::new(store.clone(), config.clone(), metrics.open_streams.clone()));
         let runner =
             Runner { store: store.clone(), quotas: quotas.clone(), live: live.clone(), metrics: metrics.clone() };
-        Self { config, store, quotas, live, runner: Arc::new(runner), metrics, tracer }
+        Self { config, store, quotas, memory: Arc::default(), live, runner: Arc::new(runner), metrics, tracer }
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&str] = &[
     "agui",
     "alarm",
+    "memory",
     "toml_reader",
     "playground",
     "telemetry",

@@ -19,6 +19,7 @@ mod http;
 #[cfg(test)]
 mod layering_test;
 mod live;
+mod memory;
 mod playground;
 mod quota;
 mod refusal;

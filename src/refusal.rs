@@ -6,7 +6,8 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use crate::agui::InvalidInput;
-use crate::store::StoreError;
+use crate::memory::Shortage;
+use crate::store::{ReadError, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -24,6 +25,7 @@ pub enum Cause {
     RateLimited,
     TooManyRuns,
     BudgetSpent,
+    ShareSpent,
     Overloaded,
     Draining,
     StoreUnavailable,
@@ -49,6 +51,7 @@ impl Cause {
             Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "RATE_LIMITED"),
             Self::TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, "TOO_MANY_RUNS"),
             Self::BudgetSpent => (StatusCode::TOO_MANY_REQUESTS, "TOKEN_BUDGET_SPENT"),
+            Self::ShareSpent => (StatusCode::TOO_MANY_REQUESTS, "TOO_MUCH_AT_ONCE"),
             Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "OVERLOADED"),
             Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "SHUTTING_DOWN"),
             Self::StoreUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "STORE_UNAVAILABLE"),
@@ -115,5 +118,25 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         tracing::error!(%error, "the store is unavailable");
         Cause::StoreUnavailable.because("the gateway cannot reach its store")
+    }
+}
+
+impl From<Shortage> for Refusal {
+    fn from(shortage: Shortage) -> Self {
+        let cause = match shortage {
+            Shortage::TooLarge { .. } => Cause::TooLarge,
+            Shortage::Caller { .. } | Shortage::Queue => Cause::ShareSpent,
+            Shortage::Process => Cause::Overloaded,
+        };
+        cause.because(shortage.to_string())
+    }
+}
+
+impl From<ReadError> for Refusal {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Store(error) => error.into(),
+            ReadError::Shortage(shortage) => shortage.into(),
+        }
     }
 }

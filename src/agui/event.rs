@@ -5,8 +5,9 @@
 use json_patch::Patch;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Content, Extra, Marks, Message, Role};
+use super::{Content, Extra, Marks, Message, Role, State};
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(tag = "type", rename_all = "SCREAMING_SNAKE_CASE", rename_all_fields = "camelCase")]
@@ -79,10 +80,10 @@ pub(super) enum Event<'a> {
         step_name: &'a str,
     },
     StateSnapshot {
-        snapshot: &'a Value,
+        snapshot: &'a State,
     },
     StateDelta {
-        delta: &'a Patch,
+        delta: &'a RawValue,
     },
     MessagesSnapshot {
         messages: &'a [&'a Message],

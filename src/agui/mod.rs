@@ -17,7 +17,10 @@ mod transcript;
 mod update;
 mod warning;
 
-pub use input::{ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunInput, Tool, parse_content, parse_message};
+pub use input::{
+    BodyText, ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunBody, RunInput, StatePlace, Tool, parse_content,
+    parse_message,
+};
 pub use interrupt::{Answer, Interrupt, parse_time};
 pub use journal::{Cursor, Journal};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
@@ -25,7 +28,7 @@ pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
 pub use pause::{PauseForm, command_answers};
 pub use sequencer::{Sequencer, ThreadAtStart, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};
-pub use state::visible_state;
+pub use state::State;
 pub use transcript::Transcript;
 pub use update::{Entity, Marks, Subagent, SubagentEnd, Update};
 pub use warning::{WarningCode, Warnings};

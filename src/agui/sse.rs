@@ -12,6 +12,8 @@ use super::{Ending, Extra, Interrupt, Outcome, PauseForm, Reason, Usage, json as
 /// A comment, which keeps proxies from closing a quiet stream and which clients pass over.
 pub const KEEP_ALIVE: &[u8] = b": keep-alive\n\n";
 
+pub(super) const END_OF_FRAME: &[u8] = b"\n\n";
+
 /// The two endpoint contracts that the gateway honours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contract {
@@ -48,8 +50,13 @@ impl<'a> Framer<'a> {
         Self { dialect, id_prefix, now_ms: (dialect.contract == Contract::Run).then(now) }
     }
 
-    /// Frames the event whose JSON is `head` followed by `tail`. `head` starts with the `type` member.
-    pub(super) fn frame(&self, offset: usize, head: &[u8], tail: &[&[u8]], out: &mut BytesMut) {
+    fn frame(&self, offset: usize, event: &[u8], out: &mut BytesMut) {
+        self.begin_frame(offset, event, out);
+        out.extend_from_slice(END_OF_FRAME);
+    }
+
+    /// Begins the frame of the event whose JSON starts with `head`, which holds the `type` member.
+    pub(super) fn begin_frame(&self, offset: usize, head: &[u8], out: &mut BytesMut) {
         let mut put = |pieces: &[&[u8]]| pieces.iter().for_each(|piece| out.extend_from_slice(piece));
         let mut digits = itoa::Buffer::new();
         if let Some(prefix) = self.id_prefix {
@@ -62,8 +69,6 @@ impl<'a> Framer<'a> {
             }
             None => put(&[b"data: ", head]),
         }
-        put(tail);
-        put(&[b"\n\n"]);
     }
 
     pub(super) fn terminal(&self, offset: usize, outcome: &[u8], out: &mut BytesMut) {
@@ -75,7 +80,7 @@ impl<'a> Framer<'a> {
             // Only a journal from a replica of a later release can hold an outcome that this one cannot read.
             Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None)),
         };
-        self.frame(offset, &event, &[], out);
+        self.frame(offset, &event, out);
     }
 
     /// These have no ids, so a reader that comes back before the terminal event gets them again.
@@ -87,7 +92,7 @@ impl<'a> Framer<'a> {
             let upstream_has_just_sent_it = interrupt.by_command && outcome.paused_by.is_none();
             if !upstream_has_just_sent_it {
                 let event = encode::to_vec(&interrupt.to_custom_event(self.dialect));
-                Self { id_prefix: None, ..*self }.frame(0, &event, &[], out);
+                Self { id_prefix: None, ..*self }.frame(0, &event, out);
             }
         }
     }

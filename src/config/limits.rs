@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::server::parse_path;
 use crate::agui::InputLimits;
+use crate::memory::{MemoryLimits, machine_memory};
 use crate::toml_reader::Section;
 
 const MIB: usize = 1 << 20;
@@ -15,6 +16,7 @@ pub struct Limits {
     pub exclude_paths: Vec<String>,
     pub total_runs: usize,
     pub connections: usize,
+    pub memory: MemoryLimits,
     pub input: InputLimits,
     pub body_size: usize,
     pub thread_size: usize,
@@ -48,6 +50,14 @@ impl Limits {
             exclude_paths: section.list("exclude_paths", parse_path).unwrap_or_default(),
             total_runs: section.number("total_runs", 1..=10_000_000).unwrap_or(20_000),
             connections: section.number("connections", 1..=10_000_000).unwrap_or(50_000),
+            memory: MemoryLimits {
+                // The other half is for connections, small runs and the allocator's slack.
+                total: section
+                    .large_size("memory")
+                    .unwrap_or_else(|| machine_memory().map_or(2048 * MIB, |all| all / 2)),
+                // Just above what a request of `body_size` takes on a thread of `thread_size`.
+                per_caller: section.large_size("caller_memory").unwrap_or(384 * MIB),
+            },
             input: InputLimits {
                 // serde_json stops at 128, and an upstream request wraps a client's values in a few levels of its own.
                 json_depth: section.number("json_depth", 8..=120).unwrap_or(100),

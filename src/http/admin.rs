@@ -42,5 +42,6 @@ fn metrics(gateway: &Gateway, workers: &[Handle]) -> Response {
     let tasks: usize = workers.iter().map(|worker| worker.metrics().num_alive_tasks()).sum();
     gateway.metrics.runtime_tasks.set(tasks as i64);
     gateway.metrics.active_runs.set(gateway.quotas.running() as i64);
+    gateway.metrics.reserved_memory.set(gateway.memory.reserved() as i64);
     reply::whole("application/openmetrics-text; version=1.0.0; charset=utf-8", gateway.metrics.render())
 }

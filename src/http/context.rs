@@ -4,22 +4,22 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::{self, AsHeaderName};
 use http::uri::Authority;
 use http_body::Body;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use serde_json::Value;
 use tokio::time::timeout;
 
 use super::REQUEST_ID;
 use super::origin::is_local_name;
-use crate::agui::{Contract, Dialect, InvalidInput, PauseForm, json, mint_id};
+use crate::agui::{Contract, Dialect, InvalidInput, PauseForm, mint_id};
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
 use crate::gateway::Gateway;
+use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
+use crate::store::Metered;
 
 pub struct Context {
     pub gateway: Arc<Gateway>,
@@ -29,8 +29,10 @@ pub struct Context {
     pub contract: Contract,
     /// Anonymous until the request has been authenticated.
     pub principal: Principal,
+    /// Counts nothing until then.
+    pub memory: Reservation,
     peer: IpAddr,
-    body: Incoming,
+    pub(super) body: Incoming,
 }
 
 impl Context {
@@ -46,7 +48,26 @@ impl Context {
             .filter(is_plain)
             .map_or_else(mint_id, str::to_owned);
         let (config, principal) = (gateway.config.load_full(), Principal::anonymous());
-        Self { gateway, config, head, request_id, contract: Contract::V1, principal, peer: peer.to_canonical(), body }
+        Self {
+            gateway,
+            config,
+            head,
+            request_id,
+            contract: Contract::V1,
+            principal,
+            memory: Reservation::default(),
+            peer: peer.to_canonical(),
+            body,
+        }
+    }
+
+    pub fn sign_in(&mut self, principal: Principal) {
+        self.principal = principal;
+        self.memory = Reservation::new(&self.gateway.memory, self.config.limits.memory, self.caller_name().into());
+    }
+
+    pub fn store(&self) -> Metered<'_> {
+        Metered { store: &*self.gateway.store, memory: &self.memory }
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
@@ -85,13 +106,20 @@ impl Context {
         if self.config.limits.exclude_paths.iter().any(|exempt| exempt == path) {
             return None;
         }
+        Some(self.caller_name())
+    }
+
+    /// Anonymous callers are told apart by their addresses.
+    fn caller_name(&self) -> String {
         let caller = &self.principal.caller;
-        Some(match self.client_address() {
-            _ if !caller.is_anonymous() => caller.owner.clone(),
+        if !caller.is_anonymous() {
+            return caller.owner.clone();
+        }
+        match self.client_address() {
             IpAddr::V4(address) => format!("ip:{address}"),
             // One subscriber has a whole /64 to pick from.
             IpAddr::V6(address) => format!("ip:{}", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64)),
-        })
+        }
     }
 
     /// Each trusted proxy vouches for the address before it in `X-Forwarded-For`. Nothing further left is believed.
@@ -122,39 +150,6 @@ impl Context {
 
     pub fn host(&self) -> &str {
         self.head.uri.authority().map(Authority::as_str).or(self.header(header::HOST)).unwrap_or("localhost")
-    }
-
-    pub async fn json(&mut self) -> Result<Value, Refusal> {
-        self.optional_json().await?.ok_or_else(|| InvalidInput::new("", "is empty; it must be a JSON object").into())
-    }
-
-    /// A form cannot send `application/json`, so insisting on it also keeps foreign pages from posting.
-    pub async fn optional_json(&mut self) -> Result<Option<Value>, Refusal> {
-        let media_type =
-            self.header(header::CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or_default();
-        let is_json = media_type.trim().eq_ignore_ascii_case("application/json") || media_type.ends_with("+json");
-        let is_encoded =
-            self.header(header::CONTENT_ENCODING).is_some_and(|coding| !coding.eq_ignore_ascii_case("identity"));
-        if !self.body.is_end_stream() && (!is_json || is_encoded) {
-            return Err(Cause::UnsupportedMediaType
-                .because("the body must be sent uncompressed, as Content-Type: application/json"));
-        }
-        let body = self.bytes(self.config.limits.body_size).await?;
-        let parsed = (!body.trim_ascii().is_empty()).then(|| json::parse_body(&body)).transpose();
-        parsed.map_err(|error| InvalidInput::new("", format!("is not valid JSON: {error}")).into())
-    }
-
-    pub async fn bytes(&mut self, limit: usize) -> Result<Bytes, Refusal> {
-        let too_large = || Cause::TooLarge.because(format!("the body is over {limit} bytes"));
-        if self.body.size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
-        match timeout(self.config.limits.body_timeout, Limited::new(&mut self.body, limit).collect()).await {
-            Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-            Ok(Err(_)) => Err(InvalidInput::new("", "broke off").into()),
-            Err(_) => Err(Cause::BodyTimeout.because("the body took too long to arrive")),
-        }
     }
 
     /// Closing a connection on unread bytes resets it, and a client that is still sending would never see the refusal.

@@ -9,7 +9,7 @@ use super::context::{Context, Query};
 use super::reply::{self, Response};
 use super::routes::{self, Names, Operation};
 use super::{agents, runs, threads};
-use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunIds, RunInput};
+use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunBody, RunIds, RunInput, StatePlace};
 use crate::config::{Agent, Config};
 use crate::live;
 use crate::refusal::{Cause, Refusal};
@@ -29,14 +29,15 @@ pub enum Call {
 }
 
 pub async fn rest(context: &mut Context, call: Call, names: &Names) -> Result<Response, Refusal> {
-    let body = context.optional_json().await?.unwrap_or_default();
+    let body = context.optional_run_body(StatePlace::Top).await?.unwrap_or_default();
     answer(context, call, names, context.query(), body).await
 }
 
 /// `{method, params, body}` stands for one of the REST routes.
 pub async fn single(context: &mut Context) -> Result<Response, Refusal> {
-    let mut envelope = context.json().await?;
-    let body = envelope.get_mut("body").map(Value::take).unwrap_or_default();
+    let mut whole = context.run_body(StatePlace::InEnvelope).await?;
+    let body = whole.take_enclosed();
+    let envelope = whole.value;
     let param = |name: &str| {
         let value = envelope["params"][name].as_str().map(str::to_owned);
         value.ok_or_else(|| InvalidInput::new(format!("params.{name}"), "is required"))
@@ -75,7 +76,7 @@ async fn answer(
     call: Call,
     names: &Names,
     query: Query<'_>,
-    body: Value,
+    body: RunBody,
 ) -> Result<Response, Refusal> {
     let thread = names.thread.as_deref().unwrap_or_default();
     let agent = || agent(context, names.agent.as_deref().unwrap_or_default());
@@ -85,9 +86,9 @@ async fn answer(
         Call::Run => start(context, agent()?, input(body)?).await,
         Call::Suggest => runs::start(context, agent()?, input(body)?, Mode::Suggestion).await,
         Call::Connect => connect(context, &*agent()?, &input(body)?).await,
-        Call::Stop => agent().map(|_| stop(context, thread, body["runId"].as_str()))?.await,
+        Call::Stop => agent().map(|_| stop(context, thread, body.value["runId"].as_str()))?.await,
         Call::List => list(context, query).await,
-        Call::Rename => update(context, thread, &body).await,
+        Call::Rename => update(context, thread, &body.value).await,
         Call::Archive => update(context, thread, &json!({"archived": true})).await,
         Call::Delete => threads::delete(context, thread).await.map(|_| reply::json(&json!({}))),
     }

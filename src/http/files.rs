@@ -22,10 +22,7 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
         boundary.ok_or_else(|| Cause::UnsupportedMediaType.because("the body must be multipart/form-data"))?;
     let (file_size, file_storage) = (context.config.limits.file_size, context.config.limits.file_storage);
     let too_large = || Cause::TooLarge.because(format!("the file is over {file_size} bytes"));
-    let form = context
-        .bytes(file_size + FORM_OVERHEAD)
-        .await
-        .map_err(|refusal| if refusal.0.cause == Cause::TooLarge { too_large() } else { refusal })?;
+    let form = context.bytes(file_size + FORM_OVERHEAD).await?.ok_or_else(too_large)?;
 
     let malformed = |_| InvalidInput::new("", "is not a whole multipart form");
     let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(form)]), boundary);
@@ -50,7 +47,7 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
     }
     let answer =
         json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
-    if !context.gateway.store.put_file(file, file_storage).await? {
+    if !context.store().in_turn(context.gateway.store.put_file(file, file_storage)).await? {
         return Err(Cause::TooLarge
             .because(format!("your files would be over {file_storage} bytes in all; delete some threads")));
     }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod agents;
+mod body;
 mod context;
 mod copilotkit;
 mod files;
@@ -23,10 +24,12 @@ use tower::{Layer, ServiceExt, service_fn};
 
 pub use self::admin::admin_service;
 use self::context::Context;
+use self::copilotkit::Call;
 pub use self::reply::Response;
-use self::routes::Operation;
+use self::routes::{Names, Operation};
 use crate::auth::Principal;
 use crate::gateway::Gateway;
+use crate::memory::off_worker_when_large;
 use crate::playground;
 use crate::refusal::{Cause, Refusal};
 
@@ -65,7 +68,20 @@ pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
 }
 
 async fn respond(mut context: Box<Context>) -> Response {
-    let mut response = dispatch(&mut context).await.unwrap_or_else(|refusal| {
+    let (operation, names) = match route_and_sign_in(&mut context).await {
+        Ok(route) => route,
+        Err(refusal) => return finish(*context, Err(refusal)),
+    };
+    let memory = context.memory.clone();
+    let handle = async move {
+        let answer = dispatch(&mut context, operation, names).await;
+        finish(*context, answer)
+    };
+    off_worker_when_large(memory, Box::pin(handle)).await
+}
+
+fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
+    let mut response = answer.unwrap_or_else(|refusal| {
         let (_, code) = refusal.0.cause.status_and_code();
         context.gateway.metrics.record_refusal(code);
         tracing::debug!(request_id = context.request_id, code, path = context.head.uri.path(), "refused");
@@ -76,21 +92,31 @@ async fn respond(mut context: Box<Context>) -> Response {
     if context.gateway.live.is_draining() && context.head.version == http::Version::HTTP_11 {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
+    response.body_mut().hold(context.memory.clone());
     context.discard_body();
     response
 }
 
-async fn dispatch(context: &mut Context) -> Result<Response, Refusal> {
+async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), Refusal> {
     let config = Arc::clone(&context.config);
     let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config.server.base_path);
     context.contract = contract;
     let (operation, names) = found?;
     if !operation.is_public() {
         origin::check(context)?;
-        context.principal = match &config.auth {
+        let principal = match &config.auth {
             Some(auth) => auth.authenticate(&context.head.headers).await?,
             None => Principal::anonymous(),
         };
+        context.sign_in(principal);
+    }
+    Ok((operation, names))
+}
+
+async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> Result<Response, Refusal> {
+    let config = Arc::clone(&context.config);
+    if matches!(operation, Operation::Run(_) | Operation::CopilotKit(Call::Run | Call::Suggest)) {
+        runs::check_limits(context)?;
     }
     let (agent, thread) = (names.agent.as_deref(), names.thread.as_deref().unwrap_or_default());
     match operation {

@@ -13,16 +13,39 @@ use serde_json::json;
 
 use crate::agui::{self, Contract};
 use crate::live::Subscriber;
+use crate::memory::Reservation;
 use crate::refusal::{Cause, Details, Refusal};
 
 pub type Response = http::Response<Body>;
 
+/// The server copies what it is given, so a large body is given to it a piece at a time.
+const PIECE_SIZE: usize = 32 << 10;
+
 #[derive(Default)]
-pub enum Body {
-    #[default]
-    Empty,
+pub struct Body {
+    content: Content,
+    /// What the request has reserved is held until the response has been sent.
+    _memory: Reservation,
+}
+
+enum Content {
     Whole(Bytes),
     Events(Box<Subscriber>),
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Whole(Bytes::new())
+    }
+}
+
+impl Body {
+    pub fn hold(&mut self, memory: Reservation) {
+        if let Content::Whole(bytes) = &self.content {
+            memory.shrink_to(bytes.len());
+        }
+        self._memory = memory;
+    }
 }
 
 impl http_body::Body for Body {
@@ -30,33 +53,31 @@ impl http_body::Body for Body {
     type Error = Infallible;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let bytes = match &mut *self {
-            Self::Empty => Poll::Ready(None),
-            Self::Whole(bytes) => Poll::Ready(Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty())),
-            Self::Events(subscriber) => subscriber.poll_bytes(cx),
+        let bytes = match &mut self.content {
+            Content::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Content::Whole(bytes) => Poll::Ready(Some(bytes.split_to(bytes.len().min(PIECE_SIZE)))),
+            Content::Events(subscriber) => subscriber.poll_bytes(cx),
         };
         bytes.map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Empty => true,
-            Self::Whole(bytes) => bytes.is_empty(),
-            Self::Events(subscriber) => subscriber.is_ended(),
+        match &self.content {
+            Content::Whole(bytes) => bytes.is_empty(),
+            Content::Events(subscriber) => subscriber.is_ended(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Empty => SizeHint::with_exact(0),
-            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Events(_) => SizeHint::new(),
+        match &self.content {
+            Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Content::Events(_) => SizeHint::new(),
         }
     }
 }
 
-fn with_headers<const N: usize>(body: Body, headers: [(HeaderName, &'static str); N]) -> Response {
-    let mut response = Response::new(body);
+fn with_headers<const N: usize>(content: Content, headers: [(HeaderName, &'static str); N]) -> Response {
+    let mut response = Response::new(Body { content, _memory: Reservation::default() });
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -67,7 +88,7 @@ pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    with_headers(Body::Whole(body.into()), headers)
+    with_headers(Content::Whole(body.into()), headers)
 }
 
 pub fn json(value: &impl Serialize) -> Response {
@@ -97,7 +118,7 @@ pub fn events(subscriber: Option<Subscriber>, more: HeaderMap) -> Response {
         (header::CONTENT_ENCODING, "identity"),
     ];
     let mut response =
-        with_headers(subscriber.map(|subscriber| Body::Events(Box::new(subscriber))).unwrap_or_default(), headers);
+        with_headers(subscriber.map(|subscriber| Content::Events(Box::new(subscriber))).unwrap_or_default(), headers);
     response.headers_mut().extend(more);
     response
 }

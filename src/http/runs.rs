@@ -6,15 +6,23 @@ use std::time::Instant;
 use super::context::Context;
 use super::reply::{self, Response};
 use super::threads;
-use crate::agui::RunInput;
+use crate::agui::{RunInput, StatePlace};
 use crate::config::Agent;
 use crate::refusal::Refusal;
 use crate::run::{self, Mode};
 
+/// A caller who is over a limit is refused before the body is read. A request that may only reattach is let on.
+pub fn check_limits(context: &Context) -> Result<(), Refusal> {
+    let (None, Some(account)) = (context.header("last-event-id"), context.account()) else { return Ok(()) };
+    let gateway = &context.gateway;
+    gateway.quotas.check(&context.config.limits, &account, || gateway.live.runs.is_stopping_any_of(&account))
+}
+
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
     let agent = context.agent(agent)?;
     let mode = if context.query().flag("detach")? { Mode::Detached } else { Mode::Attached };
-    let input = RunInput::parse(context.json().await?, context.contract, context.config.limits.input)?;
+    let input =
+        RunInput::parse(context.run_body(StatePlace::Top).await?, context.contract, context.config.limits.input)?;
     start(context, agent, input, mode).await
 }
 
@@ -54,6 +62,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         mode: if run::asks_for_suggestions(&input) { Mode::Suggestion } else { mode },
         request_id: context.request_id.clone(),
         received: Instant::now(),
+        memory: context.memory.clone(),
         hints: Default::default(),
         agent,
         input,

@@ -3,13 +3,14 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use http::HeaderMap;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::agents;
 use super::context::{Context, Query};
 use super::reply::{self, Response};
 use crate::adoption::{Adoption, adopts_on_first_touch};
-use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, visible_state};
+use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, State};
 use crate::config::Agent;
 use crate::deletion::Deletion;
 use crate::live::{self, Watch};
@@ -20,7 +21,7 @@ const MAX_NAME: usize = 256;
 
 /// The thread `id`, if the store has it. Every route that names a thread goes through here.
 pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
-    let Some(thread) = context.gateway.store.thread(id).await? else { return Ok(None) };
+    let Some(thread) = context.store().thread(id).await? else { return Ok(None) };
     context.principal.caller.require_owner_of(&thread)?;
     context
         .principal
@@ -75,11 +76,8 @@ pub async fn page(
     let before =
         cursor(query, |text| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned()))))?;
     let before = before.unwrap_or((Millis::MAX, String::new()));
-    let mut threads = context
-        .gateway
-        .store
-        .threads(ThreadQuery { owner: caller.owner.clone(), agent, with_archived, before, limit: limit + 1 })
-        .await?;
+    let wanted = ThreadQuery { owner: caller.owner.clone(), agent, with_archived, before, limit: limit + 1 };
+    let mut threads = context.store().in_turn(context.gateway.store.threads(wanted)).await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
     let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
@@ -108,15 +106,24 @@ pub fn summary(thread: &ThreadSummary) -> Value {
 }
 
 pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Details<'a> {
+        #[serde(flatten)]
+        summary: Value,
+        state: State,
+        interrupts: Vec<Value>,
+        pending_tool_call_ids: &'a [String],
+    }
     let thread = own(context, id).await?;
-    let state =
-        context.gateway.store.state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
+    let state = context.store().state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
     let dialect = Dialect::new(Contract::V1, true);
-    let mut body = summary(&thread.summary());
-    body["state"] = state.map_or_else(|| json!({}), |(state, hidden)| visible_state(&state, &hidden).into_owned());
-    body["interrupts"] = thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect();
-    body["pendingToolCallIds"] = thread.machine.pending_calls().into();
-    Ok(reply::json(&body))
+    Ok(reply::json(&Details {
+        summary: summary(&thread.summary()),
+        state: state.map_or_else(|| State::of(&json!({})), |(state, hidden)| state.without(&hidden)),
+        interrupts: thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect(),
+        pending_tool_call_ids: thread.machine.pending_calls(),
+    }))
 }
 
 pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
@@ -134,11 +141,11 @@ pub async fn update(context: &Context, mut thread: Thread, body: &Value) -> Resu
     };
     if archived.is_none() || body.get("name").is_some() {
         thread.name = parse_name(body.get("name"))?;
-        context.gateway.store.rename(&thread, thread.name.clone()).await?;
+        context.store().in_turn(context.gateway.store.rename(&thread, thread.name.clone())).await?;
     }
     if let Some(archived) = archived {
         thread.archived = archived;
-        context.gateway.store.set_archived(&thread, archived).await?;
+        context.store().in_turn(context.gateway.store.set_archived(&thread, archived)).await?;
     }
     Ok(thread)
 }
@@ -176,23 +183,21 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
 }
 
 pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> {
-    const PAGE_BYTES: i64 = 8 << 20;
-    let (thread, query, store) = (own(context, id).await?, context.query(), &context.gateway.store);
+    const PAGE_BYTES: usize = 8 << 20;
+    let thread = own(context, id).await?;
+    let query = context.query();
     let with_superseded = match query.get("include").map(|text| text.to_ascii_lowercase()).as_deref() {
         None => false,
         Some("superseded") => true,
         Some(_) => return Err(InvalidInput::new("include", "must be superseded").into()),
     };
     let (after, limit) = (cursor(query, |text| text.parse().ok())?.unwrap_or(0), query.limit(200, 1000)?);
-    let page = store.messages(&thread, MessageQuery { after, limit, max_bytes: PAGE_BYTES, with_superseded }).await?;
-    let mut next = page.last().map(|last| last.place);
-    if let Some(after) = next
-        && store.messages(&thread, MessageQuery { after, limit: 1, max_bytes: 1, with_superseded }).await?.is_empty()
-    {
-        next = None;
-    }
-    let messages: Vec<_> = page.iter().filter_map(shown_message).collect();
-    Ok(reply::json(&json!({"messages": messages, "nextCursor": next.map(|place| place.to_string())})))
+    let wanted = MessageQuery { after, limit, with_superseded };
+    let (page, has_more) = context.store().messages(&thread, wanted, PAGE_BYTES).await?;
+    let next = if has_more { page.last().map(|last| last.place.to_string()) } else { None };
+    let mut body = json!({"messages": [], "nextCursor": next});
+    body["messages"] = page.iter().filter_map(shown_message).collect();
+    Ok(reply::json(&body))
 }
 
 /// The message as it is stored, even if only a later release knows what it means. A damaged one is left out.
@@ -218,8 +223,13 @@ pub async fn watch(
     run_id: Option<&str>,
 ) -> Result<Response, Refusal> {
     let dialect = context.dialect(context.config.agent(Some(&thread.agent)).map(AsRef::as_ref), versioned);
-    let watch =
-        Watch { dialect, last_event_id: context.header("last-event-id"), run_id, request_id: &context.request_id };
+    let watch = Watch {
+        dialect,
+        last_event_id: context.header("last-event-id"),
+        run_id,
+        request_id: &context.request_id,
+        memory: &context.memory,
+    };
     Ok(reply::events(Some(live::watch(&context.gateway.live, thread, watch).await?), HeaderMap::new()))
 }
 

@@ -1,13 +1,14 @@
 //! What a run and its readers share: the journal so far, and the means to wake, hold back or stop each other.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use serde_json::Value;
 
-use crate::agui::{Ending, Journal, Message, RunIds, visible_state};
+use super::snapshots::{SnapshotSource, ThreadSnapshot};
+use crate::agui::{Ending, Journal};
+use crate::memory::Reservation;
 
 /// How far, in journal bytes, the caller's own connection may fall behind before the upstream is made to wait.
 const MAX_LAG: usize = 32 << 10;
@@ -16,22 +17,15 @@ pub struct Feed {
     /// Names the run in leases and event ids.
     pub run_uuid: String,
     pub thread_uuid: String,
-    snapshot: Option<ThreadSnapshot>,
-    preamble: OnceLock<Vec<u8>>,
+    pub(super) snapshots: SnapshotSource,
+    /// Covers the journal and the thread for as long as a reader or the registry keeps them.
+    pub(super) memory: Reservation,
     shared: Mutex<Shared>,
     stop: OnceLock<Ending>,
     /// Somebody has been given event ids, and may come back with one.
     resumable: AtomicBool,
     /// Nothing more will be published here, whether or not the run has ended.
     closed: AtomicBool,
-}
-
-/// The thread as the run found it.
-pub struct ThreadSnapshot {
-    pub ids: RunIds,
-    pub messages: Arc<Vec<Message>>,
-    pub state: Option<Arc<Value>>,
-    pub hidden_state_keys: Arc<[String]>,
 }
 
 #[derive(Default)]
@@ -52,12 +46,12 @@ impl Shared {
 }
 
 impl Feed {
-    pub fn new(run_uuid: String, thread_uuid: String, snapshot: Option<ThreadSnapshot>) -> Self {
+    pub fn new(run_uuid: String, thread_uuid: String) -> Self {
         Self {
             run_uuid,
             thread_uuid,
-            snapshot,
-            preamble: OnceLock::new(),
+            snapshots: SnapshotSource::Nothing,
+            memory: Reservation::default(),
             shared: Mutex::default(),
             stop: OnceLock::new(),
             resumable: AtomicBool::new(false),
@@ -65,21 +59,17 @@ impl Feed {
         }
     }
 
-    /// For a run of another replica, whose preamble comes ready-made.
-    pub fn with_preamble(self, preamble: Vec<u8>) -> Self {
-        Self { preamble: preamble.into(), ..self }
+    /// For a run that readers can join.
+    pub fn with_thread(self, thread: ThreadSnapshot) -> Self {
+        self.with_snapshots(SnapshotSource::Thread(thread))
     }
 
-    /// What a reader that joins late gets in place of the journal's first event: that event, then snapshots.
-    /// Most runs have no such reader, so it is encoded on first use.
-    pub fn preamble(&self) -> &[u8] {
-        self.preamble.get_or_init(|| {
-            let Some(snapshot) = &self.snapshot else { return Vec::new() };
-            let state = snapshot.state.as_deref().map(|state| visible_state(state, &snapshot.hidden_state_keys));
-            let mut journal = Journal::started(&snapshot.ids);
-            journal.restate(&snapshot.messages, state.as_deref());
-            journal.into_pending()
-        })
+    pub(super) fn with_snapshots(self, snapshots: SnapshotSource) -> Self {
+        Self { snapshots, ..self }
+    }
+
+    pub fn with_memory(self, memory: Reservation) -> Self {
+        Self { memory, ..self }
     }
 
     /// `bytes` are whole lines of a journal. Returns whether the pacing reader now lags; see [`Feed::poll_room`].

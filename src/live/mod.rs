@@ -3,6 +3,8 @@
 mod feed;
 mod registry;
 mod replicas;
+mod shared;
+mod snapshots;
 mod stop;
 mod subscriber;
 mod watch;
@@ -13,10 +15,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::ArcSwap;
 use prometheus_client::metrics::gauge::Gauge;
 
-pub use self::feed::{Feed, ThreadSnapshot};
+pub use self::feed::Feed;
 use self::registry::Runs;
-use self::replicas::Followed;
 pub use self::replicas::coordinate;
+use self::shared::Shared;
+use self::snapshots::Snapshots;
+pub use self::snapshots::ThreadSnapshot;
 pub use self::stop::{await_stopping, cancel};
 pub use self::subscriber::{Start, Subscriber};
 pub use self::watch::{Watch, hidden_state_keys, watch};
@@ -26,7 +30,9 @@ use crate::store::Store;
 
 pub struct Live {
     pub runs: Runs,
-    followed: Followed,
+    /// Copies of other replicas' runs, by run.
+    followed: Shared<Feed>,
+    snapshots: Shared<Snapshots>,
     store: Arc<dyn Store>,
     config: Arc<ArcSwap<Config>>,
     open_streams: Gauge,
@@ -37,7 +43,8 @@ impl Live {
     pub fn new(store: Arc<dyn Store>, config: Arc<ArcSwap<Config>>, open_streams: Gauge) -> Self {
         Self {
             runs: Runs::default(),
-            followed: Followed::default(),
+            followed: Shared::default(),
+            snapshots: Shared::default(),
             store,
             config,
             open_streams,
@@ -49,10 +56,16 @@ impl Live {
         self.draining.store(true, Ordering::SeqCst);
     }
 
-    /// Ends this replica's runs, and lets go of the others'.
+    /// Ends this replica's runs, and closes the copies of the others' without a terminal event: those go on.
     pub fn shut_down(&self) {
         self.runs.stop_all(&Ending::Failed(Reason::Shutdown));
-        self.followed.close_all();
+        self.followed.values().iter().for_each(|feed| feed.close());
+    }
+
+    pub fn evict_unused(&self) {
+        self.runs.evict_ended();
+        self.followed.evict_unused();
+        self.snapshots.evict_unused();
     }
 
     pub fn is_draining(&self) -> bool {

@@ -34,22 +34,32 @@ impl Runs {
         self.own.lock().feeds.insert(feed.run_uuid.clone(), Arc::clone(feed));
     }
 
-    /// `thread_size` is that of the messages which the feed keeps for its preamble.
-    pub fn retire(&self, feed: &Feed, thread_size: usize) {
+    pub fn retire(&self, feed: &Feed) {
         const OVERHEAD: usize = 2 << 10;
-        if !feed.is_resumable() {
-            self.own.lock().feeds.remove(&feed.run_uuid);
+        let size = feed.memory.bytes().max(feed.with_journal(<[u8]>::len)) + OVERHEAD;
+        // They count against their callers, who need most of their share for other things.
+        let room = LINGER_BYTES.min(feed.memory.largest_share() / 4);
+        let mut own = self.own.lock();
+        if !feed.is_resumable() || size > room {
+            own.feeds.remove(&feed.run_uuid);
             return;
         }
-        let size = feed.with_journal(<[u8]>::len) + thread_size + OVERHEAD;
-        let mut own = self.own.lock();
         own.lingering.push_back((Instant::now(), feed.run_uuid.clone(), size));
         own.lingering_bytes += size;
-        own.evict();
+        let evicted = own.evict(room);
+        // Freeing a thread takes a while, so it is not done under the lock.
+        drop(own);
+        drop(evicted);
     }
 
-    pub fn evict_ended(&self) {
-        self.own.lock().evict();
+    pub(super) fn evict_ended(&self) {
+        let evicted = self.own.lock().evict(LINGER_BYTES);
+        drop(evicted);
+    }
+
+    /// Whether one of the caller's runs has been stopped, and so is about to give up its place.
+    pub fn is_stopping_any_of(&self, caller: &str) -> bool {
+        !self.unfinished(|feed| feed.stop_requested().is_some() && feed.memory.caller() == Some(caller)).is_empty()
     }
 
     pub(super) fn own(&self, run_uuid: &str) -> Option<Arc<Feed>> {
@@ -73,12 +83,14 @@ impl Runs {
 }
 
 impl Own {
-    fn evict(&mut self) {
+    fn evict(&mut self, room: usize) -> Vec<Arc<Feed>> {
+        let mut evicted = Vec::new();
         while let Some((_, run_uuid, size)) =
-            self.lingering.pop_front_if(|(ended, ..)| self.lingering_bytes > LINGER_BYTES || ended.elapsed() > LINGER)
+            self.lingering.pop_front_if(|(ended, ..)| self.lingering_bytes > room || ended.elapsed() > LINGER)
         {
             self.lingering_bytes -= size;
-            self.feeds.remove(&run_uuid);
+            evicted.extend(self.feeds.remove(&run_uuid));
         }
+        evicted
     }
 }

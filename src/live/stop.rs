@@ -9,7 +9,7 @@ use super::Live;
 use super::replicas::OVERDUE;
 use crate::agui::Ending;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, LEASE, Signal, Thread};
+use crate::store::{self, LEASE, Load, Parts, Signal, Thread};
 
 /// How long a request waits for a run that has been told to stop.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -97,7 +97,8 @@ async fn stop_and_wait(live: &Live, thread: &Thread, run_uuid: &str) -> store::R
 }
 
 async fn has_moved_on(live: &Live, thread: &Thread) -> store::Result<bool> {
-    Ok(live.store.thread(&thread.id).await?.is_none_or(|now| now.running != thread.running))
+    let now = live.store.load(Load::new(&thread.id, Parts::Machine, 0)).await?;
+    Ok(now.is_none_or(|now| now.thread.running != thread.running))
 }
 
 /// Pauses between looks at something that most often happens at once.

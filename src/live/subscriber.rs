@@ -1,6 +1,7 @@
 //! One reader of a run: a place in its feed, turned into SSE bytes.
 
 use std::cell::RefCell;
+use std::mem::take;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio::time::Instant;
 
 use super::Live;
 use super::feed::Feed;
+use super::snapshots::Snapshots;
 use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE};
 use crate::alarm::Alarm;
 
@@ -25,38 +27,53 @@ pub enum Start {
     Beginning {
         with_ids: bool,
     },
-    /// With the preamble.
-    Joining,
-    After(Place),
+    /// With the preamble, or what is left of it.
+    Joining(Box<Preamble>),
+    After(Cursor),
+}
+
+impl Start {
+    pub(super) fn joining(feed: &Feed, snapshots: Option<Arc<Snapshots>>) -> Self {
+        let cursor = Cursor::default().counting_from(first_event_size(feed));
+        Self::Joining(Box::new(Preamble { lacks_first_event: true, snapshots, cursor }))
+    }
+
+    /// `None` if the preamble has no event at `place`.
+    pub(super) fn in_preamble(feed: &Feed, snapshots: Arc<Snapshots>, place: Place) -> Option<Self> {
+        let base = first_event_size(feed);
+        let cursor = Cursor::after(&snapshots.bytes, place.offset.checked_sub(base)?)?.counting_from(base);
+        Some(Self::Joining(Box::new(Preamble { lacks_first_event: false, snapshots: Some(snapshots), cursor })))
+    }
+}
+
+/// What a reader that joins late gets in place of the journal's first event: that event, then snapshots.
+pub struct Preamble {
+    lacks_first_event: bool,
+    snapshots: Option<Arc<Snapshots>>,
+    cursor: Cursor,
+}
+
+pub(super) fn first_event_size(feed: &Feed) -> usize {
+    feed.with_journal(Cursor::after_first_event).offset()
 }
 
 /// The place of an event. Its id is the run's UUID, a colon, `s` if it is in the preamble, and its offset.
 #[derive(Clone, Copy)]
 pub struct Place {
-    in_preamble: bool,
+    pub(super) is_in_preamble: bool,
     offset: usize,
 }
 
 impl Place {
     /// Returns the run's UUID too.
-    pub fn parse(event_id: &str) -> Option<(&str, Self)> {
+    pub(super) fn parse(event_id: &str) -> Option<(&str, Self)> {
         let (run_uuid, rest) = event_id.trim().split_once(':')?;
-        Some((
-            run_uuid,
-            Self { in_preamble: rest.starts_with('s'), offset: rest.trim_start_matches('s').parse().ok()? },
-        ))
+        let offset = rest.trim_start_matches('s').parse().ok()?;
+        Some((run_uuid, Self { is_in_preamble: rest.starts_with('s'), offset }))
     }
 
-    pub fn is_in(self, feed: &Feed) -> bool {
-        self.cursor(feed).is_some()
-    }
-
-    fn cursor(self, feed: &Feed) -> Option<Cursor> {
-        if self.in_preamble {
-            Cursor::after(feed.preamble(), self.offset)
-        } else {
-            feed.with_journal(|journal| Cursor::after(journal, self.offset))
-        }
+    pub(super) fn in_journal(self, feed: &Feed) -> Option<Cursor> {
+        feed.with_journal(|journal| Cursor::after(journal, self.offset))
     }
 }
 
@@ -65,8 +82,10 @@ pub struct Subscriber {
     dialect: Dialect,
     attached: bool,
     id_prefix: Option<String>,
-    preamble: Option<Cursor>,
+    preamble: Option<Box<Preamble>>,
     cursor: Cursor,
+    /// The last piece was a full one, so there is most likely more.
+    has_backlog: bool,
     /// The waker that the feed holds, and the offset that it was left at.
     parked: Option<(Waker, usize)>,
     keep_alive: Duration,
@@ -77,14 +96,13 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub fn new(live: &Live, feed: Arc<Feed>, dialect: Dialect, start: Start) -> Self {
-        let after_run_started = || feed.with_journal(Cursor::after_first_event);
+        let attached = matches!(start, Start::Attached);
+        let with_ids = !matches!(start, Start::Attached | Start::Beginning { with_ids: false });
         let (preamble, cursor) = match start {
             Start::Attached | Start::Beginning { .. } => (None, Cursor::default()),
-            Start::Joining => (Some(Cursor::default()), after_run_started()),
-            Start::After(place) if place.in_preamble => (place.cursor(&feed), after_run_started()),
-            Start::After(place) => (None, place.cursor(&feed).unwrap_or_default()),
+            Start::Joining(preamble) => (Some(preamble), feed.with_journal(Cursor::after_first_event)),
+            Start::After(cursor) => (None, cursor),
         };
-        let with_ids = !matches!(start, Start::Attached | Start::Beginning { with_ids: false });
         if with_ids {
             feed.mark_resumable();
         }
@@ -92,7 +110,8 @@ impl Subscriber {
         live.open_streams.inc();
         Self {
             dialect,
-            attached: matches!(start, Start::Attached),
+            attached,
+            has_backlog: false,
             id_prefix: with_ids.then(|| format!("{}:", feed.run_uuid)),
             feed,
             preamble,
@@ -109,10 +128,15 @@ impl Subscriber {
         self.cursor.is_ended() && self.preamble.is_none()
     }
 
-    /// Everything that is ready, as one piece; or a comment, if nothing has been for a while.
+    /// What is ready, up to about [`WRITE_SIZE`]; or a comment, if nothing has been for a while.
     pub fn poll_bytes(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         if self.is_ended() {
             return Poll::Ready(None);
+        }
+        // Other streams get their turn between the pieces of a long one.
+        if take(&mut self.has_backlog) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         // A worker's readers share one buffer, which stays in the cache and is reused once the server has the bytes.
         thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
@@ -121,13 +145,14 @@ impl Subscriber {
             self.fill(cx.waker(), buffer);
             match buffer.len() {
                 0 => None,
-                size if size > 2 * WRITE_SIZE => Some(std::mem::take(buffer)),
+                size if size > 2 * WRITE_SIZE => Some(take(buffer)),
                 _ => Some(buffer.split()),
             }
         });
         let now = Instant::now();
         if let Some(frames) = frames {
             self.last_write = now;
+            self.has_backlog = frames.len() >= WRITE_SIZE;
             return Poll::Ready(Some(frames.freeze()));
         }
         if self.feed.is_closed() && self.cursor.offset() == self.feed.with_journal(<[u8]>::len) {
@@ -139,9 +164,20 @@ impl Subscriber {
     }
 
     fn fill(&mut self, waker: &Waker, buffer: &mut BytesMut) {
-        if let Some(mut preamble) = self.preamble.take() {
+        if let Some(preamble) = &mut self.preamble {
             let prefix = format!("{}:s", self.feed.run_uuid);
-            preamble.read(self.feed.preamble(), self.dialect, Some(&prefix), usize::MAX, buffer);
+            if take(&mut preamble.lacks_first_event) {
+                self.feed.with_journal(|journal| {
+                    let first_event = &journal[..self.cursor.offset()];
+                    Cursor::default().read(first_event, self.dialect, Some(&prefix), usize::MAX, buffer);
+                });
+            }
+            let snapshots = preamble.snapshots.as_ref().map_or(&[][..], |snapshots| &snapshots.bytes);
+            preamble.cursor.read(snapshots, self.dialect, Some(&prefix), WRITE_SIZE, buffer);
+            if preamble.cursor.offset() < snapshots.len() {
+                return;
+            }
+            self.preamble = None;
         }
         let parked_at = self.parked.as_ref().filter(|(parked, _)| parked.will_wake(waker)).map(|(_, offset)| *offset);
         let parked = self.feed.read(self.attached, |journal| {

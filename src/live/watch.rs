@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::Live;
-use super::feed::{Feed, ThreadSnapshot};
-use super::replicas;
+use super::feed::Feed;
+use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
+use super::{Live, replicas};
 use crate::agui::{Dialect, Journal, RunIds};
+use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, Conversation, Thread};
+use crate::store::{Conversation, Metered, ReadError, Thread};
 
 const POLL: Duration = Duration::from_millis(10);
+
+/// About what the server buffers for a reader that has stopped reading.
+const READER_MEMORY: usize = 96 << 10;
 
 pub struct Watch<'a> {
     pub dialect: Dialect,
@@ -21,38 +25,51 @@ pub struct Watch<'a> {
     /// What to call the run if the thread is idle and there is only its snapshots to send.
     pub run_id: Option<&'a str>,
     pub request_id: &'a str,
+    /// Is left with what the reader holds by itself.
+    pub memory: &'a Reservation,
 }
 
 /// The rest of the run that `last_event_id` is from; or else snapshots, and the live run if there is one.
 pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Result<Subscriber, Refusal> {
+    let memory = watch.memory;
+    memory.grow(READER_MEMORY).await?;
     let resume = watch.last_event_id.and_then(Place::parse);
-    let subscribe = |feed: Arc<Feed>| {
-        let place = resume.filter(|(run_uuid, place)| *run_uuid == feed.run_uuid && place.is_in(&feed));
-        Subscriber::new(live, feed, watch.dialect, place.map_or(Start::Joining, |(_, place)| Start::After(place)))
-    };
-    let mut awaited = resume.map(|(run_uuid, _)| run_uuid.to_owned());
     if let Some((run_uuid, place)) = resume
-        && let Some(feed) = find(live, &thread, run_uuid, Some(place)).await?
-        && place.is_in(&feed)
+        && let Some(feed) = find(live, &thread, run_uuid, Some(place), memory).await?
+        && let Some(start) = start_after(live, &feed, place, memory).await?
     {
-        return Ok(subscribe(feed));
+        memory.shrink_to(READER_MEMORY);
+        return Ok(Subscriber::new(live, feed, watch.dialect, start));
     }
-    loop {
-        if let Some(run_uuid) = thread.running.clone() {
-            if let Some(feed) = find(live, &thread, &run_uuid, None).await? {
-                return Ok(subscribe(feed));
+
+    let mut awaited = resume.map(|(run_uuid, _)| run_uuid.to_owned());
+    let (feed, own_bytes) = loop {
+        if let Some(run_uuid) = &thread.running {
+            if let Some(feed) = find(live, &thread, run_uuid, None, memory).await? {
+                break (feed, 0);
             }
             // The run is just beginning or has just ended.
-            awaited = Some(run_uuid);
+            awaited = Some(run_uuid.clone());
             sleep(POLL).await;
+        } else if let Some(feed) = idle_feed(live, &thread, awaited.as_deref(), &watch).await? {
+            let own_bytes = feed.with_journal(<[u8]>::len);
+            break (Arc::new(feed), own_bytes);
         }
-        let conversation =
-            reload(live, &thread).await?.ok_or_else(|| Cause::NotFound.because("the thread has been deleted"))?;
-        if conversation.thread.running.is_none() {
-            return Ok(subscribe(Arc::new(idle_feed(live, conversation, awaited.as_deref(), &watch))));
-        }
-        thread = conversation.thread;
-    }
+        memory.shrink_to(READER_MEMORY);
+        let found = Metered { store: &*live.store, memory }.thread(&thread.id).await?;
+        let same = found.filter(|found| found.uuid == thread.uuid);
+        thread = same.ok_or_else(|| Cause::NotFound.because("the thread has been deleted"))?;
+    };
+    let continued = match resume {
+        Some((run_uuid, place)) if run_uuid == feed.run_uuid => start_after(live, &feed, place, memory).await?,
+        _ => None,
+    };
+    let start = match continued {
+        Some(start) => start,
+        None => Start::joining(&feed, snapshots_of(live, &feed, memory).await?),
+    };
+    memory.shrink_to(READER_MEMORY + own_bytes);
+    Ok(Subscriber::new(live, feed, watch.dialect, start))
 }
 
 async fn find(
@@ -60,36 +77,65 @@ async fn find(
     thread: &Thread,
     run_uuid: &str,
     place: Option<Place>,
-) -> store::Result<Option<Arc<Feed>>> {
+    memory: &Reservation,
+) -> Result<Option<Arc<Feed>>, ReadError> {
     let feed = match live.runs.own(run_uuid) {
-        None if uuid::Uuid::try_parse(run_uuid).is_ok() => replicas::follow(live, thread, run_uuid, place).await?,
+        None if uuid::Uuid::try_parse(run_uuid).is_ok() => {
+            replicas::follow(live, thread, run_uuid, place, memory).await?
+        }
         own => own,
     };
     Ok(feed.filter(|feed| feed.thread_uuid == thread.uuid))
 }
 
-pub(super) async fn reload(live: &Live, thread: &Thread) -> store::Result<Option<Conversation>> {
-    Ok(live.store.conversation(&thread.id, "").await?.filter(|found| found.thread.uuid == thread.uuid))
+/// `None` if the feed has no event at `place`.
+async fn start_after(live: &Live, feed: &Feed, place: Place, memory: &Reservation) -> Result<Option<Start>, ReadError> {
+    if !place.is_in_preamble {
+        return Ok(place.in_journal(feed).map(Start::After));
+    }
+    Ok(snapshots_of(live, feed, memory).await?.and_then(|snapshots| Start::in_preamble(feed, snapshots, place)))
 }
 
+pub(super) async fn reload(
+    live: &Live,
+    thread: &Thread,
+    memory: &Reservation,
+) -> Result<Option<Conversation>, ReadError> {
+    let found = Metered { store: &*live.store, memory }.conversation(&thread.id, "", &[]).await?;
+    Ok(found.filter(|found| found.thread.uuid == thread.uuid))
+}
+
+/// Which keys are hidden is known only while the agent is configured, so without it all are.
 pub fn hidden_state_keys(live: &Live, thread: &Thread) -> Option<Arc<[String]>> {
     live.config.load().agent(Some(&thread.agent)).map(|agent| Arc::clone(&agent.hidden_state_keys))
 }
 
 /// A run made of snapshots. It repeats the last run's failure only to a reader that was waiting for that run.
-fn idle_feed(live: &Live, conversation: Conversation, awaited: Option<&str>, watch: &Watch<'_>) -> Feed {
-    let Conversation { thread, messages, state, .. } = conversation;
+/// `None` if the thread has changed since it was read.
+async fn idle_feed(
+    live: &Live,
+    thread: &Thread,
+    awaited: Option<&str>,
+    watch: &Watch<'_>,
+) -> Result<Option<Feed>, ReadError> {
+    let name = format!("{}.{}", thread.uuid, thread.version);
+    let hidden = hidden_state_keys(live, thread);
+    let encode = async {
+        let stored = reload(live, thread, watch.memory).await?;
+        let Some(stored) = stored.filter(|stored| stored.thread.version == thread.version) else { return Ok(None) };
+        let state = stored.state.zip(hidden.as_deref()).map(|(state, hidden)| state.without(hidden));
+        Ok(Some(Snapshots::encode(&stored.messages, state.as_ref(), watch.memory)))
+    };
+    let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {hidden:?}"), encode).await? else {
+        return Ok(None);
+    };
+
     let last_run = thread.machine.last_run();
     let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);
-    journal.end(&thread.machine.outcome(ids.clone(), awaited));
-    // Which keys are hidden is known only while the agent is configured, so without it all are.
-    let hidden = hidden_state_keys(live, &thread);
-    let state = state.filter(|_| hidden.is_some()).map(Arc::new);
-    let snapshot =
-        ThreadSnapshot { ids, messages: Arc::new(messages), state, hidden_state_keys: hidden.unwrap_or_default() };
-    let feed = Feed::new(format!("{}.{}", thread.uuid, thread.version), thread.uuid, Some(snapshot));
+    journal.end(&thread.machine.outcome(ids, awaited));
+    let feed = Feed::new(name, thread.uuid.clone()).with_snapshots(SnapshotSource::Encoded(snapshots));
     feed.publish(journal.pending());
-    feed
+    Ok(Some(feed))
 }

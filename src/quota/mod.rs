@@ -34,6 +34,24 @@ pub struct Permit {
 }
 
 impl Quotas {
+    /// Refuses, before its body is read, a run that is sure to be refused. `is_freeing_place` is asked whether one of
+    /// the account's runs is about to end.
+    pub fn check(
+        &self,
+        limits: &Limits,
+        account: &str,
+        is_freeing_place: impl FnOnce() -> bool,
+    ) -> Result<(), Refusal> {
+        let own = self.running.lock().by_account.get(account).copied().unwrap_or(0);
+        if let Some(most) = limits.concurrent_runs
+            && own >= most
+            && !is_freeing_place()
+        {
+            return Err(too_many_runs(most));
+        }
+        limits.rate.map_or(Ok(()), |rate| self.rate.check(rate, account))
+    }
+
     /// `account` is whom the run counts against, or `None` on a path that is exempt from per-caller limits.
     /// The headers tell the caller how much of its rate is left.
     pub async fn admit(
@@ -98,7 +116,9 @@ impl Drop for Permit {
         let Some(account) = &self.account else { return };
         match running.by_account.get_mut(account) {
             Some(own) if *own > 1 => *own -= 1,
-            _ => drop(running.by_account.remove(account)),
+            _ => {
+                running.by_account.remove(account);
+            }
         }
     }
 }

@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use http::HeaderMap;
-use serde_json::Value;
 
 use super::first_commit::first_commit;
+use super::memory::reserve_for_sending;
 use super::run_loop::Run;
 use super::stored_answer::answer_from_store;
-use super::{Mode, Request, Runner, set_aside, suggestion};
+use super::{Mode, Request, Runner, media, set_aside, suggestion};
 use crate::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
-use crate::agui::{InvalidInput, Message, Role, command_answers, json};
+use crate::agui::{InvalidInput, Message, Role, RunInput, State, command_answers};
 use crate::live::{self, Subscriber};
 use crate::quota::Permit;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, Begun, Conversation, Thread, Write};
+use crate::store::{self, Begun, Conversation, Load, Parts, Thread, Write};
 use crate::thread::{Plan, Sent, Trigger, plan};
 
 pub(super) struct Admitted {
@@ -36,7 +36,8 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
     take_out_hidden_keys(request.input.state.as_mut(), &request.agent.hidden_state_keys)?;
     if request.mode == Mode::Suggestion {
         let start = suggestion::open_unstored(&runner, &mut request)?;
-        let (stream, run) = Run::open(request, start, permit);
+        let only_for_sending = reserve_for_sending(&request, None, 0).await?;
+        let (stream, run) = Run::open(request, start, permit, only_for_sending);
         return Ok(Admitted { stream, headers, run: Some(run) });
     }
     match adopt_existing_thread(&runner, &request).await {
@@ -50,7 +51,9 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
         Err(error) => return Err(error.into()),
     }
 
+    let for_input = request.memory.bytes();
     for tried in 0..TRIES {
+        request.memory.shrink_to(for_input);
         let conversation = if tried == 0 && looks_like_a_new_thread(&request) {
             new_conversation(&request)
         } else {
@@ -66,11 +69,14 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
             return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
         }
 
-        let set_aside = set_aside::load_named(&*runner.store, &request, &conversation).await?;
+        let set_aside = set_aside::load_named(runner.store_for(&request), &request, &conversation).await?;
         let plan = plan_for(&mut request, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
+            let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
+            let uploads = media::inlined_size(runner.store_for(&request), &request, history).await?;
+            let only_for_sending = reserve_for_sending(&request, conversation.state.as_ref(), uploads).await?;
             let Some(start) = first_commit(&runner, &request, conversation, *plan).await? else { continue };
-            let (stream, run) = Run::open(request, start, permit);
+            let (stream, run) = Run::open(request, start, permit, only_for_sending);
             return Ok(Admitted { stream, headers, run: Some(run) });
         }
         // Even a request that runs nothing makes its caller the owner.
@@ -88,7 +94,7 @@ async fn take_permit(runner: &Runner, request: &Request) -> Result<(Permit, Head
     let ask = || runner.quotas.admit(&request.config.limits, request.account.as_deref(), &*runner.store);
     let answer = ask().await;
     if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
-        && let Some(thread) = runner.store.thread(&request.input.thread_id).await?
+        && let Some(thread) = runner.store_for(request).thread(&request.input.thread_id).await?
         && thread.owner == request.caller.owner
     {
         live::await_stopping(&runner.live, &thread).await?;
@@ -98,12 +104,12 @@ async fn take_permit(runner: &Runner, request: &Request) -> Result<(Permit, Head
 }
 
 /// A state that is not an object would replace the stored one, hidden keys and all.
-fn take_out_hidden_keys(state: Option<&mut Value>, hidden: &[String]) -> Result<(), InvalidInput> {
+fn take_out_hidden_keys(state: Option<&mut State>, hidden: &[String]) -> Result<(), InvalidInput> {
     if hidden.is_empty() {
         return Ok(());
     }
     match state {
-        Some(Value::Object(members)) => members.retain(|key, _| !hidden.contains(key)),
+        Some(state) if state.is_object() => *state = state.without(hidden),
         Some(_) => return Err(InvalidInput::new("state", "must be a JSON object for this agent")),
         None => {}
     }
@@ -112,7 +118,9 @@ fn take_out_hidden_keys(state: Option<&mut Value>, hidden: &[String]) -> Result<
 
 async fn adopt_existing_thread(runner: &Runner, request: &Request) -> Result<(), AdoptionError> {
     let Request { agent, caller, headers, input, .. } = request;
-    if adopts_on_first_touch(agent) && runner.store.thread(&input.thread_id).await?.is_none() {
+    if adopts_on_first_touch(agent)
+        && runner.store.load(Load::new(&input.thread_id, Parts::Machine, 0)).await?.is_none()
+    {
         let adoption = Adoption { agent, owner: caller, headers, id: &input.thread_id, updated_at: store::now() };
         Box::pin(adoption.carry_out(&*runner.store)).await?;
     }
@@ -130,7 +138,8 @@ fn new_conversation(request: &Request) -> Conversation {
 }
 
 async fn load_conversation(runner: &Runner, request: &Request) -> Result<Conversation, Refusal> {
-    let Some(conversation) = runner.store.conversation(&request.input.thread_id, &request.input.run_id).await? else {
+    let RunInput { thread_id, run_id, messages, .. } = &request.input;
+    let Some(conversation) = runner.store_for(request).conversation(thread_id, run_id, messages).await? else {
         return Ok(new_conversation(request));
     };
     request.caller.require_owner_of(&conversation.thread)?;
@@ -145,7 +154,7 @@ fn plan_for(request: &mut Request, conversation: &Conversation, set_aside: &[Mes
     let trigger = trigger_of(request);
     let input = &mut request.input;
     if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
-        json::undo_javascript(sent, stored);
+        *sent = sent.with_numbers_of(stored);
     }
     let by_command = command_answers(input.forwarded_props.as_ref(), machine.interrupts(), request.agent.pause_form);
     let resume = if input.resume.is_empty() { &by_command } else { &input.resume };

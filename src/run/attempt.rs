@@ -28,13 +28,14 @@ impl Run {
         let (agent, headers) = self.request.route(self.upstream.fallbacks_used);
         let agent = Arc::clone(agent);
         let upstream = &agent.upstream;
-        let mut link = upstream.link(endpoint, headers)?;
+        let mut link = upstream.link(endpoint, headers)?.charged_to(self.request.memory.clone());
         let first_byte_by = Instant::now() + upstream.first_byte_timeout;
 
         // Boxed, so that a stream keeps no room for this while it lasts.
         let Exchange { mut body, framing, decoder } =
             Box::pin(self.send_input(&mut link, refusal, first_byte_by, halt)).await?;
-        let mut reader = AnswerReader::new(framing, decoder, link.frame_limit());
+        let mut reader =
+            AnswerReader::new(framing, decoder, link.frame_limit()).charged_to(self.request.memory.clone());
         if upstream.abilities.side_effects {
             Box::pin(self.store_acceptance(&mut reader)).await;
         }
@@ -45,6 +46,7 @@ impl Run {
             reader: &mut reader,
             out: &mut self.out,
             feed: &self.feed,
+            memory: &mut self.memory,
             first_byte_by,
             idle_timeout: upstream.idle_timeout,
             output_limit,
@@ -84,6 +86,7 @@ impl Run {
         self.turn.receipt = Receipt::Unknown;
 
         let sent = async {
+            self.memory.before_sending(&self.out).await.map_err(UpstreamError::from)?;
             let input = UpstreamInput::build(self).await?;
             if side_effects {
                 let room = input.room_to_restate();

@@ -2,26 +2,23 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
-
-use serde_json::Value;
 
 use super::Mode;
 use super::run_loop::Run;
-use crate::agui::{Ending, Reason, Sequencer, Usage};
+use crate::agui::{Ending, Reason, Sequencer, State, Usage};
 use crate::store::{self, Charge, DAY, EncodedMessage, Release, Thread, Write};
 use crate::thread::preview;
 use crate::upstream::UpstreamError;
 
 /// What the store holds of the run's state and messages.
 pub(super) struct Saved {
-    state: Option<Arc<Value>>,
+    state: Option<State>,
     /// A digest of each of the run's own messages, by id.
     messages: HashMap<String, u64>,
 }
 
 impl Saved {
-    pub(super) fn new(state: Option<Arc<Value>>) -> Self {
+    pub(super) fn new(state: Option<State>) -> Self {
         Self { state, messages: HashMap::new() }
     }
 
@@ -29,7 +26,7 @@ impl Saved {
         let transcript = out.transcript();
         let mut write = Write::of(thread);
         if out.state() != self.state.as_ref() {
-            write.state = out.state().map(store::encode);
+            write.state = out.state().map(State::to_string);
         }
         // The upstream may have rewritten the message that it is made from.
         if let Some(preview) = preview(transcript.all()) {

@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::guard::RunGuard;
 use super::{Request, Runner, media};
-use crate::agui::{Message, json, mint_id};
+use crate::agui::{Message, State, json, mint_id};
 use crate::quota::too_many_runs;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
@@ -19,11 +17,9 @@ pub(super) struct RunStart {
     /// These end with the run's input.
     pub(super) messages: Vec<Message>,
     pub(super) superseded: HashSet<String>,
-    pub(super) state: Option<Value>,
+    pub(super) state: Option<State>,
     pub(super) turn: Turn,
     pub(super) is_newly_adopted: bool,
-    /// The bytes of the thread's messages and state.
-    pub(super) thread_size: usize,
 }
 
 /// `None` if another request changed the thread first.
@@ -50,9 +46,10 @@ pub(super) async fn first_commit(
     let state = merge_state(state, request.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let mut write = Write::of(&thread);
     if request.input.state.is_some() {
-        write.state = state.as_ref().map(store::encode);
+        write.state = state.as_ref().map(State::to_string);
     }
     write.supersede_from = places.get(keep).map(|(place, _)| *place);
+    write.superseded_limit = limits.thread_size;
     write.append = append.iter().map(Into::into).collect();
     write.files = files;
 
@@ -79,16 +76,12 @@ pub(super) async fn first_commit(
     let guard = RunGuard::new(Arc::clone(runner), thread, run_uuid, request.run_ids());
     superseded.extend(messages.drain(keep..).map(|message| message.id));
     messages.extend(append);
-    Ok(Some(RunStart { guard, messages, superseded, state, turn, is_newly_adopted, thread_size }))
+    Ok(Some(RunStart { guard, messages, superseded, state, turn, is_newly_adopted }))
 }
 
 /// The bytes of the state, the new messages and those that wait.
-fn size_of_the_rest(thread: &Thread, state: Option<&Value>, write: &Write) -> usize {
-    let state_size = match (&write.state, state) {
-        (Some(encoded), _) => encoded.len(),
-        (None, Some(state)) => json::size(state),
-        (None, None) => 0,
-    };
+fn size_of_the_rest(thread: &Thread, state: Option<&State>, write: &Write) -> usize {
+    let state_size = state.map_or(0, |state| state.text().len());
     let appended: usize = write.append.iter().map(|message| message.body.len()).sum();
     let waiting: usize = thread.machine.waiting().iter().map(json::size).sum();
     state_size + appended + waiting

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Runner;
 use crate::agui::{Ending, Journal, Outcome, Reason, RunIds, mint_id};
 use crate::live::{Feed, ThreadSnapshot};
+use crate::memory::Reservation;
 use crate::store::Thread;
 
 pub(super) struct RunGuard {
@@ -14,8 +15,7 @@ pub(super) struct RunGuard {
     pub(super) thread: Thread,
     ids: RunIds,
     holds_lease: bool,
-    /// The run's feed, with the size of the thread that it keeps for late readers.
-    feed: Option<(Arc<Feed>, usize)>,
+    feed: Option<Arc<Feed>>,
 }
 
 impl RunGuard {
@@ -29,12 +29,12 @@ impl RunGuard {
     }
 
     /// Makes the run's feed, whose journal starts with `first_bytes`, and lets readers find it.
-    pub(super) fn open_feed(&mut self, snapshot: ThreadSnapshot, thread_size: usize, first_bytes: &[u8]) -> Arc<Feed> {
+    pub(super) fn open_feed(&mut self, snapshot: ThreadSnapshot, memory: Reservation, first_bytes: &[u8]) -> Arc<Feed> {
         let thread_uuid = if self.holds_lease { self.thread.uuid.clone() } else { String::new() };
-        let feed = Arc::new(Feed::new(self.run_uuid.clone(), thread_uuid, Some(snapshot)));
+        let feed = Arc::new(Feed::new(self.run_uuid.clone(), thread_uuid).with_thread(snapshot).with_memory(memory));
         feed.publish(first_bytes);
         self.runner.live.runs.register(&feed);
-        self.feed = Some((Arc::clone(&feed), thread_size));
+        self.feed = Some(Arc::clone(&feed));
         feed
     }
 
@@ -50,12 +50,12 @@ impl Drop for RunGuard {
         if self.holds_lease {
             self.runner.store.release(&self.thread, &self.run_uuid);
         }
-        let Some((feed, thread_size)) = self.feed.take() else { return };
+        let Some(feed) = self.feed.take() else { return };
         if !feed.is_ended() {
             let mut journal = feed.with_journal(Journal::taking_over);
             journal.end(&Outcome::new(self.ids.clone(), Ending::Failed(Reason::Internal)));
             feed.publish(journal.pending());
         }
-        runs.retire(&feed, thread_size);
+        runs.retire(&feed);
     }
 }

@@ -11,7 +11,7 @@ use super::Request;
 use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source, WarningCode, Warnings};
 use crate::auth::Caller;
 use crate::refusal::Refusal;
-use crate::store::{self, Store};
+use crate::store::{self, Metered, ReadError, Store};
 use crate::thread::{RunPlan, StateMachine};
 
 /// Tells our file ids from a provider's.
@@ -20,6 +20,26 @@ pub const UPLOAD_PREFIX: &str = "upload_";
 fn upload_id(media: &Media) -> Option<&str> {
     matches!(&media.source, Source::File { value, .. } if value.starts_with(UPLOAD_PREFIX))
         .then(|| media.source.value())
+}
+
+fn upload_ids<'m>(messages: impl Iterator<Item = &'m Message>) -> impl Iterator<Item = &'m str> {
+    messages.flat_map(Message::media).filter_map(|(_, media)| upload_id(media))
+}
+
+/// At most how many bytes of uploads [`prepare`] puts into `history`.
+pub(super) async fn inlined_size<'m>(
+    store: Metered<'_>,
+    request: &Request,
+    history: impl Iterator<Item = &'m Message>,
+) -> Result<usize, ReadError> {
+    let named: Vec<&str> = upload_ids(history).collect();
+    if named.is_empty() {
+        return Ok(0);
+    }
+    let ids = BTreeSet::from_iter(&named).into_iter().map(|&id| id.to_owned()).collect();
+    let sizes = store.in_turn(store.store.file_sizes(ids, &request.caller.owner)).await?;
+    let all: usize = named.iter().filter_map(|&id| sizes.get(id)).sum();
+    Ok(all.min(request.config.limits.thread_size + sizes.into_values().max().unwrap_or(0)))
 }
 
 /// The uploads that a run adds to its thread. One in the new input that is not the caller's refuses the request,
@@ -34,10 +54,15 @@ pub(super) async fn uploads_named(
     let waiting = plan.machine.waiting();
     let input: HashSet<&String> =
         plan.machine.input().iter().chain(waiting.iter().map(|message| &message.id)).collect();
+    let ids: BTreeSet<_> = upload_ids(plan.append.iter().chain(waiting)).collect();
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let owned = store.file_sizes(ids.into_iter().map(str::to_owned).collect(), &caller.owner).await?;
     for message in plan.append.iter().chain(waiting) {
         for (at, part) in message.parts().iter().enumerate() {
             let Some(id) = part.media().and_then(|(_, media)| upload_id(media)) else { continue };
-            if named.contains(id) || store.file(id, &caller.owner).await?.is_some() {
+            if owned.contains_key(id) {
                 named.insert(id);
             } else if input.contains(&message.id)
                 && let Some(position) = sent.iter().position(|m| m.id == message.id)

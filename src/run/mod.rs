@@ -10,6 +10,7 @@ mod first_commit;
 mod guard;
 mod halt;
 mod media;
+mod memory;
 mod omissions;
 mod pump;
 mod report;
@@ -37,9 +38,10 @@ use crate::agui::{Dialect, RunIds, RunInput};
 use crate::auth::Caller;
 use crate::config::{Agent, Config};
 use crate::live::{Live, Subscriber};
+use crate::memory::{Reservation, off_worker_when_large};
 use crate::quota::Quotas;
 use crate::refusal::{Cause, Refusal};
-use crate::store::Store;
+use crate::store::{Metered, Store};
 use crate::telemetry::{Metrics, RunSpan};
 
 /// What runs need of the gateway.
@@ -48,6 +50,12 @@ pub struct Runner {
     pub quotas: Arc<Quotas>,
     pub live: Arc<Live>,
     pub metrics: Arc<Metrics>,
+}
+
+impl Runner {
+    fn store_for<'a>(&'a self, request: &'a Request) -> Metered<'a> {
+        Metered { store: &*self.store, memory: &request.memory }
+    }
 }
 
 /// A checked request from a caller who may use the agent.
@@ -67,6 +75,8 @@ pub struct Request {
     pub fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
     pub span: RunSpan,
     pub received: Instant,
+    /// Covers the input so far, and grows with the run.
+    pub memory: Reservation,
     /// For the run's log line.
     pub hints: Mutex<Vec<String>>,
 }
@@ -110,8 +120,9 @@ pub async fn start(runner: &Arc<Runner>, request: Request) -> Result<(Subscriber
     let (reply, replied) = oneshot::channel();
     let shared = Arc::clone(runner);
     let request = Box::new(request);
+    let memory = request.memory.clone();
     // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
-    runner.live.runs.tasks.spawn(async move {
+    let work = async move {
         let run = match Box::pin(admission::admit(shared, request)).await {
             Ok(Admitted { stream, headers, run }) => {
                 reply.send(Ok((stream, headers))).ok();
@@ -125,6 +136,7 @@ pub async fn start(runner: &Arc<Runner>, request: Request) -> Result<(Subscriber
         if let Some(run) = run {
             run.run().await;
         }
-    });
+    };
+    runner.live.runs.tasks.spawn(off_worker_when_large(memory, Box::pin(work)));
     replied.await.map_err(|_| Cause::Internal.because("the run could not be started"))?
 }

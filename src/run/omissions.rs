@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
-
 use super::Request;
-use crate::agui::{Message, Role, WarningCode, Warnings};
+use crate::agui::{Message, Role, State, WarningCode, Warnings};
 use crate::thread::{ClientCopy, HistorySource};
 
 /// `kept` are the thread's messages and those that wait to join it.
@@ -51,11 +49,11 @@ pub(super) fn note_ignored_input<'m>(
 }
 
 /// A page that edits under new ids, or removes keys of the state, looks like a stale tab.
-pub(super) fn hint_at_branches(request: &Request, copy: &ClientCopy, state: Option<&Value>) {
+pub(super) fn hint_at_branches(request: &Request, copy: &ClientCopy, state: Option<&State>) {
     let agent = &request.agent;
-    let lacks_keys = match (state, &request.input.state) {
-        (Some(Value::Object(stored)), Some(Value::Object(sent))) => {
-            stored.keys().any(|key| !sent.contains_key(key) && !agent.hidden_state_keys.contains(key))
+    let lacks_keys = match (state.and_then(State::members), request.input.state.as_ref().and_then(State::members)) {
+        (Some(stored), Some(sent)) => {
+            stored.0.keys().any(|key| !sent.0.contains_key(key) && !agent.hidden_state_keys.contains(key))
         }
         _ => false,
     };

@@ -1,12 +1,14 @@
 //! The token path: upstream bytes in, journal bytes out.
 
 use std::future::poll_fn;
+use std::mem::take;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
+use super::memory::RunMemory;
 use crate::agui::{Ending, Reason, Sequencer};
 use crate::alarm::Alarm;
 use crate::live::Feed;
@@ -17,6 +19,7 @@ pub(super) struct Pump<'a> {
     pub(super) reader: &'a mut AnswerReader,
     pub(super) out: &'a mut Sequencer,
     pub(super) feed: &'a Feed,
+    pub(super) memory: &'a mut RunMemory,
     pub(super) first_byte_by: Instant,
     pub(super) idle_timeout: Duration,
     pub(super) output_limit: usize,
@@ -26,18 +29,19 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     /// Reads the answer to its end.
     pub(super) fn run(self) -> impl Future<Output = Result<Ending, UpstreamError>> {
-        let Self { body, reader, out, feed, first_byte_by, idle_timeout, output_limit, first_output } = self;
+        let Self { body, reader, out, feed, memory, first_byte_by, idle_timeout, output_limit, first_output } = self;
         let mut next_byte_by = first_byte_by;
         let mut silence = Alarm::default();
         let mut caller_lags = false;
+        // Time spent waiting for the caller or for memory is not the upstream's silence.
+        let mut was_busy = false;
         poll_fn(move |cx| {
-            // Time spent waiting for the caller is not the upstream's silence.
-            let mut was_busy = caller_lags;
             loop {
                 if caller_lags {
                     ready!(feed.poll_room());
                     caller_lags = false;
                 }
+                ready!(memory.poll_fit(cx, out, reader))?;
                 let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
                 let Some(chunk) = next else { return Poll::Ready(reader.finish(out)) };
                 was_busy = true;
@@ -52,7 +56,7 @@ impl Pump<'_> {
                 caller_lags = out.hand_over(|bytes| feed.publish(bytes));
             }
             let now = Instant::now();
-            if was_busy {
+            if take(&mut was_busy) {
                 next_byte_by = now + idle_timeout;
             }
             ready!(silence.poll(cx, now, next_byte_by));
@@ -62,7 +66,7 @@ impl Pump<'_> {
 }
 
 pub(super) fn check_output(out: &Sequencer, reader: &AnswerReader, limit: usize) -> Result<(), UpstreamError> {
-    if out.journal().size() + reader.held_bytes() > limit || out.journal().left_out_an_event() {
+    if out.output_size() + reader.held_bytes() > limit || out.journal().left_out_an_event() {
         return Err(UpstreamError::new(Reason::OutputTooLarge, "over limits.run_output_size, or one event of 10 MB"));
     }
     Ok(())

@@ -10,6 +10,7 @@ use super::commit::Saved;
 use super::first_commit::RunStart;
 use super::guard::RunGuard;
 use super::halt::Halt;
+use super::memory::RunMemory;
 use super::report::{UpstreamRecord, report};
 use super::{Mode, Request, omissions};
 use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings};
@@ -26,6 +27,7 @@ pub(super) struct Run {
     pub(super) out: Sequencer,
     pub(super) feed: Arc<Feed>,
     pub(super) saved: Saved,
+    pub(super) memory: RunMemory,
     pub(super) turn: CurrentTurn,
     pub(super) upstream: UpstreamRecord,
     pub(super) warnings: Warnings,
@@ -54,6 +56,7 @@ impl Run {
         let ending = loop {
             // After a bug in an adapter, what the run has said so far is still worth storing.
             let taken = AssertUnwindSafe(self.take_turn(&mut halt)).catch_unwind().await;
+            Box::pin(self.memory.before_storing()).await;
             let ending = self.out.seal(taken.unwrap_or(Ending::Failed(Reason::Internal)), false);
             let Some(next) = self.next_turn(&ending) else { break ending };
             self.turn = CurrentTurn::new(self.turn.number + 1, next);
@@ -67,8 +70,13 @@ impl Run {
     }
 
     /// Starts the stream, and brings the client's copies of the messages and the state up to date.
-    pub(super) fn open(mut request: Box<Request>, start: RunStart, permit: Permit) -> (Subscriber, Box<Self>) {
-        let RunStart { mut guard, messages, superseded, state, turn, is_newly_adopted, thread_size } = start;
+    pub(super) fn open(
+        mut request: Box<Request>,
+        start: RunStart,
+        permit: Permit,
+        only_for_sending: usize,
+    ) -> (Subscriber, Box<Self>) {
+        let RunStart { mut guard, messages, superseded, state, turn, is_newly_adopted } = start;
         let warnings = Warnings::default();
         let kept = messages.iter().chain(guard.thread.machine.waiting());
         omissions::note_ignored_input(&request, kept, &superseded, &warnings);
@@ -76,7 +84,6 @@ impl Run {
         let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input());
         omissions::hint_at_branches(&request, &copy, state.as_ref());
         let history = Arc::new(messages);
-        let state = state.map(Arc::new);
         let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
 
         let at_start = ThreadAtStart {
@@ -95,9 +102,9 @@ impl Run {
         }
         out.sync_state(request.input.state.as_ref());
 
-        let snapshot =
-            ThreadSnapshot { ids: request.run_ids(), messages: history, state: state.clone(), hidden_state_keys };
-        let feed = out.hand_over(|bytes| guard.open_feed(snapshot, thread_size, bytes));
+        let snapshot = ThreadSnapshot { messages: history, state: state.clone(), hidden_state_keys };
+        let feed = out.hand_over(|bytes| guard.open_feed(snapshot, request.memory.clone(), bytes));
+        let memory = RunMemory::new(request.memory.clone(), only_for_sending, &out);
         let reader = match request.mode {
             Mode::Detached => Start::Beginning { with_ids: true },
             Mode::Attached | Mode::Suggestion => Start::Attached,
@@ -112,6 +119,7 @@ impl Run {
                 out,
                 feed,
                 saved,
+                memory,
                 turn,
                 upstream: UpstreamRecord::default(),
                 warnings,
@@ -185,7 +193,7 @@ impl Run {
             ending = self.upstream.fail(failure);
         }
 
-        let Self { request, mut out, feed, upstream, warnings, permit, guard, .. } = *self;
+        let Self { request, mut out, feed, memory, upstream, warnings, permit, guard, .. } = *self;
         for message in guard.thread.machine.waiting() {
             warnings.add(WarningCode::MessageWaiting, Some(&message.id));
         }
@@ -200,6 +208,7 @@ impl Run {
         // Before the terminal event, so that the caller's next run finds its place free.
         drop(permit);
         report(&guard.runner.metrics, &request, &ending, &out, &upstream);
+        memory.after_storing(out.journal().size());
         feed.publish(&out.finish(ending, None));
         if request.mode == Mode::Suggestion {
             delete_upstream_copy(&request.agent, &guard.thread, &request.headers).await;

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 
 use super::Request;
 use crate::agui::Message;
-use crate::store::{self, Conversation, MessageQuery, Store};
+use crate::store::{self, Conversation, MessageQuery, Metered, ReadError};
 use crate::thread::HistorySource;
 
 /// Those that the request names and the results of their calls, oldest first. Most requests name none.
 pub(super) async fn load_named(
-    store: &dyn Store,
+    store: Metered<'_>,
     request: &Request,
     conversation: &Conversation,
-) -> store::Result<Vec<Message>> {
-    const PAGE_BYTES: i64 = 1 << 20;
+) -> Result<Vec<Message>, ReadError> {
+    const PAGE_BYTES: usize = 1 << 20;
     let mut found = Vec::new();
     if request.agent.rules.history != HistorySource::Branch {
         return Ok(found);
@@ -30,8 +30,9 @@ pub(super) async fn load_named(
     let mut calls = HashSet::new();
     let mut after = 0;
     loop {
-        let query = MessageQuery { after, limit: 1000, max_bytes: PAGE_BYTES, with_superseded: true };
-        let page = store.messages(&conversation.thread, query).await?;
+        let query = MessageQuery { after, limit: 1000, with_superseded: true };
+        let (reserved, found_before) = (store.memory.bytes(), found.len());
+        let (page, _) = store.messages(&conversation.thread, query, PAGE_BYTES).await?;
         let Some(last) = page.last() else { return Ok(found) };
         after = last.place;
         for message in page.iter().filter(|old| old.superseded).filter_map(|old| store::decode::<Message>(&old.body)) {
@@ -40,6 +41,9 @@ pub(super) async fn load_named(
                 found.retain(|earlier| earlier.id != message.id);
                 found.push(message);
             }
+        }
+        if found.len() == found_before {
+            store.memory.shrink_to(reserved);
         }
     }
 }

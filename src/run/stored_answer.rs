@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::report::{UpstreamRecord, report};
 use super::{Mode, Request, Runner, omissions};
-use crate::agui::{Dialect, Ending, Reason, RunIds, Sequencer, ThreadAtStart, Warnings, mint_id};
+use crate::agui::{Dialect, Ending, Reason, RunIds, Sequencer, State, ThreadAtStart, Warnings, mint_id};
 use crate::live::{Feed, Start, Subscriber};
 use crate::store::Conversation;
 use crate::thread::{ClientCopy, Plan};
@@ -29,7 +29,8 @@ pub(super) fn answer_from_store(
         let kept = conversation.messages.iter().chain(conversation.thread.machine.waiting());
         omissions::note_ignored_input(request, kept, &conversation.superseded, &warnings);
     }
-    if matches!(plan, Plan::NothingNew) && request.input.state.is_some() && request.input.state != conversation.state {
+    let is_news = |sent: &State| conversation.state.as_ref().is_none_or(|stored| !stored.says_the_same(sent));
+    if matches!(plan, Plan::NothingNew) && request.input.state.as_ref().is_some_and(is_news) {
         request.hint("a request with a state and no new message ran nothing", "empty_runs = true");
     }
     let mut out = match ending {
@@ -38,7 +39,7 @@ pub(super) fn answer_from_store(
     };
     out.warn(warnings);
     report(&runner.metrics, request, &ending, &out, &UpstreamRecord::default());
-    let feed = Feed::new(mint_id(), thread_uuid, None);
+    let feed = Feed::new(mint_id(), thread_uuid);
     feed.publish(&out.finish(ending, paused_by));
     Subscriber::new(
         &runner.live,
@@ -56,7 +57,7 @@ fn bring_client_up_to_date(request: &mut Request, conversation: Conversation) ->
     let at_start = ThreadAtStart {
         history: Arc::new(messages),
         foreign: copy.foreign,
-        state: state.map(Arc::new),
+        state,
         hidden_state_keys: Arc::clone(&request.agent.hidden_state_keys),
         ..ThreadAtStart::default()
     };
@@ -70,7 +71,7 @@ fn bring_client_up_to_date(request: &mut Request, conversation: Conversation) ->
 
 /// A stream that only says that the run failed, for clients that cannot show an HTTP error.
 pub fn failed_stream(runner: &Runner, ids: RunIds, dialect: Dialect, reason: Reason) -> Subscriber {
-    let feed = Feed::new(String::new(), String::new(), None);
+    let feed = Feed::new(String::new(), String::new());
     feed.publish(&Sequencer::start(ids, ThreadAtStart::default()).finish(Ending::Failed(reason), None));
     Subscriber::new(&runner.live, Arc::new(feed), dialect, Start::Beginning { with_ids: false })
 }

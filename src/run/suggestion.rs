@@ -34,7 +34,6 @@ pub(super) fn open_unstored(runner: &Arc<Runner>, request: &mut Request) -> Resu
         state: request.input.state.clone(),
         turn: Turn::default(),
         is_newly_adopted: false,
-        thread_size: 0,
     })
 }
 

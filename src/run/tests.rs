@@ -124,6 +124,7 @@ impl Rig {
             fallbacks: Vec::new(),
             span: self.gateway.tracer.start_run(&HeaderMap::new()),
             received: Instant::now(),
+            memory: Reservation::default(),
             hints: Default::default(),
         }
     }
@@ -133,7 +134,12 @@ impl Rig {
     }
 
     async fn stored(&self) -> Vec<String> {
-        let messages = self.gateway.store.conversation("t", "").await.unwrap().unwrap().messages;
+        let messages = Metered { store: &*self.gateway.store, memory: &Reservation::default() }
+            .conversation("t", "", &[])
+            .await
+            .unwrap()
+            .unwrap()
+            .messages;
         messages.iter().map(|message| message.text().into_owned()).collect()
     }
 }

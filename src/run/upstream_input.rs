@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::run_loop::Run;
 use super::suggestion::SUGGEST_TOOL;
 use super::{Mode, Request, media};
-use crate::agui::{Answer, Content, Message, Reason, Role, Tool, WarningCode, Warnings, mint_id};
+use crate::agui::{Answer, Content, Message, Reason, Role, State, Tool, WarningCode, Warnings, mint_id};
 use crate::thread::TurnKind;
 use crate::upstream::{Call, UpstreamError};
 
@@ -22,7 +22,7 @@ pub(super) struct UpstreamInput {
     retried: Vec<Message>,
     answers: Vec<Answer>,
     tools: Vec<Tool>,
-    state: Option<Arc<Value>>,
+    state: Option<State>,
     forwarded_props: Option<Value>,
     memo: Option<Value>,
     rewound: bool,
@@ -108,7 +108,7 @@ impl UpstreamInput {
             tools: &self.tools,
             required_tool: (request.mode == Mode::Suggestion).then_some(SUGGEST_TOOL),
             context: &request.input.context,
-            state: self.state.as_deref(),
+            state: self.state.as_ref(),
             // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
             client_state: if self.is_first_turn { request.input.state.as_ref() } else { None },
             forwarded_props: self.forwarded_props.as_ref(),

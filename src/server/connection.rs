@@ -1,22 +1,23 @@
 //! One client connection: HTTP/1.1 or h2c, with the limits that apply before there is a request.
 
 use std::future::poll_fn;
-use std::io::Write;
 use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
+use prometheus_client::metrics::gauge::Gauge;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
+use super::http2::{Streams, WatchedBody};
+use super::listener::turn_away;
 use super::workers::Workers;
 use crate::gateway::Gateway;
 use crate::http::{self, Handler};
@@ -25,31 +26,36 @@ use crate::refusal::Cause;
 /// The most that a request's head may be, and about the most that is buffered for a slow reader.
 const BUFFER_SIZE: usize = 64 << 10;
 
+/// How much of its requests' bodies an HTTP/2 connection may send before any is read.
+const RECEIVE_WINDOW: u32 = 256 << 10;
+
 pub struct Connections {
     gateway: Arc<Gateway>,
+    /// As many as there are file descriptors for.
+    most: usize,
     /// Every connection holds receivers, so the channel closes with the last of them.
     closing: watch::Sender<()>,
 }
 
 impl Connections {
-    pub fn new(gateway: &Arc<Gateway>) -> Self {
-        Self { gateway: Arc::clone(gateway), closing: watch::Sender::new(()) }
+    pub fn new(gateway: &Arc<Gateway>, most: usize) -> Self {
+        Self { gateway: Arc::clone(gateway), most, closing: watch::Sender::new(()) }
     }
 
     pub fn serve_public(&self, workers: &Workers, stream: TcpStream, peer: SocketAddr) {
         // The socket leaves this runtime for the worker's.
         let Ok(stream) = stream.into_std() else { return };
         let (gateway, closing) = (Arc::clone(&self.gateway), self.closing.subscribe());
-        if gateway.metrics.connections.get() >= gateway.config.load().limits.connections as i64 {
+        if gateway.metrics.connections.get() >= gateway.config.load().limits.connections.min(self.most) as i64 {
             gateway.metrics.record_refusal(Cause::Overloaded.status_and_code().1);
             return turn_away(stream);
         }
-        gateway.metrics.connections.inc();
+        let counted = Counted::new(gateway.metrics.connections.clone());
         workers.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
                 serve(&gateway, stream, http::public_service(Arc::clone(&gateway), peer.ip()), closing).await;
             }
-            gateway.metrics.connections.dec();
+            drop(counted);
         });
     }
 
@@ -66,6 +72,21 @@ impl Connections {
     }
 }
 
+struct Counted(Gauge);
+
+impl Counted {
+    fn new(gauge: Gauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
 async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, closing: watch::Receiver<()>) {
     let (header_timeout, send_timeout) = {
         let limits = &gateway.config.load().limits;
@@ -74,7 +95,8 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
     if let Err(error) = tune(&stream, send_timeout) {
         return tracing::debug!(%error, "a connection was lost at once");
     }
-    let mut builder = Builder::new(TokioExecutor::new());
+    let streams = Streams::new(send_timeout);
+    let mut builder = Builder::new(streams.clone());
     builder
         .http1()
         .timer(TokioTimer::new())
@@ -86,21 +108,24 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
         .timer(TokioTimer::new())
         .keep_alive_interval(header_timeout)
         .max_send_buf_size(BUFFER_SIZE)
+        .initial_connection_window_size(RECEIVE_WINDOW)
+        .initial_stream_window_size(RECEIVE_WINDOW / 2)
         .max_concurrent_streams(1024);
 
     // hyper's own header timeout starts only once it knows the protocol, and HTTP/2 has none.
-    let has_asked = Arc::new(AtomicBool::new(false));
-    let note = Arc::clone(&has_asked);
-    let handler = handler.map_request(move |request| {
-        note.store(true, Ordering::Relaxed);
+    let version = Arc::new(OnceLock::new());
+    let note = Arc::clone(&version);
+    let handler = handler.map_request(move |request: ::http::Request<_>| {
+        note.get_or_init(|| request.version());
         request
     });
+    let handler = handler.map_response(|response: http::Response| response.map(WatchedBody::new));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(handler)));
     let mut early = closing.clone();
     let mut must_close = Box::pin(async move { timeout(header_timeout, early.changed()).await.is_ok() });
     let first_request = poll_fn(|cx| match connection.as_mut().poll(cx) {
         Poll::Ready(_) => Poll::Ready(false),
-        Poll::Pending if has_asked.load(Ordering::Relaxed) => Poll::Ready(true),
+        Poll::Pending if version.get().is_some() => Poll::Ready(true),
         Poll::Pending => must_close.as_mut().poll(cx).map(|_| false),
     });
     if !first_request.await {
@@ -112,14 +137,23 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
     let mut registration = closing.clone();
     let mut registration = pin!(tokio::task::coop::unconstrained(registration.changed()));
     let mut is_closing = futures_util::poll!(registration.as_mut()).is_ready();
+    // On HTTP/1.1 the header timeout also closes an idle connection.
+    let is_http2 = version.get() == Some(&::http::Version::HTTP_2);
+    let mut idle = is_http2.then(|| Box::pin(streams.idle_for(header_timeout)));
     let until_closing = poll_fn(|cx| {
+        is_closing = is_closing || idle.as_mut().is_some_and(|idle| idle.as_mut().poll(cx).is_ready());
         is_closing = is_closing || closing.has_changed().unwrap_or(true);
         if is_closing { Poll::Ready(()) } else { connection.as_mut().poll(cx).map(drop) }
     });
     until_closing.await;
     if is_closing {
         connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+        if is_http2 {
+            // A peer that never acknowledges the goodbye must not keep its place.
+            tokio::select! { _ = connection => {}, () = Box::pin(streams.idle_for(header_timeout)) => {} }
+        } else {
+            connection.await.ok();
+        }
     }
 }
 
@@ -130,21 +164,4 @@ fn tune(stream: &TcpStream, send_timeout: Duration) -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     socket2::SockRef::from(stream).set_tcp_user_timeout(Some(send_timeout))?;
     Ok(())
-}
-
-/// A fixed answer that fits any socket buffer, so that a connection over the limit costs next to nothing.
-fn turn_away(mut stream: std::net::TcpStream) {
-    const BODY: &str =
-        r#"{"error":{"code":"OVERLOADED","message":"the gateway has too many connections","details":[]}}"#;
-    let head =
-        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
-    let answer = format!("{head}\r\ncontent-length: {}\r\n\r\n{BODY}", BODY.len());
-    if stream.write_all(answer.as_bytes()).is_ok()
-        && let Ok(mut stream) = TcpStream::from_std(stream)
-    {
-        // Closing on the unread request would reset the connection before the client has the answer.
-        tokio::spawn(timeout(Duration::from_millis(250), async move {
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        }));
-    }
 }

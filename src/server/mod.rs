@@ -1,6 +1,8 @@
 //! The process: listeners, workers, and the way from start to a clean exit.
 
 mod connection;
+mod http2;
+mod listener;
 mod reload;
 mod upkeep;
 mod workers;
@@ -11,12 +13,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use self::connection::Connections;
+use self::listener::{accept, connections_within, listen};
 use self::workers::Workers;
 use crate::config::{Config, Source};
 use crate::gateway::Gateway;
@@ -28,9 +30,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "the limit on open files cannot be raised");
-    }
+    let most_connections = connections_within(raise_open_files_limit());
     let started_at = crate::store::now();
     let metrics = Metrics::default();
     let store = config.store.open(metrics.store_latency.clone()).await.context("cannot open the store")?;
@@ -40,7 +40,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     announce(&config, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
 
     let gateway = Arc::new(Gateway::new(config, store, metrics, tracer));
-    let connections = Connections::new(&gateway);
+    let connections = Connections::new(&gateway, most_connections);
     let serving = async {
         tokio::join!(
             accept(Some(listener), |stream, peer| connections.serve_public(&workers, stream, peer)),
@@ -62,6 +62,14 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     Ok(gateway)
 }
 
+/// Returns the limit that is then in force.
+fn raise_open_files_limit() -> u64 {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap_or_else(|error| {
+        tracing::warn!(%error, "the limit on open files cannot be raised");
+        rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX)
+    })
+}
+
 /// Lets runs finish for `server.drain`, or until a second signal, and then ends the rest.
 async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
     const LAST_COMMITS: Duration = Duration::from_secs(10);
@@ -79,33 +87,6 @@ async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
     };
     if timeout(LAST_COMMITS, stop_the_rest).await.is_err() {
         tracing::error!(runs = gateway.quotas.running(), "some runs did not end in time");
-    }
-}
-
-fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    const BACKLOG: i32 = 8192;
-    let bind = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        TcpListener::from_std(socket.into())
-    };
-    bind().with_context(|| format!("cannot listen on {address}"))
-}
-
-async fn accept(listener: Option<TcpListener>, serve: impl Fn(TcpStream, SocketAddr)) {
-    let Some(listener) = listener else { return };
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => serve(stream, peer),
-            Err(error) => {
-                // Most likely the process is out of file descriptors, and trying again at once would only spin.
-                tracing::error!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
     }
 }
 

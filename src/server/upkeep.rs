@@ -18,7 +18,7 @@ pub async fn run(gateway: &Gateway, started_at: Millis) {
 async fn evict(gateway: &Gateway) {
     loop {
         sleep(ROUND).await;
-        gateway.live.runs.evict_ended();
+        gateway.live.evict_unused();
         gateway.quotas.evict_idle();
     }
 }

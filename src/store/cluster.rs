@@ -10,6 +10,9 @@ use super::{Result, Thread};
 /// After that it is still its run's, to renew and to commit under, until somebody takes or revokes it.
 pub const LEASE: Duration = Duration::from_secs(20);
 
+/// About how much of a journal goes into the store, or comes out of it, at once.
+pub const PIECE_SIZE: usize = 256 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     /// The run is to stop, or is stopping. This one stands for as long as the run has its lease.
@@ -51,6 +54,6 @@ pub trait Cluster: Send + Sync {
     /// The sizes of a run's pieces up to the first that is missing. Any after that one are dropped.
     async fn piece_sizes(&self, run_uuid: &str) -> Result<Vec<usize>>;
 
-    /// The pieces from `number` on, and whether the run had a lease that was not expired before they were read.
+    /// Some of the pieces from `number` on, and whether the run had a lease that was not expired before they were read.
     async fn pieces(&self, run_uuid: &str, number: i64) -> Result<(Vec<Vec<u8>>, bool)>;
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde_json::Value;
 
+use super::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use super::record::*;
 use super::write::*;
 use super::{Result, Store};
@@ -48,6 +48,12 @@ struct Row {
     message: EncodedMessage,
 }
 
+impl Row {
+    fn stored(&self) -> StoredMessage {
+        StoredMessage { place: self.place, superseded: self.superseded, body: self.message.body.clone() }
+    }
+}
+
 impl Entry {
     fn new(write: &Write) -> Self {
         let thread = Thread::new(&write.id, &write.owner, &write.agent);
@@ -62,8 +68,24 @@ impl Entry {
         }
     }
 
-    fn thread(&self) -> Thread {
-        Thread { machine: decode_machine(&self.machine), ..self.thread.clone() }
+    fn page(&self, query: MessageQuery) -> impl Iterator<Item = &Row> {
+        let rows = self.messages.iter().filter(move |row| row.place > query.after);
+        rows.filter(move |row| query.with_superseded || !row.superseded).take(query.limit as usize)
+    }
+
+    fn supersede(&mut self, first: i64, limit: usize) {
+        let mut bytes = 0;
+        let mut count = 0;
+        let mut newest_dropped = 0;
+        for row in self.messages.iter_mut().rev().filter(|row| row.superseded || row.place >= first) {
+            row.superseded = true;
+            bytes += row.message.body.len();
+            count += 1;
+            if bytes > limit || count > MAX_SUPERSEDED {
+                newest_dropped = newest_dropped.max(row.place);
+            }
+        }
+        self.messages.retain(|row| !row.superseded || row.place > newest_dropped);
     }
 
     fn summary(&self) -> ThreadSummary {
@@ -85,9 +107,7 @@ impl Entry {
             self.state = write.state;
         }
         if let Some(first) = write.supersede_from {
-            for row in self.messages.iter_mut().filter(|row| row.place >= first) {
-                row.superseded = true;
-            }
+            self.supersede(first, write.superseded_limit);
         }
         self.messages.retain(|row| row.superseded || !write.remove.contains(&row.message.id));
         for revised in write.revise {
@@ -117,20 +137,29 @@ impl Tables {
 
 #[async_trait]
 impl Store for Memory {
-    async fn thread(&self, id: &str) -> Result<Option<Thread>> {
-        Ok(self.0.lock().threads.get(id).map(|entry| entry.thread()))
+    async fn load(&self, load: Load) -> Result<Option<Loaded>> {
+        let tables = self.0.lock();
+        let Some(entry) = tables.threads.get(&load.id) else { return Ok(None) };
+        let state = if load.parts >= Parts::State { entry.state.as_ref() } else { None };
+        let rows = if load.parts >= Parts::Messages { &entry.messages[..] } else { &[] };
+        let live = || rows.iter().filter(|row| !row.superseded);
+        let messages_size: usize = live().map(|row| row.message.body.len() + ROW_SIZE).sum();
+        let size = entry.machine.len() + state.map_or(0, String::len) + messages_size;
+        let texts = (size <= load.max_bytes).then(|| Texts {
+            machine: entry.machine.clone(),
+            state: state.cloned(),
+            messages: live().map(Row::stored).collect(),
+            has_superseded: rows.iter().any(|row| row.superseded),
+            run_id_used: entry.run_ids.contains(&load.run_id),
+        });
+        Ok(Some(Loaded { thread: entry.thread.clone(), size, texts }))
     }
 
-    async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>> {
-        let tables = self.0.lock();
-        let Some(entry) = tables.threads.get(id) else { return Ok(None) };
-        let mut conversation = Conversation::of(entry.thread());
-        conversation.state = entry.state.as_deref().and_then(decode);
-        conversation.run_id_used = entry.run_ids.iter().any(|used| used == run_id);
-        for row in &entry.messages {
-            conversation.add(row.place, &row.message.id, (!row.superseded).then_some(&row.message.body));
-        }
-        Ok(Some(conversation))
+    async fn superseded_among(&self, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
+        let mut ids: HashSet<String> = ids.into_iter().collect();
+        let mut tables = self.0.lock();
+        let rows = tables.entry(thread).into_iter().flat_map(|entry| &entry.messages);
+        Ok(rows.filter(|row| row.superseded).filter_map(|row| ids.take(&row.message.id)).collect())
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
@@ -186,24 +215,12 @@ impl Store for Memory {
     }
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
-        let mut tables = self.0.lock();
-        let mut page = Vec::new();
-        let mut size = 0;
-        for row in tables.entry(thread).iter().flat_map(|entry| &entry.messages) {
-            if page.len() >= query.limit as usize || size >= query.max_bytes {
-                break;
-            }
-            if row.place > query.after && (query.with_superseded || !row.superseded) {
-                size += row.message.body.len() as i64;
-                let body = row.message.body.clone();
-                page.push(StoredMessage { place: row.place, superseded: row.superseded, body });
-            }
-        }
-        Ok(page)
+        Ok(self.0.lock().entry(thread).iter().flat_map(|entry| entry.page(query)).map(Row::stored).collect())
     }
 
-    async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
-        Ok(self.0.lock().entry(thread).and_then(|entry| decode(entry.state.as_deref()?)))
+    async fn message_sizes(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<usize>> {
+        let size = |row: &Row| row.message.body.len();
+        Ok(self.0.lock().entry(thread).iter().flat_map(|entry| entry.page(query)).map(size).collect())
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
@@ -277,6 +294,12 @@ impl Store for Memory {
     async fn charge(&self, charge: Charge) -> Result<()> {
         *self.0.lock().spending.entry((charge.account, charge.day)).or_default() += charge.tokens.unsigned_abs();
         Ok(())
+    }
+
+    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
+        let tables = self.0.lock();
+        let files = ids.iter().filter_map(|id| tables.files.get(id)).map(|stored| &stored.file);
+        Ok(files.filter(|file| file.owner == owner).map(|file| (file.id.clone(), file.body.len())).collect())
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {

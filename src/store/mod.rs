@@ -2,8 +2,10 @@
 
 mod cluster;
 mod copy;
+mod load;
 mod location;
 mod memory;
+mod metered;
 mod postgres;
 mod record;
 mod sqlite;
@@ -11,11 +13,15 @@ mod sqlite;
 mod tests;
 mod write;
 
+use std::collections::{HashMap, HashSet};
+
 use async_trait::async_trait;
 
-pub use self::cluster::{Cluster, LEASE, Signal};
+pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
+pub use self::load::{Load, Loaded, Parts};
 pub use self::location::Location;
+pub use self::metered::{Metered, ReadError};
 pub use self::record::*;
 pub use self::write::*;
 
@@ -43,10 +49,16 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// A record that cannot be read fails no operation: it is logged, passed over, and left as it is.
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn thread(&self, id: &str) -> Result<Option<Thread>>;
+    /// What a caller asks for is read through [`Metered`].
+    async fn load(&self, load: Load) -> Result<Option<Loaded>>;
 
-    /// A thread with its state and messages, as of one moment, and whether it has had a run called `run_id`.
-    async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>>;
+    async fn thread(&self, id: &str) -> Result<Option<Thread>> {
+        let loaded = self.load(Load::new(id, Parts::Machine, usize::MAX)).await?;
+        Ok(loaded.map(|loaded| loaded.texts.unwrap_or_default().parse(loaded.thread).thread))
+    }
+
+    /// Which of these messages the thread has set aside.
+    async fn superseded_among(&self, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>>;
 
     /// Makes or changes a thread, and takes its lease for a run if `lease` is given.
     /// After an error the thread is as it was, or will be as soon as the store can be reached.
@@ -67,7 +79,8 @@ pub trait Store: Send + Sync {
     /// Oldest first.
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>>;
 
-    async fn state(&self, thread: &Thread) -> Result<Option<serde_json::Value>>;
+    /// The bytes of each message that [`Store::messages`] would return.
+    async fn message_sizes(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<usize>>;
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()>;
 
@@ -93,6 +106,9 @@ pub trait Store: Send + Sync {
 
     /// For a run that stores nothing else.
     async fn charge(&self, charge: Charge) -> Result<()>;
+
+    /// The size of each of these files that `owner` has.
+    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>>;
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64>;
 

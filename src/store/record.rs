@@ -5,9 +5,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
-use crate::agui::{Message, json, mint_id};
+use crate::agui::{Message, State, json, mint_id};
 use crate::thread::StateMachine;
 
 /// Milliseconds since the Unix epoch.
@@ -128,11 +127,12 @@ impl Status {
 #[derive(Debug)]
 pub struct Conversation {
     pub thread: Thread,
-    pub state: Option<Value>,
+    pub state: Option<State>,
     /// Without the superseded ones.
     pub messages: Vec<Message>,
     /// The place of each of `messages` in the store, and its size in bytes.
     pub places: Vec<(i64, usize)>,
+    /// Those of the request's messages that have been set aside.
     pub superseded: HashSet<String>,
     pub run_id_used: bool,
 }
@@ -148,18 +148,6 @@ impl Conversation {
             run_id_used: false,
         }
     }
-
-    /// `body` is absent for a superseded message.
-    pub(super) fn add(&mut self, place: i64, id: &str, body: Option<&str>) {
-        let Some(body) = body else {
-            self.superseded.insert(id.to_owned());
-            return;
-        };
-        if let Some(message) = decode(body) {
-            self.messages.push(message);
-            self.places.push((place, body.len()));
-        }
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -172,12 +160,10 @@ pub struct ThreadQuery {
     pub limit: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct MessageQuery {
     pub after: i64,
     pub limit: u32,
-    /// A page ends early once its messages are larger than this.
-    pub max_bytes: i64,
     pub with_superseded: bool,
 }
 

@@ -1,13 +1,14 @@
 //! One suite for every store. The PostgreSQL half needs a server, which `.ci/suites/postgres` starts.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::agui::{Content, Message, Role, mint_id};
+use crate::agui::{Content, Message, Role, State, mint_id};
+use crate::memory::Reservation;
 use crate::telemetry::Latency;
 
 macro_rules! suite {
@@ -27,6 +28,8 @@ suite!(
     one_of_many_racers_makes_the_thread,
     only_the_lease_holder_writes,
     superseded_messages_stay_readable,
+    the_oldest_superseded_messages_are_dropped,
+    a_thread_over_the_bytes_asked_for_is_only_weighed,
     threads_are_listed_by_owner_and_paged,
     a_released_lease_frees_its_thread,
     a_thread_that_is_being_deleted_is_gone_but_keeps_its_id,
@@ -37,6 +40,11 @@ suite!(
 
 async fn open(location: &Location) -> Arc<dyn Store> {
     location.open(Latency::default()).await.unwrap()
+}
+
+fn metered(store: &dyn Store) -> Metered<'_> {
+    static UNLIMITED: LazyLock<Reservation> = LazyLock::new(Reservation::default);
+    Metered { store, memory: &UNLIMITED }
 }
 
 fn sqlite_file() -> (TempDir, Location) {
@@ -107,11 +115,14 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
     assert!(store.save(write, "k", Some(Release { charge })).await.unwrap());
     store.rename(&thread, Some(ODD.into())).await.unwrap();
 
-    let found = store.conversation(ODD, &format!("run {ODD}")).await.unwrap().unwrap();
+    let found = metered(store).conversation(ODD, &format!("run {ODD}"), &[]).await.unwrap().unwrap();
     assert_eq!(found.thread, Thread { version: 2, running: None, name: Some(ODD.into()), ..thread });
     assert_eq!(found.messages, [revised, message("b"), message("c")]);
-    assert_eq!((found.state, store.state(&found.thread).await.unwrap()), (Some(deep.clone()), Some(deep)));
-    assert!(found.run_id_used && !store.conversation(ODD, "other").await.unwrap().unwrap().run_id_used);
+    assert_eq!(
+        (found.state, metered(store).state(&found.thread).await.unwrap()),
+        (Some(State::of(&deep)), Some(State::of(&deep)))
+    );
+    assert!(found.run_id_used && !metered(store).conversation(ODD, "other", &[]).await.unwrap().unwrap().run_id_used);
     assert_eq!((store.tokens_spent(ODD, 9).await.unwrap(), store.tokens_spent(ODD, 10).await.unwrap()), (40, 0));
 }
 
@@ -121,7 +132,7 @@ async fn one_of_many_racers_makes_the_thread(store: &dyn Store) {
     });
     let results = futures_util::future::join_all(race).await;
     let winners: Vec<_> = results.iter().enumerate().filter(|(_, begun)| **begun == Begun::Yes).collect();
-    let found = store.conversation("t", "").await.unwrap().unwrap();
+    let found = metered(store).conversation("t", "", &[]).await.unwrap().unwrap();
     assert_eq!((winners.len(), found.thread.owner, found.messages.len()), (1, winners[0].0.to_string(), 1));
 }
 
@@ -135,18 +146,22 @@ async fn only_the_lease_holder_writes(store: &dyn Store) {
     assert_eq!(store.begin(adding(&busy, &["stale"]), lease("k3")).await.unwrap(), Begun::Conflict);
     let free = store.thread("t").await.unwrap().unwrap();
     assert!(!store.save(adding(&free, &["late"]), "k1", None).await.unwrap());
-    assert_eq!(store.conversation("t", "").await.unwrap().unwrap().messages, [message("first"), message("second")]);
+    assert_eq!(
+        metered(store).conversation("t", "", &[]).await.unwrap().unwrap().messages,
+        [message("first"), message("second")]
+    );
 }
 
 async fn superseded_messages_stay_readable(store: &dyn Store) {
     let thread = stored(store, adding(&Thread::new("t", "o", "a"), &["a", "b", "c"])).await;
-    let second = store.conversation("t", "").await.unwrap().unwrap().places[1].0;
+    let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1].0;
     stored(store, Write { supersede_from: Some(second), ..adding(&thread, &["b"]) }).await;
-    let found = store.conversation("t", "").await.unwrap().unwrap();
-    assert_eq!((found.messages, found.superseded), (vec![message("a"), message("b")], ["b".into(), "c".into()].into()));
+    let found = metered(store).conversation("t", "", &["a", "b", "c", "x"].map(message)).await.unwrap().unwrap();
+    assert_eq!((found.messages, found.superseded), (vec![message("a"), message("b")], ["c".into()].into()));
 
     let page = async |after, limit, max_bytes, with_superseded| {
-        let page = store.messages(&thread, MessageQuery { after, limit, max_bytes, with_superseded }).await.unwrap();
+        let query = MessageQuery { after, limit, with_superseded };
+        let (page, _) = metered(store).messages(&thread, query, max_bytes).await.unwrap();
         page.iter()
             .map(|m| format!("{}{}", decode::<Message>(&m.body).unwrap().id, if m.superseded { "-" } else { "" }))
             .collect::<Vec<_>>()
@@ -156,6 +171,29 @@ async fn superseded_messages_stay_readable(store: &dyn Store) {
     assert_eq!(page(0, 9, 999, false).await, "a b");
     assert_eq!(page(second, 1, 999, true).await, "c-");
     assert_eq!(page(0, 9, 1, true).await, "a");
+}
+
+async fn the_oldest_superseded_messages_are_dropped(store: &dyn Store) {
+    let mut thread = stored(store, adding(&Thread::new("t", "o", "a"), &["k", "a", "b"])).await;
+    let superseded_limit = 3 * encode(&message("a")).len();
+    for ids in [["c", "d"], ["e", "f"]] {
+        let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1].0;
+        thread = stored(store, Write { supersede_from: Some(second), superseded_limit, ..adding(&thread, &ids) }).await;
+    }
+    let all = store.messages(&thread, MessageQuery { after: 0, limit: 9, with_superseded: true }).await.unwrap();
+    assert_eq!(all.iter().map(|stored| decode::<Message>(&stored.body).unwrap().id).collect::<String>(), "kbcdef");
+}
+
+async fn a_thread_over_the_bytes_asked_for_is_only_weighed(store: &dyn Store) {
+    let write = Write { state: Some("[1]".to_owned()), ..adding(&Thread::new("t", "o", "a"), &["a"]) };
+    let (machine, all) = (write.machine.len(), write.size() + load::ROW_SIZE);
+    stored(store, write).await;
+    for (parts, size) in [(Parts::Machine, machine), (Parts::State, machine + 3), (Parts::Messages, all)] {
+        for max_bytes in [size - 1, size] {
+            let loaded = store.load(Load::new("t", parts, max_bytes)).await.unwrap().unwrap();
+            assert_eq!((loaded.size, loaded.texts.is_some()), (size, max_bytes == size));
+        }
+    }
 }
 
 async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
@@ -197,7 +235,10 @@ async fn a_released_lease_frees_its_thread(store: &dyn Store) {
 async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Store) {
     let thread = stored(store, Write::of(&Thread::new("t", "o", "a"))).await;
     assert!(store.begin_deletion(&thread).await.unwrap() && !store.begin_deletion(&thread).await.unwrap());
-    assert!(store.thread("t").await.unwrap().is_none() && store.conversation("t", "").await.unwrap().is_none());
+    assert!(
+        store.thread("t").await.unwrap().is_none()
+            && metered(store).conversation("t", "", &[]).await.unwrap().is_none()
+    );
     let before = (Millis::MAX, String::new());
     let listed = store.threads(ThreadQuery { owner: "o".into(), agent: None, with_archived: true, before, limit: 9 });
     assert!(listed.await.unwrap().is_empty() && store.stale_threads(Millis::MAX, 9).await.unwrap().is_empty());
@@ -231,7 +272,7 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
     store.finish_deletion(&thread).await.unwrap();
     assert!(store.file("own", "o").await.unwrap().is_none() && store.file("both", "o").await.unwrap().is_some());
     stored(store, Write::of(&Thread::new("t", "next owner", "a"))).await;
-    assert!(store.conversation("t", "").await.unwrap().unwrap().messages.is_empty());
+    assert!(metered(store).conversation("t", "", &[]).await.unwrap().unwrap().messages.is_empty());
     assert_eq!(store.begin(adding(&thread, &["namesake"]), None).await.unwrap(), Begun::Conflict);
 }
 
@@ -290,7 +331,7 @@ async fn postgres_fences_a_replica_whose_thread_has_been_taken() {
     for release in [None, Some(Release::default())] {
         assert!(!paused.save(adding(&thread, &["late"]), "old", release).await.unwrap());
     }
-    assert_eq!(other.conversation("t", "").await.unwrap().unwrap().messages, [message("new")]);
+    assert_eq!(metered(&*other).conversation("t", "", &[]).await.unwrap().unwrap().messages, [message("new")]);
 }
 
 #[tokio::test]
@@ -323,7 +364,10 @@ async fn postgres_stores_once_what_a_run_repeats_after_a_commit_that_it_did_not_
     let thread = store.thread("t").await.unwrap().unwrap();
     assert!(store.save(adding(&thread, &["b"]), "k", None).await.unwrap());
     assert!(store.save(adding(&thread, &["b", "c"]), "k", Some(Release::default())).await.unwrap());
-    assert_eq!(store.conversation("t", "").await.unwrap().unwrap().messages, ["a", "b", "c"].map(message));
+    assert_eq!(
+        metered(&*store).conversation("t", "", &[]).await.unwrap().unwrap().messages,
+        ["a", "b", "c"].map(message)
+    );
 }
 
 #[tokio::test]
@@ -360,8 +404,8 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     source.put_file(file("f", ODD), 9).await.unwrap();
     let contents = async |store: &dyn Store| {
         let (odd, plain) = (
-            store.conversation(ODD, &format!("run {ODD}")).await.unwrap().unwrap(),
-            store.conversation("t", "").await.unwrap().unwrap(),
+            metered(store).conversation(ODD, &format!("run {ODD}"), &[]).await.unwrap().unwrap(),
+            metered(store).conversation("t", "", &[message("c")]).await.unwrap().unwrap(),
         );
         let rest = (store.file("f", ODD).await.unwrap(), store.tokens_spent(ODD, 9).await.unwrap());
         (odd.thread, odd.state, odd.messages, odd.run_id_used, plain.messages, plain.superseded, rest)
@@ -374,7 +418,10 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     assert_eq!(contents(&*target).await, before);
     stored(&*target, adding(&Thread::new("after", "o", "a"), &["m"])).await;
     stored(&*target, adding(&before.0, &["newest"])).await;
-    assert_eq!(target.conversation(ODD, "").await.unwrap().unwrap().messages.last(), Some(&message("newest")));
+    assert_eq!(
+        metered(&*target).conversation(ODD, "", &[]).await.unwrap().unwrap().messages.last(),
+        Some(&message("newest"))
+    );
     assert!(copy(&from, &to).await.unwrap_err().to_string().contains("already holds"));
 }
 

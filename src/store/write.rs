@@ -3,6 +3,8 @@
 use super::{Millis, Status, Thread, encode};
 use crate::agui::Message;
 
+pub const MAX_SUPERSEDED: usize = 20_000;
+
 /// A change to a thread. It applies only if the stored thread is still at `version`, and then moves that on by one.
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -19,6 +21,8 @@ pub struct Write {
     pub state: Option<String>,
     /// Sets aside the messages from this place on, before `append` is added.
     pub supersede_from: Option<i64>,
+    /// The oldest of all that are set aside are then dropped, down to this many bytes and [`MAX_SUPERSEDED`] messages.
+    pub superseded_limit: usize,
     pub append: Vec<EncodedMessage>,
     /// New bodies for messages that are stored already.
     pub revise: Vec<EncodedMessage>,
@@ -43,6 +47,7 @@ impl Write {
             status: Status::of(&thread.machine),
             state: None,
             supersede_from: None,
+            superseded_limit: i64::MAX as usize,
             append: Vec::new(),
             revise: Vec::new(),
             remove: Vec::new(),

@@ -31,6 +31,7 @@ pub struct Metrics {
     pub connections: Gauge,
     pub active_runs: Gauge,
     pub runtime_tasks: Gauge,
+    pub reserved_memory: Gauge,
     pub store_latency: Latency,
 }
 
@@ -72,6 +73,7 @@ impl Default for Metrics {
             connections: add(r, "connections", "Client connections", Gauge::default()),
             active_runs: add(r, "active_runs", "Runs in progress", Gauge::default()),
             runtime_tasks: add(r, "runtime_tasks", "Tasks on the worker threads", Gauge::default()),
+            reserved_memory: add(r, "reserved_memory_bytes", "Memory that callers hold", Gauge::default()),
             store_latency: Latency(add(r, "store_latency_seconds", "Time per store operation", Latency::default().0)),
             registry,
         }

@@ -147,13 +147,21 @@ impl<'d> Section<'d> {
 
     /// A number of bytes, or a string such as `"16MiB"`.
     pub fn size(&mut self, key: &str) -> Option<usize> {
-        const RANGE: RangeInclusive<usize> = 1..=1 << 30;
+        self.size_in(key, 1..=1 << 30, "must be a size up to 1GiB, such as \"16MiB\"")
+    }
+
+    /// An amount of memory.
+    pub fn large_size(&mut self, key: &str) -> Option<usize> {
+        self.size_in(key, 1 << 20..=1 << 40, "must be a size from 1MiB to 1TiB, such as \"2GiB\"")
+    }
+
+    fn size_in(&mut self, key: &str, range: RangeInclusive<usize>, problem: &'static str) -> Option<usize> {
         if self.table.get(key).is_some_and(|value| value.get_ref().is_integer()) {
-            return self.number(key, RANGE);
+            return self.number(key, range);
         }
         self.parsed(key, |text| {
             let size = text.parse::<ByteSize>().ok().and_then(|size| usize::try_from(size.as_u64()).ok());
-            size.filter(|size| RANGE.contains(size)).ok_or("must be a size up to 1GiB, such as \"16MiB\"")
+            size.filter(|size| range.contains(size)).ok_or(problem)
         })
     }
 

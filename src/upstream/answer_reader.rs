@@ -1,30 +1,53 @@
 use serde_json::Value;
 
 use super::framing::Framer;
-use super::{Decoder, Flow, Framing, Link, Sink, UpstreamError};
+use super::{Decoder, Flow, Frame, Framing, Link, Sink, UpstreamError};
+use crate::agui::json::Shape;
 use crate::agui::{Ending, Sequencer};
+use crate::memory::Reservation;
 
 /// Takes the bytes of one answer through its framing and decoder, to the sequencer. The decoder sees only a [`Sink`].
 pub struct AnswerReader {
     framer: Framer,
     decoder: Box<dyn Decoder>,
     held_bytes: usize,
+    partial_frame_size: usize,
+    memory: Reservation,
 }
 
 impl AnswerReader {
     pub fn new(framing: Framing, decoder: Box<dyn Decoder>, frame_limit: usize) -> Self {
-        Self { framer: Framer::new(framing, frame_limit), decoder, held_bytes: 0 }
+        Self {
+            framer: Framer::new(framing, frame_limit),
+            decoder,
+            held_bytes: 0,
+            partial_frame_size: 0,
+            memory: Reservation::default(),
+        }
+    }
+
+    pub fn charged_to(self, memory: Reservation) -> Self {
+        Self { memory, ..self }
     }
 
     pub fn feed(&mut self, chunk: &[u8], out: &mut Sequencer) -> Result<Flow, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes);
-        self.framer.feed(chunk, &mut |frame| self.decoder.frame(frame, &mut sink))
+        let mut sink = Sink::new(out, &mut self.held_bytes, &self.memory);
+        self.partial_frame_size += chunk.len();
+        self.framer.feed(chunk, &mut |frame| {
+            self.partial_frame_size = 0;
+            reserve_tree(&self.memory, frame)?;
+            self.decoder.frame(frame, &mut sink)
+        })
     }
 
     /// The body has ended cleanly.
     pub fn finish(&mut self, out: &mut Sequencer) -> Result<Ending, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes);
-        match self.framer.finish(&mut |frame| self.decoder.frame(frame, &mut sink))? {
+        let mut sink = Sink::new(out, &mut self.held_bytes, &self.memory);
+        let flow = self.framer.finish(&mut |frame| {
+            reserve_tree(&self.memory, frame)?;
+            self.decoder.frame(frame, &mut sink)
+        });
+        match flow? {
             Flow::End(ending) => Ok(ending),
             Flow::More => self.decoder.eof(&mut sink),
         }
@@ -35,12 +58,17 @@ impl AnswerReader {
         self.held_bytes
     }
 
+    /// About how many bytes have come since the last frame ended.
+    pub fn partial_frame_size(&self) -> usize {
+        self.partial_frame_size
+    }
+
     pub fn abort(&mut self, out: &mut Sequencer) {
-        self.decoder.abort(&mut Sink::new(out, &mut self.held_bytes));
+        self.decoder.abort(&mut Sink::new(out, &mut self.held_bytes, &self.memory));
     }
 
     pub async fn confirm(&mut self, link: &Link, ending: Ending, out: &mut Sequencer) -> Result<Ending, UpstreamError> {
-        self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes)).await
+        self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes, &self.memory)).await
     }
 
     pub fn wants_another_turn(&self) -> bool {
@@ -58,4 +86,13 @@ impl AnswerReader {
     pub fn memo(&self) -> Option<Value> {
         self.decoder.memo()
     }
+}
+
+/// A decoder may parse all of a frame.
+fn reserve_tree(memory: &Reservation, frame: Frame<'_>) -> Result<(), UpstreamError> {
+    const SMALL: usize = 64 << 10;
+    if frame.data.len() > SMALL {
+        memory.try_grow(Shape::of(frame.data.as_bytes()).tree_size)?;
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::UpstreamError;
-use crate::agui::{Answer, ContextEntry, Extra, Message, Tool, Warnings};
+use crate::agui::{Answer, ContextEntry, Extra, Message, State, Tool, Warnings};
 use crate::auth::Caller;
 
 /// Already checked and filtered: roles, media, tools and `forwardedProps` are what the operator allows.
@@ -37,9 +37,9 @@ pub struct Call<'a> {
     pub required_tool: Option<&'a str>,
     pub context: &'a [ContextEntry],
     /// The stored state with the client's keys laid over it.
-    pub state: Option<&'a Value>,
+    pub state: Option<&'a State>,
     /// The state as the request had it, less hidden keys.
-    pub client_state: Option<&'a Value>,
+    pub client_state: Option<&'a State>,
     pub forwarded_props: Option<&'a Value>,
     /// Members of the request that this protocol version does not define.
     pub extra: &'a Extra,

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode};
 
 use crate::agui::{Reason, Violation};
+use crate::memory::Shortage;
 
 /// What became of the run's input. It decides whether a retry is safe and whether an approval has been used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,6 +151,13 @@ impl From<serde_json::Error> for UpstreamError {
 
 impl From<Violation> for UpstreamError {
     fn from(violation: Violation) -> Self {
-        Self::new(Reason::Malformed, violation)
+        let reason = if matches!(violation, Violation::NoRoom(_)) { Reason::OutputTooLarge } else { Reason::Malformed };
+        Self::new(reason, violation)
+    }
+}
+
+impl From<Shortage> for UpstreamError {
+    fn from(shortage: Shortage) -> Self {
+        Self::new(Reason::OutputTooLarge, shortage)
     }
 }

@@ -12,7 +12,9 @@ use url::Url;
 
 use super::transport::Client;
 use super::{Body, Request, Response, UpstreamError};
-use crate::agui::{Reason, json};
+use crate::agui::Reason;
+use crate::agui::json::{self, Shape};
+use crate::memory::Reservation;
 
 /// One run's way to one address of an upstream. Every request carries the credential and the configured headers.
 ///
@@ -22,12 +24,23 @@ pub struct Link {
     pub(super) client: Client,
     pub(super) headers: HeaderMap,
     pub(super) frame_limit: usize,
+    pub(super) memory: Reservation,
 }
 
 impl Link {
     /// A link for the request that carries a turn's input. One that is not `repeatable` must arrive at most once.
     pub fn for_input(&self, repeatable: bool) -> Self {
-        Self { client: self.client.fork(repeatable), headers: self.headers.clone(), frame_limit: self.frame_limit }
+        Self {
+            client: self.client.fork(repeatable),
+            headers: self.headers.clone(),
+            frame_limit: self.frame_limit,
+            memory: self.memory.clone(),
+        }
+    }
+
+    /// Has room reserved for the answers that are fetched whole.
+    pub fn charged_to(self, memory: Reservation) -> Self {
+        Self { memory, ..self }
     }
 
     /// Lets a frame or a whole answer be `bytes` larger.
@@ -88,10 +101,11 @@ impl Link {
     /// The whole body of the answer to `request`, which may be as large as a frame.
     pub async fn fetch(&self, request: Request) -> Result<Vec<u8>, UpstreamError> {
         let mut body = Vec::new();
-        read_up_to(self.send(request).await?.body_mut(), self.frame_limit, &mut body).await?;
+        read_up_to(self.send(request).await?.body_mut(), self.frame_limit, &mut body, &self.memory).await?;
         if body.len() > self.frame_limit {
             return Err(UpstreamError::new(Reason::FrameTooLarge, "an answer is over limits.upstream_frame_size"));
         }
+        self.memory.grow(Shape::of(&body).tree_size).await?;
         Ok(json::mend_surrogates(&body).into_owned())
     }
 
@@ -118,15 +132,22 @@ async fn refusal(mut response: Response) -> UpstreamError {
     const BODY_LIMIT: usize = 16 << 10;
     const BODY_TIMEOUT: Duration = Duration::from_secs(2);
     let mut body = Vec::new();
-    timeout(BODY_TIMEOUT, read_up_to(response.body_mut(), BODY_LIMIT, &mut body)).await.ok();
+    timeout(BODY_TIMEOUT, read_up_to(response.body_mut(), BODY_LIMIT, &mut body, &Reservation::default())).await.ok();
     UpstreamError::refusal(response.status(), response.headers(), String::from_utf8_lossy(&body).into_owned())
 }
 
 /// Stops reading once `bytes` has more than `limit`.
-async fn read_up_to(body: &mut Body, limit: usize, bytes: &mut Vec<u8>) -> Result<(), UpstreamError> {
+async fn read_up_to(
+    body: &mut Body,
+    limit: usize,
+    bytes: &mut Vec<u8>,
+    memory: &Reservation,
+) -> Result<(), UpstreamError> {
     while bytes.len() <= limit
         && let Some(chunk) = body.try_next().await?
     {
+        // Once as it is, and once parsed.
+        memory.grow(2 * chunk.len()).await?;
         bytes.extend_from_slice(&chunk);
     }
     Ok(())

@@ -48,6 +48,8 @@ pub struct Abilities {
     pub client_tools: bool,
     /// Reports changes to the state.
     pub state: bool,
+    /// Builds a tree of the state for its request, so room is reserved for that. The others pass on its text.
+    pub parses_state: bool,
     /// Can go back to an earlier turn, for edit and regenerate. See [`Call::rewound`].
     pub rewind: bool,
     pub interrupts: bool,
@@ -70,6 +72,7 @@ impl Abilities {
     pub const NONE: Self = Self {
         client_tools: false,
         state: false,
+        parses_state: false,
         rewind: false,
         interrupts: false,
         reasoning: false,

@@ -1,5 +1,6 @@
 //! `RunAgentInput`, read from a request body.
 
+mod body;
 mod fields;
 mod messages;
 
@@ -8,10 +9,11 @@ use std::collections::HashSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::body::{BodyText, RunBody, StatePlace};
 pub use self::fields::InvalidInput;
 use self::fields::{Fields, Parsed, required};
 pub use self::messages::{parse_content, parse_message};
-use super::{Contract, Extra, Message, json as measure, mint_id};
+use super::{Contract, Extra, Message, State, json as measure, mint_id};
 
 const MAX_TOOLS: usize = 64;
 const MAX_TOOL_NAME: usize = 64;
@@ -34,7 +36,7 @@ pub struct RunInput {
     /// A message that came without an id has an empty one here.
     pub messages: Vec<Message>,
     /// `None` if absent or an empty object.
-    pub state: Option<Value>,
+    pub state: Option<State>,
     pub tools: Vec<Tool>,
     pub context: Vec<ContextEntry>,
     pub forwarded_props: Option<Value>,
@@ -78,20 +80,13 @@ impl ResumeEntry {
 }
 
 impl RunInput {
-    pub fn parse(body: Value, contract: Contract, limits: InputLimits) -> Result<Self, InvalidInput> {
-        if let Some((name, _)) = body
-            .as_object()
-            .into_iter()
-            .flatten()
-            .find(|(_, member)| measure::deeper_than(member, limits.json_depth.saturating_sub(1)))
-        {
-            let name: String = name.chars().take(64).collect();
-            return Err(InvalidInput::new(
-                name,
-                format!("is nested too deeply; the limit is {} levels", limits.json_depth),
-            ));
-        }
-        let mut fields = Fields::of(body)?;
+    pub fn parse(body: RunBody, contract: Contract, limits: InputLimits) -> Result<Self, InvalidInput> {
+        body.check_depth(limits.json_depth)?;
+        let mut fields = Fields::of(body.value)?;
+        let state = match body.state {
+            Some((text, _)) => Some(text),
+            None => fields.take("state").map(|state| State::of(&state)),
+        };
         let mut id = |name| match (fields.id(name, limits.id_length)?, contract) {
             (None, Contract::Run) => Ok(mint_id()),
             (id, _) => required(name, id),
@@ -106,7 +101,7 @@ impl RunInput {
             run_id,
             versioned: Self::is_versioned(fields.text("protocolVersion")?.as_deref())?,
             messages: required("messages", messages)?,
-            state: fields.take("state").filter(|state| !state.as_object().is_some_and(Extra::is_empty)),
+            state: state.filter(|state| !state.is_empty_object() && state.text() != "null"),
             tools: fields.list("tools", MAX_TOOLS, Tool::parse)?.unwrap_or_default(),
             context: fields.list("context", limits.messages, parse_context)?.unwrap_or_default(),
             forwarded_props: fields.take("forwardedProps"),

@@ -1,15 +1,23 @@
 use std::ops::Range;
 
 use bytes::BytesMut;
+use memchr::{memchr, memmem, memrchr};
 
 use crate::agui::Dialect;
-use crate::agui::sse::Framer;
+use crate::agui::sse::{END_OF_FRAME, Framer};
+
+/// Enough of an event to hold its type.
+const OPENING: usize = 256;
 
 /// A reader's place in a journal.
 #[derive(Clone, Default)]
 pub struct Cursor {
     offset: usize,
+    /// Is added to the offsets in event ids.
+    base: usize,
     head: Range<usize>,
+    /// The rest of a long event that is going out in pieces, and what follows that in its JSON.
+    unsent: Option<(Range<usize>, &'static [u8])>,
     ended: bool,
     downgraded: bool,
 }
@@ -18,10 +26,18 @@ impl Cursor {
     /// The place after the event with this offset, if the journal has such an event.
     pub fn after(journal: &[u8], offset: usize) -> Option<Self> {
         let mut cursor = Self::default();
-        while cursor.offset < offset {
+        if offset == 0 {
+            return Some(cursor);
+        }
+        // Of the lines before, only the last head and the very last line make a difference.
+        let before = journal.get(..offset)?.strip_suffix(b"\n")?;
+        let last_head = memmem::rfind(before, b"\nH").map(|at| at + 1);
+        let last_line = memrchr(b'\n', before).map_or(0, |at| at + 1);
+        for start in last_head.into_iter().chain([last_line]) {
+            cursor.offset = start;
             cursor.next_line(journal)?;
         }
-        (cursor.offset == offset).then_some(cursor)
+        Some(cursor)
     }
 
     pub fn after_first_event(journal: &[u8]) -> Self {
@@ -30,8 +46,14 @@ impl Cursor {
         cursor
     }
 
+    /// For lines that carry on from `base` bytes of others.
+    pub fn counting_from(self, base: usize) -> Self {
+        Self { base, ..self }
+    }
+
+    /// How far the reader has got.
     pub fn offset(&self) -> usize {
-        self.offset
+        self.unsent.as_ref().map_or(self.offset, |(unsent, _)| unsent.start)
     }
 
     /// Whether the terminal event has been read.
@@ -44,8 +66,8 @@ impl Cursor {
         self.downgraded
     }
 
-    /// Writes SSE frames for the next events, until the journal has no more or `out` holds `enough` bytes.
-    /// With an `id_prefix`, each frame has an id: the prefix and the event's offset.
+    /// Writes SSE frames for the next events, until the journal has no more or `out` holds about `enough` bytes, which
+    /// may be in the middle of a long one. With an `id_prefix`, each frame has an id: the prefix and the event's offset.
     pub fn read(
         &mut self,
         journal: &[u8],
@@ -56,23 +78,46 @@ impl Cursor {
     ) {
         let framer = Framer::new(dialect, id_prefix);
         while out.len() < enough {
+            if let Some((unsent, ending)) = self.unsent.take() {
+                self.put_rest(journal, unsent, ending, enough - out.len(), out);
+                continue;
+            }
             let Some((tag, json)) = self.next_line(journal) else { break };
+            let id = self.base + self.offset;
+            let end = self.offset - 1;
+            let start = end - json.len();
             match (tag, dialect.versioned) {
                 (b'D', _) => {
-                    let head = journal.get(self.head.clone()).unwrap_or_default();
-                    framer.frame(self.offset, head, &[json, b"}"], out);
+                    framer.begin_frame(id, journal.get(self.head.clone()).unwrap_or_default(), out);
+                    self.put_rest(journal, start..end, b"}", enough, out);
                 }
-                (b'A', _) | (b'N', true) | (b'O', false) => framer.frame(self.offset, json, &[], out),
+                (b'A', _) | (b'N', true) | (b'O', false) => {
+                    let opening = &json[..json.len().min(OPENING)];
+                    framer.begin_frame(id, opening, out);
+                    self.put_rest(journal, start + opening.len()..end, b"", enough, out);
+                }
                 (b'N', false) => self.downgraded = true,
-                (b'T', _) => framer.terminal(self.offset, json, out),
+                (b'T', _) => framer.terminal(id, json, out),
                 _ => {}
             }
         }
     }
 
+    fn put_rest(&mut self, journal: &[u8], rest: Range<usize>, ending: &'static [u8], most: usize, out: &mut BytesMut) {
+        if rest.len() > most {
+            let cut = rest.start + most;
+            out.extend_from_slice(&journal[rest.start..cut]);
+            self.unsent = Some((cut..rest.end, ending));
+        } else {
+            out.extend_from_slice(&journal[rest]);
+            out.extend_from_slice(ending);
+            out.extend_from_slice(END_OF_FRAME);
+        }
+    }
+
     pub(super) fn next_line<'j>(&mut self, journal: &'j [u8]) -> Option<(u8, &'j [u8])> {
         let (&tag, rest) = journal.get(self.offset..)?.split_first()?;
-        let json = &rest[..memchr::memchr(b'\n', rest)?];
+        let json = &rest[..memchr(b'\n', rest)?];
         let start = self.offset + 1;
         self.offset = start + json.len() + 1;
         match tag {

@@ -16,12 +16,10 @@ mod abandoned;
 mod cursor;
 mod snapshots;
 
-use serde_json::Value;
-
 pub use self::cursor::Cursor;
 use self::snapshots::{downgrade, needs_downgrade};
 use super::event::Event;
-use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, json};
+use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, json};
 
 /// 1.0 clients fail on an event of 10 MB.
 const MAX_EVENT_SIZE: usize = 9_900_000;
@@ -43,7 +41,7 @@ impl Journal {
     }
 
     /// Writes what a reader that joins a thread needs before any other event. An empty thread needs nothing.
-    pub fn restate(&mut self, messages: &[Message], state: Option<&Value>) {
+    pub fn restate(&mut self, messages: &[Message], state: Option<&State>) {
         if !messages.is_empty() {
             let messages: Vec<&Message> = messages.iter().collect();
             self.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
@@ -95,7 +93,10 @@ impl Journal {
         if let Event::MessagesSnapshot { messages } = event
             && let Some(fewer) = snapshots::shrink(messages, MAX_EVENT_SIZE - 100)
         {
-            return self.write(Event::MessagesSnapshot { messages: &fewer.iter().collect::<Vec<_>>() }, marks);
+            return self.write(
+                Event::MessagesSnapshot { messages: &fewer.iter().map(AsRef::as_ref).collect::<Vec<_>>() },
+                marks,
+            );
         }
         let audience = if self.write_downgraded(event, marks) { b'N' } else { b'A' };
         self.line(audience, &event.marked(marks));

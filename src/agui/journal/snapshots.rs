@@ -1,20 +1,23 @@
 //! Fits message snapshots to what clients can take.
 
+use std::borrow::Cow;
+
 use crate::agui::{Content, Message, Role, Source, json};
 
-/// A copy of `messages` that is at most `limit` bytes as JSON, or `None` if they are already.
+/// As much of `messages` as is at most `limit` bytes as JSON, or `None` if they are already.
 /// Inline media goes first and then whole messages, oldest first. The store keeps it all.
-pub(super) fn shrink(messages: &[&Message], limit: usize) -> Option<Vec<Message>> {
-    let size = |message: &Message| json::size_within(message, usize::MAX).unwrap_or(usize::MAX) + 1;
+pub(super) fn shrink<'m>(messages: &[&'m Message], limit: usize) -> Option<Vec<Cow<'m, Message>>> {
+    let size = |message: &Message| json::size(message) + 1;
     let mut total = messages.iter().map(|message| size(message)).sum::<usize>();
     if total <= limit {
         return None;
     }
-    let mut fewer: Vec<Message> = messages.iter().map(|&message| message.clone()).collect();
+    let is_inline = |source: &Source| matches!(source, Source::Data { .. });
+    let mut fewer: Vec<_> = messages.iter().map(|&message| Cow::Borrowed(message)).collect();
     for message in &mut fewer {
-        if total > limit {
+        if total > limit && message.media().any(|(_, media)| is_inline(&media.source)) {
             total -= size(message);
-            retain_media(message, |source| !matches!(source, Source::Data { .. }));
+            retain_media(message.to_mut(), |source| !is_inline(source));
             total += size(message);
         }
     }

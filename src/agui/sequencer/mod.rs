@@ -17,7 +17,10 @@ use self::items::{Item, Kind};
 use self::last_word::LastWord;
 use self::scopes::Scopes;
 use super::event::Event;
-use super::{Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, Transcript, Update, Usage, Warnings};
+use super::state::{PatchTally, RunState};
+use super::{
+    Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, State, Transcript, Update, Usage, Warnings,
+};
 
 /// An update that has no place in a valid stream and cannot be left out without corrupting it.
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +31,8 @@ pub enum Violation {
     NamelessCall,
     #[error("more than {MAX_OPEN} messages, calls, steps or subagents are open at once")]
     TooManyOpen,
+    #[error("{0}")]
+    NoRoom(Box<dyn std::error::Error + Send + Sync>),
 }
 
 const MAX_OPEN: usize = 1024;
@@ -40,7 +45,7 @@ pub struct ThreadAtStart {
     /// Messages that the client holds and the thread never had, each with the position in `history` that it precedes.
     /// A snapshot deletes what it omits, so ours include them.
     pub foreign: Vec<(usize, Message)>,
-    pub state: Option<Arc<Value>>,
+    pub state: Option<State>,
     pub hidden_state_keys: Arc<[String]>,
     /// The thread's ids for calls that the upstream knows by another.
     pub renamed_calls: HashMap<String, String>,
@@ -58,10 +63,7 @@ pub struct Sequencer {
     foreign: Vec<(usize, Message)>,
     /// Those of their calls too.
     foreign_ids: HashSet<String>,
-    state: Option<Arc<Value>>,
-    /// The state was too large to send, so the client has nothing to apply a delta to.
-    state_withheld: bool,
-    hidden_state_keys: Arc<[String]>,
+    state: RunState,
     open: Vec<Item>,
     /// The id that each key of this run was given, by [`Kind`].
     named: [HashMap<String, String>; 4],
@@ -69,7 +71,7 @@ pub struct Sequencer {
     /// Unanswered calls of the paused run.
     carried_calls: HashSet<String>,
     id_length: usize,
-    copied_bytes: usize,
+    activities: PatchTally,
     scopes: Scopes,
     usage: Vec<Usage>,
     result: Option<Value>,
@@ -129,15 +131,13 @@ impl Sequencer {
             },
             ids,
             foreign: opening.foreign,
-            state: opening.state,
-            state_withheld: false,
-            hidden_state_keys: opening.hidden_state_keys,
+            state: RunState::new(opening.state, opening.hidden_state_keys),
             open: Vec::new(),
             named: Default::default(),
             renamed_calls: opening.renamed_calls,
             carried_calls,
             id_length: opening.id_length.unwrap_or(usize::MAX),
-            copied_bytes: 0,
+            activities: PatchTally::default(),
             scopes: Scopes::default(),
             usage: Vec::new(),
             result: None,
@@ -169,7 +169,7 @@ impl Sequencer {
             Update::StepEnd { name } => self.end_step(name, marks),
             Update::SubagentStart(subagent) => self.start_subagent(subagent, marks)?,
             Update::SubagentEnd { id, end } => self.end_subagent(id, end, marks),
-            Update::State(state) => self.replace_state(state, marks),
+            Update::State(state) => self.replace_state(&state, marks),
             Update::StateKeys(keys) => self.set_state_keys(keys, marks),
             Update::StatePatch(patch) => self.patch_state(&patch, marks),
             Update::Activity { key, activity_type, content, replace } => {
@@ -263,8 +263,27 @@ impl Sequencer {
     }
 
     /// The state with its hidden keys.
-    pub fn state(&self) -> Option<&Arc<Value>> {
-        self.state.as_ref()
+    pub fn state(&self) -> Option<&State> {
+        self.state.whole()
+    }
+
+    pub fn state_size(&self) -> usize {
+        self.state.size()
+    }
+
+    /// The journal's bytes, and those that the run has added to hidden keys of the state.
+    pub fn output_size(&self) -> usize {
+        self.out.journal.size() + self.state.hidden_growth()
+    }
+
+    /// The memory of the state's and the activities' trees, which can be far more than their output.
+    pub fn tree_weight(&self) -> usize {
+        self.state.weight() + self.activities.weight
+    }
+
+    /// By how much [`Sequencer::tree_weight`] grows just to apply this patch to the state.
+    pub fn weight_to_patch(&mut self, patch: &json_patch::Patch) -> usize {
+        self.state.weight_to_patch(patch)
     }
 
     pub fn usage(&self) -> &[Usage] {

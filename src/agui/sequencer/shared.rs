@@ -1,8 +1,6 @@
 //! What the client holds a copy of, kept in step by snapshots and patches: state, activities and the message list.
 
 use std::collections::HashMap;
-use std::mem::take;
-use std::sync::Arc;
 
 use json_patch::Patch;
 use serde_json::{Map, Value};
@@ -10,18 +8,17 @@ use serde_json::{Map, Value};
 use super::Sequencer;
 use super::items::Kind;
 use crate::agui::event::Event;
-use crate::agui::state::{apply_patch, smaller_event, touches_hidden};
-use crate::agui::{Content, Marks, Message, Role, mint_id, visible_state};
+use crate::agui::state::{StateChange, apply_patch};
+use crate::agui::{Content, Marks, Message, Role, State, json, mint_id};
 
 impl Sequencer {
     /// Sends the state if the client's copy differs. Deltas rely on this having been called.
-    pub fn sync_state(&mut self, clients_copy: Option<&Value>) {
-        let Some(state) = &self.state else { return };
-        let snapshot = visible_state(state, &self.hidden_state_keys);
-        if *snapshot != *clients_copy.unwrap_or(&empty_state()) {
+    pub fn sync_state(&mut self, clients_copy: Option<&State>) {
+        let Some(snapshot) = self.state.visible() else { return };
+        if !clients_copy.map_or(snapshot.is_empty_object(), |copy| copy.says_the_same(&snapshot)) {
             self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, Marks::default());
             // Failing here would fail every run of the thread, even the one that would have made the state smaller.
-            self.state_withheld = self.out.journal.excuse_left_out_event();
+            self.state.is_withheld = self.out.journal.excuse_left_out_event();
         }
     }
 
@@ -74,37 +71,32 @@ impl Sequencer {
         interleave(self.out.transcript.all(), &self.foreign)
     }
 
-    pub(super) fn replace_state(&mut self, state: Value, marks: Marks<'_>) {
-        let before = self.state.take().unwrap_or_else(|| Arc::new(empty_state()));
-        let shown = visible_state(&state, &self.hidden_state_keys);
-        let delta = json_patch::diff(&visible_state(&before, &self.hidden_state_keys), &shown);
-        if !delta.is_empty() {
-            let whole = take(&mut self.state_withheld).then_some(Event::StateSnapshot { snapshot: &shown });
-            self.out.emit(whole.unwrap_or_else(|| smaller_event(&delta, &shown)), marks);
-        }
-        self.state = Some(Arc::new(state));
+    pub(super) fn replace_state(&mut self, state: &Value, marks: Marks<'_>) {
+        let change = self.state.replace(state);
+        self.emit_state_change(change, marks);
     }
 
     pub(super) fn set_state_keys(&mut self, keys: Map<String, Value>, marks: Marks<'_>) {
-        let mut state = self.state.as_deref().and_then(Value::as_object).cloned().unwrap_or_default();
-        state.extend(keys);
-        self.replace_state(Value::Object(state), marks);
+        let change = self.state.set_keys(keys);
+        self.emit_state_change(change, marks);
     }
 
     pub(super) fn patch_state(&mut self, patch: &Patch, marks: Marks<'_>) {
         if patch.is_empty() {
             return;
         }
-        let state = self.state.get_or_insert_with(|| Arc::new(empty_state()));
-        if self.state_withheld || touches_hidden(patch, &self.hidden_state_keys) {
-            let mut patched = Value::clone(state);
-            if apply_patch(&mut patched, patch, &mut self.copied_bytes) {
-                return self.replace_state(patched, marks);
-            }
-        } else if apply_patch(Arc::make_mut(state), patch, &mut self.copied_bytes) {
-            return self.out.emit(smaller_event(patch, &visible_state(state, &self.hidden_state_keys)), marks);
+        match self.state.patch(patch) {
+            Some(change) => self.emit_state_change(change, marks),
+            None => self.count_repair(),
         }
-        self.repairs += 1;
+    }
+
+    fn emit_state_change(&mut self, change: StateChange, marks: Marks<'_>) {
+        match change {
+            StateChange::None => {}
+            StateChange::Snapshot(snapshot) => self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, marks),
+            StateChange::Delta(delta) => self.out.emit(Event::StateDelta { delta: &delta }, marks),
+        }
     }
 
     pub(super) fn activity(
@@ -117,9 +109,16 @@ impl Sequencer {
     ) {
         let id = match self.find_activity(key) {
             Some(_) if !replace => return,
-            Some(activity) => activity.id.clone(),
+            Some(activity) => {
+                let id = activity.id.clone();
+                if let Some(Content::Activity(replaced)) = &activity.content {
+                    self.activities.weight = self.activities.weight.saturating_sub(json::weight(replaced));
+                }
+                id
+            }
             None => self.message_id(Kind::Activity, key, Role::Activity, marks),
         };
+        self.activities.weight += json::weight(content);
         self.out.emit(Event::ActivitySnapshot { message_id: &id, activity_type, content }, marks);
     }
 
@@ -131,7 +130,7 @@ impl Sequencer {
         let Some(activity) = self.out.transcript.message_mut(&id) else { return };
         let Some(Content::Activity(content)) = &mut activity.content else { return };
         let before = touches_root.then(|| content.clone());
-        if !apply_patch(content, patch, &mut self.copied_bytes) || !content.is_object() {
+        if !apply_patch(content, patch, &mut self.activities) || !content.is_object() {
             if let Some(before) = before {
                 *content = before;
             }
@@ -158,10 +157,6 @@ impl Sequencer {
         let id = self.id_of(Kind::Activity, key).unwrap_or(key);
         self.out.transcript.message(id).filter(|message| message.role == Role::Activity)
     }
-}
-
-fn empty_state() -> Value {
-    Value::Object(Map::new())
 }
 
 fn interleave<'m>(own: impl Iterator<Item = &'m Message>, foreign: &'m [(usize, Message)]) -> Vec<&'m Message> {

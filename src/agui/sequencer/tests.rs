@@ -142,7 +142,7 @@ fn any_updates_make_a_valid_stream() {
         let unsealed = out.journal().pending().to_vec();
         let ending = out.seal(random_ending(rng), rng.u8(..8) == 0);
         let stored: Vec<Value> = out.transcript().all().map(|message| json!(message)).collect();
-        let state = out.state().map_or(json!({}), |state| visible_state(state, &hidden).into_owned());
+        let state = out.state().map_or(json!({}), |state| state.without(&hidden).to_value());
         let journal = out.finish(ending, None);
 
         for versioned in [true, false] {
@@ -163,8 +163,7 @@ fn any_updates_make_a_valid_stream() {
 #[test]
 fn a_state_change_takes_the_smaller_event() {
     let big = json!({"notes": "n".repeat(200), "count": 1});
-    let mut out =
-        Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(big.clone())), ..ThreadAtStart::default() });
+    let mut out = Sequencer::start(ids(), ThreadAtStart { state: Some(State::of(&big)), ..ThreadAtStart::default() });
     for state in [big.clone(), json!({"notes": big["notes"], "count": 2}), json!({"count": 3})] {
         out.push(Update::State(state)).unwrap();
     }
@@ -177,21 +176,20 @@ fn a_state_change_takes_the_smaller_event() {
 fn a_patch_cannot_double_the_state_without_end() {
     let doubling = (0..64).map(|n| json!({"op": "copy", "from": "/a", "path": format!("/a/{n}")})).collect();
     let state = json!({"a": {"text": "x".repeat(1 << 20)}});
-    let mut out =
-        Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(state.clone())), ..ThreadAtStart::default() });
+    let mut out = Sequencer::start(ids(), ThreadAtStart { state: Some(State::of(&state)), ..ThreadAtStart::default() });
     out.push(Update::StatePatch(serde_json::from_value(doubling).unwrap())).unwrap();
-    assert_eq!((out.state().map(AsRef::as_ref), out.repairs()), (Some(&state), 1));
+    assert_eq!((out.state(), out.repairs()), (Some(&State::of(&state)), 1));
 }
 
 #[test]
 fn many_small_patches_cannot_copy_without_end() {
     let state = json!({"a": "x".repeat(6 << 20)});
-    let mut out = Sequencer::start(ids(), ThreadAtStart { state: Some(Arc::new(state)), ..ThreadAtStart::default() });
+    let mut out = Sequencer::start(ids(), ThreadAtStart { state: Some(State::of(&state)), ..ThreadAtStart::default() });
     for path in ["/b", "/c", "/d", "/e"] {
         let patch = serde_json::from_value(json!([{"op": "copy", "from": "/a", "path": path}])).unwrap();
         out.push(Update::StatePatch(patch)).unwrap();
     }
-    assert_eq!((out.state().unwrap().as_object().unwrap().len(), out.repairs()), (3, 2));
+    assert_eq!((out.state().unwrap().to_value().as_object().unwrap().len(), out.repairs()), (3, 2));
 }
 
 #[test]

@@ -1,19 +1,19 @@
 //! Keeps a local copy of another replica's run, for as long as somebody here reads it.
 
-use std::collections::HashMap;
 use std::slice;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::{OUTAGE, PIECE_POLL, RETRY_PAUSE};
-use crate::agui::{Ending, Journal, Outcome, Reason, RunIds, visible_state};
+use crate::agui::{Cursor, Ending, Journal, Outcome, Reason, RunIds};
+use crate::live::snapshots::{SnapshotSource, Snapshots};
 use crate::live::subscriber::Place;
 use crate::live::watch::{hidden_state_keys, reload};
 use crate::live::{Feed, Live};
-use crate::store::{self, Cluster, LEASE, Signal, Thread};
+use crate::memory::{Reservation, off_worker_when_large};
+use crate::store::{Cluster, LEASE, PIECE_SIZE, ReadError, Signal, Thread};
 
 /// How long the last pieces of a run may trail the end of its lease.
 const GRACE: Duration = Duration::from_secs(1);
@@ -24,40 +24,35 @@ const RECOVERY: Duration = Duration::from_secs(10);
 /// How long a run may be silent before it is asked for again, in case the store has lost a piece.
 const REMINDER: Duration = Duration::from_secs(3);
 
-/// The copies, by run. Their readers own them.
-#[derive(Default)]
-pub struct Followed(Mutex<HashMap<String, Weak<Feed>>>);
-
-impl Followed {
-    fn get(&self, run_uuid: &str) -> Option<Arc<Feed>> {
-        self.0.lock().get(run_uuid)?.upgrade().filter(|feed| !feed.is_closed())
-    }
-
-    /// Closes every copy without a terminal event: the runs go on, and readers can continue through another replica.
-    pub fn close_all(&self) {
-        let feeds: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        feeds.iter().for_each(|feed| feed.close());
-    }
-}
-
 /// A local copy of another replica's run, which reaches at least to `place` if the run does. `None` if it is gone.
 pub async fn follow(
     live: &Arc<Live>,
     thread: &Thread,
     run_uuid: &str,
     place: Option<Place>,
-) -> store::Result<Option<Arc<Feed>>> {
+    memory: &Reservation,
+) -> Result<Option<Arc<Feed>>, ReadError> {
     let Some(cluster) = live.store.cluster() else { return Ok(None) };
-    let feed = match live.followed.get(run_uuid) {
-        Some(feed) => Some(feed),
-        None => start_following(live, cluster, thread, run_uuid).await?,
-    };
-    let Some(feed) = feed else { return Ok(None) };
-    let give_up = Instant::now() + GRACE;
-    while place.is_some_and(|place| !place.is_in(&feed)) && !feed.is_ended() && Instant::now() < give_up {
+    let start = start_following(live, cluster, thread, run_uuid, memory);
+    let Some(feed) = live.followed.get_or_make(&copy_name(thread, run_uuid), start).await? else { return Ok(None) };
+    let is_short = || place.is_some_and(|place| !place.is_in_preamble && place.in_journal(&feed).is_none());
+    let mut size = 0;
+    let mut grew_at = Instant::now();
+    while is_short() && !feed.is_ended() && grew_at.elapsed() < GRACE {
         sleep(PIECE_POLL).await;
+        let size_now = feed.with_journal(<[u8]>::len);
+        // A long journal comes a piece at a time.
+        if size_now >= size + PIECE_SIZE {
+            size = size_now;
+            grew_at = Instant::now();
+        }
     }
     Ok(Some(feed))
+}
+
+/// With the thread in it, so that what a reader of another thread is told about the run holds for nobody else.
+fn copy_name(thread: &Thread, run_uuid: &str) -> String {
+    format!("{} {run_uuid}", thread.uuid)
 }
 
 async fn start_following(
@@ -65,30 +60,36 @@ async fn start_following(
     cluster: &dyn Cluster,
     thread: &Thread,
     run_uuid: &str,
-) -> store::Result<Option<Arc<Feed>>> {
-    let mut source = Source::new(run_uuid);
+    memory: &Reservation,
+) -> Result<Option<Arc<Feed>>, ReadError> {
+    let mut source = Source::new(run_uuid, memory.split_off(0));
     let mut pieces = Vec::new();
     // With the first piece of the journal, the copy has its `RUN_STARTED`.
     while pieces.len() < 2 {
-        if thread.running.as_deref() != Some(run_uuid) && source.began_at.elapsed() > GRACE {
+        if pieces.is_empty() && thread.running.as_deref() != Some(run_uuid) && source.began_at.elapsed() > GRACE {
             return Ok(None);
         }
         let Some(more) = source.poll(cluster).await? else { return Ok(None) };
         pieces.extend(more);
     }
     let Some(preamble) = pieces[0].strip_prefix(format!("{}\n", thread.uuid).as_bytes()) else { return Ok(None) };
-    let feed = Arc::new(Feed::new(run_uuid.to_owned(), thread.uuid.clone(), None).with_preamble(preamble.to_vec()));
+    let snapshots = preamble[Cursor::after_first_event(preamble).offset()..].to_vec();
+    let snapshots = SnapshotSource::Encoded(Snapshots::new(snapshots, &source.memory));
+    let feed = Feed::new(run_uuid.to_owned(), thread.uuid.clone()).with_snapshots(snapshots);
+    let feed = Arc::new(feed.with_memory(source.memory.clone()));
     feed.publish(&pieces[1..].concat());
 
-    live.followed.0.lock().insert(run_uuid.to_owned(), Arc::downgrade(&feed));
+    let memory = source.memory.clone();
     let follower = Follower { live: Arc::clone(live), thread: thread.clone(), feed: Arc::downgrade(&feed), source };
-    live.runs.tasks.spawn(follower.run());
+    live.runs.tasks.spawn(off_worker_when_large(memory, Box::pin(follower.run())));
     Ok(Some(feed))
 }
 
 /// A run's pieces in the store.
 struct Source {
     run_uuid: String,
+    /// Covers the pieces so far.
+    memory: Reservation,
     next: i64,
     began_at: Instant,
     ask_at: Instant,
@@ -97,20 +98,25 @@ struct Source {
 }
 
 impl Source {
-    fn new(run_uuid: &str) -> Self {
+    fn new(run_uuid: &str, memory: Reservation) -> Self {
         let now = Instant::now();
         let run_uuid = run_uuid.to_owned();
-        Self { run_uuid, next: 0, began_at: now, ask_at: now, gone_at: now + GRACE }
+        Self { run_uuid, memory, next: 0, began_at: now, ask_at: now, gone_at: now + GRACE }
     }
 
     /// The next pieces, of which there may be none yet. `None` if the run has no lease and nothing more has come.
-    async fn poll(&mut self, cluster: &dyn Cluster) -> store::Result<Option<Vec<Vec<u8>>>> {
+    async fn poll(&mut self, cluster: &dyn Cluster) -> Result<Option<Vec<Vec<u8>>>, ReadError> {
         if Instant::now() >= self.ask_at {
+            let _turn = self.memory.turn_to_read().await?;
             cluster.signal(slice::from_ref(&self.run_uuid), Signal::Watch).await?;
             self.ask_at = Instant::now() + REMINDER;
         }
         sleep(PIECE_POLL).await;
+        let turn = self.memory.turn_to_read().await?;
         let (pieces, leased) = cluster.pieces(&self.run_uuid, self.next).await?;
+        self.memory.grow(pieces.iter().map(Vec::len).sum()).await?;
+        self.memory.set_at_rest(self.memory.bytes());
+        drop(turn);
         let now = Instant::now();
         if !pieces.is_empty() {
             self.next += pieces.len() as i64;
@@ -123,7 +129,7 @@ impl Source {
     }
 }
 
-/// When this is dropped, its copy is closed and forgotten.
+/// When this is dropped, a copy that has not ended is closed and forgotten.
 struct Follower {
     live: Arc<Live>,
     thread: Thread,
@@ -148,7 +154,7 @@ impl Follower {
         }
     }
 
-    async fn copy_more(&mut self, cluster: &dyn Cluster, feed: &Feed) -> store::Result<()> {
+    async fn copy_more(&mut self, cluster: &dyn Cluster, feed: &Feed) -> Result<(), ReadError> {
         match self.source.poll(cluster).await? {
             Some(pieces) => {
                 feed.publish(&pieces.concat());
@@ -159,11 +165,13 @@ impl Follower {
     }
 
     /// Ends a copy whose source has dried up, with what the store knows of the thread and the run.
-    async fn end_from_store(&self, cluster: &dyn Cluster, feed: &Feed) -> store::Result<()> {
+    async fn end_from_store(&self, cluster: &dyn Cluster, feed: &Feed) -> Result<(), ReadError> {
         let Self { live, thread, .. } = self;
         // The run's replica may only be cut off. Without its lease it cannot belie what readers are told here.
         cluster.revoke(thread, LEASE).await?;
-        let stored = reload(live, thread).await?;
+        let memory = &self.source.memory;
+        memory.set_at_rest(0);
+        let stored = reload(live, thread, memory).await?;
         if stored.as_ref().is_some_and(|stored| stored.thread.running.as_ref() == Some(&feed.run_uuid)) {
             return Ok(());
         }
@@ -174,25 +182,23 @@ impl Follower {
         match stored.filter(|stored| last_run(&stored.thread).is_some()) {
             Some(stored) => {
                 let hidden = hidden_state_keys(live, thread);
-                let state = stored.state.as_ref().zip(hidden).map(|(state, hidden)| visible_state(state, &hidden));
-                journal.restate(&stored.messages, state.as_deref());
+                let state = stored.state.zip(hidden).map(|(state, hidden)| state.without(&hidden));
+                journal.restate(&stored.messages, state.as_ref());
                 journal.end(&stored.thread.machine.outcome(ids, Some(&feed.run_uuid)));
             }
             None => journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost))),
         }
         feed.publish(journal.pending());
+        memory.shrink_to(feed.with_journal(<[u8]>::len));
         Ok(())
     }
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        if let Some(feed) = self.feed.upgrade() {
+        if let Some(feed) = self.feed.upgrade().filter(|feed| !feed.is_ended()) {
             feed.close();
-        }
-        let mut followed = self.live.followed.0.lock();
-        if followed.get(&self.source.run_uuid).is_some_and(|known| known.ptr_eq(&self.feed)) {
-            followed.remove(&self.source.run_uuid);
+            self.live.followed.forget(&copy_name(&self.thread, &feed.run_uuid));
         }
     }
 }

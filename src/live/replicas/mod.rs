@@ -11,7 +11,7 @@ mod signals;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use self::follower::{Followed, follow};
+pub(super) use self::follower::follow;
 pub(super) use self::leases::OVERDUE;
 use super::Live;
 

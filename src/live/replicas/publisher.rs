@@ -7,8 +7,11 @@ use std::sync::{Arc, Weak};
 use tokio::time::{Instant, sleep};
 
 use super::{OUTAGE, PIECE_POLL, RETRY_PAUSE};
+use crate::live::snapshots::snapshots_of;
+use crate::live::subscriber::first_event_size;
 use crate::live::{Feed, Live};
-use crate::store::{self, Cluster};
+use crate::memory::{COPIES, Reservation, off_worker_when_large};
+use crate::store::{Cluster, PIECE_SIZE, ReadError};
 
 /// The runs that are being published, each with the flag that its task owns.
 #[derive(Default)]
@@ -24,8 +27,9 @@ impl Publishers {
         feed.mark_resumable();
         let asked = Arc::new(AtomicBool::new(true));
         self.0.insert(feed.run_uuid.clone(), Arc::downgrade(&asked));
-        let publisher = Publisher { feed, asked, ends: vec![0], next: 0 };
-        live.runs.tasks.spawn(publisher.run(Arc::clone(live)));
+        let memory = feed.memory.split_off(0);
+        let publisher = Publisher { feed, asked, memory: memory.clone(), ends: vec![0], next: 0 };
+        live.runs.tasks.spawn(off_worker_when_large(memory, Box::pin(publisher.run(Arc::clone(live)))));
     }
 }
 
@@ -33,6 +37,7 @@ struct Publisher {
     feed: Arc<Feed>,
     /// A reader is waiting. The pieces that it needs may be gone, since they do not survive a crash of the database.
     asked: Arc<AtomicBool>,
+    memory: Reservation,
     /// Where in the journal each piece ends. Readers count pieces, so one that is written again must be the same.
     ends: Vec<usize>,
     next: usize,
@@ -44,7 +49,7 @@ impl Publisher {
         let mut reached_at = Instant::now();
         loop {
             let was_ended = self.feed.is_ended();
-            match self.catch_up(cluster).await {
+            match self.catch_up(&live, cluster).await {
                 Ok(()) if was_ended => return,
                 Ok(()) => {
                     reached_at = Instant::now();
@@ -59,7 +64,7 @@ impl Publisher {
         }
     }
 
-    async fn catch_up(&mut self, cluster: &dyn Cluster) -> store::Result<()> {
+    async fn catch_up(&mut self, live: &Live, cluster: &dyn Cluster) -> Result<(), ReadError> {
         if self.asked.swap(false, Ordering::Relaxed) {
             let sizes = cluster.piece_sizes(&self.feed.run_uuid).await?;
             // An earlier publisher may have got further than this one.
@@ -68,14 +73,17 @@ impl Publisher {
             }
             self.next = sizes.len();
         }
-        let written = self.feed.with_journal(<[u8]>::len);
-        if written > self.published() {
-            self.ends.push(written);
+        while let Some(end) = self.feed.with_journal(|journal| piece_end(journal, self.published())) {
+            self.ends.push(end);
         }
         while self.next < self.ends.len() {
-            cluster.put_piece(&self.feed.run_uuid, self.next as i64, &self.piece(self.next)).await?;
+            self.memory.shrink_to(0);
+            let piece = self.piece(live, self.next).await?;
+            let _turn = self.memory.turn_to_read().await?;
+            cluster.put_piece(&self.feed.run_uuid, self.next as i64, &piece).await?;
             self.next += 1;
         }
+        self.memory.shrink_to(0);
         Ok(())
     }
 
@@ -83,11 +91,22 @@ impl Publisher {
         self.ends.last().copied().unwrap_or(0)
     }
 
-    fn piece(&self, number: usize) -> Vec<u8> {
+    async fn piece(&self, live: &Live, number: usize) -> Result<Vec<u8>, ReadError> {
+        let copy = |range| self.feed.with_journal(|journal| journal.get(range).map(<[u8]>::to_vec).unwrap_or_default());
         if number == 0 {
-            return [self.feed.thread_uuid.as_bytes(), b"\n", self.feed.preamble()].concat();
+            let first_event = copy(0..first_event_size(&self.feed));
+            let snapshots = snapshots_of(live, &self.feed, &self.memory).await?;
+            let snapshots = snapshots.as_ref().map_or(&[][..], |snapshots| &snapshots.bytes);
+            return Ok([self.feed.thread_uuid.as_bytes(), b"\n", &first_event, snapshots].concat());
         }
         let range = self.ends[number - 1]..self.ends[number];
-        self.feed.with_journal(|journal| journal.get(range).unwrap_or_default().to_vec())
+        self.memory.grow(range.len() * COPIES).await?;
+        Ok(copy(range))
     }
+}
+
+/// Where a piece of whole lines that begins at `start` ends. `None` if the journal has no more.
+fn piece_end(journal: &[u8], start: usize) -> Option<usize> {
+    let last = (start + PIECE_SIZE).min(journal.len()).checked_sub(1).filter(|last| *last >= start)?;
+    Some(last + memchr::memchr(b'\n', &journal[last..])? + 1)
 }

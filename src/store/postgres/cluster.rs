@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use deadpool_postgres::Client;
 use tokio_postgres::Row;
 
 use super::Postgres;
-use super::pools::Lane;
-use super::sql::escape;
-use crate::store::{Cluster, LEASE, Result, Signal, Thread};
+use super::pools::{Lane, put_back};
+use super::sql::{escape, query};
+use crate::store::{Cluster, LEASE, PIECE_SIZE, Result, Signal, Thread};
 
 #[async_trait]
 impl Cluster for Postgres {
@@ -83,7 +84,12 @@ impl Cluster for Postgres {
 
     async fn put_piece(&self, run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()> {
         let sql = "INSERT INTO pieces VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid, &number, &bytes]).await.map(drop)
+        let work = |client: Client| async move {
+            query(&client, sql, &[&run_uuid, &number, &bytes]).await?;
+            put_back(client, bytes.len());
+            Ok(())
+        };
+        self.pools.run(Lane::Requests, "journal", work).await
     }
 
     async fn piece_sizes(&self, run_uuid: &str) -> Result<Vec<usize>> {
@@ -103,11 +109,18 @@ impl Cluster for Postgres {
         // Only an unbroken sequence is any use, and a crash of the database empties this table.
         let sql = "SELECT ARRAY (
                        SELECT body FROM (
-                           SELECT body, number, row_number() OVER (ORDER BY number) AS n
-                           FROM pieces WHERE token = $1 AND number >= $2
-                       ) AS later WHERE number = $2 + n - 1 ORDER BY number
+                           SELECT body, number, row_number() OVER earlier AS n,
+                               sum(octet_length(body)) OVER earlier - octet_length(body) AS bytes_before
+                           FROM pieces WHERE token = $1 AND number >= $2 WINDOW earlier AS (ORDER BY number)
+                       ) AS later WHERE number = $2 + n - 1 AND bytes_before < $3 ORDER BY number
                    ), EXISTS (SELECT FROM leases WHERE token = $1 AND expires_at > clock_timestamp())";
-        let rows = self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid, &number]).await?;
-        rows.first().map_or(Ok((Vec::new(), false)), |row| Ok((row.try_get(0)?, row.try_get(1)?)))
+        let work = |client: Client| async move {
+            let rows = query(&client, sql, &[&run_uuid, &number, &(PIECE_SIZE as i64)]).await?;
+            let Some(row) = rows.first() else { return Ok((Vec::new(), false)) };
+            let pieces: Vec<Vec<u8>> = row.try_get(0)?;
+            put_back(client, pieces.iter().map(Vec::len).sum());
+            Ok((pieces, row.try_get(1)?))
+        };
+        self.pools.run(Lane::Requests, "journal", work).await
     }
 }

@@ -6,7 +6,7 @@ use deadpool_postgres::Client;
 use tokio::time::{Instant, sleep};
 
 use super::abandoned::{Abandoned, Undo};
-use super::pools::Lane;
+use super::pools::{Lane, put_back};
 use super::sql::{escape, query};
 use super::{Postgres, writes};
 use crate::store::{Begun, Lease, Release, Result, Write};
@@ -48,7 +48,10 @@ impl Postgres {
             if begun == Begun::Yes {
                 *sent = Some(Sent { machine_before: thread.machine_before });
                 db.commit().await?;
+            } else {
+                db.rollback().await?;
             }
+            put_back(client, write.size());
             Ok(begun)
         };
         self.pools.run(Lane::Commits, "begin", work).await
@@ -84,6 +87,7 @@ impl Postgres {
             if writes::save(&db, write, run_uuid, release).await? {
                 *sent = true;
                 db.commit().await?;
+                put_back(client, write.size());
                 return Ok(true);
             }
             db.rollback().await?;

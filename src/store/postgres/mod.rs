@@ -10,22 +10,22 @@ mod settings;
 pub(super) mod sql;
 mod writes;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use deadpool_postgres::Client;
-use serde_json::Value;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::Instant;
 
 use self::abandoned::Abandoned;
-use self::pools::{Lane, Pools};
-use self::reads::{THREAD, read_thread};
+use self::pools::{Lane, Pools, put_back};
+use self::reads::{COLUMNS, THREADS, read_thread};
 pub use self::settings::PostgresSettings;
 use self::sql::{escape, unescape};
 use super::record::*;
 use super::write::*;
-use super::{Cluster, Result, Store};
+use super::{Cluster, Load, Loaded, Result, Store};
 use crate::telemetry::Latency;
 
 pub(super) struct Postgres {
@@ -51,13 +51,12 @@ impl Postgres {
 
 #[async_trait]
 impl Store for Postgres {
-    async fn thread(&self, id: &str) -> Result<Option<Thread>> {
-        let found = self.pools.run(Lane::Requests, "read", |client| async move { reads::thread(&client, id).await });
-        Ok(found.await?.map(|(_, thread)| thread))
+    async fn load(&self, load: Load) -> Result<Option<Loaded>> {
+        self.pools.run(Lane::Requests, load.parts.operation(), |client| reads::load(client, load)).await
     }
 
-    async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>> {
-        self.pools.run(Lane::Requests, "load", |client| reads::conversation(client, id, run_id)).await
+    async fn superseded_among(&self, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
+        self.pools.run(Lane::Requests, "read", |client| reads::superseded_among(client, thread, ids)).await
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
@@ -84,11 +83,8 @@ impl Store for Postgres {
         self.pools.run(Lane::Requests, "read", |client| reads::messages(client, thread, query)).await
     }
 
-    async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
-        let sql = "SELECT body FROM states JOIN threads ON thread = number WHERE id = $1 AND key = $2";
-        let rows = self.pools.query(Lane::Requests, "read", sql, &[&escape(&thread.id), &thread.uuid]).await?;
-        let Some(row) = rows.first() else { return Ok(None) };
-        Ok(decode(row.try_get(0)?))
+    async fn message_sizes(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<usize>> {
+        self.pools.run(Lane::Requests, "read", |client| reads::message_sizes(client, thread, query)).await
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
@@ -121,9 +117,11 @@ impl Store for Postgres {
                  UPDATE threads SET deleting_since = $2 WHERE number = (
                      SELECT number FROM threads WHERE deleting_since < $1 LIMIT 1 FOR UPDATE SKIP LOCKED
                  ) RETURNING number
-             ) {THREAD} WHERE number = (SELECT number FROM taken)"
+             ) SELECT {COLUMNS}, standing FROM {THREADS} WHERE number = (SELECT number FROM taken)"
         );
-        self.pools.query(Lane::Requests, "sweep", &sql, &[&before, &now()]).await?.first().map(read_thread).transpose()
+        let taken = self.pools.query(Lane::Requests, "sweep", &sql, &[&before, &now()]).await?;
+        let Some(row) = taken.first() else { return Ok(None) };
+        Ok(Some(Thread { machine: decode_machine(row.try_get("standing")?), ..read_thread(row)? }))
     }
 
     async fn finish_deletion(&self, thread: &Thread) -> Result<()> {
@@ -145,6 +143,7 @@ impl Store for Postgres {
             let db = client.transaction().await?;
             let fits = writes::put_file(&db, &file, quota).await?;
             db.commit().await?;
+            put_back(client, file.body.len());
             Ok(fits)
         };
         self.pools.run(Lane::Requests, "upload", work).await
@@ -156,6 +155,10 @@ impl Store for Postgres {
 
     async fn charge(&self, Charge { account, day, tokens }: Charge) -> Result<()> {
         self.pools.query(Lane::Commits, "save", writes::CHARGE, &[&escape(&account), &day, &tokens]).await.map(drop)
+    }
+
+    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
+        self.pools.run(Lane::Requests, "read", |client| reads::file_sizes(client, ids, owner)).await
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {

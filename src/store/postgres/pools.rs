@@ -91,3 +91,11 @@ impl Pools {
         }
     }
 }
+
+/// A connection keeps buffers as large as the largest row or statement that it has carried, so after a large one it is
+/// closed rather than used again.
+pub(super) fn put_back(client: Client, largest_carried: usize) {
+    if largest_carried > 1 << 20 {
+        drop(Client::take(client));
+    }
+}

@@ -1,55 +1,98 @@
 //! The statements that read threads.
 
+use std::collections::{HashMap, HashSet};
+
 use deadpool_postgres::{Client, GenericClient};
 use tokio_postgres::{IsolationLevel, Row};
 
+use super::pools::put_back;
 use super::sql::{Params, escape, query, unescape};
 use crate::store::Result;
+use crate::store::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use crate::store::record::*;
 
 /// A lease keeps its thread busy until it expires by the database's clock.
-pub(super) const THREAD: &str = "
-    SELECT number, id, key, owner, agent, name, archived, preview, created_at, updated_at, version, standing, token
-    FROM threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()";
+pub(super) const THREADS: &str = "threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()";
 
+pub(super) const COLUMNS: &str =
+    "id, key, owner, agent, name, archived, preview, created_at, updated_at, version, token";
+
+const NUMBER: &str = "(SELECT number FROM threads WHERE id = $1 AND key = $2)";
+
+/// From [`COLUMNS`], so without its state machine.
 pub(super) fn read_thread(row: &Row) -> Result<Thread> {
     Ok(Thread {
-        id: unescape(row.try_get(1)?),
-        uuid: row.try_get(2)?,
-        owner: unescape(row.try_get(3)?),
-        agent: row.try_get(4)?,
-        name: row.try_get::<_, Option<&str>>(5)?.map(unescape),
-        archived: row.try_get(6)?,
-        preview: unescape(row.try_get(7)?),
-        created_at: row.try_get(8)?,
-        updated_at: row.try_get(9)?,
-        version: row.try_get(10)?,
-        machine: decode_machine(row.try_get(11)?),
-        running: row.try_get(12)?,
+        id: unescape(row.try_get(0)?),
+        uuid: row.try_get(1)?,
+        owner: unescape(row.try_get(2)?),
+        agent: row.try_get(3)?,
+        name: row.try_get::<_, Option<&str>>(4)?.map(unescape),
+        archived: row.try_get(5)?,
+        preview: unescape(row.try_get(6)?),
+        created_at: row.try_get(7)?,
+        updated_at: row.try_get(8)?,
+        version: row.try_get(9)?,
+        machine: Default::default(),
+        running: row.try_get(10)?,
     })
 }
 
-/// A thread and its number.
-pub(super) async fn thread(db: &impl GenericClient, id: &str) -> Result<Option<(i64, Thread)>> {
-    let found = query(db, &format!("{THREAD} WHERE id = $1 AND deleting_since IS NULL"), &[&escape(id)]).await?;
-    found.first().map(|row| Ok((row.try_get(0)?, read_thread(row)?))).transpose()
+pub(super) async fn load(mut client: Client, load: Load) -> Result<Option<Loaded>> {
+    let loaded = if load.parts == Parts::Messages {
+        let db = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead).start().await?;
+        let mut loaded = load_without_messages(&db, &load).await?;
+        if let Some(Loaded { thread, texts: Some(texts), .. }) = &mut loaded {
+            let all = MessageQuery { after: 0, limit: u32::MAX, with_superseded: false };
+            texts.messages = page(&db, thread, all).await?;
+        }
+        loaded
+    } else {
+        load_without_messages(&client, &load).await?
+    };
+    if let Some(Texts { machine, state, messages, .. }) = loaded.as_ref().and_then(|loaded| loaded.texts.as_ref()) {
+        put_back(client, largest(messages).max(machine.len() + state.as_ref().map_or(0, String::len)));
+    }
+    Ok(loaded)
 }
 
-pub(super) async fn conversation(mut client: Client, id: &str, run_id: &str) -> Result<Option<Conversation>> {
-    let db = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead).start().await?;
-    let Some((number, thread)) = thread(&db, id).await? else { return Ok(None) };
-    let mut conversation = Conversation::of(thread);
+async fn load_without_messages(db: &impl GenericClient, load: &Load) -> Result<Option<Loaded>> {
+    // `OFFSET 0` keeps the sum from being worked out once for each use.
+    let sql = format!(
+        "SELECT {COLUMNS}, size, has_superseded,
+             CASE WHEN size <= $4 THEN standing END AS machine,
+             (SELECT body FROM states WHERE thread = number AND $2 AND size <= $4) AS state,
+             EXISTS (SELECT FROM runs WHERE thread = number AND runs.id = $5) AS run_id_used
+         FROM {THREADS}, LATERAL (
+             SELECT bool_or(superseded) IS TRUE AS has_superseded, octet_length(standing)
+                 + coalesce((SELECT octet_length(body) FROM states WHERE thread = number AND $2), 0)
+                 + coalesce(sum(octet_length(body) + {ROW_SIZE}) FILTER (WHERE NOT superseded), 0) AS size
+             FROM messages WHERE thread = number AND $3 OFFSET 0
+         ) AS weighed
+         WHERE id = $1 AND deleting_since IS NULL"
+    );
+    let (with_state, with_messages) = (load.parts >= Parts::State, load.parts >= Parts::Messages);
+    let max_bytes = i64::try_from(load.max_bytes).unwrap_or(i64::MAX);
+    let params: Params<'_> = &[&escape(&load.id), &with_state, &with_messages, &max_bytes, &escape(&load.run_id)];
+    let Some(row) = query(db, &sql, params).await?.pop() else { return Ok(None) };
+    let texts = match row.try_get("machine")? {
+        Some(machine) => Some(Texts {
+            machine,
+            state: row.try_get("state")?,
+            messages: Vec::new(),
+            has_superseded: row.try_get("has_superseded")?,
+            run_id_used: row.try_get("run_id_used")?,
+        }),
+        None => None,
+    };
+    Ok(Some(Loaded { thread: read_thread(&row)?, size: row.try_get::<_, i64>("size")? as usize, texts }))
+}
+
+pub(super) async fn superseded_among(client: Client, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
     let sql =
-        "SELECT (SELECT body FROM states WHERE thread = $1), EXISTS (SELECT FROM runs WHERE thread = $1 AND id = $2)";
-    for row in query(&db, sql, &[&number, &escape(run_id)]).await? {
-        conversation.state = row.try_get::<_, Option<&str>>(0)?.and_then(decode);
-        conversation.run_id_used = row.try_get(1)?;
-    }
-    let sql = "SELECT place, id, CASE WHEN NOT superseded THEN body END FROM messages WHERE thread = $1 ORDER BY place";
-    for row in query(&db, sql, &[&number]).await? {
-        conversation.add(row.try_get(0)?, &unescape(row.try_get(1)?), row.try_get(2)?);
-    }
-    Ok(Some(conversation))
+        format!("SELECT id FROM messages WHERE thread = {NUMBER} AND superseded INTERSECT SELECT unnest($3::text[])");
+    let ids: Vec<_> = ids.iter().map(|id| escape(id)).collect();
+    let rows = query(&client, &sql, &[&escape(&thread.id), &thread.uuid, &ids]).await?;
+    rows.iter().map(|row| Ok(unescape(row.try_get(0)?))).collect()
 }
 
 pub(super) async fn threads(client: Client, wanted: ThreadQuery) -> Result<Vec<ThreadSummary>> {
@@ -78,17 +121,45 @@ pub(super) async fn threads(client: Client, wanted: ThreadQuery) -> Result<Vec<T
 }
 
 pub(super) async fn messages(client: Client, thread: &Thread, wanted: MessageQuery) -> Result<Vec<StoredMessage>> {
-    let sql = "SELECT place, superseded, body FROM (
-                   SELECT *, sum(octet_length(body)) OVER (ORDER BY place) - octet_length(body) AS before
-                   FROM messages WHERE thread = (SELECT number FROM threads WHERE id = $1 AND key = $2)
-                   AND place > $3 AND ($4 OR NOT superseded) ORDER BY place LIMIT $5
-               ) AS page WHERE before < $6 ORDER BY place";
-    let MessageQuery { after, limit, max_bytes, with_superseded } = wanted;
-    let params: Params<'_> =
-        &[&escape(&thread.id), &thread.uuid, &after, &with_superseded, &i64::from(limit), &max_bytes];
+    let messages = page(&client, thread, wanted).await?;
+    put_back(client, largest(&messages));
+    Ok(messages)
+}
+
+pub(super) async fn message_sizes(client: Client, thread: &Thread, wanted: MessageQuery) -> Result<Vec<usize>> {
+    let rows = page_columns(&client, "octet_length(body)", thread, wanted).await?;
+    rows.iter().map(|row| Ok(row.try_get::<_, i32>(0)? as usize)).collect()
+}
+
+async fn page(db: &impl GenericClient, thread: &Thread, wanted: MessageQuery) -> Result<Vec<StoredMessage>> {
     let read =
         |row: Row| Ok(StoredMessage { place: row.try_get(0)?, superseded: row.try_get(1)?, body: row.try_get(2)? });
-    query(&client, sql, params).await?.into_iter().map(read).collect()
+    page_columns(db, "place, superseded, body", thread, wanted).await?.into_iter().map(read).collect()
+}
+
+async fn page_columns(
+    db: &impl GenericClient,
+    columns: &str,
+    thread: &Thread,
+    wanted: MessageQuery,
+) -> Result<Vec<Row>> {
+    let sql = format!(
+        "SELECT {columns} FROM messages WHERE thread = {NUMBER} AND place > $3 AND ($4 OR NOT superseded)
+         ORDER BY place LIMIT $5"
+    );
+    let MessageQuery { after, limit, with_superseded } = wanted;
+    query(db, &sql, &[&escape(&thread.id), &thread.uuid, &after, &with_superseded, &i64::from(limit)]).await
+}
+
+fn largest(messages: &[StoredMessage]) -> usize {
+    messages.iter().map(|message| message.body.len()).max().unwrap_or(0)
+}
+
+pub(super) async fn file_sizes(client: Client, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
+    let ids: Vec<_> = ids.iter().map(|id| escape(id)).collect();
+    let sql = "SELECT id, size FROM files WHERE id = ANY($1) AND owner = $2";
+    let rows = query(&client, sql, &[&ids, &escape(owner)]).await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as usize))).collect()
 }
 
 pub(super) async fn file(client: Client, id: &str, owner: &str) -> Result<Option<File>> {
@@ -103,5 +174,7 @@ pub(super) async fn file(client: Client, id: &str, owner: &str) -> Result<Option
             body: row.try_get::<_, Vec<u8>>(3)?.into(),
         })
     };
-    query(&client, sql, &[&escape(id), &escape(owner)]).await?.first().map(read).transpose()
+    let file = query(&client, sql, &[&escape(id), &escape(owner)]).await?.first().map(read).transpose();
+    put_back(client, file.iter().flatten().map(|file| file.body.len()).sum());
+    file
 }

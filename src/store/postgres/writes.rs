@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 
 use super::sql::{Params, escape, query};
 use crate::agui::mint_id;
-use crate::store::{Begun, File, LEASE, Lease, Release, Result, Thread, Write, now};
+use crate::store::{Begun, File, LEASE, Lease, MAX_SUPERSEDED, Release, Result, Thread, Write, now};
 
 pub(super) const CHARGE: &str = "INSERT INTO spending VALUES ($1, $2, $3)
     ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens";
@@ -117,6 +117,13 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
     if let Some(place) = &write.supersede_from {
         let sql = "UPDATE messages SET superseded = true WHERE thread = $1 AND place >= $2 AND NOT superseded";
         query(db, sql, &[&number, place]).await?;
+        let sql = "DELETE FROM messages WHERE thread = $1 AND superseded AND place <= (
+                       SELECT max(place) FROM (
+                           SELECT place, sum(octet_length(body)) OVER newer AS bytes, count(*) OVER newer AS count
+                           FROM messages WHERE thread = $1 AND superseded WINDOW newer AS (ORDER BY place DESC)
+                       ) AS set_aside WHERE bytes > $2 OR count > $3
+                   )";
+        query(db, sql, &[&number, &(write.superseded_limit as i64), &(MAX_SUPERSEDED as i64)]).await?;
     }
     remove_messages(db, number, write.remove.iter()).await?;
     for message in &write.revise {

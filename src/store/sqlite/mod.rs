@@ -7,14 +7,13 @@ mod space;
 mod writer;
 mod writes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::params;
-use serde_json::Value;
 
 use self::database::{Database, Released, text};
 use self::readers::Readers;
@@ -22,7 +21,7 @@ use self::space::Space;
 use self::writer::{Purpose, Writer};
 use super::record::*;
 use super::write::*;
-use super::{Result, Store};
+use super::{Load, Loaded, Result, Store};
 use crate::telemetry::Latency;
 
 /// Fields are dropped in order, and the writer's connection has to close last.
@@ -99,14 +98,13 @@ fn id_and_uuid(thread: &Thread) -> (String, String) {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn thread(&self, id: &str) -> Result<Option<Thread>> {
-        let id = id.to_owned();
-        self.read("read", move |db| Ok(db.thread(&id)?.map(|(_, thread)| thread))).await
+    async fn load(&self, load: Load) -> Result<Option<Loaded>> {
+        self.read(load.parts.operation(), move |db| db.load(&load)).await
     }
 
-    async fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>> {
-        let (id, run_id) = (id.to_owned(), run_id.to_owned());
-        self.read("load", move |db| db.conversation(&id, &run_id)).await
+    async fn superseded_among(&self, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
+        let (id, uuid) = id_and_uuid(thread);
+        self.read("read", move |db| db.superseded_among(db.number(&id, &uuid)?, &ids)).await
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
@@ -135,12 +133,12 @@ impl Store for Sqlite {
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
         let (id, uuid) = id_and_uuid(thread);
-        self.read("read", move |db| db.messages(db.number(&id, &uuid)?, &query)).await
+        self.read("read", move |db| db.messages(db.number(&id, &uuid)?, query)).await
     }
 
-    async fn state(&self, thread: &Thread) -> Result<Option<Value>> {
+    async fn message_sizes(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<usize>> {
         let (id, uuid) = id_and_uuid(thread);
-        self.read("read", move |db| db.state(db.number(&id, &uuid)?)).await
+        self.read("read", move |db| db.message_sizes(db.number(&id, &uuid)?, query)).await
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
@@ -186,6 +184,11 @@ impl Store for Sqlite {
     async fn charge(&self, charge: Charge) -> Result<()> {
         self.note_spent(charge.clone());
         self.add("save", 0, move |db| db.charge(&charge)).await
+    }
+
+    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
+        let owner = owner.to_owned();
+        self.read("read", move |db| db.file_sizes(ids, &owner)).await
     }
 
     async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {

@@ -1,31 +1,39 @@
 //! The statements that read threads.
 
+use std::collections::{HashMap, HashSet};
+
 use rusqlite::{Row, params};
-use serde_json::Value;
 
 use super::database::{Database, optional_text, text};
 use crate::store::Result;
+use crate::store::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use crate::store::record::*;
 
-pub(super) const THREAD: &str = "
-    SELECT number, id, key, owner, agent, name, archived, preview, created_at, updated_at, version, standing, token
-    FROM threads LEFT JOIN leases ON thread = number";
+const PAGE: &str = "FROM messages WHERE thread = ? AND place > ? AND (? OR NOT superseded) ORDER BY place LIMIT ?";
 
 impl Database {
-    pub(super) fn read_thread(&self, row: &Row<'_>) -> Result<Thread> {
-        Ok(Thread {
-            id: text(row, 1)?.into(),
-            uuid: text(row, 2)?.into(),
-            owner: text(row, 3)?.into(),
-            agent: text(row, 4)?.into(),
-            name: optional_text(row, 5)?,
-            archived: row.get(6)?,
-            preview: text(row, 7)?.into(),
-            created_at: row.get(8)?,
-            updated_at: row.get(9)?,
-            version: row.get(10)?,
-            machine: decode_machine(&text(row, 11)?),
-            running: self.lease_holder(row, 12)?,
+    /// The first thread that `condition` finds, without its state machine, and its number.
+    pub(super) fn thread_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Option<(i64, Thread)>> {
+        let sql = format!(
+            "SELECT number, id, key, owner, agent, name, archived, preview, created_at, updated_at, version, token
+             FROM threads LEFT JOIN leases ON thread = number WHERE {condition}"
+        );
+        self.first(&sql, params, |row| {
+            let thread = Thread {
+                id: text(row, 1)?.into(),
+                uuid: text(row, 2)?.into(),
+                owner: text(row, 3)?.into(),
+                agent: text(row, 4)?.into(),
+                name: optional_text(row, 5)?,
+                archived: row.get(6)?,
+                preview: text(row, 7)?.into(),
+                created_at: row.get(8)?,
+                updated_at: row.get(9)?,
+                version: row.get(10)?,
+                machine: Default::default(),
+                running: self.lease_holder(row, 11)?,
+            };
+            Ok((row.get(0)?, thread))
         })
     }
 
@@ -34,37 +42,54 @@ impl Database {
         Ok(optional_text(row, column)?.filter(|run_uuid| !self.released.lock().contains(run_uuid)))
     }
 
-    /// A thread and its number.
-    pub(super) fn thread(&self, id: &str) -> Result<Option<(i64, Thread)>> {
-        let sql = format!("{THREAD} WHERE id = ? AND deleting_since IS NULL");
-        self.first(&sql, [id], |row| Ok((row.get(0)?, self.read_thread(row)?)))
-    }
-
     pub(super) fn number(&self, id: &str, uuid: &str) -> Result<Option<i64>> {
         self.integer("SELECT number FROM threads WHERE id = ? AND key = ?", [id, uuid])
     }
 
-    pub(super) fn state(&self, number: Option<i64>) -> Result<Option<Value>> {
-        let sql = "SELECT body FROM states WHERE thread = ?";
-        Ok(self.first(sql, [number], |row| Ok(decode(&text(row, 0)?)))?.flatten())
+    pub(super) fn machine(&self, number: i64) -> Result<String> {
+        let machine =
+            self.first("SELECT standing FROM threads WHERE number = ?", [number], |row| optional_text(row, 0));
+        Ok(machine?.flatten().unwrap_or_default())
     }
 
-    pub(super) fn conversation(&self, id: &str, run_id: &str) -> Result<Option<Conversation>> {
-        let Some((number, thread)) = self.thread(id)? else { return Ok(None) };
-        let mut conversation = Conversation::of(thread);
-        conversation.state = self.state(Some(number))?;
-        let used = self.integer("SELECT 1 FROM runs WHERE thread = ? AND id = ?", params![number, run_id])?;
-        conversation.run_id_used = used.is_some();
-        self.all(
-            "SELECT place, id, superseded, iif(superseded, NULL, body) FROM messages WHERE thread = ? ORDER BY place",
-            [number],
-            |row| {
-                let superseded: bool = row.get(2)?;
-                conversation.add(row.get(0)?, &text(row, 1)?, (!superseded).then_some(&text(row, 3)?));
-                Ok(())
-            },
-        )?;
-        Ok(Some(conversation))
+    pub(super) fn load(&self, load: &Load) -> Result<Option<Loaded>> {
+        let Some((number, thread)) = self.thread_where("id = ? AND deleting_since IS NULL", [&load.id])? else {
+            return Ok(None);
+        };
+        let sql = "SELECT octet_length(standing)
+                       + iif(?2, (SELECT coalesce(sum(octet_length(body)), 0) FROM states WHERE thread = ?1), 0)
+                       + iif(?3, (SELECT coalesce(sum(octet_length(body) + ?4), 0) FROM messages
+                                  WHERE thread = ?1 AND NOT superseded), 0)
+                   FROM threads WHERE number = ?1";
+        let wanted = params![number, load.parts >= Parts::State, load.parts >= Parts::Messages, ROW_SIZE as i64];
+        let size = self.integer(sql, wanted)?.unwrap_or_default() as usize;
+        let texts = if size <= load.max_bytes { Some(self.texts(number, load)?) } else { None };
+        Ok(Some(Loaded { thread, size, texts }))
+    }
+
+    fn texts(&self, number: i64, load: &Load) -> Result<Texts> {
+        let mut texts = Texts { machine: self.machine(number)?, ..Texts::default() };
+        if load.parts >= Parts::State {
+            let sql = "SELECT body FROM states WHERE thread = ?";
+            texts.state = self.first(sql, [number], |row| Ok(text(row, 0)?.into()))?;
+        }
+        if load.parts >= Parts::Messages {
+            let all = MessageQuery { after: 0, limit: u32::MAX, with_superseded: false };
+            texts.messages = self.messages(Some(number), all)?;
+            let sql = "SELECT 1 FROM messages WHERE thread = ? AND superseded LIMIT 1";
+            texts.has_superseded = self.integer(sql, [number])?.is_some();
+            let sql = "SELECT 1 FROM runs WHERE thread = ? AND id = ?";
+            texts.run_id_used = self.integer(sql, params![number, load.run_id])?.is_some();
+        }
+        Ok(texts)
+    }
+
+    pub(super) fn superseded_among(&self, number: Option<i64>, ids: &[String]) -> Result<HashSet<String>> {
+        let ids: HashSet<&str> = ids.iter().map(String::as_str).collect();
+        let found = self.all("SELECT id FROM messages WHERE thread = ? AND superseded", [number], |row| {
+            Ok(ids.get(&*text(row, 0)?).map(|&id| id.to_owned()))
+        })?;
+        Ok(found.into_iter().flatten().collect())
     }
 
     pub(super) fn threads(&self, query: &ThreadQuery) -> Result<Vec<ThreadSummary>> {
@@ -92,16 +117,26 @@ impl Database {
         })
     }
 
-    pub(super) fn messages(&self, number: Option<i64>, query: &MessageQuery) -> Result<Vec<StoredMessage>> {
-        let sql = "SELECT place, superseded, body FROM messages JOIN (
-                       SELECT place, sum(size) OVER (ORDER BY place) - size AS before FROM (
-                           SELECT place, octet_length(body) AS size FROM messages
-                           WHERE thread = ? AND place > ? AND (? OR NOT superseded) ORDER BY place LIMIT ?
-                       )
-                   ) USING (place) WHERE before < ? ORDER BY place";
-        self.all(sql, params![number, query.after, query.with_superseded, query.limit, query.max_bytes], |row| {
+    pub(super) fn messages(&self, number: Option<i64>, query: MessageQuery) -> Result<Vec<StoredMessage>> {
+        let sql = format!("SELECT place, superseded, body {PAGE}");
+        self.all(&sql, params![number, query.after, query.with_superseded, query.limit], |row| {
             Ok(StoredMessage { place: row.get(0)?, superseded: row.get(1)?, body: text(row, 2)?.into() })
         })
+    }
+
+    pub(super) fn message_sizes(&self, number: Option<i64>, query: MessageQuery) -> Result<Vec<usize>> {
+        let sql = format!("SELECT octet_length(body) {PAGE}");
+        let params = params![number, query.after, query.with_superseded, query.limit];
+        self.all(&sql, params, |row| Ok(row.get::<_, i64>(0)? as usize))
+    }
+
+    pub(super) fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
+        let mut sizes = HashMap::new();
+        for id in ids {
+            let size = self.integer("SELECT size FROM files WHERE id = ? AND owner = ?", [&id, owner])?;
+            sizes.extend(size.map(|size| (id, size as usize)));
+        }
+        Ok(sizes)
     }
 
     pub(super) fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {

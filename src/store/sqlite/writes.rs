@@ -3,8 +3,9 @@
 use rusqlite::params;
 
 use super::database::Database;
-use super::reads::THREAD;
-use crate::store::{Begun, Charge, File, Lease, Millis, Release, Result, Thread, Write, now};
+use crate::store::{
+    Begun, Charge, File, Lease, MAX_SUPERSEDED, Millis, Release, Result, Thread, Write, decode_machine, now,
+};
 
 impl Database {
     /// The number of a thread that is still at `version`, and whose lease is `holder`'s.
@@ -73,6 +74,14 @@ impl Database {
         if let Some(place) = write.supersede_from {
             let sql = "UPDATE messages SET superseded = 1 WHERE thread = ? AND place >= ? AND NOT superseded";
             self.execute(sql, [number, place])?;
+            let sql = "DELETE FROM messages WHERE place IN (
+                           SELECT place FROM (
+                               SELECT place, sum(size) OVER newer AS bytes, count(*) OVER newer AS count FROM (
+                                   SELECT place, octet_length(body) AS size FROM messages WHERE thread = ? AND superseded
+                               ) WINDOW newer AS (ORDER BY place DESC)
+                           ) WHERE bytes > ? OR count > ?
+                       )";
+            self.execute(sql, [number, write.superseded_limit as i64, MAX_SUPERSEDED as i64])?;
         }
         for id in &write.remove {
             self.execute("DELETE FROM messages WHERE thread = ? AND id = ? AND NOT superseded", params![number, id])?;
@@ -98,11 +107,9 @@ impl Database {
     }
 
     pub(super) fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {
-        let sql = format!("{THREAD} WHERE deleting_since < ? LIMIT 1");
-        let found = self.first(&sql, [before], |row| Ok((row.get(0)?, self.read_thread(row)?)))?;
-        let Some((number, thread)) = found else { return Ok(None) };
+        let Some((number, thread)) = self.thread_where("deleting_since < ?", [before])? else { return Ok(None) };
         self.execute("UPDATE threads SET deleting_since = ? WHERE number = ?", [now(), number])?;
-        Ok(Some(thread))
+        Ok(Some(Thread { machine: decode_machine(&self.machine(number)?), ..thread }))
     }
 
     pub(super) fn finish_deletion(&self, id: &str, uuid: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod hygiene;
 mod limits;
+mod memory;
 mod origins;
 mod quotas;
 mod routes;

@@ -51,6 +51,7 @@ struct A2a {
 impl Adapter for A2a {
     fn abilities(&self) -> Abilities {
         Abilities {
+            parses_state: true,
             interrupts: true,
             reasoning: true,
             side_effects: true,
@@ -121,8 +122,11 @@ impl Adapter for A2a {
 /// What AG-UI has and A2A has no field for.
 fn metadata(call: &Call<'_>) -> Map<String, Value> {
     let context = serde_json::to_value(call.context).ok().filter(|_| !call.context.is_empty());
-    let members =
-        [("context", context), ("state", call.state.cloned()), ("forwardedProps", call.forwarded_props.cloned())];
+    let members = [
+        ("context", context),
+        ("state", call.state.map(|state| state.to_value())),
+        ("forwardedProps", call.forwarded_props.cloned()),
+    ];
     members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 

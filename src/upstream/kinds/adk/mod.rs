@@ -41,6 +41,7 @@ struct Adk {
 impl Adapter for Adk {
     fn abilities(&self) -> Abilities {
         Abilities {
+            parses_state: true,
             // The agent is not told of them, but a client may answer the agent's long-running tool of the same name.
             client_tools: true,
             state: true,

@@ -39,9 +39,9 @@ pub fn earlier_events(call: &Call<'_>, app: &str) -> Vec<Value> {
 /// The keys that a client may write: not those shared with other sessions or users.
 /// Their values are the thread's, in which a trip through JavaScript has changed nothing.
 pub fn session_state(call: &Call<'_>) -> Option<Map<String, Value>> {
-    let sent = call.client_state?.as_object()?;
-    let mut keys = call.state?.as_object()?.clone();
-    keys.retain(|key, _| sent.contains_key(key));
+    let sent = call.client_state?.members()?;
+    let Value::Object(mut keys) = call.state?.to_value() else { return None };
+    keys.retain(|key, _| sent.0.contains_key(key));
     keys.retain(|key, _| !["app:", "user:", "temp:"].iter().any(|scope| key.starts_with(scope)));
     Some(keys).filter(|keys| !keys.is_empty())
 }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::AgUi;
 use super::snapshot::Sent;
-use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, Tool};
+use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, State, Tool};
 use crate::upstream::Call;
 use crate::upstream::kinds::graph;
 
@@ -24,7 +24,7 @@ pub struct Request<'c> {
     protocol_version: &'static str,
     /// The whole conversation: a stateless server needs it, and the others pick out what they lack.
     messages: Vec<Cow<'c, Message>>,
-    state: Cow<'c, Value>,
+    state: State,
     tools: &'c [Tool],
     context: &'c [ContextEntry],
     forwarded_props: Value,
@@ -67,7 +67,7 @@ impl AgUi {
             run_id: call.run,
             protocol_version: PROTOCOL_VERSION,
             messages,
-            state: call.state.map_or_else(|| Cow::Owned(json!({})), Cow::Borrowed),
+            state: call.state.cloned().unwrap_or_else(|| State::of(&json!({}))),
             tools: call.tools,
             context: call.context,
             forwarded_props: self.forwarded_props(call),

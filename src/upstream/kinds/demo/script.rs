@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::agui::{Answer, Interrupt, Role, Tool, mint_id};
+use crate::agui::{Answer, Interrupt, Role, State, Tool, mint_id};
 use crate::upstream::Call;
 
 #[derive(Serialize, Deserialize)]
@@ -83,8 +83,11 @@ fn example(schema: &Value) -> Value {
     })
 }
 
-fn count(state: Option<&Value>) -> Vec<Cue> {
-    let counter = state.and_then(|state| state.get("counter")?.as_i64()).unwrap_or(0).saturating_add(1);
+fn count(state: Option<&State>) -> Vec<Cue> {
+    let counter = state
+        .and_then(|state| state.members()?.0.get("counter")?.get().parse::<i64>().ok())
+        .unwrap_or(0)
+        .saturating_add(1);
     let keys = Map::from_iter([("counter".to_owned(), counter.into())]);
     [Cue::State(keys)].into_iter().chain(say(&format!("The shared counter is now {counter}."))).collect()
 }

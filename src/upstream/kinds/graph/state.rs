@@ -3,17 +3,19 @@
 use serde_json::{Map, Value};
 
 use super::Members;
+use crate::agui::State;
 use crate::agui::json::undo_javascript;
 
 /// The keys of the client's state that the graph holds another value for.
 pub fn changed_keys(
-    state: Option<&Value>,
+    state: Option<&State>,
     held: &Map<String, Value>,
     is_private: fn(&str) -> bool,
 ) -> Map<String, Value> {
     let mut changed = Map::new();
-    for (key, value) in state.and_then(Value::as_object).into_iter().flatten().filter(|(key, _)| !is_private(key)) {
-        let mut value = value.clone();
+    let members = state.and_then(State::members).unwrap_or_default();
+    for (key, text) in members.0.iter().filter(|(key, _)| !is_private(key)) {
+        let Ok(mut value) = serde_json::from_str(text.get()) else { continue };
         if let Some(held) = held.get(key) {
             undo_javascript(&mut value, held);
         }

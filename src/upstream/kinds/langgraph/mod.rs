@@ -108,6 +108,7 @@ impl LangGraph {
 impl Adapter for LangGraph {
     fn abilities(&self) -> Abilities {
         Abilities {
+            parses_state: true,
             client_tools: true,
             state: true,
             rewind: true,

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::{LangGraph, is_private, messages};
-use crate::agui::Role;
+use crate::agui::{Role, State};
 use crate::upstream::kinds::graph;
 use crate::upstream::{Call, UpstreamError};
 
@@ -18,7 +18,8 @@ pub fn turn_id<'c>(call: &Call<'c>) -> Option<&'c str> {
 impl LangGraph {
     /// A run with new input. It goes on from `latest`, or branches off at `fork`.
     pub(super) fn turn_request(&self, call: &Call<'_>, latest: &Checkpoint, fork: Option<&Checkpoint>) -> Value {
-        let mut input = graph::changed_keys(fork.and_then(|fork| fork.input.as_ref()), &Map::new(), is_private);
+        let first_input = fork.and_then(|fork| fork.input.as_ref()).map(State::of);
+        let mut input = graph::changed_keys(first_input.as_ref(), &Map::new(), is_private);
         input.extend(self.state_input(if latest.exists() { call.client_state } else { call.state }, latest));
         input.extend(client_keys(call));
         input.insert("messages".to_owned(), messages::for_turn(call, fork.unwrap_or(latest)).into());
@@ -96,7 +97,7 @@ impl LangGraph {
     }
 
     /// Input goes through the graph's reducers, so it holds only what the client has changed.
-    fn state_input(&self, state: Option<&Value>, latest: &Checkpoint) -> Object {
+    fn state_input(&self, state: Option<&State>, latest: &Checkpoint) -> Object {
         if latest.is_too_large {
             return Object::new();
         }

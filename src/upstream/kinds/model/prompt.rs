@@ -210,7 +210,7 @@ pub(super) fn caller_data(call: &Call<'_>) -> Option<String> {
         let _ = write!(data, "\n\n## Context: {}\n{}", entry.description, entry.value);
     }
     if call.profile.is_some_and(|profile| profile.send_state)
-        && let Some(state) = call.state.filter(|state| !state.as_object().is_some_and(Map::is_empty))
+        && let Some(state) = call.state.filter(|state| !state.is_empty_object())
     {
         let _ = write!(data, "\n\n## Application state\n{state}");
     }

@@ -64,6 +64,7 @@ impl TenxGraph {
 impl Adapter for TenxGraph {
     fn abilities(&self) -> Abilities {
         Abilities {
+            parses_state: true,
             state: true,
             interrupts: true,
             reasoning: true,

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{Granularity, RunDecoder, TenxGraph, Thread};
-use crate::agui::{Content, Message, Role, ThreadAtStart};
+use crate::agui::{Content, Message, Role, State, ThreadAtStart};
 use crate::upstream::kinds::graph::testing::{
     answer, assert_summaries, call, calling, each, paused_before, said, summary,
 };
@@ -78,6 +78,7 @@ fn a_clients_call_stays_pending() {
 fn a_turn_sends_only_its_message_and_the_clients_changes() {
     let history = [said("u1", Role::User, "one"), said("a1", Role::Assistant, "ok"), said("u2", Role::User, "two")];
     let state = json!({"counter": 0, "log": ["mine"], "current_node": "PAY", "context": [], "execution_meta": {}});
+    let state = State::of(&state);
     let call = Call { client_state: Some(&state), ..call(&history, 1) };
     let body = adapter().plan(&call, &recorded_thread("thread-state")).unwrap().body;
     assert_eq!(each(&body["messages"], "message_id"), json!(["u2"]));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::RunDecoder;
-use crate::agui::ThreadAtStart;
+use crate::agui::{State, ThreadAtStart};
 use crate::upstream::Framing;
 use crate::upstream::kinds::graph::testing::{assert_summaries, calling, each, paused_before, summary};
 use crate::upstream::testing::{Stream, decode, decode_in, fixtures};
@@ -75,7 +75,7 @@ fn the_client_ends_with_the_graphs_state() {
 fn a_nodes_partial_write_keeps_the_other_keys() {
     let before = json!({"a": 1, "b": 2});
     let frames = [("values", before.clone()), ("updates", json!({"n": {"b": 3}})), ("values", json!({"a": 1, "b": 3}))];
-    let opening = || ThreadAtStart { state: Some(Arc::new(before.clone())), ..ThreadAtStart::default() };
+    let opening = || ThreadAtStart { state: Some(State::of(&before)), ..ThreadAtStart::default() };
     let stream = decode_in(opening, Framing::Sse, &sse(&frames), RunDecoder::default);
     assert_eq!(stream.types().iter().filter(|kind| kind.starts_with("STATE_")).count(), 1);
     assert_eq!(stream.state(before), json!({"a": 1, "b": 3}));

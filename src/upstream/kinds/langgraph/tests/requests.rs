@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::super::{Checkpoint, LangGraph};
-use crate::agui::{Content, Message, Role};
+use crate::agui::{Content, Message, Role, State};
 use crate::upstream::kinds::graph::testing::{answer, call, calling, each, said};
 use crate::upstream::testing::fixtures;
 use crate::upstream::{Call, Delivery};
@@ -54,7 +54,11 @@ fn only_the_clients_changes_go_through_the_reducers() {
         (json!(["z"]), json!({"__overwrite__": ["z"]})),
     ] {
         let state = json!({"same": 1, "changed": 2, "log": log, "messages": ["forged"], "tools": ["forged"]});
-        let input = &adapter.turn_request(&Call { client_state: Some(&state), ..call(&[], 0) }, &saved, None)["input"];
+        let input = &adapter.turn_request(
+            &Call { client_state: Some(&State::of(&state)), ..call(&[], 0) },
+            &saved,
+            None,
+        )["input"];
         assert_eq!(json!([input["same"], input["changed"], input["log"]]), json!([null, 2, write]));
         assert!(!input.to_string().contains("forged"));
     }
@@ -65,7 +69,8 @@ fn a_resume_is_one_map_and_no_input() {
     let history = [said("u1", Role::User, "go")];
     let resume =
         [answer("i1", json!(true)), answer("i2", json!(false)), answer("i3", json!("")), answer("i4", json!(null))];
-    let (state, reported) = (json!({"counter": 2, "is_admin": true}), json!({"reported_keys": ["counter"]}));
+    let (state, reported) =
+        (State::of(&json!({"counter": 2, "is_admin": true})), json!({"reported_keys": ["counter"]}));
     let call = Call { resume: &resume, client_state: Some(&state), memo: Some(&reported), ..call(&history, 0) };
     let adapter = LangGraph { cancelled_value: json!("skipped"), ..LangGraph::default() };
     let body = adapter.resume_request(&call, &checkpoint(json!({}), &["i1", "i2", "i3", "i4"])).unwrap();
@@ -100,7 +105,8 @@ fn a_number_that_only_went_through_javascript_is_no_change() {
     let adapter = LangGraph { append_only_keys: vec!["log".into()], ..LangGraph::default() };
     let saved = checkpoint(json!({"scores": [{"value": 1.0}], "log": [2.0]}), &[]);
     let state = json!({"scores": [{"value": 1}], "log": [2, 3]});
-    let input = &adapter.turn_request(&Call { client_state: Some(&state), ..call(&[], 0) }, &saved, None)["input"];
+    let input =
+        &adapter.turn_request(&Call { client_state: Some(&State::of(&state)), ..call(&[], 0) }, &saved, None)["input"];
     assert_eq!((input.get("scores"), &input["log"]), (None, &json!([3])));
 }
 

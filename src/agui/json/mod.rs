@@ -1,10 +1,14 @@
 //! JSON as browsers and editors write it, and small helpers for measuring it.
 
+mod shape;
+
 use std::borrow::Cow;
 use std::io;
 
 use serde::Serialize;
 use serde_json::Value;
+
+pub use self::shape::{Shape, compact, weight};
 
 /// Replaces the escape of half a surrogate pair with that of U+FFFD.
 ///
@@ -28,11 +32,6 @@ pub fn mend_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
         }
     }
     mended
-}
-
-/// Parses a request body, which may start with a byte order mark.
-pub fn parse_body(body: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(&mend_surrogates(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body)))
 }
 
 /// Gives `copy` back the numbers of `original` that a trip through JavaScript has changed, such as `1.0` to `1` or a
@@ -126,7 +125,7 @@ mod tests {
     fn half_a_surrogate_pair_becomes_the_replacement_character() {
         let body = br#"["\ud83d", "\ude00x", "\ud83d\ude00", "\\ud83d", "\ud83d\ud83d\ude00", "\ud83d\n"]"#;
         let expected = json!(["\u{fffd}", "\u{fffd}x", "😀", "\\ud83d", "\u{fffd}😀", "\u{fffd}\n"]);
-        assert_eq!(parse_body(body).unwrap(), expected);
+        assert_eq!(serde_json::from_slice::<Value>(&mend_surrogates(body)).unwrap(), expected);
     }
 
     #[test]

@@ -1,0 +1,93 @@
+//! Shared state. It is carried as text, and a part of it is parsed only when an upstream changes that part.
+
+mod delta;
+mod numbers;
+mod parts;
+mod patch;
+mod run_state;
+mod split;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use self::delta::Delta;
+use self::parts::{Members, members, to_text};
+pub(super) use self::patch::{PatchTally, apply_patch};
+pub(super) use self::run_state::{RunState, StateChange};
+
+/// Any JSON value, on one line. Clones share the text.
+#[derive(Clone, Debug)]
+pub struct State(Arc<RawValue>);
+
+impl State {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(to_text(value).into())
+    }
+
+    /// `None` unless `text` is JSON. It must have no line breaks.
+    pub fn from_text(text: String) -> Option<Self> {
+        RawValue::from_string(text).ok().map(|raw| Self(raw.into()))
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.text().starts_with('{')
+    }
+
+    pub fn is_empty_object(&self) -> bool {
+        self.text() == "{}"
+    }
+
+    /// `None` unless it is an object.
+    pub fn members(&self) -> Option<Members<'_>> {
+        members(&self.0, usize::MAX)
+    }
+
+    /// Builds a tree, which can take many times the room of the text. What a tree cannot hold reads as `null`.
+    pub fn to_value(&self) -> Value {
+        serde_json::from_str(self.text()).unwrap_or_default()
+    }
+
+    /// What a client may see: the state without the top-level keys that the operator hides.
+    pub fn without(&self, hidden: &[String]) -> Self {
+        if hidden.is_empty() {
+            return self.clone();
+        }
+        let Some(mut members) = self.members() else { return self.clone() };
+        members.0.retain(|key, _| !hidden.contains(key));
+        Self::of(&members)
+    }
+
+    /// Whether the two say the same, however they order their keys and spell their strings.
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        Delta::between(self, other, 0).is_empty()
+    }
+}
+
+/// By text. See [`State::says_the_same`].
+impl PartialEq for State {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.text() == other.text()
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text())
+    }
+}

@@ -1,0 +1,63 @@
+//! What a reader that joins late gets after `RUN_STARTED`: the thread's messages and its state.
+
+use std::sync::Arc;
+
+use super::{Feed, Live};
+use crate::agui::{Journal, Message, State};
+use crate::memory::Reservation;
+use crate::store::ReadError;
+
+/// What encoding takes at most: messages for old and for new clients and a state, of an event's size each, and a copy.
+const MOST_TO_ENCODE: usize = 64 << 20;
+
+/// The thread as a run found it. Most runs have no late reader, so it is encoded only for one.
+pub struct ThreadSnapshot {
+    pub messages: Arc<Vec<Message>>,
+    pub state: Option<State>,
+    pub hidden_state_keys: Arc<[String]>,
+}
+
+/// Lines of a journal.
+pub struct Snapshots {
+    pub(super) bytes: Vec<u8>,
+    _memory: Reservation,
+}
+
+impl Snapshots {
+    /// Takes their share of `memory` with it.
+    pub(super) fn new(mut bytes: Vec<u8>, memory: &Reservation) -> Arc<Self> {
+        bytes.shrink_to_fit();
+        Arc::new(Self { _memory: memory.split_off(bytes.len()), bytes })
+    }
+
+    pub(super) fn encode(messages: &[Message], visible_state: Option<&State>, memory: &Reservation) -> Arc<Self> {
+        let mut journal = Journal::default();
+        journal.restate(messages, visible_state);
+        Self::new(journal.into_pending(), memory)
+    }
+}
+
+pub(super) enum SnapshotSource {
+    Nothing,
+    Thread(ThreadSnapshot),
+    Encoded(Arc<Snapshots>),
+}
+
+/// A feed's snapshots are the same bytes each time that they are made, since event ids point into them.
+pub(super) async fn snapshots_of(
+    live: &Live,
+    feed: &Feed,
+    memory: &Reservation,
+) -> Result<Option<Arc<Snapshots>>, ReadError> {
+    let thread = match &feed.snapshots {
+        SnapshotSource::Nothing => return Ok(None),
+        SnapshotSource::Encoded(snapshots) => return Ok(Some(Arc::clone(snapshots))),
+        SnapshotSource::Thread(thread) => thread,
+    };
+    let encode = async {
+        memory.grow((feed.memory.bytes() * 2).min(MOST_TO_ENCODE)).await?;
+        let state = thread.state.as_ref().map(|state| state.without(&thread.hidden_state_keys));
+        Ok(Some(Snapshots::encode(&thread.messages, state.as_ref(), memory)))
+    };
+    live.snapshots.get_or_make(&feed.run_uuid, encode).await
+}

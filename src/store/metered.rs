@@ -1,0 +1,115 @@
+//! The store as one caller uses it: each operation waits its turn, and has room reserved for what it brings.
+
+use std::collections::HashSet;
+
+use super::load::{Load, Loaded, Parts, Texts};
+use super::record::*;
+use super::{Store, StoreError};
+use crate::agui::json::Shape;
+use crate::agui::{Message, State};
+use crate::memory::{COPIES, Reservation, Shortage};
+
+/// Most threads are smaller, and take one read. So little needs no reservation for as long as a turn lasts.
+const SMALL: usize = 256 << 10;
+
+/// How many trees of one stored record can exist at once.
+const TREES: usize = 2;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Shortage(#[from] Shortage),
+}
+
+type Result<T> = std::result::Result<T, ReadError>;
+
+#[derive(Clone, Copy)]
+pub struct Metered<'a> {
+    pub store: &'a dyn Store,
+    pub memory: &'a Reservation,
+}
+
+impl Metered<'_> {
+    /// For an operation that brings little.
+    pub async fn in_turn<T>(self, operation: impl Future<Output = super::Result<T>>) -> Result<T> {
+        let _turn = self.memory.turn_to_read().await?;
+        Ok(operation.await?)
+    }
+
+    pub async fn thread(self, id: &str) -> Result<Option<Thread>> {
+        let found = self.load(Load::new(id, Parts::Machine, SMALL)).await?;
+        Ok(found.map(|(thread, texts)| texts.parse(thread).thread))
+    }
+
+    pub async fn state(self, thread: &Thread) -> Result<Option<State>> {
+        let found = self.load(Load::new(&thread.id, Parts::State, SMALL)).await?;
+        Ok(found.filter(|(found, _)| found.uuid == thread.uuid).and_then(|(found, texts)| texts.parse(found).state))
+    }
+
+    /// Also tells whether the thread has had a run called `run_id`, and which of the `sent` messages it has set aside.
+    pub async fn conversation(self, id: &str, run_id: &str, sent: &[Message]) -> Result<Option<Conversation>> {
+        let load = Load { run_id: run_id.to_owned(), ..Load::new(id, Parts::Messages, SMALL) };
+        let Some((thread, texts)) = self.load(load).await? else { return Ok(None) };
+        let has_superseded = texts.has_superseded;
+        let mut conversation = texts.parse(thread);
+        if has_superseded {
+            let live: HashSet<_> = conversation.messages.iter().map(|message| &message.id).collect();
+            let others: Vec<_> =
+                sent.iter().map(|message| &message.id).filter(|id| !live.contains(id)).cloned().collect();
+            if !others.is_empty() {
+                conversation.superseded =
+                    self.in_turn(self.store.superseded_among(&conversation.thread, others)).await?;
+            }
+        }
+        Ok(Some(conversation))
+    }
+
+    /// A page, which ends early once it has `max_bytes`, and whether there are more messages after it.
+    pub async fn messages(
+        self,
+        thread: &Thread,
+        query: MessageQuery,
+        max_bytes: usize,
+    ) -> Result<(Vec<StoredMessage>, bool)> {
+        let with_next = MessageQuery { limit: query.limit + 1, ..query };
+        let sizes = self.in_turn(self.store.message_sizes(thread, with_next)).await?;
+        let mut limit = 0;
+        let mut bytes = 0;
+        for size in sizes.iter().take(query.limit as usize) {
+            if bytes >= max_bytes {
+                break;
+            }
+            limit += 1;
+            bytes += size;
+        }
+        self.memory.grow(bytes * COPIES).await?;
+        let page = self.in_turn(self.store.messages(thread, MessageQuery { limit, ..query })).await?;
+        self.memory.grow(tree_size(&page) * TREES).await?;
+        Ok((page, sizes.len() > limit as usize))
+    }
+
+    async fn load(self, mut load: Load) -> Result<Option<(Thread, Texts)>> {
+        let before = self.memory.bytes();
+        loop {
+            let Some(Loaded { thread, size, texts }) = self.in_turn(self.store.load(load.clone())).await? else {
+                return Ok(None);
+            };
+            self.memory.grow_to(before + size * COPIES).await?;
+            let Some(texts) = texts else {
+                load.max_bytes = size + SMALL;
+                continue;
+            };
+            let shape = |text: &String| Shape::of(text.as_bytes());
+            let state_size = texts.state.as_ref().map_or(0, |state| shape(state).top_size);
+            let trees = shape(&texts.machine).tree_size + state_size + tree_size(&texts.messages);
+            self.memory.grow(trees * TREES).await?;
+            return Ok(Some((thread, texts)));
+        }
+    }
+}
+
+fn tree_size(messages: &[StoredMessage]) -> usize {
+    messages.iter().map(|message| Shape::of(message.body.as_bytes()).tree_size).sum()
+}
