@@ -7,7 +7,6 @@
 mod chart;
 mod nginx;
 mod peers;
-mod postgres;
 mod report;
 #[path = "../support/mod.rs"]
 pub mod support;

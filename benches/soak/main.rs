@@ -21,8 +21,8 @@ use support::load::Load;
 use support::mock::Mock;
 use support::script::Script;
 
-/// Short enough that a hanging upstream is given up within a wave.
-const AGENT_KEYS: &str = r#"idle_timeout = "20s""#;
+/// A hanging upstream is given up within a wave, and the one caller stands for thousands.
+const SETTINGS: &str = "idle_timeout = '20s'\n[limits]\nmemory = '16GiB'\ncaller_memory = '12GiB'";
 const IDLE_CONNECTIONS_CLOSE: Duration = Duration::from_secs(10);
 const SPARE_FILES: u64 = 500;
 /// An allocator keeps freed pages for reuse, so a leak shows as growth from wave to wave.
@@ -51,7 +51,7 @@ fn main() -> Result<()> {
         // A stream takes two sockets in the gateway, and two here.
         let streams = streams.min(rlimit::Resource::NOFILE.get_soft()?.saturating_sub(SPARE_FILES) / 2).try_into()?;
         let mock = Mock::start()?;
-        let gateway = binary.start(&mock, Settings { store: SQLITE, toml: AGENT_KEYS, env: &[] }).await?;
+        let gateway = binary.start(mock.address, Settings { store: SQLITE, toml: SETTINGS, env: &[] }).await?;
         Load { streams: 8, rounds: 8, script: Script::unpaced(5) }
             .drive(&Client::new()?, &[gateway.endpoint(CHAT)])
             .await?;

@@ -153,7 +153,7 @@ impl Stream {
     }
 
     /// Checks one network read. False at the end of the body.
-    async fn read(&mut self) -> Result<bool> {
+    pub async fn read(&mut self) -> Result<bool> {
         let Some(mut bytes) = tokio::time::timeout(SILENCE_LIMIT, self.response.chunk()).await?? else {
             return Ok(false);
         };

@@ -8,7 +8,6 @@ use anyhow::Result;
 
 use super::check::Wire;
 use super::client::Endpoint;
-use super::mock::Mock;
 use super::process::{self, Process};
 
 pub const MEMORY: &str = "memory";
@@ -46,8 +45,12 @@ pub struct Gateway {
 }
 
 impl Binary {
-    pub async fn start(&self, mock: &Mock, Settings { store, toml, env }: Settings<'_>) -> Result<Gateway> {
-        let (address, admin_address, upstream) = (process::free_address()?, process::free_address()?, mock.address);
+    pub fn with_default_workers(self, count: usize) -> Self {
+        Self { workers: self.workers.or(Some(count)), ..self }
+    }
+
+    pub async fn start(&self, upstream: SocketAddr, Settings { store, toml, env }: Settings<'_>) -> Result<Gateway> {
+        let (address, admin_address) = (process::free_address()?, process::free_address()?);
         let workers = self.workers.map(|count| format!("workers = {count}")).unwrap_or_default();
         let config = format!(
             r#"

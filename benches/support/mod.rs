@@ -1,10 +1,11 @@
-//! What the benchmark and the soak share: a mock upstream, a client that checks every stream, and the servers under test.
+//! What the benchmarks share: a mock upstream, a client that checks every stream, and the servers under test.
 
 pub mod check;
 pub mod client;
 pub mod gateway;
 pub mod load;
 pub mod mock;
+pub mod postgres;
 pub mod process;
 pub mod script;
 

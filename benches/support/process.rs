@@ -57,8 +57,17 @@ impl Process {
     }
 
     pub fn resident_kib(&self) -> Result<f64> {
+        self.status_kib("VmRSS:")
+    }
+
+    /// The most that has been resident.
+    pub fn peak_kib(&self) -> Result<f64> {
+        self.status_kib("VmHWM:")
+    }
+
+    fn status_kib(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("the server has exited")?;
+        let size = status.lines().find_map(|line| line.strip_prefix(field)).context("the server has exited")?;
         Ok(size.trim_end_matches("kB").trim().parse()?)
     }
 

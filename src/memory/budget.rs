@@ -12,6 +12,9 @@ const READS_AT_ONCE: usize = 3;
 /// How many threads one caller's large requests can keep busy.
 const THREADS_AT_ONCE: usize = 2;
 
+/// A reservation up to this size may go a little over its caller's share, which large ones can have used up.
+const SMALL: usize = 256 << 10;
+
 /// A request that waits takes memory too.
 const WAITING_AT_ONCE: usize = 4096;
 
@@ -107,7 +110,8 @@ impl Budget {
         let Books { reserved, callers } = &mut *self.0.lock();
         let Some(entry) = callers.get_mut(caller) else { return Ok(()) };
         let wanted = entry.reserved + more;
-        if wanted > most {
+        let margin = if held + more <= SMALL { most / 8 } else { 0 };
+        if wanted > most + margin {
             return Err(Shortage::Caller { key: limits.key() });
         }
         if wanted > share_of(limits.total.saturating_sub(*reserved - entry.reserved)) {

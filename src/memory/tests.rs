@@ -28,8 +28,18 @@ fn each_caller_leaves_room_for_the_next() {
 
     let key = "limits.caller_memory";
     assert_eq!(held[0].try_grow(1), Err(Shortage::TooLarge { most: 40 * MIB, key }));
-    assert_eq!(reservation(&budget, "a").try_grow(1), Err(Shortage::Caller { key }));
+    assert_eq!(reservation(&budget, "a").try_grow(MIB), Err(Shortage::Caller { key }));
     assert_eq!(reservation(&budget, "b").try_grow(1), Err(Shortage::Process));
+}
+
+#[test]
+fn a_callers_small_requests_get_by_its_large_ones() {
+    let budget = Arc::default();
+    let large = reservation(&budget, "a");
+    large.try_grow(40 * MIB).unwrap();
+    let small = std::iter::repeat_with(|| reservation(&budget, "a"));
+    let fitting: Vec<_> = small.take_while(|small| small.try_grow(MIB / 8).is_ok()).collect();
+    assert_eq!(fitting.len(), 40);
 }
 
 #[test]

@@ -60,7 +60,7 @@ pub(super) async fn stored(bench: &Bench) -> Result<Vec<Row>> {
     let few = bench.sized(1000).max(PAGE);
     let mut entries = Vec::new();
     for (threads, requirement) in [(few, Requirement::None), (few * 100, FLAT)] {
-        let gateway = bench.binary.start(&bench.mock, Settings { store: SQLITE, ..Settings::default() }).await?;
+        let gateway = bench.binary.start(bench.mock.address, Settings { store: SQLITE, ..Settings::default() }).await?;
         let streams = threads.min(200);
         Load { streams, rounds: threads.div_ceil(streams), ..one_run }
             .drive(&client, &[gateway.endpoint(CHAT)])

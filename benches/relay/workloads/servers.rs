@@ -9,12 +9,12 @@ use serde_json::json;
 use super::{Bench, Entry, NGINX};
 use crate::nginx;
 use crate::peers::Peer;
-use crate::postgres::Postgres;
 use crate::report::Requirement;
 use crate::support::check::Wire;
 use crate::support::client::{Client, Endpoint};
 use crate::support::gateway::{CHAT, MEMORY, Settings};
 use crate::support::load::Load;
+use crate::support::postgres::Postgres;
 use crate::support::process::{Process, cpu_time};
 use crate::support::script::Script;
 
@@ -81,13 +81,13 @@ impl Server<'_> {
                 running.add(process, [Endpoint::new(format!("http://{address}/{path}"), wire)]);
             }
             Self::Gateway { store, agent } => {
-                let gateway = bench.binary.start(&bench.mock, Settings { store, ..Settings::default() }).await?;
+                let gateway = bench.binary.start(bench.mock.address, Settings { store, ..Settings::default() }).await?;
                 let endpoint = gateway.endpoint(agent);
                 running.add(gateway.process, [endpoint]);
             }
             Self::Guarded { store } => {
                 let settings = Settings { store, toml: GUARDS, env: &[("JWT_SECRET", JWT_SECRET)] };
-                let gateway = bench.binary.start(&bench.mock, settings).await?;
+                let gateway = bench.binary.start(bench.mock.address, settings).await?;
                 let signed_in = |caller| Ok(Endpoint { token: Some(token(caller)?), ..gateway.endpoint(CHAT) });
                 let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
                 running.add(gateway.process, endpoints);
@@ -96,7 +96,7 @@ impl Server<'_> {
                 let database = Postgres::start()?;
                 for _ in 0..2 {
                     let settings = Settings { store: &database.url, ..Settings::default() };
-                    let gateway = bench.binary.start(&bench.mock, settings).await?;
+                    let gateway = bench.binary.start(bench.mock.address, settings).await?;
                     let endpoint = gateway.endpoint(CHAT);
                     running.add(gateway.process, [endpoint]);
                 }

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::support::process::{free_address, run};
+use super::process::{free_address, run};
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;

@@ -1,0 +1,90 @@
+//! One caller does its worst inside every stated limit, beside another who only chats. Prints the gateway's peak memory
+//! and the bystander's longest wait for each input. Linux only; needs PostgreSQL.
+//!
+//!     cargo bench --bench neighbour
+//!     cargo bench --bench neighbour -- readers edits --store sqlite
+
+mod bystander;
+mod caller;
+mod inputs;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod upstream;
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use bystander::Bystander;
+use caller::Caller;
+use inputs::Input;
+use support::gateway::{Binary, SQLITE, Settings};
+use support::postgres::Postgres;
+
+const MOST_MIB: f64 = 512.0;
+const LONGEST_GAP_MS: u128 = 250;
+
+/// Those of `deploy/kubernetes/gateway.toml`.
+const LIMITS: &str = "runs_per_minute = 60\nburst = 10\nconcurrent_runs = 8";
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Store {
+    Sqlite,
+    Postgres,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// The inputs to try; all of them if none is named
+    inputs: Vec<Input>,
+    #[arg(long, default_values = ["sqlite", "postgres"])]
+    store: Vec<Store>,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+fn main() -> Result<()> {
+    support::block_on(async {
+        let Options { inputs, store: stores, binary } = Options::parse();
+        let binary = binary.with_default_workers(1);
+        println!("| Input | Store | Peak | Longest gap | Slowest run | Bystander's failures | The caller got |");
+        println!("|---|---|---|---|---|---|---|");
+        let mut misses = 0;
+        for store in stores {
+            for &input in if inputs.is_empty() { Input::value_variants() } else { &inputs } {
+                misses += usize::from(!measure(&binary, store, input).await?);
+            }
+        }
+        ensure!(misses == 0, "{misses} rows are over {MOST_MIB} MiB or {LONGEST_GAP_MS} ms, or have failures");
+        Ok(())
+    })
+}
+
+/// Prints a row, and returns whether it is within bounds.
+async fn measure(binary: &Binary, store: Store, input: Input) -> Result<bool> {
+    let postgres = matches!(store, Store::Postgres).then(Postgres::start).transpose()?;
+    let bystander = Bystander::start()?;
+    let noisy = upstream::start().await?;
+    let limits = if input.needs_many_runs() { "" } else { LIMITS };
+    let toml = format!(
+        "{}\n[limits]\n{limits}\nexclude_paths = ['{}']\n{}",
+        upstream::agents(noisy),
+        bystander::PATH,
+        caller::AUTH
+    );
+    let url = postgres.as_ref().map_or(SQLITE, |postgres| &postgres.url);
+    let gateway = binary.start(bystander.upstream, Settings { store: url, toml: &toml, env: caller::KEYS }).await?;
+
+    let chatting = bystander.chat(gateway.address).await?;
+    let caller = Caller::new(gateway.address)?;
+    input.send(&caller).await?;
+    let seen = chatting.stop().await?;
+
+    let peak = gateway.process.peak_kib()? / 1024.0;
+    let (gap, slowest) = (seen.longest_gap.as_millis(), seen.slowest_run.as_millis());
+    println!(
+        "| {input:?} | {store:?} | {peak:.0} MiB | {gap} ms | {slowest} ms | {} | {} |",
+        seen.failures,
+        caller.tally()
+    );
+    Ok(peak < MOST_MIB && gap < LONGEST_GAP_MS && seen.failures == 0)
+}
