@@ -20,7 +20,7 @@ before(async () => {
     ],
     readyPath: "/health",
   });
-  gateway = await startGateway(modelAgents(llama.url, "smollm2") + modelAgents(llama.url, "smollm2", "-brief", "max_tokens = 6"));
+  gateway = await startGateway(modelAgents(llama.url, "smollm2") + modelAgents(llama.url, "smollm2", "-brief", "max_tokens = 2"));
 });
 after(() => Promise.all([gateway?.stop(), llama?.stop()]));
 
@@ -60,7 +60,7 @@ for (const kind of modelKinds) {
       const starts = new Set();
       let [input, cached] = [0, 0];
       for (let turn = 1; turn <= 100; turn++) {
-        const { text, last } = await chat.say(`This is question ${turn}. Name one animal.`);
+        const { text, last } = await chat.say(`Count on from ${turn}.`);
         assert.ok(text, `turn ${turn} has no answer`);
         for (const { code, messageId } of last.metadata?.warnings ?? []) {
           assert.equal(code, "history_shortened");
