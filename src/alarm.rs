@@ -1,4 +1,4 @@
-//! A timer for deadlines on the token path.
+//! Timing on the token path: deadlines, and taking turns with other streams.
 
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -26,6 +26,14 @@ impl Alarm {
         // This is the timer's only poll, and tokio would skip it in a task that has used up its turn.
         pin!(unconstrained(timer.as_mut())).poll(cx)
     }
+}
+
+/// Has the task polled again, but only after its thread has looked at its sockets and timers.
+pub fn yield_turn<T>(cx: &mut Context<'_>) -> Poll<T> {
+    if pin!(tokio::task::yield_now()).poll(cx).is_ready() {
+        cx.waker().wake_by_ref();
+    }
+    Poll::Pending
 }
 
 #[cfg(test)]

@@ -27,6 +27,8 @@ pub enum Input {
     DeepState,
     /// Eight bodies at once, each with as heavy a tree as one request may have
     HeavyTrees,
+    /// A thread whose metadata grows into as heavy a tree as it may, read after each turn
+    HeavyThread,
     /// 20 bodies of 4 MiB when already over the rate limit
     OverRate,
     /// 100 bodies and uploads of 16 MiB, each short of its last byte
@@ -78,8 +80,17 @@ impl Input {
                 }
             }
             Self::HeavyTrees => {
-                let run = |n: u8| caller.run("deltas", with(&n.to_string(), "forwardedProps", "[[[[0]]]],", 600_000));
+                let run = |n: u8| caller.run("deltas", with(&n.to_string(), "forwardedProps", "[[[[0]]]],", 530_000));
                 join_all((0..8).map(|n| caller.send(run(n)))).await;
+            }
+            Self::HeavyThread => {
+                let content = format!(r#""hello","metadata":{{"rows":[{}0]}}"#, "[[[[0]]]],".repeat(15_000));
+                for _ in 0..10 {
+                    caller.send(caller.run("brief", run_body("t", &user(&content), ""))).await;
+                    for path in ["/v1/threads/t/events", "/v1/threads/t/messages"] {
+                        caller.send(caller.request(Method::GET, path)).await;
+                    }
+                }
             }
             Self::OverRate => {
                 for _ in 0..10 {

@@ -22,7 +22,7 @@ pub use input::{
     parse_message,
 };
 pub use interrupt::{Answer, Interrupt, parse_time};
-pub use journal::{Cursor, Journal};
+pub use journal::{Cursor, Journal, LongLines};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
 pub use pause::{PauseForm, command_answers};

@@ -14,6 +14,9 @@ use crate::refusal::{Cause, Refusal};
 /// About what a request holds while it waits for its body, however small that is.
 const WAITING_REQUEST: usize = 16 << 10;
 
+/// How many trees of some input can exist at once: its copies, and one that the allocator has not given back yet.
+const TREES: usize = COPIES + 1;
+
 impl Context {
     pub async fn json(&mut self) -> Result<Value, Refusal> {
         Ok(self.run_body(StatePlace::Top).await?.value)
@@ -42,7 +45,7 @@ impl Context {
             return Ok(None);
         }
         let text = BodyText::new(bytes, state_place);
-        self.memory.grow(text.tree_size() * COPIES).await?;
+        self.memory.grow(text.tree_size() * TREES).await?;
         let body = text.parse().map_err(|error| InvalidInput::new("", format!("is not valid JSON: {error}")))?;
         Ok(Some(body))
     }

@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 
 use super::snapshots::{SnapshotSource, ThreadSnapshot};
-use crate::agui::{Ending, Journal};
+use crate::agui::{Ending, Journal, LongLines};
 use crate::memory::Reservation;
 
 /// How far, in journal bytes, the caller's own connection may fall behind before the upstream is made to wait.
@@ -31,6 +31,7 @@ pub struct Feed {
 #[derive(Default)]
 struct Shared {
     journal: Vec<u8>,
+    long_lines: LongLines,
     ended: bool,
     waiting: Vec<Waker>,
     /// How far the reader that paces the run has got, if one does.
@@ -79,6 +80,8 @@ impl Feed {
         }
         let ends = Journal::is_ended(bytes);
         let mut shared = self.shared.lock();
+        let offset = shared.journal.len();
+        shared.long_lines.note(offset, bytes);
         shared.journal.extend_from_slice(bytes);
         if ends {
             shared.ended = true;
@@ -113,9 +116,9 @@ impl Feed {
 
     /// Lets `read` go through the journal and return how far it got, with a waker for the next bytes. Returns whether
     /// the reader has caught up; only then is the waker kept. With `paces`, the run stays close to this reader.
-    pub fn read<'w>(&self, paces: bool, read: impl FnOnce(&[u8]) -> (usize, Option<&'w Waker>)) -> bool {
+    pub fn read<'w>(&self, paces: bool, read: impl FnOnce(&[u8], &LongLines) -> (usize, Option<&'w Waker>)) -> bool {
         let mut shared = self.shared.lock();
-        let (offset, waker) = read(&shared.journal);
+        let (offset, waker) = read(&shared.journal, &shared.long_lines);
         if paces {
             shared.pace = Some(offset);
             if std::mem::take(&mut shared.held_back) {

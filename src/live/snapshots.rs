@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Feed, Live};
-use crate::agui::{Journal, Message, State};
+use crate::agui::{Journal, LongLines, Message, State};
 use crate::memory::Reservation;
 use crate::store::ReadError;
 
@@ -20,6 +20,7 @@ pub struct ThreadSnapshot {
 /// Lines of a journal.
 pub struct Snapshots {
     pub(super) bytes: Vec<u8>,
+    pub(super) long_lines: LongLines,
     _memory: Reservation,
 }
 
@@ -27,7 +28,9 @@ impl Snapshots {
     /// Takes their share of `memory` with it.
     pub(super) fn new(mut bytes: Vec<u8>, memory: &Reservation) -> Arc<Self> {
         bytes.shrink_to_fit();
-        Arc::new(Self { _memory: memory.split_off(bytes.len()), bytes })
+        let mut long_lines = LongLines::default();
+        long_lines.note(0, &bytes);
+        Arc::new(Self { _memory: memory.split_off(bytes.len()), bytes, long_lines })
     }
 
     pub(super) fn encode(messages: &[Message], visible_state: Option<&State>, memory: &Reservation) -> Arc<Self> {

@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::Live;
 use super::feed::Feed;
 use super::snapshots::Snapshots;
-use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE};
-use crate::alarm::Alarm;
+use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE, LongLines};
+use crate::alarm::{Alarm, yield_turn};
 
 /// About how much goes into one write.
 const WRITE_SIZE: usize = 32 << 10;
@@ -135,8 +135,7 @@ impl Subscriber {
         }
         // Other streams get their turn between the pieces of a long one.
         if take(&mut self.has_backlog) {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
+            return yield_turn(cx);
         }
         // A worker's readers share one buffer, which stays in the cache and is reused once the server has the bytes.
         thread_local!(static BUFFER: RefCell<BytesMut> = RefCell::default());
@@ -169,19 +168,27 @@ impl Subscriber {
             if take(&mut preamble.lacks_first_event) {
                 self.feed.with_journal(|journal| {
                     let first_event = &journal[..self.cursor.offset()];
-                    Cursor::default().read(first_event, self.dialect, Some(&prefix), usize::MAX, buffer);
+                    Cursor::default().read(
+                        first_event,
+                        &LongLines::default(),
+                        self.dialect,
+                        Some(&prefix),
+                        usize::MAX,
+                        buffer,
+                    );
                 });
             }
-            let snapshots = preamble.snapshots.as_ref().map_or(&[][..], |snapshots| &snapshots.bytes);
-            preamble.cursor.read(snapshots, self.dialect, Some(&prefix), WRITE_SIZE, buffer);
-            if preamble.cursor.offset() < snapshots.len() {
-                return;
+            if let Some(Snapshots { bytes, long_lines, .. }) = preamble.snapshots.as_deref() {
+                preamble.cursor.read(bytes, long_lines, self.dialect, Some(&prefix), WRITE_SIZE, buffer);
+                if preamble.cursor.offset() < bytes.len() {
+                    return;
+                }
             }
             self.preamble = None;
         }
         let parked_at = self.parked.as_ref().filter(|(parked, _)| parked.will_wake(waker)).map(|(_, offset)| *offset);
-        let parked = self.feed.read(self.attached, |journal| {
-            self.cursor.read(journal, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, buffer);
+        let parked = self.feed.read(self.attached, |journal, long_lines| {
+            self.cursor.read(journal, long_lines, self.dialect, self.id_prefix.as_deref(), WRITE_SIZE, buffer);
             // If nothing has been published since this reader last caught up, the feed still has its waker.
             let is_still_parked = parked_at == Some(journal.len());
             (self.cursor.offset(), (!is_still_parked).then_some(waker))

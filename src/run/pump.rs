@@ -10,9 +10,12 @@ use tokio::time::Instant;
 
 use super::memory::RunMemory;
 use crate::agui::{Ending, Reason, Sequencer};
-use crate::alarm::Alarm;
+use crate::alarm::{Alarm, yield_turn};
 use crate::live::Feed;
 use crate::upstream::{AnswerReader, Body, Flow, UpstreamError};
+
+/// After this many bytes in a row, the other runs of the thread get their turn.
+const TURN_SIZE: usize = 64 << 10;
 
 pub(super) struct Pump<'a> {
     pub(super) body: &'a mut Body,
@@ -36,7 +39,11 @@ impl Pump<'_> {
         // Time spent waiting for the caller or for memory is not the upstream's silence.
         let mut was_busy = false;
         poll_fn(move |cx| {
+            let mut bytes_read = 0;
             loop {
+                if bytes_read >= TURN_SIZE {
+                    return yield_turn(cx);
+                }
                 if caller_lags {
                     ready!(feed.poll_room());
                     caller_lags = false;
@@ -45,7 +52,9 @@ impl Pump<'_> {
                 let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
                 let Some(chunk) = next else { return Poll::Ready(reader.finish(out)) };
                 was_busy = true;
-                let flow = reader.feed(&chunk?, out);
+                let chunk = chunk?;
+                bytes_read += chunk.len();
+                let flow = reader.feed(&chunk, out);
                 if first_output.is_none() && !out.journal().pending().is_empty() {
                     *first_output = Some(Instant::now());
                 }

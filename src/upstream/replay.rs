@@ -1,7 +1,7 @@
 //! A run without a network, for tests and fuzzers.
 
 use super::{AnswerReader, Flow};
-use crate::agui::{Contract, Cursor, Dialect, Ending, RunIds, Sequencer, ThreadAtStart};
+use crate::agui::{Contract, Cursor, Dialect, Ending, LongLines, RunIds, Sequencer, ThreadAtStart};
 
 pub fn run_ids() -> RunIds {
     RunIds { thread: "t".into(), run: "r".into(), request: "q".into() }
@@ -24,6 +24,13 @@ pub fn journal_of(opening: ThreadAtStart, mut reading: AnswerReader, body: &[u8]
 
 pub fn sse_of(journal: &[u8], versioned: bool) -> Vec<u8> {
     let mut sse = bytes::BytesMut::new();
-    Cursor::default().read(journal, Dialect::new(Contract::V1, versioned), None, usize::MAX, &mut sse);
+    Cursor::default().read(
+        journal,
+        &LongLines::default(),
+        Dialect::new(Contract::V1, versioned),
+        None,
+        usize::MAX,
+        &mut sse,
+    );
     sse.into()
 }

@@ -1,13 +1,38 @@
 use std::ops::Range;
 
 use bytes::BytesMut;
-use memchr::{memchr, memmem, memrchr};
+use memchr::{memchr, memchr_iter, memmem, memrchr};
 
 use crate::agui::Dialect;
 use crate::agui::sse::{END_OF_FRAME, Framer};
 
 /// Enough of an event to hold its type.
 const OPENING: usize = 256;
+
+/// Where a journal's long lines are, so that each of many readers need not go through one to find its end.
+#[derive(Default)]
+pub struct LongLines(Vec<Range<usize>>);
+
+impl LongLines {
+    /// `lines` are whole, and begin at `offset` of the journal.
+    pub fn note(&mut self, mut offset: usize, lines: &[u8]) {
+        const LONG: usize = 64 << 10;
+        if lines.len() <= LONG {
+            return;
+        }
+        let base = offset;
+        for end in memchr_iter(b'\n', lines).map(|at| base + at) {
+            if end - offset > LONG {
+                self.0.push(offset..end);
+            }
+            offset = end + 1;
+        }
+    }
+
+    fn end_of(&self, start: usize) -> Option<usize> {
+        self.0.binary_search_by_key(&start, |line| line.start).ok().map(|found| self.0[found].end)
+    }
+}
 
 /// A reader's place in a journal.
 #[derive(Clone, Default)]
@@ -71,6 +96,7 @@ impl Cursor {
     pub fn read(
         &mut self,
         journal: &[u8],
+        long_lines: &LongLines,
         dialect: Dialect,
         id_prefix: Option<&str>,
         enough: usize,
@@ -82,7 +108,7 @@ impl Cursor {
                 self.put_rest(journal, unsent, ending, enough - out.len(), out);
                 continue;
             }
-            let Some((tag, json)) = self.next_line(journal) else { break };
+            let Some((tag, json)) = self.take_line(journal, long_lines.end_of(self.offset)) else { break };
             let id = self.base + self.offset;
             let end = self.offset - 1;
             let start = end - json.len();
@@ -116,10 +142,15 @@ impl Cursor {
     }
 
     pub(super) fn next_line<'j>(&mut self, journal: &'j [u8]) -> Option<(u8, &'j [u8])> {
+        self.take_line(journal, None)
+    }
+
+    fn take_line<'j>(&mut self, journal: &'j [u8], known_end: Option<usize>) -> Option<(u8, &'j [u8])> {
         let (&tag, rest) = journal.get(self.offset..)?.split_first()?;
-        let json = &rest[..memchr(b'\n', rest)?];
         let start = self.offset + 1;
-        self.offset = start + json.len() + 1;
+        let end = known_end.or_else(|| Some(start + memchr(b'\n', rest)?))?;
+        let json = journal.get(start..end)?;
+        self.offset = end + 1;
         match tag {
             b'H' => self.head = start..start + json.len(),
             b'T' => self.ended = true,

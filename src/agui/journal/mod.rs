@@ -16,7 +16,7 @@ mod abandoned;
 mod cursor;
 mod snapshots;
 
-pub use self::cursor::Cursor;
+pub use self::cursor::{Cursor, LongLines};
 use self::snapshots::{downgrade, needs_downgrade};
 use super::event::Event;
 use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, json};
