@@ -22,6 +22,8 @@ pub enum WarningCode {
     MediaRefused,
     HistoryShortened,
     ContextRefused,
+    ContextIgnored,
+    StateIgnored,
     ToolsIgnored,
     PropsIgnored,
 }

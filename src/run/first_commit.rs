@@ -18,6 +18,8 @@ pub(super) struct RunStart {
     pub(super) messages: Vec<Message>,
     pub(super) superseded: HashSet<String>,
     pub(super) state: Option<State>,
+    /// The page has changed the state, and the upstream will not hear of it.
+    pub(super) ignores_a_change: bool,
     pub(super) turn: Turn,
     pub(super) is_newly_adopted: bool,
 }
@@ -36,14 +38,17 @@ pub(super) async fn first_commit(
     let run_uuid = mint_id();
     machine.begin_run(&run_uuid, &request.run_ids());
 
-    let Conversation { mut thread, state, mut messages, places, mut superseded, .. } = conversation;
+    let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
     let is_newly_adopted = thread.machine.is_newly_adopted();
     thread.machine = machine;
     thread.updated_at = store::now();
     if let Some(preview) = preview(messages.iter().take(keep).chain(&append)) {
         thread.preview = preview;
     }
-    let state = merge_state(state, request.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
+    let state =
+        merge_state(stored.clone(), request.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
+    let ignores_a_change = agent.upstream.abilities.state_needs.is_some()
+        && state.as_ref().is_some_and(|state| stored.is_none_or(|stored| !stored.says_the_same(state)));
     let mut write = Write::of(&thread);
     if request.input.state.is_some() {
         write.state = state.as_ref().map(State::to_string);
@@ -76,7 +81,7 @@ pub(super) async fn first_commit(
     let guard = RunGuard::new(Arc::clone(runner), thread, run_uuid, request.run_ids());
     superseded.extend(messages.drain(keep..).map(|message| message.id));
     messages.extend(append);
-    Ok(Some(RunStart { guard, messages, superseded, state, turn, is_newly_adopted }))
+    Ok(Some(RunStart { guard, messages, superseded, state, ignores_a_change, turn, is_newly_adopted }))
 }
 
 /// The bytes of the state, the new messages and those that wait.

@@ -48,6 +48,13 @@ pub(super) fn note_ignored_input<'m>(
     }
 }
 
+pub(super) fn note_changed_state(request: &Request, warnings: &Warnings) {
+    if let Some(setting) = request.agent.upstream.abilities.state_needs {
+        warnings.add(WarningCode::StateIgnored, None);
+        request.hint("a page changed the state, which the agent was not told", setting);
+    }
+}
+
 /// A page that edits under new ids, or removes keys of the state, looks like a stale tab.
 pub(super) fn hint_at_branches(request: &Request, copy: &ClientCopy, state: Option<&State>) {
     let agent = &request.agent;

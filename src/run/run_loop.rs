@@ -76,10 +76,13 @@ impl Run {
         permit: Permit,
         only_for_sending: usize,
     ) -> (Subscriber, Box<Self>) {
-        let RunStart { mut guard, messages, superseded, state, turn, is_newly_adopted } = start;
+        let RunStart { mut guard, messages, superseded, state, ignores_a_change, turn, is_newly_adopted } = start;
         let warnings = Warnings::default();
         let kept = messages.iter().chain(guard.thread.machine.waiting());
         omissions::note_ignored_input(&request, kept, &superseded, &warnings);
+        if ignores_a_change {
+            omissions::note_changed_state(&request, &warnings);
+        }
         let sent = take(&mut request.input.messages);
         let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input());
         omissions::hint_at_branches(&request, &copy, state.as_ref());

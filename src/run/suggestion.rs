@@ -28,6 +28,7 @@ pub(super) fn open_unstored(runner: &Arc<Runner>, request: &mut Request) -> Resu
     let mut thread = Thread::new(&mint_id(), &request.caller.owner, &request.agent.id);
     thread.machine = StateMachine::asking(&message);
     Ok(RunStart {
+        ignores_a_change: false,
         guard: RunGuard::without_lease(Arc::clone(runner), thread, request.run_ids()),
         messages: vec![message],
         superseded: HashSet::new(),

@@ -10,7 +10,7 @@ use super::suggestion::SUGGEST_TOOL;
 use super::{Mode, Request, media};
 use crate::agui::{Answer, Content, Message, Reason, Role, State, Tool, WarningCode, Warnings, mint_id};
 use crate::thread::TurnKind;
-use crate::upstream::{Call, UpstreamError};
+use crate::upstream::{Call, UpstreamError, is_for_the_agent};
 
 /// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
 pub(super) struct UpstreamInput {
@@ -51,8 +51,7 @@ impl UpstreamInput {
         input.extend(new);
         // A result has to follow its call directly, whatever the client put between them.
         input.sort_by_key(|message| message.tool_call_id.is_none());
-        // An upstream without a state of its own can act only on words.
-        if run.turn.carries.kind == TurnKind::Empty && !agent.upstream.abilities.state {
+        if run.turn.carries.kind == TurnKind::Empty && !agent.upstream.abilities.empty_turns {
             let message = words_for_an_empty_turn(request);
             Arc::make_mut(&mut history).push(message.clone());
             input.push(message);
@@ -189,15 +188,13 @@ fn offered_tools(request: &Request, warnings: &Warnings) -> Vec<Tool> {
 }
 
 fn allowed_props(request: &Request, warnings: &Warnings) -> Option<Value> {
-    // The gateway acts on these itself. Names that start with `__` are the client library's own.
-    const UNDERSTOOD: [&str; 3] = ["command", "toolChoice", "a2uiAction"];
     let props = request.input.forwarded_props.as_ref();
     let Some(keys) = &request.agent.forwarded_props else { return props.cloned() };
     let mut allowed = serde_json::Map::new();
     for (key, value) in props?.as_object()? {
         if keys.contains(key) {
             allowed.insert(key.clone(), value.clone());
-        } else if !value.is_null() && !key.starts_with("__") && !UNDERSTOOD.contains(&key.as_str()) {
+        } else if is_for_the_agent(key, value) {
             warnings.add(WarningCode::PropsIgnored, None);
             request.hint("some of a page's forwardedProps were not passed on", "forwarded_props");
         }

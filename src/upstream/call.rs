@@ -60,3 +60,10 @@ pub struct ModelProfile {
     /// Whether the model is shown the thread's state.
     pub send_state: bool,
 }
+
+/// Whether the page means this member of `forwardedProps` for the agent, so that leaving it out is a loss.
+pub fn is_for_the_agent(key: &str, value: &Value) -> bool {
+    // The gateway acts on these itself. Names that start with `__` are the client library's own.
+    const UNDERSTOOD: [&str; 3] = ["command", "toolChoice", "a2uiAction"];
+    !value.is_null() && !key.starts_with("__") && !UNDERSTOOD.contains(&key)
+}

@@ -26,7 +26,7 @@ use http::HeaderName;
 use serde_json::Value;
 
 pub use self::answer_reader::AnswerReader;
-pub use self::call::{Call, ModelProfile};
+pub use self::call::{Call, ModelProfile, is_for_the_agent};
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::existing::{ExistingThread, ExistingThreads, ListedThread};
@@ -50,6 +50,8 @@ pub struct Abilities {
     pub state: bool,
     /// Builds a tree of the state for its request, so room is reserved for that. The others pass on its text.
     pub parses_state: bool,
+    /// Set if the page's changes to the state do not reach the upstream: the setting with which they would.
+    pub state_needs: Option<&'static str>,
     /// Can go back to an earlier turn, for edit and regenerate. See [`Call::rewound`].
     pub rewind: bool,
     pub interrupts: bool,
@@ -59,6 +61,8 @@ pub struct Abilities {
     pub side_effects: bool,
     /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
     pub outlives_connection: bool,
+    /// Can run without a new message, and reads the page's action from `forwardedProps`. Others get a turn in words.
+    pub empty_turns: bool,
     /// The upstream speaks AG-UI, so middleware of its own may answer a request without its agent.
     pub middleware: bool,
     /// The media that the upstream's API has a form for. Other parts are taken out before the adapter is called.
@@ -73,11 +77,13 @@ impl Abilities {
         client_tools: false,
         state: false,
         parses_state: false,
+        state_needs: None,
         rewind: false,
         interrupts: false,
         reasoning: false,
         side_effects: false,
         outlives_connection: false,
+        empty_turns: false,
         middleware: false,
         media: &[],
         forwarded_props: None,

@@ -7,6 +7,7 @@ mod every_kind;
 mod history;
 mod langgraph;
 mod models;
+mod omissions;
 mod probe;
 mod providers;
 mod reasoning;

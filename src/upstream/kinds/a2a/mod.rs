@@ -21,7 +21,7 @@ use self::answer::StatusText;
 use self::card::Cards;
 use self::decoder::{Pause, TaskDecoder};
 use self::protocol::{History, Outgoing};
-use super::Kind;
+use super::{Kind, graph};
 use crate::agui::{MediaKind, Reason, mint_id};
 use crate::toml_reader::Section;
 use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
@@ -52,6 +52,7 @@ impl Adapter for A2a {
     fn abilities(&self) -> Abilities {
         Abilities {
             parses_state: true,
+            state_needs: (!self.send_metadata).then_some("send_metadata = true"),
             interrupts: true,
             reasoning: true,
             side_effects: true,
@@ -76,10 +77,13 @@ impl Adapter for A2a {
             }
             (Some(answer), _) => vec![protocol.answer_part(&answer.payload)],
             // A task cannot be run again, so a client's retry has to start a new one with the same words.
-            (None, _) => protocol.parts(if call.input.is_empty() { call.retried } else { call.input }),
+            (None, _) => protocol.parts(if call.input.is_empty() { call.retried } else { call.input }, call.warnings),
         };
         if parts.is_empty() {
             return Err(UpstreamError::new(Reason::NothingToSend, "a message needs at least one part"));
+        }
+        if !self.send_metadata {
+            graph::warn_of_context_and_props(call);
         }
         Ok(InputRequest::new(async move |link| {
             let message = Outgoing {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::wire;
-use crate::agui::{Media, Message, Role, Source, mint_id};
+use crate::agui::{Media, Message, Role, Source, WarningCode, Warnings, mint_id};
 use crate::upstream::{Link, Request, UpstreamError};
 
 /// In order of preference.
@@ -106,14 +106,17 @@ impl Protocol {
     }
 
     /// The user's words and files, as the parts of one message.
-    pub fn parts(&self, input: &[Message]) -> Vec<Value> {
+    pub fn parts(&self, input: &[Message], warnings: &Warnings) -> Vec<Value> {
         let mut parts = Vec::new();
         for message in input.iter().filter(|message| message.role == Role::User) {
             if message.parts().is_empty() {
                 parts.push(self.text_part(&message.text()));
             }
             parts.extend(message.parts().iter().filter_map(|part| match part.media() {
-                Some((_, media)) => self.file_part(media),
+                Some((_, media)) => self.file_part(media).or_else(|| {
+                    warnings.add(WarningCode::MediaUnsupported, Some(&message.id));
+                    None
+                }),
                 None => part.text().map(|text| self.text_part(text)),
             }));
         }
@@ -140,10 +143,8 @@ impl Protocol {
         let location = match media.source {
             Source::Data { .. } => self.pick("raw", "bytes"),
             Source::Url { .. } => self.pick("url", "uri"),
-            Source::File { .. } => {
-                tracing::info!("skipped a provider's file, which an A2A agent cannot read");
-                return None;
-            }
+            // A provider's file, which an A2A agent cannot read.
+            Source::File { .. } => return None,
         };
         let members = [
             (location, Some(media.source.value())),

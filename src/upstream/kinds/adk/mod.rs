@@ -17,7 +17,7 @@ use serde_json::{Map, json};
 use self::decoder::EventDecoder;
 use self::rewind::{TURN_KEY, turn_id};
 use self::session::Session;
-use super::Kind;
+use super::{Kind, graph};
 use crate::agui::{MediaKind, Reason};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
@@ -42,6 +42,7 @@ impl Adapter for Adk {
     fn abilities(&self) -> Abilities {
         Abilities {
             parses_state: true,
+            state_needs: (!self.forward_state).then_some("forward_state = true"),
             // The agent is not told of them, but a client may answer the agent's long-running tool of the same name.
             client_tools: true,
             state: true,
@@ -68,6 +69,7 @@ impl Adapter for Adk {
             }
             parts => body["newMessage"] = json!({"role": "user", "parts": parts}),
         }
+        graph::warn_of_context_and_props(call);
         if self.forward_state
             && let Some(delta) = request::session_state(call)
         {

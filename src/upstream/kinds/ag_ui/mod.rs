@@ -58,6 +58,7 @@ impl Adapter for AgUi {
         Abilities {
             client_tools: true,
             state: true,
+            empty_turns: true,
             rewind: true,
             interrupts: true,
             reasoning: true,

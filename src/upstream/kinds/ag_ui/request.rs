@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::AgUi;
 use super::snapshot::Sent;
-use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, State, Tool};
+use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, State, Tool, WarningCode};
 use crate::upstream::Call;
 use crate::upstream::kinds::graph;
 
@@ -85,7 +85,12 @@ impl AgUi {
             _ => Map::new(),
         };
         if !self.props_are_listed {
-            props.retain(|key, _| key != "command" && !CONTROL_PROPS.contains(&key.as_str()));
+            props.shift_remove("command");
+            for key in CONTROL_PROPS {
+                if props.shift_remove(*key).is_some_and(|value| !value.is_null()) {
+                    call.warnings.add(WarningCode::PropsIgnored, None);
+                }
+            }
         }
         if let Some(answer) = legacy_answer {
             props.insert("command".to_owned(), json!({"resume": graph::answer_value(answer, &self.cancelled_value)}));

@@ -23,6 +23,7 @@ impl Adapter for Demo {
         Abilities {
             client_tools: true,
             state: true,
+            empty_turns: true,
             rewind: true,
             interrupts: true,
             reasoning: true,

@@ -3,6 +3,7 @@
 mod approval;
 mod history;
 mod members;
+mod omissions;
 mod pause;
 mod record;
 mod state;
@@ -14,6 +15,7 @@ use futures_util::{StreamExt, stream};
 pub use self::approval::answer_value;
 pub use self::history::{paired, unsent};
 pub use self::members::{Members, lenient};
+pub use self::omissions::{warn_of_context_and_props, warn_of_stray_results};
 pub use self::pause::{breakpoint, interrupt_from, is_breakpoint, lets_pass, pause_lost};
 pub use self::record::Texts;
 pub use self::state::{StateWatch, changed_keys};

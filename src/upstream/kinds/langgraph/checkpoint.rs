@@ -40,8 +40,8 @@ pub struct Checkpoint {
     /// The input that was about to be applied, if this is where a run began.
     pub input: Option<Value>,
     pub open_calls: Vec<OpenCall>,
-    /// The messages as the server has them. Kept only if a result may have to go in between them, and can.
-    pub rewritable: Option<Vec<Value>>,
+    /// The messages as the server has them, if its reducer would take them back as they are.
+    listed: Option<Box<RawValue>>,
     /// The thread exists, but its state is over the frame limit, so nothing else here is known.
     pub is_too_large: bool,
 }
@@ -118,6 +118,12 @@ impl Checkpoint {
         self.id.is_some() || self.is_too_large
     }
 
+    /// The messages as input, for changes that the reducer can make only by starting over.
+    pub fn messages_as_input(&self) -> Option<Vec<Value>> {
+        let messages: Vec<Value> = lenient(self.listed.as_deref()?)?;
+        Some(messages.into_iter().map(with_invalid_calls_listed).collect())
+    }
+
     pub fn into_message_ids(self) -> impl Iterator<Item = String> {
         self.messages.into_iter().map(|message| message.id)
     }
@@ -129,17 +135,15 @@ impl From<Snapshot<'_>> for Checkpoint {
         let listed = values.remove("messages");
         let messages: Vec<Message<'_>> = listed.into_iter().flat_map(Message::list).collect();
         let open_calls = open_calls(&messages);
-        let mut rewritable: Option<Vec<Value>> = None;
-        if open_calls.iter().any(|call| call.is_buried) && messages.iter().all(Message::is_coerced) {
-            rewritable = listed.and_then(lenient).filter(|entries: &Vec<Value>| entries.len() == messages.len());
-        }
+        let is_readable = listed.is_some_and(|listed| Message::entries(listed).len() == messages.len());
+        let goes_back_in = is_readable && messages.iter().all(Message::is_coerced);
         let tasks = snapshot.tasks.unwrap_or_default();
         Self {
             id: snapshot.checkpoint.and_then(|position| position.checkpoint_id),
             values: values.to_map(|_| true),
             messages: messages.into_iter().map(Saved::from).collect(),
             open_calls,
-            rewritable,
+            listed: if goes_back_in { listed.map(ToOwned::to_owned) } else { None },
             is_too_large: false,
             next: snapshot.next.unwrap_or_default(),
             input: tasks.iter().find(|task| task.name == "__start__").and_then(|task| lenient(task.result?)),
@@ -172,4 +176,13 @@ fn open_calls(messages: &[Message<'_>]) -> Vec<OpenCall> {
         }
     }
     open
+}
+
+/// Input has no form for a call whose arguments do not parse, and its result must not be left without one.
+fn with_invalid_calls_listed(mut message: Value) -> Value {
+    let invalid = message.as_object_mut().and_then(|members| members.shift_remove("invalid_tool_calls"));
+    if let (Some(Value::Array(invalid)), Some(Value::Array(calls))) = (invalid, message.get_mut("tool_calls")) {
+        calls.extend(invalid.iter().map(|call| json!({"id": call["id"], "name": call["name"], "args": {}})));
+    }
+    message
 }

@@ -2,20 +2,25 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, Saved};
+use super::input::to_langchain;
 use super::wire::Author;
-use crate::agui::{Content, MediaKind, Message, Part, Role, Source};
+use crate::agui::{Message, Role};
 use crate::upstream::Call;
 use crate::upstream::kinds::graph;
 
-/// What turns the messages of `base` into the thread's, this run's input included.
-pub fn for_turn(call: &Call<'_>, base: &Checkpoint) -> Vec<Value> {
+/// The id that stands for every message in a removal.
+const ALL: &str = "__remove_all__";
+
+/// What turns the messages of `base` into the thread's, this run's input included. `shares_threads` says that others
+/// may have used the server's thread before the gateway.
+pub fn for_turn(call: &Call<'_>, base: &Checkpoint, shares_threads: bool) -> Vec<Value> {
     if !base.exists() {
         whole_history(call).collect()
-    } else if call.rewound && (base.is_too_large || !leads_up_to_turn(base, call)) {
-        std::iter::once(remove_all()).chain(whole_history(call)).collect()
+    } else if call.rewound {
+        rewound(call, base, shares_threads)
     } else if base.is_too_large {
         call.retried.iter().chain(call.input).filter_map(to_langchain).collect()
     } else {
@@ -23,24 +28,52 @@ pub fn for_turn(call: &Call<'_>, base: &Checkpoint) -> Vec<Value> {
     }
 }
 
-fn remove_all() -> Value {
-    json!({"type": "remove", "id": "__remove_all__", "content": ""})
+fn remove(id: &str) -> Value {
+    json!({"type": "remove", "id": id, "content": ""})
 }
 
-/// Whether `checkpoint` holds just the conversation that comes before this run's input.
-fn leads_up_to_turn(checkpoint: &Checkpoint, call: &Call<'_>) -> bool {
-    let input: HashSet<&str> = call.input.iter().map(|message| message.id.as_str()).collect();
-    let earlier =
-        call.history.iter().filter(|m| matches!(m.role, Role::User | Role::Assistant) && !input.contains(&*m.id));
-    let saved = checkpoint.messages.iter().filter(|saved| matches!(saved.author, Author::Human | Author::Ai));
-    let earlier = earlier.map(Message::text).filter(|text| !text.is_empty());
-    earlier.eq(saved.map(|saved| saved.text.as_str()).filter(|text| !text.is_empty()))
+/// Removes the turns that have been set aside, and leaves the others as the server has them if they agree with ours.
+fn rewound(call: &Call<'_>, base: &Checkpoint, shares_threads: bool) -> Vec<Value> {
+    let known: HashSet<&str> = call.history.iter().map(|message| message.id.as_str()).collect();
+    let first_known = base.messages.iter().position(|saved| known.contains(saved.id.as_str()));
+    let older = if shares_threads { first_known.unwrap_or(0) } else { 0 };
+    let is_input = |id: &str| call.input.iter().any(|message| message.id == id);
+    let earlier: Vec<&Message> = call.history.iter().filter(|message| !is_input(&message.id)).collect();
+
+    let ours = &base.messages[older..];
+    let earlier_turns = earlier.iter().filter(|message| message.role == Role::User).count();
+    let mut turn_starts = (0..ours.len()).filter(|&at| ours[at].author == Author::Human);
+    let cut = ours.iter().position(|saved| is_input(&saved.id)).or_else(|| turn_starts.nth(earlier_turns));
+    let (staying, going) = ours.split_at(cut.unwrap_or(ours.len()));
+
+    if base.is_too_large || !says_the_same(staying, &earlier) || going.iter().any(|saved| saved.id.is_empty()) {
+        let mut older_messages = base.messages_as_input().unwrap_or_default();
+        older_messages.truncate(older);
+        return std::iter::once(remove(ALL)).chain(older_messages).chain(whole_history(call)).collect();
+    }
+    if going.is_empty() {
+        return new_messages(call, base);
+    }
+    // A message that comes again under its id replaces the saved one.
+    let removals = going.iter().filter(|saved| !is_input(&saved.id)).map(|saved| remove(&saved.id));
+    removals.chain(call.input.iter().filter_map(to_langchain)).collect()
+}
+
+/// This goes by text, since a node may have rebuilt a reply under another id than it was streamed with.
+fn says_the_same(saved: &[Saved], stored: &[&Message]) -> bool {
+    let bare = |text: &str| text.split_whitespace().collect::<String>();
+    let saved = saved.iter().filter(|saved| matches!(saved.author, Author::Human | Author::Ai));
+    let stored = stored.iter().filter(|message| matches!(message.role, Role::User | Role::Assistant));
+    let saved = saved.map(|saved| bare(&saved.text)).filter(|text| !text.is_empty());
+    saved.eq(stored.map(|message| bare(&message.text())).filter(|text| !text.is_empty()))
 }
 
 /// A result for every call that the checkpoint leaves open, then the user messages that it lacks.
 /// A message whose id it has would overwrite the saved one.
 fn new_messages(call: &Call<'_>, checkpoint: &Checkpoint) -> Vec<Value> {
     let unsent = graph::unsent(call);
+    let has_buried_calls = checkpoint.open_calls.iter().any(|open| open.is_buried);
+    let rewritable = if has_buried_calls { checkpoint.messages_as_input() } else { None };
     let mut at_the_end = Vec::new();
     let mut in_between = Vec::new();
     for open in &checkpoint.open_calls {
@@ -50,17 +83,18 @@ fn new_messages(call: &Call<'_>, checkpoint: &Checkpoint) -> Vec<Value> {
         let Some(result) = result.map_or_else(|| to_langchain(&Message::not_run(&open.id)), |r| to_langchain(r)) else {
             continue;
         };
-        if can_go_last || checkpoint.rewritable.is_none() {
+        if can_go_last || rewritable.is_none() {
             at_the_end.push(result);
         } else {
             in_between.push((open.at, result));
         }
     }
+    graph::warn_of_stray_results(call, |id| checkpoint.open_calls.iter().any(|open| open.id == id));
     let saved: HashSet<&str> = checkpoint.messages.iter().map(|saved| saved.id.as_str()).collect();
     let said = unsent.iter().filter(|message| message.role == Role::User && !saved.contains(&*message.id));
     at_the_end.extend(said.filter_map(|message| to_langchain(message)));
 
-    match &checkpoint.rewritable {
+    match rewritable {
         Some(saved) if !in_between.is_empty() => [with_results(saved, &in_between), at_the_end].concat(),
         _ => at_the_end,
     }
@@ -72,76 +106,15 @@ fn has_copilotkit_middleware(checkpoint: &Checkpoint) -> bool {
 
 /// `saved` with each result behind the message at its position. Models refuse a result anywhere else, and the reducer
 /// can put one there only by starting over.
-fn with_results(saved: &[Value], results: &[(usize, Value)]) -> Vec<Value> {
-    let mut messages = vec![remove_all()];
-    for (at, message) in saved.iter().enumerate() {
-        messages.push(with_invalid_calls_listed(message.clone()));
+fn with_results(saved: Vec<Value>, results: &[(usize, Value)]) -> Vec<Value> {
+    let mut messages = vec![remove(ALL)];
+    for (at, message) in saved.into_iter().enumerate() {
+        messages.push(message);
         messages.extend(results.iter().filter(|(call_at, _)| *call_at == at).map(|(_, result)| result.clone()));
     }
     messages
 }
 
-/// Input has no form for a call whose arguments do not parse, and its result must not be left without one.
-fn with_invalid_calls_listed(mut message: Value) -> Value {
-    let invalid = message.as_object_mut().and_then(|members| members.shift_remove("invalid_tool_calls"));
-    if let (Some(Value::Array(invalid)), Some(Value::Array(calls))) = (invalid, message.get_mut("tool_calls")) {
-        calls.extend(invalid.iter().map(|call| json!({"id": call["id"], "name": call["name"], "args": {}})));
-    }
-    message
-}
-
 fn whole_history(call: &Call<'_>) -> impl Iterator<Item = Value> {
     graph::paired(call.history, false).into_iter().filter_map(|message| to_langchain(&message))
-}
-
-fn to_langchain(message: &Message) -> Option<Value> {
-    let (id, text) = (&message.id, message.text());
-    let content = match &message.content {
-        Some(Content::Parts(parts)) if message.media().next().is_some() => parts.iter().map(to_block).collect(),
-        _ => json!(message.error.as_deref().filter(|_| text.is_empty()).unwrap_or(&text)),
-    };
-    Some(match message.role {
-        Role::User => json!({"type": "human", "id": id, "content": content}),
-        Role::System | Role::Developer => json!({"type": "system", "id": id, "content": content}),
-        Role::Tool => {
-            let status = if message.error.is_some() { "error" } else { "success" };
-            json!({"type": "tool", "id": id, "content": content, "tool_call_id": message.tool_call_id, "status": status})
-        }
-        Role::Assistant => {
-            let calls = message.tool_calls.iter().map(|call| {
-                let args: Map<String, Value> = serde_json::from_str(&call.function.arguments).unwrap_or_default();
-                json!({"id": call.id, "name": call.function.name, "args": args})
-            });
-            json!({"type": "ai", "id": id, "content": content, "tool_calls": calls.collect::<Value>()})
-        }
-        Role::Reasoning | Role::Activity => return None,
-    })
-}
-
-/// Images take the `image_url` form. Other media take the block with a `source_type`, which is the one form that
-/// LangChain reads in both Python and JavaScript.
-fn to_block(part: &Part) -> Value {
-    let Some((kind, media)) = part.media() else { return json!({"type": "text", "text": part.text()}) };
-    let image = |url: &str| json!({"type": "image_url", "image_url": {"url": url}});
-    let (source_type, field) = match (&media.source, kind) {
-        (Source::Data { value, mime_type }, MediaKind::Image) => {
-            return image(&format!("data:{mime_type};base64,{value}"));
-        }
-        (Source::Url { value, .. }, MediaKind::Image) => return image(value),
-        (Source::Data { .. }, _) => ("base64", "data"),
-        (Source::Url { .. }, _) => ("url", "url"),
-        (Source::File { .. }, _) => ("id", "id"),
-    };
-    let block_type = if kind == MediaKind::Document { json!("file") } else { json!(kind) };
-    let mut block = json!({"type": block_type, "source_type": source_type, field: media.source.value()});
-    if let Some(mime_type) = media.source.mime_type() {
-        block["mime_type"] = mime_type.into();
-    }
-    if kind == MediaKind::Document {
-        // OpenAI refuses a file without a name. Python looks for it in the first place, and JavaScript in the second.
-        let filename = media.filename().unwrap_or("attachment");
-        block["filename"] = filename.into();
-        block["metadata"] = json!({"filename": filename});
-    }
-    block
 }

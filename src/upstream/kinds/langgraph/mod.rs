@@ -6,6 +6,7 @@ mod decode;
 mod draft;
 mod existing;
 mod history;
+mod input;
 mod messages;
 mod record;
 mod replies;
@@ -26,7 +27,7 @@ use serde_json::{Map, Value, json};
 use self::checkpoint::{Checkpoint, Memo};
 use self::decode::RunDecoder;
 use super::{Kind, graph};
-use crate::agui::{Ending, MediaKind};
+use crate::agui::{Ending, MediaKind, WarningCode};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
 use crate::upstream::{
@@ -61,6 +62,8 @@ struct LangGraph {
     /// The keys of `configurable` that a client may set through `forwardedProps`.
     client_configurable: Vec<String>,
     recursion_limit: Option<u32>,
+    /// Threads go by the page's ids, so others may have used one before the gateway.
+    shares_threads: bool,
     dispatched_events: Option<bool>,
     told_of_dispatched_events: OnceLock<()>,
 }
@@ -74,16 +77,20 @@ impl LangGraph {
             configurable: section.get("configurable").unwrap_or_default(),
             client_configurable: section.texts("client_configurable").unwrap_or_default(),
             recursion_limit: section.number("recursion_limit", 1..=1_000_000),
+            shares_threads: section.get("pass_thread_ids").unwrap_or(false),
             dispatched_events: section.get("dispatched_events"),
             told_of_dispatched_events: OnceLock::new(),
         }
     }
 
-    fn advise(&self, latest: &Checkpoint) {
+    fn advise(&self, call: &Call<'_>, latest: &Checkpoint) {
         if self.dispatched_events.is_none() && self.told_of_dispatched_events.set(()).is_ok() {
             tracing::info!(graph = self.graph, "{DISPATCHED_EVENTS_ADVICE}");
         }
         if latest.is_too_large {
+            if call.client_state.is_some() {
+                call.warnings.add(WarningCode::StateIgnored, None);
+            }
             tracing::warn!(
                 "the graph's state is over `limits.upstream_frame_size`, so this run shares no state with the page"
             );
@@ -111,6 +118,7 @@ impl Adapter for LangGraph {
             parses_state: true,
             client_tools: true,
             state: true,
+            empty_turns: true,
             rewind: true,
             interrupts: true,
             reasoning: true,
@@ -132,7 +140,7 @@ impl Adapter for LangGraph {
             return Ok(graph::foregone(Ending::Success));
         }
         let latest = Checkpoint::latest(link, call.thread).await?;
-        self.advise(&latest);
+        self.advise(call, &latest);
         let body = if call.resume.is_empty() {
             let fork = match request::turn_id(call) {
                 Some(turn) if call.rewound && latest.exists() => {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::{LangGraph, is_private, messages};
-use crate::agui::{Role, State};
+use crate::agui::{Role, State, WarningCode};
 use crate::upstream::kinds::graph;
 use crate::upstream::{Call, UpstreamError};
 
@@ -22,7 +22,10 @@ impl LangGraph {
         let mut input = graph::changed_keys(first_input.as_ref(), &Map::new(), is_private);
         input.extend(self.state_input(if latest.exists() { call.client_state } else { call.state }, latest));
         input.extend(client_keys(call));
-        input.insert("messages".to_owned(), messages::for_turn(call, fork.unwrap_or(latest)).into());
+        input.insert(
+            "messages".to_owned(),
+            messages::for_turn(call, fork.unwrap_or(latest), self.shares_threads).into(),
+        );
 
         let mut body = self.run_options(call, latest, "create");
         body["input"] = input.into();
@@ -56,8 +59,12 @@ impl LangGraph {
 
         let memo = Memo::of(call);
         let mut update = self.state_input(call.client_state, latest);
-        update.retain(|key, _| memo.reported_keys.contains(key));
-        if !update.is_empty() && memo.updated_checkpoint != latest.id {
+        let changes = update.len();
+        update.retain(|key, _| memo.reported_keys.contains(key) && memo.updated_checkpoint != latest.id);
+        if update.len() < changes {
+            call.warnings.add(WarningCode::StateIgnored, None);
+        }
+        if !update.is_empty() {
             body["command"]["update"] = update.into();
         }
         Ok(body)

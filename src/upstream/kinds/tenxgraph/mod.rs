@@ -66,6 +66,7 @@ impl Adapter for TenxGraph {
         Abilities {
             parses_state: true,
             state: true,
+            empty_turns: true,
             interrupts: true,
             reasoning: true,
             side_effects: true,

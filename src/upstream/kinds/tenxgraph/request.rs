@@ -109,6 +109,7 @@ fn turn(call: &Call<'_>, saved: &Saved) -> Input {
             None => input.not_run.push(to_wire(&Message::not_run(&open.id))),
         }
     }
+    graph::warn_of_stray_results(call, |id| saved.open_calls.iter().any(|open| open.id == id));
     let results = input.messages.len();
     let held: HashSet<&String> = saved.message_ids.iter().collect();
     let said = unsent.into_iter().filter(|message| message.role == Role::User && !held.contains(&message.id));
@@ -124,8 +125,12 @@ fn turn(call: &Call<'_>, saved: &Saved) -> Input {
 fn placeholder(call: &Call<'_>, thread: &Thread) -> Value {
     let last_said = call.history.iter().rfind(|message| message.role == Role::User).map(|message| &message.id);
     let held = thread.saved().map_or(&[][..], |saved| &saved.message_ids);
-    let id = last_said.filter(|id| held.is_empty() || held.contains(id)).or(held.last());
-    json!({"message_id": id, "role": "assistant", "content": [{"type": "text", "text": "Continue."}]})
+    let content = json!([{"type": "text", "text": "Continue."}]);
+    match last_said.filter(|id| held.is_empty() || held.contains(id)).or(held.last()) {
+        Some(id) => json!({"message_id": id, "role": "assistant", "content": content}),
+        // An empty run on a new thread. This one stays, and the graph should not take it for words of its own.
+        None => json!({"role": "user", "content": content}),
+    }
 }
 
 fn to_wire(message: &Message) -> Value {

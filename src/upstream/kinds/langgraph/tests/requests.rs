@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::super::{Checkpoint, LangGraph};
-use crate::agui::{Content, Message, Role, State};
+use crate::agui::{Content, Message, Role, State, Warnings};
 use crate::upstream::kinds::graph::testing::{answer, call, calling, each, said};
 use crate::upstream::testing::fixtures;
 use crate::upstream::{Call, Delivery};
@@ -130,4 +130,41 @@ fn an_open_call_is_found_wherever_and_however_it_is_recorded() {
         let passed_over = [calling("a1", &["c1"]), said("u2", Role::User, "never mind")];
         assert_eq!(sent(&recorded, &passed_over), json!(["__remove_all__", "a1", "c1-not-run", "a2", "u2"]));
     }
+}
+
+#[test]
+fn a_rewind_without_a_checkpoint_to_fork_from_spares_what_came_before_the_gateway() {
+    let saved = |first_answer: &str| {
+        let texts =
+            [("old", "before"), ("old-a", "yes"), ("u1", "one"), ("a1", first_answer), ("u2", "two"), ("a2", "2")];
+        let messages = texts.iter().enumerate().map(|(at, (id, text))| {
+            json!({"type": if at % 2 == 0 { "human" } else { "ai" }, "id": id, "content": text, "additional_kwargs": {}})
+        });
+        checkpoint(json!({"messages": messages.collect::<Value>()}), &[])
+    };
+    let sent = |shares_threads, turn: &str, saved: &Checkpoint| {
+        let history = [said("u1", Role::User, "one"), said("a1", Role::Assistant, "1"), said(turn, Role::User, "new")];
+        let adapter = LangGraph { shares_threads, ..LangGraph::default() };
+        let body = adapter.turn_request(&Call { rewound: true, ..call(&history, 1) }, saved, None);
+        let line = |message: &Value| format!("{} {}", message["type"], message["id"]).replace('"', "");
+        body["input"]["messages"].as_array().unwrap().iter().map(line).collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(sent(true, "u2", &saved("1")), "remove a2, human u2");
+    assert_eq!(sent(true, "u3", &saved("1")), "remove u2, remove a2, human u3");
+    let replaced = "human u1, ai a1, human u2";
+    assert_eq!(sent(true, "u2", &saved("other")), format!("remove __remove_all__, human old, ai old-a, {replaced}"));
+    assert_eq!(sent(false, "u2", &saved("1")), format!("remove __remove_all__, {replaced}"));
+}
+
+#[test]
+fn a_result_or_a_change_that_the_graph_cannot_take_is_listed() {
+    let warnings = Warnings::default();
+    let history = [calling("a1", &["c1"]), Message::tool_result("t1", "c1", Content::Text("ok".into()))];
+    let saved = checkpoint(json!({"messages": [{"type": "ai", "id": "a1"}]}), &["i1"]);
+    LangGraph::default().turn_request(&Call { warnings: &warnings, ..call(&history, 1) }, &saved, None);
+
+    let (resume, state) = ([answer("i1", json!(true))], State::of(&json!({"unreported": 1})));
+    let resumed = Call { warnings: &warnings, resume: &resume, client_state: Some(&state), ..call(&history, 0) };
+    LangGraph::default().resume_request(&resumed, &saved).unwrap();
+    assert_eq!(each(&json!(warnings.into_list()), "code"), json!(["message_ignored", "state_ignored"]));
 }
