@@ -5,6 +5,7 @@
 mod adoption;
 mod agui;
 mod alarm;
+mod audit;
 mod auth;
 #[cfg(test)]
 #[path = "../tests/it/support/checker.rs"]
@@ -12,6 +13,7 @@ mod checker;
 mod cli;
 mod config;
 mod deletion;
+mod erasure;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;

@@ -62,8 +62,13 @@ impl Cause {
     }
 
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> Refusal {
-        let refusal =
-            Refusal(Box::new(Details { cause: self, message: message.into(), field: None, headers: HeaderMap::new() }));
+        let refusal = Refusal(Box::new(Details {
+            cause: self,
+            message: message.into(),
+            field: None,
+            thread: None,
+            headers: HeaderMap::new(),
+        }));
         match self.status_and_code().0 {
             StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
                 refusal.retry_after(Duration::from_secs(1))
@@ -82,6 +87,8 @@ pub struct Details {
     pub message: Cow<'static, str>,
     /// The part of the request that is at fault.
     pub field: Option<String>,
+    /// The id and the owner of a thread that is not the caller's, for the audit trail.
+    pub thread: Option<(String, String)>,
     pub headers: HeaderMap,
 }
 

@@ -1,28 +1,32 @@
-//! Verifies and signs JSON Web Tokens.
+//! Verifies one provider's JSON Web Tokens.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, EncodingKey, Header, Validation};
+use jsonwebtoken::{Algorithm, Validation};
 use serde_json::{Map, Value};
 
+use super::claims::ClaimRules;
 use super::jwks::{Jwks, KeySet};
 use super::key_source::KeySource;
 use super::keys::Key;
-use super::{Caller, Principal, bad_token};
+use super::{Principal, Signer, bad_token};
 use crate::refusal::{Cause, Refusal};
 use crate::toml_reader::{Secret, Section};
 
-const MAX_SUBJECT_BYTES: usize = 512;
+pub(super) const INVALID: &str = "the token is not valid";
+pub(super) const MISMATCH: &str = "the token's issuer or audience does not match";
 
-pub struct Jwt {
+pub(super) struct Jwt {
     keys: Keys,
     /// Present where tokens are signed with a shared secret, which lets the `token` command make some.
-    pub signer: Option<Signer>,
+    pub(super) signer: Option<Signer>,
     /// One for each family of algorithms, since a `Validation` takes only one.
     validations: Vec<Validation>,
-    subject_claim: String,
+    pub(super) issuers: Vec<String>,
+    audience: Option<Vec<String>>,
+    pub(super) claims: ClaimRules,
 }
 
 enum Keys {
@@ -36,36 +40,40 @@ impl Jwt {
         if SOURCES.iter().filter(|key| section.has(key)).count() != 1 {
             section.problem("", "needs exactly one of secret_env, secret_file, public_key_file and jwks_url");
         }
-        let (issuer, audience) = (section.text("issuer"), section.texts("audience").filter(|names| !names.is_empty()));
-        if section.has("jwks_url") && (issuer.is_none() || audience.is_none()) {
+        let issuers = section.texts("issuer").unwrap_or_default().into_iter();
+        let issuers: Vec<String> = issuers.filter(|issuer| !issuer.is_empty()).collect();
+        let audience = section.texts("audience").filter(|names| !names.is_empty());
+        if section.has("jwks_url") && (issuers.is_empty() || audience.is_none()) {
             section.problem("jwks_url", "needs issuer and audience, or any token from that provider would pass");
         }
-        let subject_claim = section.text("subject_claim").unwrap_or_else(|| "sub".to_owned());
+        let claims = ClaimRules::read(section);
         let leeway = section.duration_from("leeway", Duration::ZERO).unwrap_or(Duration::from_secs(5));
         let validations = [Algorithm::HS256, Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA].map(|algorithm| {
             let mut validation = Validation::new_for_family(algorithm.family());
-            (validation.leeway, validation.validate_nbf, validation.validate_aud) =
-                (leeway.as_secs(), true, audience.is_some());
-            // Naming an issuer or audience does not by itself refuse a token that has none.
-            if let Some(issuer) = &issuer {
-                validation.set_issuer(&[issuer]);
+            validation.leeway = leeway.as_secs();
+            validation.validate_nbf = true;
+            // The audience may be in any claim, so it is checked with the others.
+            validation.validate_aud = false;
+            if !issuers.is_empty() {
+                validation.set_issuer(&issuers);
+                // Naming an issuer does not by itself refuse a token that has none.
                 validation.required_spec_claims.insert("iss".to_owned());
-            }
-            if let Some(audience) = &audience {
-                validation.set_audience(audience);
-                validation.required_spec_claims.insert("aud".to_owned());
             }
             validation
         });
         let secret = section.secret("secret");
         let keys = read_keys(section, secret.as_ref())?;
-        let audience = audience.and_then(|names| names.into_iter().next());
-        let signer = secret.map(|secret| Signer { secret, issuer, audience, subject_claim: subject_claim.clone() });
-        Some(Self { keys, signer, validations: validations.into(), subject_claim })
+        let signer = secret.map(|secret| Signer {
+            secret,
+            issuer: issuers.first().cloned(),
+            audience: audience.iter().flatten().next().cloned(),
+            audience_claim: claims.audience.clone(),
+            subject_claim: claims.subject.clone(),
+        });
+        Some(Self { keys, signer, validations: validations.into(), issuers, audience, claims })
     }
 
-    /// Takes over the keys that `earlier` has fetched, so that a reload during a provider's outage locks nobody out.
-    pub fn inherit(&self, earlier: &Self) {
+    pub(super) fn inherit(&self, earlier: &Self) {
         if let (Keys::Fetched(new), Keys::Fetched(old)) = (&self.keys, &earlier.keys)
             && new.source.url == old.source.url
         {
@@ -74,7 +82,7 @@ impl Jwt {
     }
 
     /// For `check --probe`. `None` if there is nothing to reach.
-    pub async fn probe(&self) -> Option<Result<String, String>> {
+    pub(super) async fn probe(&self) -> Option<Result<String, String>> {
         let Keys::Fetched(jwks) = &self.keys else { return None };
         Some(
             jwks.fetch()
@@ -85,7 +93,6 @@ impl Jwt {
     }
 
     pub(super) async fn verify(&self, token: &str) -> Result<Principal, Refusal> {
-        const INVALID: &str = "the token is not valid";
         let header = jsonwebtoken::decode_header(token).map_err(|_| bad_token(INVALID))?;
         let set = match &self.keys {
             Keys::Fixed(set) => Arc::clone(set),
@@ -108,18 +115,11 @@ impl Jwt {
     }
 
     fn principal(&self, claims: &Map<String, Value>, token: &str) -> Result<Principal, Refusal> {
-        let subject = match claims.get(&self.subject_claim) {
-            Some(Value::String(text)) if !text.trim().is_empty() && text.len() <= MAX_SUBJECT_BYTES => text.clone(),
-            Some(Value::Number(number)) => number.to_string(),
-            _ => return Err(bad_token("the token has no usable subject")),
-        };
-        let lists = ["scope", "scp", "permissions"].into_iter().filter_map(|name| claims.get(name));
-        let scopes = lists.flat_map(|list| match list {
-            Value::Array(items) => items.iter().filter_map(Value::as_str).collect(),
-            other => other.as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>(),
-        });
-        let caller = Caller { owner: format!("jwt:{subject}") };
-        Ok(Principal { caller, scopes: scopes.map(str::to_owned).collect(), token: Some(Secret::new(token)) })
+        if self.audience.as_ref().is_some_and(|audience| !self.claims.is_meant_for(claims, audience)) {
+            return Err(bad_token(MISMATCH));
+        }
+        let scopes = self.claims.permissions(claims);
+        Ok(Principal { caller: self.claims.caller(claims)?, scopes, token: Some(Secret::new(token)) })
     }
 }
 
@@ -128,8 +128,8 @@ fn explain(error: &ErrorKind) -> Option<&'static str> {
     match error {
         ErrorKind::ExpiredSignature => Some("the token has expired"),
         ErrorKind::ImmatureSignature => Some("the token is not valid yet"),
-        ErrorKind::InvalidIssuer | ErrorKind::InvalidAudience => Some("the token's issuer or audience does not match"),
-        ErrorKind::MissingRequiredClaim(_) => Some("the token lacks a required claim: exp, iss or aud"),
+        ErrorKind::InvalidIssuer => Some(MISMATCH),
+        ErrorKind::MissingRequiredClaim(_) => Some("the token lacks a required claim: exp or iss"),
         _ => None,
     }
 }
@@ -148,30 +148,4 @@ fn read_keys(section: &mut Section<'_>, secret: Option<&Secret>) -> Option<Keys>
     let fixed = secret.and_then(|secret| Key::from_secret(secret.expose())).or(public);
     let fixed = fixed.map(|key| Keys::Fixed(Arc::new(KeySet { keys: vec![key], fetched_at: None })));
     fixed.or(fetched.map(|source| Keys::Fetched(Arc::new(Jwks::new(source, max_age, min_interval)))))
-}
-
-/// Makes HS256 tokens.
-pub struct Signer {
-    pub secret: Secret,
-    pub issuer: Option<String>,
-    pub audience: Option<String>,
-    pub subject_claim: String,
-}
-
-impl Signer {
-    pub fn sign(&self, subject: &str, scopes: &[String], lifetime: Duration) -> jsonwebtoken::errors::Result<String> {
-        let now = jsonwebtoken::get_current_timestamp();
-        let claims = [
-            ("sub", Some(subject.into())),
-            (&self.subject_claim, Some(subject.into())),
-            ("iat", Some(now.into())),
-            ("exp", Some(now.saturating_add(lifetime.as_secs()).into())),
-            ("iss", self.issuer.clone().map(Value::String)),
-            ("aud", self.audience.clone().map(Value::String)),
-            ("scope", (!scopes.is_empty()).then(|| scopes.join(" ").into())),
-        ];
-        let claims: Map<_, _> =
-            claims.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-        jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(self.secret.expose().as_bytes())?)
-    }
 }

@@ -1,10 +1,13 @@
 //! Who is calling, and what they may do.
 
 mod caller;
+mod claims;
 mod jwks;
 mod jwt;
 mod key_source;
 mod keys;
+mod providers;
+mod signer;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue};
@@ -12,14 +15,17 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 pub use self::caller::Caller;
-pub use self::jwt::{Jwt, Signer};
+pub use self::providers::Providers;
+pub use self::signer::Signer;
 use crate::refusal::{Cause, Refusal};
 use crate::toml_reader::{Secret, Section};
 
 pub struct Auth {
     pub allow_anonymous: bool,
     pub permission: Option<String>,
-    pub jwt: Option<Jwt>,
+    /// Without one, there are no operator routes.
+    pub operator_permission: Option<String>,
+    pub providers: Providers,
     api_keys: Vec<ApiKey>,
 }
 
@@ -58,7 +64,7 @@ impl Principal {
 impl Auth {
     pub fn read(section: &mut Section<'_>) -> Self {
         let allow_anonymous = section.get("allow_anonymous").unwrap_or(false);
-        if !allow_anonymous && !section.has("jwt") && section.is_blank("api_keys") {
+        if !allow_anonymous && section.is_blank("jwt") && section.is_blank("api_keys") {
             section.problem("", "lets nobody in; add [auth.jwt] or [[auth.api_keys]], or set allow_anonymous = true");
         }
         let mut api_keys: Vec<ApiKey> = Vec::new();
@@ -73,21 +79,22 @@ impl Auth {
             }
             api_keys.push(ApiKey { digest, subject, scopes });
         }
-        let jwt = section.table("jwt").and_then(|mut section| Jwt::read(&mut section));
-        Self { allow_anonymous, permission: section.text("permission"), jwt, api_keys }
+        let (permission, operator_permission) = (section.text("permission"), section.text("operator_permission"));
+        if operator_permission.is_some() && operator_permission == permission {
+            section.problem("operator_permission", "is the permission that every caller has");
+        }
+        Self { allow_anonymous, permission, operator_permission, providers: Providers::read(section), api_keys }
     }
 
     /// A bad credential is refused even where none is needed, so that a caller never becomes anonymous unawares.
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Principal, Refusal> {
-        let principal = match (shown_credential(headers)?, &self.jwt) {
-            (None, _) if self.allow_anonymous && self.permission.is_none() => Principal::anonymous(),
-            (None, _) => return Err(challenge("send a token in an Authorization: Bearer header", "Bearer")),
-            (Some(credential), _) if let Some(holder) = self.key_holder(credential) => holder,
-            (Some(credential), Some(jwt)) => jwt.verify(credential).await?,
-            (Some(_), None) => return Err(bad_token("the API key is not valid")),
-        };
-        principal.require(self.permission.as_deref())?;
-        Ok(principal)
+        match shown_credential(headers)? {
+            None if self.allow_anonymous && self.permission.is_none() => Ok(Principal::anonymous()),
+            None => Err(challenge("send a token in an Authorization: Bearer header", "Bearer")),
+            Some(credential) if let Some(holder) = self.key_holder(credential) => Ok(holder),
+            Some(_) if self.providers.is_empty() => Err(bad_token("the API key is not valid")),
+            Some(token) => self.providers.verify(token).await,
+        }
     }
 
     fn key_holder(&self, credential: &str) -> Option<Principal> {

@@ -23,8 +23,8 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     let addresses =
         config.agents.iter().flat_map(|agent| agent.upstream.endpoints().iter().map(move |endpoint| (agent, endpoint)));
     let mut findings = join_all(addresses.map(|(agent, endpoint)| probe_upstream(agent, endpoint))).await;
-    if let Some(jwt) = config.jwt() {
-        findings.extend(jwt.probe().await.map(|finding| ("auth.jwt.jwks_url".to_owned(), finding)));
+    if let Some(providers) = config.providers() {
+        findings.extend(providers.probe().await);
     }
     for (subject, finding) in &findings {
         match finding {

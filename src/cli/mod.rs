@@ -79,8 +79,9 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
         }
         Some(Command::Check { probe }) => runtime.block_on(check::report(&config, probe))?,
         Some(Command::Token { sub, scope, lifetime }) => {
-            let signer = config.jwt().and_then(|jwt| jwt.signer.as_ref());
+            let signer = config.providers().and_then(|providers| providers.signer());
             let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;
+            let scope: Vec<String> = scope.iter().flat_map(|names| names.split_whitespace()).map(Into::into).collect();
             println!("{}", signer.sign(&sub, &scope, lifetime)?);
         }
         Some(Command::Import(import)) => runtime.block_on(import.run(&config))?,

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Limits;
 use super::hints::Hints;
+use super::price::Price;
 use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
 use crate::store::Thread;
@@ -23,6 +24,7 @@ pub struct Agent {
     /// The id of the agent whose model answers when this one's cannot.
     pub fallback: Option<String>,
     pub identity: Option<Identity>,
+    pub price: Price,
     pub rules: Rules,
     pub allow_client_tools: bool,
     pub server_tools: Vec<String>,
@@ -73,6 +75,7 @@ impl Agent {
             permission: section.text("permission"),
             fallback: section.text("fallback"),
             identity,
+            price: Price::read(&mut section.table_or_empty("price")),
             rules: Rules {
                 history: section.choice("history").unwrap_or_default(),
                 rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,
@@ -105,8 +108,7 @@ impl Agent {
             headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
         }
         if let Some(identity) = &self.identity {
-            headers.remove(&identity.header);
-            headers.extend(identity.value_for(principal).map(|value| (identity.header.clone(), value)));
+            identity.set_in(&mut headers, principal);
         }
         headers
     }

@@ -1,6 +1,6 @@
-use std::num::NonZeroU32;
 use std::time::Duration;
 
+use super::Allowance;
 use super::server::parse_path;
 use crate::agui::InputLimits;
 use crate::memory::{MemoryLimits, machine_memory};
@@ -10,9 +10,8 @@ const MIB: usize = 1 << 20;
 
 /// `docs/security.md` explains each limit.
 pub struct Limits {
-    pub rate: Option<Rate>,
-    pub concurrent_runs: Option<u32>,
-    pub tokens_per_day: Option<u64>,
+    /// For runs that no tier matches.
+    pub allowance: Allowance,
     pub exclude_paths: Vec<String>,
     pub total_runs: usize,
     pub connections: usize,
@@ -30,23 +29,10 @@ pub struct Limits {
     pub run_duration: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rate {
-    pub per_minute: NonZeroU32,
-    pub burst: NonZeroU32,
-}
-
 impl Limits {
     pub(super) fn read(section: &mut Section<'_>) -> Self {
-        let mut count = |key| section.number(key, 1..=1_000_000_000).and_then(NonZeroU32::new);
-        let (per_minute, burst) = (count("runs_per_minute"), count("burst"));
-        if burst.is_some() && !section.has("runs_per_minute") {
-            section.problem("burst", "needs runs_per_minute");
-        }
         Self {
-            rate: per_minute.map(|per_minute| Rate { per_minute, burst: burst.unwrap_or(per_minute) }),
-            concurrent_runs: section.number("concurrent_runs", 1..=u32::MAX),
-            tokens_per_day: section.number("tokens_per_day", 1..=u64::MAX >> 1),
+            allowance: Allowance::read(section, Allowance::default()),
             exclude_paths: section.list("exclude_paths", parse_path).unwrap_or_default(),
             total_runs: section.number("total_runs", 1..=10_000_000).unwrap_or(20_000),
             connections: section.number("connections", 1..=10_000_000).unwrap_or(50_000),

@@ -3,18 +3,21 @@
 mod agent;
 mod hints;
 mod limits;
+mod price;
 mod server;
 mod source;
+mod tier;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::agent::Agent;
-pub use self::limits::{Limits, Rate};
+pub use self::limits::Limits;
 pub use self::server::Server;
 pub use self::source::Source;
-use crate::auth::{Auth, Jwt};
+pub use self::tier::{Allowance, Rate, Tier};
+use crate::auth::{Auth, Providers};
 use crate::store::Location;
 use crate::telemetry::Telemetry;
 use crate::toml_reader::{Document, Problems, Section};
@@ -23,9 +26,11 @@ pub struct Config {
     pub server: Server,
     pub store: Location,
     pub retention: Option<Duration>,
+    pub audit_retention: Duration,
     /// `None` if the file has no `[auth]`, which makes every caller anonymous.
     pub auth: Option<Auth>,
     pub limits: Limits,
+    pub tiers: Vec<Arc<Tier>>,
     /// Without the disabled ones.
     pub agents: Vec<Arc<Agent>>,
     pub telemetry: Telemetry,
@@ -64,6 +69,7 @@ impl Config {
         }
 
         let mut in_file = root.table_or_empty("agents");
+        let tiers = Tier::read_all(&mut root, limits.allowance, &in_file.keys());
         let mut agents = if source.names_agent() || in_file.keys().is_empty() {
             in_file.abandon();
             server.default_agent = None;
@@ -81,12 +87,29 @@ impl Config {
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
         let retention = section.duration("retention");
+        let audit_retention = section.duration("audit_retention").unwrap_or(Duration::from_hours(400 * 24));
         let telemetry = Telemetry::read(&mut root, source.log.as_deref(), source.log_format.as_deref());
-        Self { server, store, retention, auth, limits, agents, telemetry, file: None, files: Vec::new() }
+        Self {
+            server,
+            store,
+            retention,
+            audit_retention,
+            auth,
+            limits,
+            tiers,
+            agents,
+            telemetry,
+            file: None,
+            files: Vec::new(),
+        }
     }
 
-    pub fn jwt(&self) -> Option<&Jwt> {
-        self.auth.as_ref()?.jwt.as_ref()
+    pub fn providers(&self) -> Option<&Providers> {
+        self.auth.as_ref().map(|auth| &auth.providers)
+    }
+
+    pub fn operator_permission(&self) -> Option<&str> {
+        self.auth.as_ref()?.operator_permission.as_deref()
     }
 
     /// The fallback of `agent`, then that one's, and so on, each once.

@@ -18,6 +18,7 @@ use crate::auth::Principal;
 use crate::config::{Agent, Config};
 use crate::gateway::Gateway;
 use crate::memory::Reservation;
+use crate::quota::Account;
 use crate::refusal::{Cause, Refusal};
 use crate::store::Metered;
 
@@ -27,6 +28,8 @@ pub struct Context {
     pub head: http::request::Parts,
     pub request_id: String,
     pub contract: Contract,
+    /// The method and the pattern, once they are known.
+    pub route: (&'static str, &'static str),
     /// Anonymous until the request has been authenticated.
     pub principal: Principal,
     /// Counts nothing until then.
@@ -54,6 +57,7 @@ impl Context {
             head,
             request_id,
             contract: Contract::V1,
+            route: ("", ""),
             principal,
             memory: Reservation::default(),
             peer: peer.to_canonical(),
@@ -68,6 +72,10 @@ impl Context {
 
     pub fn store(&self) -> Metered<'_> {
         Metered { store: &*self.gateway.store, memory: &self.memory }
+    }
+
+    pub fn route_name(&self) -> String {
+        format!("{} {}", self.route.0, self.route.1)
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
@@ -101,16 +109,20 @@ impl Context {
     }
 
     /// Whom per-caller limits count against, unless this path is exempt.
-    pub fn account(&self) -> Option<String> {
+    pub fn account(&self, agent: &Agent) -> Option<Account> {
         let path = self.head.uri.path().trim_end_matches('/');
         if self.config.limits.exclude_paths.iter().any(|exempt| exempt == path) {
             return None;
         }
-        Some(self.caller_name())
+        Some(self.account_for(Some(agent)))
+    }
+
+    pub fn account_for(&self, agent: Option<&Agent>) -> Account {
+        Account::of(&self.config, &self.principal, self.caller_name(), agent.map(|agent| agent.id.as_str()))
     }
 
     /// Anonymous callers are told apart by their addresses.
-    fn caller_name(&self) -> String {
+    pub fn caller_name(&self) -> String {
         let caller = &self.principal.caller;
         if !caller.is_anonymous() {
             return caller.owner.clone();

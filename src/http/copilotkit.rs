@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::context::{Context, Query};
 use super::reply::{self, Response};
-use super::routes::{self, Names, Operation};
+use super::routes::{self, Found, Names, Operation};
 use super::{agents, runs, threads};
 use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunBody, RunIds, RunInput, StatePlace};
 use crate::config::{Agent, Config};
@@ -55,8 +55,8 @@ pub async fn single(context: &mut Context) -> Result<Response, Refusal> {
             let method =
                 param("httpMethod").map_or(Ok(http::Method::GET), |method| method.to_ascii_uppercase().parse());
             let method = method.map_err(|_| InvalidInput::new("params.httpMethod", "is not an HTTP method"))?;
-            match routes::find(&method, &format!("/copilotkit/{path}"), &context.config.server.base_path).1? {
-                (Operation::CopilotKit(call), names) => (call, names),
+            match routes::find(&method, &format!("/copilotkit/{path}"), &context.config).1? {
+                Found { operation: Operation::CopilotKit(call), names, .. } => (call, names),
                 _ => return Err(Cause::NotFound.because("there is no such resource")),
             }
         }
@@ -95,7 +95,7 @@ async fn answer(
 }
 
 /// A page that names no agent asks for `default`.
-fn agent(context: &Context, id: &str) -> Result<Arc<Agent>, Refusal> {
+pub fn agent(context: &Context, id: &str) -> Result<Arc<Agent>, Refusal> {
     context.agent(Some(id).filter(|id| *id != Config::DEFAULT_ALIAS || context.config.agent(Some(id)).is_some()))
 }
 

@@ -4,14 +4,17 @@ use std::convert::Infallible;
 
 use futures_util::stream;
 use http::header::CONTENT_TYPE;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::context::Context;
+use super::period::timestamp;
 use super::reply::{self, Response};
+use super::threads::listing_owner;
 use crate::agui::InvalidInput;
+use crate::audit;
 use crate::refusal::{Cause, Refusal};
 use crate::run::UPLOAD_PREFIX;
-use crate::store::{self, File};
+use crate::store::{self, File, FileSummary};
 
 /// Room for the form's boundaries, headers and any other fields.
 const FORM_OVERHEAD: usize = 16 << 10;
@@ -49,7 +52,32 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
         json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
     if !context.store().in_turn(context.gateway.store.put_file(file, file_storage)).await? {
         return Err(Cause::TooLarge
-            .because(format!("your files would be over {file_storage} bytes in all; delete some threads")));
+            .because(format!("your files would be over {file_storage} bytes in all; delete some files or threads")));
     }
     Ok(reply::json(&answer))
+}
+
+pub async fn list(context: &Context) -> Result<Response, Refusal> {
+    let (owner, limit) = (listing_owner(context)?, context.query().limit(50, 200)?);
+    let after = context.query().get("cursor").unwrap_or_default();
+    let mut files = context.store().in_turn(context.gateway.store.files(owner, &after, limit + 1)).await?;
+    let has_more = files.len() > limit as usize;
+    files.truncate(limit as usize);
+    let next = files.last().filter(|_| has_more).map(|last| &last.id);
+    Ok(reply::json(&json!({"files": files.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
+}
+
+pub fn summary(file: &FileSummary) -> Value {
+    let FileSummary { id, name, mime_type, created_at, size } = file;
+    json!({"file_id": id, "filename": name, "mime_type": mime_type, "size": size, "created_at": timestamp(*created_at)})
+}
+
+/// Another caller's file is answered like a missing one.
+pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let (store, owner) = (&*context.gateway.store, &context.principal.caller.owner);
+    if !context.store().in_turn(store.delete_file(id, owner)).await? {
+        return Err(Cause::NotFound.because("there is no such file"));
+    }
+    audit::record(store, vec![audit::event("file_deletion", owner, json!({"fileId": id}))]).await;
+    Ok(reply::no_content())
 }

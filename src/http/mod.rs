@@ -7,11 +7,14 @@ mod context;
 mod copilotkit;
 mod files;
 mod openapi;
+mod operator;
 mod origin;
+mod period;
 mod reply;
 mod routes;
 mod runs;
 mod threads;
+mod usage;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -20,18 +23,21 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use http::header::{self, HeaderName, HeaderValue};
 use hyper::body::Incoming;
+use serde_json::json;
 use tower::{Layer, ServiceExt, service_fn};
 
 pub use self::admin::admin_service;
 use self::context::Context;
 use self::copilotkit::Call;
 pub use self::reply::Response;
-use self::routes::{Names, Operation};
+use self::routes::{Found, Names, Operation};
+use crate::audit;
 use crate::auth::Principal;
 use crate::gateway::Gateway;
 use crate::memory::off_worker_when_large;
 use crate::playground;
 use crate::refusal::{Cause, Refusal};
+use crate::store::AuditEvent;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -70,14 +76,31 @@ pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
 async fn respond(mut context: Box<Context>) -> Response {
     let (operation, names) = match route_and_sign_in(&mut context).await {
         Ok(route) => route,
-        Err(refusal) => return finish(*context, Err(refusal)),
+        Err(refusal) => {
+            audit_if_forbidden(&context, &refusal).await;
+            return finish(*context, Err(refusal));
+        }
     };
     let memory = context.memory.clone();
     let handle = async move {
         let answer = dispatch(&mut context, operation, names).await;
+        if let Err(refusal) = &answer {
+            audit_if_forbidden(&context, refusal).await;
+        }
         finish(*context, answer)
     };
     off_worker_when_large(memory, Box::pin(handle)).await
+}
+
+/// With the route's pattern and not its path, which could hold anything.
+async fn audit_if_forbidden(context: &Context, refusal: &Refusal) {
+    let (gateway, caller) = (&context.gateway, &context.principal.caller.owner);
+    if refusal.0.cause == Cause::Forbidden && gateway.quotas.may_audit_refusal(caller) {
+        let details = json!({"route": context.route_name(), "reason": refusal.0.message});
+        let (thread, owner) = refusal.0.thread.clone().unzip();
+        let event = AuditEvent { thread, owner, ..audit::event("forbidden", caller, details) };
+        audit::record(&*gateway.store, vec![event]).await;
+    }
 }
 
 fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
@@ -99,26 +122,34 @@ fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
 
 async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), Refusal> {
     let config = Arc::clone(&context.config);
-    let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config.server.base_path);
+    let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config);
     context.contract = contract;
-    let (operation, names) = found?;
-    if !operation.is_public() {
-        origin::check(context)?;
-        let principal = match &config.auth {
-            Some(auth) => auth.authenticate(&context.head.headers).await?,
-            None => Principal::anonymous(),
-        };
-        context.sign_in(principal);
+    let Found { route, operation, names } = found?;
+    context.route = route;
+    if operation.is_public() {
+        return Ok((operation, names));
+    }
+    origin::check(context)?;
+    let Some(auth) = &config.auth else {
+        context.sign_in(Principal::anonymous());
+        return Ok((operation, names));
+    };
+    context.sign_in(auth.authenticate(&context.head.headers).await?);
+    context.principal.require(auth.permission.as_deref())?;
+    if let Operation::Operator(_) = operation {
+        context.principal.require(auth.operator_permission.as_deref())?;
     }
     Ok((operation, names))
 }
 
 async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> Result<Response, Refusal> {
     let config = Arc::clone(&context.config);
-    if matches!(operation, Operation::Run(_) | Operation::CopilotKit(Call::Run | Call::Suggest)) {
-        runs::check_limits(context)?;
-    }
     let (agent, thread) = (names.agent.as_deref(), names.thread.as_deref().unwrap_or_default());
+    if let Operation::CopilotKit(Call::Run | Call::Suggest) = operation
+        && let Ok(agent) = copilotkit::agent(context, agent.unwrap_or_default())
+    {
+        runs::check_limits(context, &agent)?;
+    }
     match operation {
         Operation::Run(_) => runs::run(context, agent).await,
         Operation::Agents => Ok(agents::list(context)),
@@ -130,6 +161,10 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::Events => threads::events(context, thread).await,
         Operation::Cancel => threads::cancel(context, thread).await,
         Operation::Upload => files::upload(context).await,
+        Operation::ListFiles => files::list(context).await,
+        Operation::DeleteFile => files::delete(context, names.file.as_deref().unwrap_or_default()).await,
+        Operation::Usage => usage::own(context).await,
+        Operation::Operator(task) => Box::pin(operator::answer(context, task, &names)).await,
         Operation::CopilotKit(call) => copilotkit::rest(context, call, &names).await,
         Operation::CopilotKitSingle => copilotkit::single(context).await,
         Operation::Health => Ok(admin::health()),

@@ -3,13 +3,14 @@
 use serde_json::{Map, Value, json};
 
 use super::copilotkit::Call;
-use super::routes::{Operation, ROUTES};
+use super::operator::Task;
+use super::routes::{Operation, routes};
 use crate::agui::Contract;
 use crate::config::Config;
 
 pub fn document(config: &Config) -> Value {
     let mut paths = Map::new();
-    for &(method, pattern, operation) in ROUTES {
+    for (method, pattern, operation) in routes(config) {
         let base = if operation == Operation::Run(Contract::Run) { config.server.base_path.as_str() } else { "" };
         let item = paths.entry(format!("{base}{pattern}")).or_insert_with(|| json!({}));
         item[method.to_ascii_lowercase()] = describe(pattern, operation);
@@ -47,6 +48,25 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         ),
         Operation::Cancel => ("Stop the thread's run", &[], None, "Cancelled"),
         Operation::Upload => ("Upload a file for a `file` source", &[], Some("Upload"), "File"),
+        Operation::ListFiles => ("List the caller's uploads", &["limit", "cursor"], None, "Object"),
+        Operation::DeleteFile => ("Delete an upload", &[], None, "NoContent"),
+        Operation::Usage => {
+            ("The caller's use this month, and what is left of each budget", &["agentId"], None, "Object")
+        }
+        Operation::Operator(Task::Usage) => ("Operator: report usage", &["by", "from", "to", "whose"], None, "Usage"),
+        Operation::Operator(Task::Audit) => {
+            let filters = &["whose", "action", "threadId", "from", "to", "limit", "cursor"];
+            ("Operator: list audit events, newest first", filters, None, "Object")
+        }
+        Operation::Operator(Task::ListThreads) => {
+            ("Operator: list a caller's threads", &["whose", "agentId", "limit", "cursor"], None, "Threads")
+        }
+        Operation::Operator(Task::ReadThread) => ("Operator: read any thread", &[], None, "Thread"),
+        Operation::Operator(Task::Messages) => {
+            ("Operator: list any thread's messages", &["limit", "cursor", "include"], None, "Messages")
+        }
+        Operation::Operator(Task::Export) => ("Operator: export all of a caller's data", &[], None, "Object"),
+        Operation::Operator(Task::Erase) => ("Operator: erase all of a caller's data", &[], None, "Object"),
         Operation::CopilotKitSingle => ("CopilotKit: the single endpoint", &[], Some("Envelope"), "EventsOrObject"),
         Operation::CopilotKit(Call::Info) => ("CopilotKit: describe the runtime", &[], None, "Object"),
         Operation::CopilotKit(Call::Run) => ("CopilotKit: run an agent, detached", &[], Some("Run"), "Events"),

@@ -1,6 +1,6 @@
 //! Responses.
 
-use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -10,6 +10,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http_body::{Frame, SizeHint};
 use serde::Serialize;
 use serde_json::json;
+use tokio::sync::mpsc;
 
 use crate::agui::{self, Contract};
 use crate::live::Subscriber;
@@ -19,7 +20,7 @@ use crate::refusal::{Cause, Details, Refusal};
 pub type Response = http::Response<Body>;
 
 /// The server copies what it is given, so a large body is given to it a piece at a time.
-const PIECE_SIZE: usize = 32 << 10;
+pub const PIECE_SIZE: usize = 32 << 10;
 
 #[derive(Default)]
 pub struct Body {
@@ -31,6 +32,7 @@ pub struct Body {
 enum Content {
     Whole(Bytes),
     Events(Box<Subscriber>),
+    Pieces(mpsc::Receiver<io::Result<Bytes>>),
 }
 
 impl Default for Content {
@@ -50,13 +52,14 @@ impl Body {
 
 impl http_body::Body for Body {
     type Data = Bytes;
-    type Error = Infallible;
+    type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let bytes = match &mut self.content {
             Content::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
             Content::Whole(bytes) => Poll::Ready(Some(bytes.split_to(bytes.len().min(PIECE_SIZE)))),
             Content::Events(subscriber) => subscriber.poll_bytes(cx),
+            Content::Pieces(pieces) => return pieces.poll_recv(cx).map_ok(Frame::data),
         };
         bytes.map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
     }
@@ -65,13 +68,14 @@ impl http_body::Body for Body {
         match &self.content {
             Content::Whole(bytes) => bytes.is_empty(),
             Content::Events(subscriber) => subscriber.is_ended(),
+            Content::Pieces(_) => false,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Content::Events(_) => SizeHint::new(),
+            Content::Events(_) | Content::Pieces(_) => SizeHint::new(),
         }
     }
 }
@@ -83,12 +87,21 @@ fn with_headers<const N: usize>(content: Content, headers: [(HeaderName, &'stati
 }
 
 pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    document(content_type, Content::Whole(body.into()))
+}
+
+/// An error breaks the response off.
+pub fn streamed(content_type: &'static str, pieces: mpsc::Receiver<io::Result<Bytes>>) -> Response {
+    document(content_type, Content::Pieces(pieces))
+}
+
+fn document(content_type: &'static str, content: Content) -> Response {
     let headers = [
         (header::CONTENT_TYPE, content_type),
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    with_headers(Content::Whole(body.into()), headers)
+    with_headers(content, headers)
 }
 
 pub fn json(value: &impl Serialize) -> Response {
@@ -124,7 +137,7 @@ pub fn events(subscriber: Option<Subscriber>, more: HeaderMap) -> Response {
 }
 
 pub fn refusal(refusal: Refusal, contract: Contract) -> Response {
-    let Details { cause, message, field, headers } = *refusal.0;
+    let Details { cause, message, field, headers, .. } = *refusal.0;
     let (status, code) = cause.status_and_code();
     let status =
         if contract == Contract::Run && cause == Cause::InvalidInput { StatusCode::BAD_REQUEST } else { status };

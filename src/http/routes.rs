@@ -4,7 +4,9 @@ use http::{HeaderValue, Method, header};
 use percent_encoding::percent_decode_str;
 
 use super::copilotkit::Call;
+use super::operator::Task;
 use crate::agui::Contract;
+use crate::config::Config;
 use crate::refusal::{Cause, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,10 @@ pub enum Operation {
     Events,
     Cancel,
     Upload,
+    ListFiles,
+    DeleteFile,
+    Usage,
+    Operator(Task),
     CopilotKit(Call),
     CopilotKitSingle,
     Health,
@@ -35,7 +41,7 @@ impl Operation {
 }
 
 /// Paths of the [`Contract::Run`] contract are below `server.base_path`.
-pub const ROUTES: &[(&str, &str, Operation)] = &[
+const ROUTES: &[(&str, &str, Operation)] = &[
     ("POST", "/run", Operation::Run(Contract::Run)),
     ("POST", "/{agent}/run", Operation::Run(Contract::Run)),
     ("POST", "/v1/ag-ui", Operation::Run(Contract::V1)),
@@ -49,6 +55,16 @@ pub const ROUTES: &[(&str, &str, Operation)] = &[
     ("GET", "/v1/threads/{id}/events", Operation::Events),
     ("POST", "/v1/threads/{id}/cancel", Operation::Cancel),
     ("POST", "/v1/files/upload", Operation::Upload),
+    ("GET", "/v1/files", Operation::ListFiles),
+    ("DELETE", "/v1/files/{upload}", Operation::DeleteFile),
+    ("GET", "/v1/usage", Operation::Usage),
+    ("GET", "/v1/admin/usage", Operation::Operator(Task::Usage)),
+    ("GET", "/v1/admin/audit", Operation::Operator(Task::Audit)),
+    ("GET", "/v1/admin/threads", Operation::Operator(Task::ListThreads)),
+    ("GET", "/v1/admin/threads/{id}", Operation::Operator(Task::ReadThread)),
+    ("GET", "/v1/admin/threads/{id}/messages", Operation::Operator(Task::Messages)),
+    ("GET", "/v1/admin/callers/{caller}/export", Operation::Operator(Task::Export)),
+    ("DELETE", "/v1/admin/callers/{caller}", Operation::Operator(Task::Erase)),
     ("POST", "/copilotkit", Operation::CopilotKitSingle),
     ("GET", "/copilotkit/info", Operation::CopilotKit(Call::Info)),
     ("POST", "/copilotkit/agent/{agent}/run", Operation::CopilotKit(Call::Run)),
@@ -72,17 +88,33 @@ pub struct Names {
     pub agent: Option<String>,
     pub thread: Option<String>,
     pub file: Option<String>,
+    pub caller: Option<String>,
+}
+
+pub struct Found {
+    /// The method and the pattern.
+    pub route: (&'static str, &'static str),
+    pub operation: Operation,
+    pub names: Names,
+}
+
+/// The routes that `config` has.
+pub fn routes(config: &Config) -> impl Iterator<Item = (&'static str, &'static str, Operation)> {
+    let has_operators = config.operator_permission().is_some();
+    ROUTES.iter().copied().filter(move |(.., operation)| has_operators || !matches!(operation, Operation::Operator(_)))
 }
 
 /// Also says which contract's error body the path takes, even when the method is wrong.
-pub fn find(method: &Method, path: &str, base_path: &str) -> (Contract, Result<(Operation, Names), Refusal>) {
+pub fn find(method: &Method, path: &str, config: &Config) -> (Contract, Result<Found, Refusal>) {
     let (mut contract, mut allowed) = (Contract::V1, Vec::new());
-    for &(wanted, pattern, operation) in ROUTES {
+    for (wanted, pattern, operation) in routes(config) {
         let below_base = operation == Operation::Run(Contract::Run);
-        let Some(names) = matches(if below_base { base_path } else { "" }, pattern, path) else { continue };
+        let Some(names) = matches(if below_base { &config.server.base_path } else { "" }, pattern, path) else {
+            continue;
+        };
         contract = if below_base { Contract::Run } else { Contract::V1 };
         if method == wanted || (method == Method::HEAD && operation.is_public()) {
-            return (contract, Ok((operation, names)));
+            return (contract, Ok(Found { route: (wanted, pattern), operation, names }));
         }
         allowed.push(wanted);
     }
@@ -107,6 +139,8 @@ fn matches(base: &str, pattern: &str, path: &str) -> Option<Names> {
             "{agent}" => &mut names.agent,
             "{id}" => &mut names.thread,
             "{file}" => &mut names.file,
+            "{upload}" if segment != "upload" => &mut names.file,
+            "{caller}" => &mut names.caller,
             literal if literal == segment => continue,
             _ => return None,
         };

@@ -12,14 +12,15 @@ use crate::refusal::Refusal;
 use crate::run::{self, Mode};
 
 /// A caller who is over a limit is refused before the body is read. A request that may only reattach is let on.
-pub fn check_limits(context: &Context) -> Result<(), Refusal> {
-    let (None, Some(account)) = (context.header("last-event-id"), context.account()) else { return Ok(()) };
+pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
+    let (None, Some(account)) = (context.header("last-event-id"), context.account(agent)) else { return Ok(()) };
     let gateway = &context.gateway;
-    gateway.quotas.check(&context.config.limits, &account, || gateway.live.runs.is_stopping_any_of(&account))
+    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(&context.caller_name()))
 }
 
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
     let agent = context.agent(agent)?;
+    check_limits(context, &agent)?;
     let mode = if context.query().flag("detach")? { Mode::Detached } else { Mode::Attached };
     let input =
         RunInput::parse(context.run_body(StatePlace::Top).await?, context.contract, context.config.limits.input)?;
@@ -57,7 +58,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let request = run::Request {
         config: Arc::clone(&context.config),
         caller: context.principal.caller.clone(),
-        account: context.account(),
+        account: context.account(&agent),
         dialect: context.dialect(Some(&agent), input.versioned),
         mode: if run::asks_for_suggestions(&input) { Mode::Suggestion } else { mode },
         request_id: context.request_id.clone(),

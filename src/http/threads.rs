@@ -1,13 +1,12 @@
 //! The thread API.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use http::HeaderMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::agents;
 use super::context::{Context, Query};
+use super::period::timestamp;
 use super::reply::{self, Response};
 use crate::adoption::{Adoption, adopts_on_first_touch};
 use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, State};
@@ -52,13 +51,24 @@ pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {
 }
 
 pub async fn list(context: &Context) -> Result<Response, Refusal> {
-    let (threads, next) = page(context, context.query(), context.query().get("agentId"), true).await?;
+    list_of(context, listing_owner(context)?).await
+}
+
+pub async fn list_of(context: &Context, owner: &str) -> Result<Response, Refusal> {
+    let (threads, next) = page_of(context, owner, context.query(), context.query().get("agentId"), true).await?;
     Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
 }
 
 /// Anonymous callers are one owner, so all that keeps their threads apart is not knowing the ids.
 pub fn may_list(context: &Context) -> bool {
     !context.principal.caller.is_anonymous() || context.is_local()
+}
+
+pub fn listing_owner(context: &Context) -> Result<&str, Refusal> {
+    if !may_list(context) {
+        return Err(Cause::Forbidden.because("anonymous callers cannot list threads or files"));
+    }
+    Ok(&context.principal.caller.owner)
 }
 
 /// The caller's threads, and the cursor of the next page.
@@ -68,20 +78,29 @@ pub async fn page(
     agent: Option<String>,
     with_archived: bool,
 ) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
-    let caller = &context.principal.caller;
-    if !may_list(context) {
-        return Err(Cause::Forbidden.because("anonymous callers cannot list threads"));
-    }
-    let limit = query.limit(50, 200)?;
-    let before =
-        cursor(query, |text| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned()))))?;
-    let before = before.unwrap_or((Millis::MAX, String::new()));
-    let wanted = ThreadQuery { owner: caller.owner.clone(), agent, with_archived, before, limit: limit + 1 };
+    page_of(context, listing_owner(context)?, query, agent, with_archived).await
+}
+
+async fn page_of(
+    context: &Context,
+    owner: &str,
+    query: Query<'_>,
+    agent: Option<String>,
+    with_archived: bool,
+) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
+    let (limit, before) = (query.limit(50, 200)?, place_in_time(query)?);
+    let wanted = ThreadQuery { owner: owner.to_owned(), agent, with_archived, before, limit: limit + 1 };
     let mut threads = context.store().in_turn(context.gateway.store.threads(wanted)).await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
     let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
     Ok((threads, next))
+}
+
+/// The cursor of a list that has the newest first.
+pub fn place_in_time(query: Query<'_>) -> Result<(Millis, String), InvalidInput> {
+    let parse = |text: &str| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned())));
+    Ok(cursor(query, parse)?.unwrap_or((Millis::MAX, String::new())))
 }
 
 fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
@@ -90,9 +109,6 @@ fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<
 }
 
 pub fn summary(thread: &ThreadSummary) -> Value {
-    let time = |at: Millis| {
-        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.unsigned_abs())).to_string()
-    };
     json!({
         "id": thread.id,
         "name": thread.name,
@@ -100,30 +116,38 @@ pub fn summary(thread: &ThreadSummary) -> Value {
         "agentId": thread.agent,
         "status": thread.status.name(),
         "archived": thread.archived,
-        "createdAt": time(thread.created_at),
-        "updatedAt": time(thread.updated_at),
+        "createdAt": timestamp(thread.created_at),
+        "updatedAt": timestamp(thread.updated_at),
     })
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details<'a> {
+    #[serde(flatten)]
+    pub summary: Value,
+    state: State,
+    interrupts: Vec<Value>,
+    pending_tool_call_ids: &'a [String],
+}
+
 pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Details<'a> {
-        #[serde(flatten)]
-        summary: Value,
-        state: State,
-        interrupts: Vec<Value>,
-        pending_tool_call_ids: &'a [String],
-    }
-    let thread = own(context, id).await?;
-    let state = context.store().state(&thread).await?.zip(live::hidden_state_keys(&context.gateway.live, &thread));
-    let dialect = Dialect::new(Contract::V1, true);
-    Ok(reply::json(&Details {
+    Ok(reply::json(&details(context, &own(context, id).await?).await?))
+}
+
+pub async fn details<'t>(context: &Context, thread: &'t Thread) -> Result<Details<'t>, Refusal> {
+    let state = context.store().state(thread).await?.zip(live::hidden_state_keys(&context.gateway.live, thread));
+    Ok(Details {
         summary: summary(&thread.summary()),
         state: state.map_or_else(|| State::of(&json!({})), |(state, hidden)| state.without(&hidden)),
-        interrupts: thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect(),
+        interrupts: interrupts(thread),
         pending_tool_call_ids: thread.machine.pending_calls(),
-    }))
+    })
+}
+
+pub fn interrupts(thread: &Thread) -> Vec<Value> {
+    let dialect = Dialect::new(Contract::V1, true);
+    thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect()
 }
 
 pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
@@ -168,9 +192,10 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
         let was_running = live::cancel(&gateway.live, &thread).await?;
         if !was_running {
             let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
+            let deletion = deletion.audited(&context.principal.caller.owner);
             // On a task of its own, so that it is finished even if the caller hangs up.
             let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
-            if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))?? {
+            if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))??.is_some() {
                 return Ok(reply::no_content());
             }
         }
@@ -183,8 +208,11 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
 }
 
 pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> {
+    messages_of(context, &own(context, id).await?).await
+}
+
+pub async fn messages_of(context: &Context, thread: &Thread) -> Result<Response, Refusal> {
     const PAGE_BYTES: usize = 8 << 20;
-    let thread = own(context, id).await?;
     let query = context.query();
     let with_superseded = match query.get("include").map(|text| text.to_ascii_lowercase()).as_deref() {
         None => false,
@@ -193,7 +221,7 @@ pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> 
     };
     let (after, limit) = (cursor(query, |text| text.parse().ok())?.unwrap_or(0), query.limit(200, 1000)?);
     let wanted = MessageQuery { after, limit, with_superseded };
-    let (page, has_more) = context.store().messages(&thread, wanted, PAGE_BYTES).await?;
+    let (page, has_more) = context.store().messages(thread, wanted, PAGE_BYTES).await?;
     let next = if has_more { page.last().map(|last| last.place.to_string()) } else { None };
     let mut body = json!({"messages": [], "nextCursor": next});
     body["messages"] = page.iter().filter_map(shown_message).collect();
@@ -201,7 +229,7 @@ pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> 
 }
 
 /// The message as it is stored, even if only a later release knows what it means. A damaged one is left out.
-fn shown_message(stored: &StoredMessage) -> Option<Extra> {
+pub fn shown_message(stored: &StoredMessage) -> Option<Extra> {
     let mut message: Extra = store::decode(&stored.body)?;
     if stored.superseded {
         let metadata = message.entry("metadata").or_insert_with(|| json!({}));

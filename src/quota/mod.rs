@@ -1,23 +1,27 @@
 //! How much a caller, and all callers together, may run.
 
+mod account;
 mod rate;
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
 
+pub use self::account::{Account, Scope};
 use self::rate::{RateLimiter, rate_limit_headers};
-use crate::config::Limits;
+use crate::config::{Limits, Rate};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, DAY, Store};
+use crate::store::Store;
 
 /// Counters outlive a reload, so they are kept apart from the limits that they are compared with.
 #[derive(Default)]
 pub struct Quotas {
     rate: RateLimiter,
+    refusals: RateLimiter,
     running: Arc<Mutex<Running>>,
 }
 
@@ -31,25 +35,29 @@ struct Running {
 pub struct Permit {
     running: Arc<Mutex<Running>>,
     account: Option<String>,
+    tokens_left: Option<u64>,
+}
+
+impl Permit {
+    /// What the tightest of the caller's budgets had left when the run began.
+    #[expect(dead_code, reason = "runs do not yet check it between turns")]
+    pub fn tokens_left(&self) -> Option<u64> {
+        self.tokens_left
+    }
 }
 
 impl Quotas {
     /// Refuses, before its body is read, a run that is sure to be refused. `is_freeing_place` is asked whether one of
     /// the account's runs is about to end.
-    pub fn check(
-        &self,
-        limits: &Limits,
-        account: &str,
-        is_freeing_place: impl FnOnce() -> bool,
-    ) -> Result<(), Refusal> {
-        let own = self.running.lock().by_account.get(account).copied().unwrap_or(0);
-        if let Some(most) = limits.concurrent_runs
+    pub fn check(&self, account: &Account, is_freeing_place: impl FnOnce() -> bool) -> Result<(), Refusal> {
+        let own = self.running.lock().by_account.get(&account.name).copied().unwrap_or(0);
+        if let Some(most) = account.allowance.concurrent_runs
             && own >= most
             && !is_freeing_place()
         {
             return Err(too_many_runs(most));
         }
-        limits.rate.map_or(Ok(()), |rate| self.rate.check(rate, account))
+        account.allowance.rate.map_or(Ok(()), |rate| self.rate.check(rate, &account.name))
     }
 
     /// `account` is whom the run counts against, or `None` on a path that is exempt from per-caller limits.
@@ -57,41 +65,45 @@ impl Quotas {
     pub async fn admit(
         &self,
         limits: &Limits,
-        account: Option<&str>,
+        account: Option<&Account>,
         store: &dyn Store,
     ) -> Result<(Permit, HeaderMap), Refusal> {
-        let permit = self.take_place(limits, account)?;
+        let mut permit = self.take_place(limits, account)?;
         let Some(account) = account else { return Ok((permit, HeaderMap::new())) };
-        if let Some(budget) = limits.tokens_per_day {
-            let now = store::now();
-            if store.tokens_spent(account, now / DAY).await? >= budget {
-                let until_midnight = Duration::from_millis((DAY - now % DAY).unsigned_abs());
-                let refusal = Cause::BudgetSpent.because(format!("today's budget of {budget} tokens is spent"));
-                let headers = rate_limit_headers("tokens", budget, Duration::from_hours(24), 0, until_midnight);
-                return Err(refusal.retry_after(until_midnight).with_headers(headers));
-            }
+        let spending = account.spending(store).await?;
+        // The last is the one to wait longest for.
+        if let Some((budget, _)) = spending.iter().rfind(|(budget, spent)| *spent >= budget.limit) {
+            return Err(budget.refusal());
         }
-        let headers = match limits.rate {
-            Some(rate) => self.rate.spend(rate, account, store.cluster()).await?,
+        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit - spent).min();
+        let headers = match account.allowance.rate {
+            Some(rate) => self.rate.spend(rate, &account.name, store.cluster()).await?,
             None => HeaderMap::new(),
         };
         Ok((permit, headers))
     }
 
-    fn take_place(&self, limits: &Limits, account: Option<&str>) -> Result<Permit, Refusal> {
+    fn take_place(&self, limits: &Limits, account: Option<&Account>) -> Result<Permit, Refusal> {
         let mut running = self.running.lock();
         if running.total >= limits.total_runs {
             return Err(Cause::Overloaded.because("the gateway is running as many runs as it may"));
         }
         if let Some(account) = account {
-            let own = running.by_account.entry(account.to_owned()).or_default();
-            match limits.concurrent_runs {
+            let own = running.by_account.entry(account.name.clone()).or_default();
+            match account.allowance.concurrent_runs {
                 Some(most) if *own >= most => return Err(too_many_runs(most)),
                 _ => *own += 1,
             }
         }
         running.total += 1;
-        Ok(Permit { running: Arc::clone(&self.running), account: account.map(str::to_owned) })
+        let account = account.map(|account| account.name.clone());
+        Ok(Permit { running: Arc::clone(&self.running), account, tokens_left: None })
+    }
+
+    /// Whether one more of this caller's 403s goes into the audit trail, which a caller must not be able to flood.
+    pub fn may_audit_refusal(&self, caller: &str) -> bool {
+        const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(59);
+        self.refusals.allows(Rate { per_minute: MOST, burst: MOST }, caller)
     }
 
     pub fn running(&self) -> usize {
@@ -100,6 +112,7 @@ impl Quotas {
 
     pub fn evict_idle(&self) {
         self.rate.evict_idle();
+        self.refusals.evict_idle();
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::ArcSwapOption;
 use governor::Quota;
 use governor::clock::{Clock, DefaultClock};
 use governor::middleware::StateInformationMiddleware;
@@ -22,8 +21,8 @@ type Keyed = governor::RateLimiter<String, DefaultKeyedStateStore<String>, Defau
 
 #[derive(Default)]
 pub(super) struct RateLimiter {
-    /// A governor's quota is fixed, so it is replaced when a reload changes the rate, and only then.
-    local: ArcSwapOption<(Rate, Keyed)>,
+    /// A governor's quota is fixed, so each rate has its own.
+    local: Mutex<HashMap<Rate, Arc<Keyed>>>,
     /// Accounts that are known to have no run left at some rate, and until when.
     spent: Mutex<HashMap<String, (Rate, Instant)>>,
 }
@@ -70,8 +69,7 @@ impl RateLimiter {
     }
 
     fn spend_locally(&self, rate: Rate, account: &str) -> Spending {
-        let current = self.limiter(rate);
-        let (limiter, key) = (&current.1, account.to_owned());
+        let (limiter, key) = (self.limiter(rate), account.to_owned());
         match limiter.check_key(&key).map(|state| state.remaining_burst_capacity()) {
             Ok(0) => {
                 // Governor cannot be asked without spending, but a whole burst is refused now, with the wait for it.
@@ -84,21 +82,21 @@ impl RateLimiter {
         }
     }
 
-    fn limiter(&self, rate: Rate) -> Arc<(Rate, Keyed)> {
-        loop {
-            let current = self.local.load_full();
-            if let Some(current) = current.as_ref().filter(|current| current.0 == rate) {
-                return Arc::clone(current);
-            }
-            let quota = Quota::per_minute(rate.per_minute).allow_burst(rate.burst);
-            let limiter = governor::RateLimiter::keyed(quota).with_middleware();
-            self.local.compare_and_swap(&current, Some(Arc::new((rate, limiter))));
-        }
+    /// Counts on this replica alone.
+    pub(super) fn allows(&self, rate: Rate, account: &str) -> bool {
+        !matches!(self.spend_locally(rate, account), Spending::Refused(_))
+    }
+
+    fn limiter(&self, rate: Rate) -> Arc<Keyed> {
+        let quota = Quota::per_minute(rate.per_minute).allow_burst(rate.burst);
+        let new = || Arc::new(governor::RateLimiter::keyed(quota).with_middleware());
+        Arc::clone(self.local.lock().entry(rate).or_insert_with(new))
     }
 
     /// Governor never forgets a key by itself.
     pub(super) fn evict_idle(&self) {
-        if let Some((_, limiter)) = self.local.load().as_deref() {
+        let limiters: Vec<_> = self.local.lock().values().cloned().collect();
+        for limiter in limiters {
             limiter.retain_recent();
             limiter.shrink_to_fit();
         }

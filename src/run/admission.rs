@@ -91,7 +91,7 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
 
 /// The caller's last place may be held by this thread's own run, which the caller has just stopped.
 async fn take_permit(runner: &Runner, request: &Request) -> Result<(Permit, HeaderMap), Refusal> {
-    let ask = || runner.quotas.admit(&request.config.limits, request.account.as_deref(), &*runner.store);
+    let ask = || runner.quotas.admit(&request.config.limits, request.account.as_ref(), &*runner.store);
     let answer = ask().await;
     if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
         && let Some(thread) = runner.store_for(request).thread(&request.input.thread_id).await?

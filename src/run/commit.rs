@@ -5,8 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::Mode;
 use super::run_loop::Run;
-use crate::agui::{Ending, Reason, Sequencer, State, Usage};
-use crate::store::{self, Charge, DAY, EncodedMessage, Release, Thread, Write};
+use crate::agui::{Ending, Reason, Sequencer, State};
+use crate::store::{EncodedMessage, Release, Thread, Write};
 use crate::thread::preview;
 use crate::upstream::UpstreamError;
 
@@ -69,7 +69,7 @@ impl Run {
     /// Stores the rest, charges the caller and ends the lease, all at once.
     pub(super) async fn last_commit(&mut self, ending: &Ending) -> Result<(), UpstreamError> {
         let write = self.saved.changes(&self.guard.thread, &self.out);
-        let release = Release { charge: self.charge(ending, &write) };
+        let release = Release { charge: Some(self.charge(ending)) };
         self.save(write, Some(release)).await?;
         self.guard.note_lease_ended();
         Ok(())
@@ -88,23 +88,5 @@ impl Run {
             return Err(UpstreamError::new(Reason::Lost, "the run no longer holds its thread"));
         }
         Ok(())
-    }
-
-    /// A stream that is cut rarely reports usage, so such a run is charged at least a token per four bytes.
-    fn charge(&self, ending: &Ending, write: &Write) -> Option<Charge> {
-        if self.request.config.limits.tokens_per_day.is_none() || !self.upstream.may_have_worked {
-            return None;
-        }
-        let account = self.request.account.clone()?;
-        let mut tokens = Usage::tokens(self.out.usage());
-        if tokens == 0 || !ending.is_complete() {
-            let transcript = self.out.transcript();
-            let read = transcript.all().count() - write.append.len();
-            let said: usize = transcript.all().take(read).map(|message| message.text().len()).sum();
-            let written: usize = write.append.iter().map(|message| message.body.len()).sum();
-            let context: usize = self.request.input.context.iter().map(|entry| entry.value.len()).sum();
-            tokens = tokens.max((said + written + context).div_ceil(4).max(1) as u64);
-        }
-        Some(Charge { account, day: store::now() / DAY, tokens: tokens.min(u32::MAX.into()).cast_signed() })
     }
 }

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::guard::RunGuard;
-use super::{Request, Runner, media};
+use super::{Request, Runner, media, trail};
 use crate::agui::{Message, State, json, mint_id};
+use crate::audit;
 use crate::quota::too_many_runs;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Lease, Thread, Write};
@@ -65,15 +66,17 @@ pub(super) async fn first_commit(
         return Err(Cause::TooLarge.because(message));
     }
 
-    let max_concurrent = request.account.as_ref().and(limits.concurrent_runs);
+    let max_concurrent = request.account.as_ref().and_then(|account| account.allowance.concurrent_runs);
     let lease = Lease {
         run_uuid: run_uuid.clone(),
         run_id: request.input.run_id.clone(),
-        account: request.account.clone().unwrap_or_default(),
+        account: request.account.as_ref().map(|account| account.name.clone()).unwrap_or_default(),
         max_concurrent,
     };
+    let answered = trail::answers(request, &turn.answers, &messages);
+    write.audit.clone_from(&answered);
     match runner.store.begin(write, Some(lease)).await? {
-        Begun::Yes => {}
+        Begun::Yes => audit::log(&answered),
         Begun::Conflict => return Ok(None),
         Begun::TooManyRuns => return Err(too_many_runs(max_concurrent.unwrap_or_default())),
     }

@@ -5,6 +5,7 @@
 
 mod admission;
 mod attempt;
+mod charge;
 mod commit;
 mod first_commit;
 mod guard;
@@ -20,6 +21,7 @@ mod stored_answer;
 mod suggestion;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod turn;
 mod upstream_input;
 
@@ -39,7 +41,7 @@ use crate::auth::Caller;
 use crate::config::{Agent, Config};
 use crate::live::{Live, Subscriber};
 use crate::memory::{Reservation, off_worker_when_large};
-use crate::quota::Quotas;
+use crate::quota::{Account, Quotas};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Metered, Store};
 use crate::telemetry::{Metrics, RunSpan};
@@ -64,7 +66,7 @@ pub struct Request {
     pub agent: Arc<Agent>,
     pub caller: Caller,
     /// Whom limits count the run against; `None` if its path is exempt.
-    pub account: Option<String>,
+    pub account: Option<Account>,
     pub input: RunInput,
     pub dialect: Dialect,
     pub mode: Mode,

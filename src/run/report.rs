@@ -92,8 +92,18 @@ fn scrubbed(detail: &str, request: &Request, upstream: &UpstreamRecord, transcri
     for secret in agent.upstream.secrets().chain(tokens.filter(|token| token.len() >= SHORTEST_QUOTE)) {
         text = text.replace(secret.rsplit(' ').next().unwrap_or(secret), "[secret]");
     }
+    // A validation error of Pydantic's quotes whatever it refused.
+    if let Some(at) = ["\"input\":", "'input':", "input_value="].iter().filter_map(|mark| text.find(mark)).min() {
+        text.replace_range(at.., "[conversation content]");
+    }
     let said = transcript.all().rev().take(64).map(Message::text);
     for said in said.chain(request.input.context.iter().map(|entry| entry.value.as_str().into())) {
+        // Only its quotation marks tell a short message from the error's own words.
+        if (1..SHORTEST_QUOTE * 4).contains(&said.len()) {
+            for mark in ["\\\"", "\"", "'", "`"] {
+                text = text.replace(&format!("{mark}{said}{mark}"), "[conversation content]");
+            }
+        }
         // A quote may be escaped or cut short, so all that follows its opening words goes.
         let opening =
             said.split(['"', '\\', '\n', '\'']).find(|piece| piece.len() >= SHORTEST_QUOTE).unwrap_or_default();

@@ -48,7 +48,7 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
             tracing::error!(problems, "the configuration was not reloaded; the old one stays in force")
         })
         .ok()?;
-    if let Some((new, old)) = new.jwt().zip(old.jwt()) {
+    if let Some((new, old)) = new.providers().zip(old.providers()) {
         new.inherit(old);
     }
     let fixed = |config: &Config| {

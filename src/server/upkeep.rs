@@ -12,7 +12,13 @@ const ROUND: Duration = Duration::from_secs(10);
 
 /// Never returns.
 pub async fn run(gateway: &Gateway, started_at: Millis) {
-    tokio::join!(evict(gateway), tidy(gateway), finish_deletions(gateway, started_at), sweep(gateway));
+    tokio::join!(
+        evict(gateway),
+        tidy(gateway),
+        finish_deletions(gateway, started_at),
+        sweep(gateway),
+        sweep_audit(gateway)
+    );
 }
 
 async fn evict(gateway: &Gateway) {
@@ -43,6 +49,20 @@ async fn finish_deletions(gateway: &Gateway, started_at: Millis) {
             tracing::warn!(%error, "unfinished deletions could not be finished");
         }
         sleep(ROUND).await;
+    }
+}
+
+async fn sweep_audit(gateway: &Gateway) {
+    const BATCH: u32 = 5000;
+    loop {
+        let retention = gateway.config.load().audit_retention;
+        let before = store::now().saturating_sub_unsigned(retention.as_millis() as u64);
+        match gateway.store.sweep_audit(before, BATCH).await {
+            Ok(swept) if swept == BATCH as usize => continue,
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, "old audit events could not be swept"),
+        }
+        sleep((retention / 4).clamp(Duration::from_millis(250), Duration::from_mins(10))).await;
     }
 }
 

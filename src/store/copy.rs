@@ -11,7 +11,8 @@ use super::sqlite::database::Database;
 use super::{Location, Result, StoreError};
 
 /// Parents come before the tables that refer to them.
-const TABLES: [&str; 7] = ["threads", "states", "messages", "runs", "files", "thread_files", "spending"];
+const TABLES: [&str; 9] =
+    ["threads", "states", "messages", "runs", "files", "thread_files", "spending", "usage", "audit"];
 
 /// Returns the number of threads copied.
 pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
@@ -30,11 +31,12 @@ pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
     }
     let mut copied = Vec::new();
     for table in TABLES {
-        let select = format!("SELECT * FROM {table}");
+        let mut statement = source.connection.prepare(&format!("SELECT * FROM {table}"))?;
+        let columns = Vec::from_iter(statement.column_names()).join(", ");
+        let select = format!("SELECT {columns} FROM {table}");
         let types: Vec<Type> = target.prepare(&select).await?.columns().iter().map(|c| c.type_().clone()).collect();
-        let sink = target.copy_in(&format!("COPY {table} FROM STDIN BINARY")).await?;
+        let sink = target.copy_in(&format!("COPY {table} ({columns}) FROM STDIN BINARY")).await?;
         let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));
-        let mut statement = source.connection.prepare(&select)?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             let values = types.iter().enumerate().map(|(at, kind)| Ok(convert(row.get_ref(at)?, kind)));

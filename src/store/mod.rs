@@ -2,6 +2,7 @@
 
 mod cluster;
 mod copy;
+mod ledger;
 mod load;
 mod location;
 mod memory;
@@ -19,6 +20,7 @@ use async_trait::async_trait;
 
 pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
+pub use self::ledger::*;
 pub use self::load::{Load, Loaded, Parts};
 pub use self::location::Location;
 pub use self::metered::{Metered, ReadError};
@@ -48,7 +50,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 /// A record that cannot be read fails no operation: it is logged, passed over, and left as it is.
 #[async_trait]
-pub trait Store: Send + Sync {
+pub trait Store: Ledger {
     /// What a caller asks for is read through [`Metered`].
     async fn load(&self, load: Load) -> Result<Option<Loaded>>;
 
@@ -104,13 +106,14 @@ pub trait Store: Send + Sync {
 
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>>;
 
-    /// For a run that stores nothing else.
-    async fn charge(&self, charge: Charge) -> Result<()>;
+    /// Up to `limit` of the owner's files, in the order of their ids from the one after `after`.
+    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>>;
+
+    /// Returns false if `owner` has no such file. Threads that name it go on without it.
+    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool>;
 
     /// The size of each of these files that `owner` has.
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>>;
-
-    async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64>;
 
     /// Drops files from before `before` that no thread names, and counters from before that day.
     async fn tidy(&self, before: Millis) -> Result<()>;

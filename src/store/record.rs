@@ -185,6 +185,16 @@ pub struct File {
     pub body: bytes::Bytes,
 }
 
+/// A file without its bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSummary {
+    pub id: String,
+    pub name: Option<String>,
+    pub mime_type: String,
+    pub created_at: Millis,
+    pub size: usize,
+}
+
 pub fn encode(value: &impl Serialize) -> String {
     String::from_utf8(json::to_vec(value)).unwrap_or_default()
 }

@@ -1,6 +1,6 @@
 //! What goes into a store.
 
-use super::{Millis, Status, Thread, encode};
+use super::{AuditEvent, Charge, Millis, Status, Thread, encode};
 use crate::agui::Message;
 
 pub const MAX_SUPERSEDED: usize = 20_000;
@@ -30,6 +30,8 @@ pub struct Write {
     pub remove: Vec<String>,
     /// Uploads that the thread now names.
     pub files: Vec<String>,
+    /// These are on record if, and only if, the change is made.
+    pub audit: Vec<AuditEvent>,
 }
 
 impl Write {
@@ -52,6 +54,7 @@ impl Write {
             revise: Vec::new(),
             remove: Vec::new(),
             files: Vec::new(),
+            audit: Vec::new(),
         }
     }
 
@@ -96,11 +99,4 @@ pub enum Begun {
 #[derive(Clone, Debug, Default)]
 pub struct Release {
     pub charge: Option<Charge>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Charge {
-    pub account: String,
-    pub day: i64,
-    pub tokens: i64,
 }

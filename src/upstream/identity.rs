@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
 use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
@@ -14,7 +15,8 @@ use crate::toml_reader::Section;
 const UNSAFE_IN_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 pub struct Identity {
-    pub header: HeaderName,
+    header: HeaderName,
+    permissions_header: Option<HeaderName>,
     form: Form,
 }
 
@@ -46,6 +48,10 @@ impl Identity {
         if upstream.sets_header(&header) {
             section.problem("header", format_args!("{header} is already taken by the API key or `headers`"));
         }
+        let permissions_header = section.parsed("permissions_header", header_name);
+        if permissions_header.as_ref().is_some_and(|name| *name == header || upstream.sets_header(name)) {
+            section.problem("permissions_header", "is already taken by `header`, the API key or `headers`");
+        }
         let form = match mode {
             Mode::Header => Form::UserId,
             Mode::Forward => Form::CallersToken,
@@ -53,17 +59,26 @@ impl Identity {
                 let (issuer, audience) = (section.text("issuer"), section.text("audience"));
                 let subject_claim = section.text("claim").unwrap_or_else(|| "sub".to_owned());
                 let lifetime = section.duration("lifetime").unwrap_or(Duration::from_mins(5));
-                Form::Minted {
-                    signer: Signer { secret: section.required_secret("secret")?, issuer, audience, subject_claim },
-                    lifetime,
-                }
+                let (secret, audience_claim) = (section.required_secret("secret")?, "aud".to_owned());
+                Form::Minted { signer: Signer { secret, issuer, audience, audience_claim, subject_claim }, lifetime }
             }
         };
-        Some(Self { header, form })
+        Some(Self { header, permissions_header, form })
+    }
+
+    /// Replaces whatever the caller has sent under the same names.
+    pub fn set_in(&self, headers: &mut HeaderMap, principal: &Principal) {
+        const UNSAFE_IN_LIST: &AsciiSet = &UNSAFE_IN_HEADER.add(b',');
+        headers.remove(&self.header);
+        headers.extend(self.value_for(principal).map(|value| (self.header.clone(), value)));
+        let Some(name) = &self.permissions_header else { return };
+        let encoded = principal.scopes.iter().map(|scope| utf8_percent_encode(scope, UNSAFE_IN_LIST).to_string());
+        let list = HeaderValue::try_from(encoded.collect::<Vec<_>>().join(","));
+        headers.insert(name, list.unwrap_or(HeaderValue::from_static("")));
     }
 
     /// `None` where the caller has no token to forward.
-    pub fn value_for(&self, principal: &Principal) -> Option<HeaderValue> {
+    fn value_for(&self, principal: &Principal) -> Option<HeaderValue> {
         let user = principal.caller.user_id();
         match &self.form {
             Form::UserId => utf8_percent_encode(user, UNSAFE_IN_HEADER).to_string().try_into().ok(),

@@ -59,6 +59,8 @@ pub struct Abilities {
     /// The upstream may remember the thread, run tools or act otherwise. A request that may have reached it is then
     /// never repeated, its acceptance is stored at once, and it gets its own tool call ids back.
     pub side_effects: bool,
+    /// [`Adapter::forget`] deletes what the upstream has of a thread.
+    pub forgets: bool,
     /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
     pub outlives_connection: bool,
     /// Can run without a new message, and reads the page's action from `forwardedProps`. Others get a turn in words.
@@ -82,6 +84,7 @@ impl Abilities {
         interrupts: false,
         reasoning: false,
         side_effects: false,
+        forgets: false,
         outlives_connection: false,
         empty_turns: false,
         middleware: false,

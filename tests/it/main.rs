@@ -1,6 +1,7 @@
 //! Tests of the binary, over real sockets.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
+mod company;
 mod guards;
 mod kinds;
 mod operations;

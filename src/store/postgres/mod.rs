@@ -3,6 +3,7 @@
 mod abandoned;
 mod cluster;
 mod commits;
+mod ledger;
 mod migrate;
 mod pools;
 mod reads;
@@ -153,18 +154,17 @@ impl Store for Postgres {
         self.pools.run(Lane::Requests, "download", |client| reads::file(client, id, owner)).await
     }
 
-    async fn charge(&self, Charge { account, day, tokens }: Charge) -> Result<()> {
-        self.pools.query(Lane::Commits, "save", writes::CHARGE, &[&escape(&account), &day, &tokens]).await.map(drop)
+    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
+        self.pools.run(Lane::Requests, "list", |client| reads::files(client, owner, after, limit)).await
+    }
+
+    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool> {
+        let sql = "DELETE FROM files WHERE id = $1 AND owner = $2 RETURNING 1";
+        Ok(!self.pools.query(Lane::Requests, "delete", sql, &[&escape(id), &escape(owner)]).await?.is_empty())
     }
 
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
         self.pools.run(Lane::Requests, "read", |client| reads::file_sizes(client, ids, owner)).await
-    }
-
-    async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
-        let sql = "SELECT tokens FROM spending WHERE account = $1 AND day = $2";
-        let rows = self.pools.query(Lane::Commits, "budget", sql, &[&escape(account), &day]).await?;
-        rows.first().map_or(Ok(0), |row| Ok(row.try_get::<_, i64>(0)?.unsigned_abs()))
     }
 
     /// An expired lease is kept for a day, since its run may only be cut off.

@@ -155,6 +155,21 @@ fn largest(messages: &[StoredMessage]) -> usize {
     messages.iter().map(|message| message.body.len()).max().unwrap_or(0)
 }
 
+pub(super) async fn files(client: Client, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
+    let sql =
+        "SELECT id, name, mime_type, created_at, size FROM files WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3";
+    let read = |row: &Row| {
+        Ok(FileSummary {
+            id: row.try_get(0)?,
+            name: row.try_get::<_, Option<&str>>(1)?.map(unescape),
+            mime_type: unescape(row.try_get(2)?),
+            created_at: row.try_get(3)?,
+            size: row.try_get::<_, i64>(4)? as usize,
+        })
+    };
+    query(&client, sql, &[&escape(owner), &escape(after), &i64::from(limit)]).await?.iter().map(read).collect()
+}
+
 pub(super) async fn file_sizes(client: Client, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
     let ids: Vec<_> = ids.iter().map(|id| escape(id)).collect();
     let sql = "SELECT id, size FROM files WHERE id = ANY($1) AND owner = $2";

@@ -3,12 +3,10 @@
 use deadpool_postgres::Transaction;
 use tokio_postgres::Row;
 
+use super::ledger;
 use super::sql::{Params, escape, query};
 use crate::agui::mint_id;
 use crate::store::{Begun, File, LEASE, Lease, MAX_SUPERSEDED, Release, Result, Thread, Write, now};
-
-pub(super) const CHARGE: &str = "INSERT INTO spending VALUES ($1, $2, $3)
-    ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens";
 
 /// A thread's row, changed and locked.
 pub(super) struct Advanced {
@@ -104,7 +102,7 @@ pub(super) async fn save(
     }
     write_contents(db, number, write).await?;
     if let Some(charge) = release.and_then(|release| release.charge.as_ref()) {
-        query(db, CHARGE, &[&escape(&charge.account), &charge.day, &charge.tokens]).await?;
+        ledger::charge(db, charge).await?;
     }
     Ok(true)
 }
@@ -140,7 +138,7 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
         let sql = "INSERT INTO thread_files SELECT $1, unnest($2::text[]) ON CONFLICT DO NOTHING";
         query(db, sql, &[&number, &write.files]).await?;
     }
-    Ok(())
+    ledger::record(db, &write.audit).await
 }
 
 pub(super) async fn remove_messages(

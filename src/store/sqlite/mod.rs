@@ -1,6 +1,7 @@
 //! The embedded store: one SQLite file.
 
 pub(super) mod database;
+mod ledger;
 mod readers;
 mod reads;
 mod space;
@@ -21,7 +22,7 @@ use self::space::Space;
 use self::writer::{Purpose, Writer};
 use super::record::*;
 use super::write::*;
-use super::{Load, Loaded, Result, Store};
+use super::{Counter, Load, Loaded, Result, Store};
 use crate::telemetry::Latency;
 
 /// Fields are dropped in order, and the writer's connection has to close last.
@@ -33,20 +34,16 @@ pub(super) struct Sqlite {
     room_wanted: AtomicUsize,
     /// Lets one probe at a time try for that room.
     checking: tokio::sync::Mutex<()>,
-    /// A copy of the `spending` table, by account and day, which saves each run a read.
-    spent: Mutex<HashMap<(String, i64), u64>>,
+    /// A copy of the `spending` table, which saves each run a read.
+    spent: Mutex<HashMap<Counter, u64>>,
     latency: Latency,
 }
 
 impl Sqlite {
-    fn note_spent(&self, Charge { account, day, tokens }: Charge) {
-        *self.spent.lock().entry((account, day)).or_default() += tokens.unsigned_abs();
-    }
-
     pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
         let database = Database::open(path)?;
         let spent = database.all("SELECT account, day, tokens FROM spending", [], |row| {
-            Ok(((text(row, 0)?.into(), row.get(1)?), row.get::<_, i64>(2)?.unsigned_abs()))
+            Ok((Counter { account: text(row, 0)?.into(), day: row.get(1)? }, row.get::<_, i64>(2)?.unsigned_abs()))
         })?;
         let space = Space::open(path, &database)?;
         Ok(Self {
@@ -181,9 +178,15 @@ impl Store for Sqlite {
         self.read("download", move |db| db.file(&id, &owner)).await
     }
 
-    async fn charge(&self, charge: Charge) -> Result<()> {
-        self.note_spent(charge.clone());
-        self.add("save", 0, move |db| db.charge(&charge)).await
+    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
+        let (owner, after) = (owner.to_owned(), after.to_owned());
+        self.read("list", move |db| db.files(&owner, &after, limit)).await
+    }
+
+    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool> {
+        let (id, owner) = (id.to_owned(), owner.to_owned());
+        let sql = "DELETE FROM files WHERE id = ? AND owner = ?";
+        self.delete("delete", move |db| Ok(db.execute(sql, [&id, &owner])? > 0)).await
     }
 
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
@@ -191,12 +194,8 @@ impl Store for Sqlite {
         self.read("read", move |db| db.file_sizes(ids, &owner)).await
     }
 
-    async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
-        Ok(self.spent.lock().get(&(account.to_owned(), day)).copied().unwrap_or(0))
-    }
-
     async fn tidy(&self, before: Millis) -> Result<()> {
-        self.spent.lock().retain(|(_, day), _| *day >= before / DAY);
+        self.spent.lock().retain(|counter, _| counter.day >= before / DAY);
         self.delete("sweep", move |db| {
             let sql = "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)";
             db.execute(sql, [before])?;

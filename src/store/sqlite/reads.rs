@@ -130,6 +130,20 @@ impl Database {
         self.all(&sql, params, |row| Ok(row.get::<_, i64>(0)? as usize))
     }
 
+    pub(super) fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
+        let sql = "SELECT id, name, mime_type, created_at, size FROM files INDEXED BY files_by_owner
+                   WHERE owner = ? AND id > ? ORDER BY id LIMIT ?";
+        self.all(sql, params![owner, after, limit], |row| {
+            Ok(FileSummary {
+                id: text(row, 0)?.into(),
+                name: optional_text(row, 1)?,
+                mime_type: text(row, 2)?.into(),
+                created_at: row.get(3)?,
+                size: row.get::<_, i64>(4)? as usize,
+            })
+        })
+    }
+
     pub(super) fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
         let mut sizes = HashMap::new();
         for id in ids {

@@ -3,9 +3,7 @@
 use rusqlite::params;
 
 use super::database::Database;
-use crate::store::{
-    Begun, Charge, File, Lease, MAX_SUPERSEDED, Millis, Release, Result, Thread, Write, decode_machine, now,
-};
+use crate::store::{Begun, File, Lease, MAX_SUPERSEDED, Millis, Release, Result, Thread, Write, decode_machine, now};
 
 impl Database {
     /// The number of a thread that is still at `version`, and whose lease is `holder`'s.
@@ -39,11 +37,6 @@ impl Database {
         }
         self.execute("DELETE FROM leases WHERE thread = ?", [number])?;
         Ok(true)
-    }
-
-    pub(super) fn charge(&self, charge: &Charge) -> Result<()> {
-        let sql = "INSERT INTO spending VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens";
-        self.execute(sql, params![charge.account, charge.day, charge.tokens]).map(drop)
     }
 
     fn insert(&self, write: &Write) -> Result<Option<i64>> {
@@ -97,7 +90,7 @@ impl Database {
         for file in &write.files {
             self.execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, file])?;
         }
-        Ok(())
+        self.record(&write.audit)
     }
 
     pub(super) fn begin_deletion(&self, id: &str, uuid: &str, version: i64) -> Result<bool> {

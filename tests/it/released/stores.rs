@@ -1,8 +1,7 @@
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use super::{recorded, sample};
+use crate::support::postgres::psql;
 use crate::support::*;
 
 #[tokio::test]
@@ -16,10 +15,7 @@ async fn its_sqlite_store_opens_whole_and_goes_on() {
 #[tokio::test]
 #[ignore = "needs AGUI_TEST_POSTGRES"]
 async fn its_postgres_store_opens_whole_and_goes_on() {
-    let server = std::env::var("AGUI_TEST_POSTGRES").unwrap();
-    let name = format!("released_{}", uuid::Uuid::new_v4().simple());
-    let database = format!("{server}/{name}");
-    psql(&format!("{server}/postgres"), "--command", &format!("CREATE DATABASE {name}"));
+    let database = postgres::new_database();
     psql(&database, "--file", sample("postgres.sql").to_str().unwrap());
     // The crashed run's lease must have run out, whatever this machine's clock says.
     psql(&database, "--command", "UPDATE leases SET expires_at = least(expires_at, now())");
@@ -28,14 +24,9 @@ async fn its_postgres_store_opens_whole_and_goes_on() {
     opens_whole_and_goes_on(launch(&model, &database), &model, &recorded("postgres")).await;
 }
 
-fn psql(database: &str, flag: &str, value: &str) {
-    let output = Command::new("psql").args(["--set=ON_ERROR_STOP=1", flag, value, database]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
-
 fn launch(model: &Upstream, store: &str) -> Launch {
     let agents = format!("[agents.default]\nurl = '{}/v1'\nmodel = 'm'\n[agents.demo]\nkind = 'demo'", model.url);
-    tokens::launch(&format!("[store]\nurl = '{store}'\n{agents}"), "")
+    tokens::launch(&format!("[auth]\noperator_permission = 'operate'\n[store]\nurl = '{store}'\n{agents}"), "")
 }
 
 async fn opens_whole_and_goes_on(launch: Launch, model: &Upstream, answers: &Value) {
@@ -53,6 +44,7 @@ async fn opens_whole_and_goes_on(launch: Launch, model: &Upstream, answers: &Val
     the_pause_is_answered_once(&alice).await;
     the_state_counts_on(&alice).await;
     a_new_thread_joins_the_old_ones(&alice).await;
+    an_operator_accounts_for_and_erases_it_all(&gateway).await;
 }
 
 async fn answers_as_recorded(alice: &Client, answers: &Value) {
@@ -133,4 +125,14 @@ async fn the_state_counts_on(alice: &Client) {
 async fn a_new_thread_joins_the_old_ones(alice: &Client) {
     assert_eq!(alice.run_at("/v1/ag-ui/default", &say("new", "hello")).await.text(), "re: hello");
     assert_eq!(alice.get("/v1/threads").await.json["threads"].as_array().unwrap().len(), 9);
+}
+
+async fn an_operator_accounts_for_and_erases_it_all(gateway: &Gateway) {
+    let operator = gateway.with_token(&tokens::signed(json!({"sub": "olga", "scope": "operate"})));
+    let export = operator.get("/v1/admin/callers/jwt:alice/export").await.json;
+    assert_eq!((export["threads"].as_array().unwrap().len(), export["files"].as_array().unwrap().len()), (9, 1));
+    assert_eq!(operator.get("/v1/admin/usage").await.json["rows"][0]["runs"], 9);
+    assert_eq!(operator.get("/v1/admin/audit?action=approval").await.json["events"][0]["decision"], "approved");
+    let erased = operator.send("DELETE", "/v1/admin/callers/jwt:alice", &Value::Null).await.json;
+    assert_eq!((&erased["threads"], &erased["files"]), (&json!(9), &json!(1)));
 }

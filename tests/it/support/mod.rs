@@ -2,6 +2,7 @@ pub mod chat;
 mod checker;
 mod client;
 mod gateway;
+pub mod postgres;
 pub mod tokens;
 mod upstream;
 

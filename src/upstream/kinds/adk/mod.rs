@@ -50,6 +50,7 @@ impl Adapter for Adk {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            forgets: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }

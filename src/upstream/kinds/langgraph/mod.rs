@@ -123,6 +123,7 @@ impl Adapter for LangGraph {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            forgets: true,
             // A disconnect does cancel the run, but the thread stays busy for a moment unless the gateway waits.
             outlives_connection: true,
             media: MediaKind::ALL,

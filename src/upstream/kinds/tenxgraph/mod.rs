@@ -70,6 +70,7 @@ impl Adapter for TenxGraph {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            forgets: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }

@@ -1,11 +1,14 @@
 //! One suite for every store. The PostgreSQL half needs a server, which `.ci/suites/postgres` starts.
 
+mod ledger;
+
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
 
+use self::ledger::*;
 use super::*;
 use crate::agui::{Content, Message, Role, State, mint_id};
 use crate::memory::Reservation;
@@ -35,7 +38,13 @@ suite!(
     a_thread_that_is_being_deleted_is_gone_but_keeps_its_id,
     deleting_takes_files_that_no_other_thread_names,
     concurrent_uploads_share_one_quota,
-    old_idle_threads_and_loose_files_are_found
+    old_idle_threads_and_loose_files_are_found,
+    files_are_listed_and_deleted_by_their_owner,
+    charges_that_race_all_count,
+    usage_adds_up_by_any_dimension,
+    events_are_stored_once_and_only_with_their_write,
+    events_are_filtered_paged_and_swept,
+    a_pseudonym_replaces_one_caller_everywhere
 );
 
 async fn open(location: &Location) -> Arc<dyn Store> {
@@ -111,7 +120,7 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
     thread.machine.keep_memo(Some(deep.clone()));
     let revised = Message { name: Some("revised".into()), ..message(ODD) };
     let write = Write { state: Some(encode(&deep)), revise: vec![(&revised).into()], ..adding(&thread, &["b", "c"]) };
-    let charge = Some(Charge { account: ODD.into(), day: 9, tokens: 40 });
+    let charge = Some(charge(ODD, 9, 40));
     assert!(store.save(write, "k", Some(Release { charge })).await.unwrap());
     store.rename(&thread, Some(ODD.into())).await.unwrap();
 
@@ -123,7 +132,7 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
         (Some(State::of(&deep)), Some(State::of(&deep)))
     );
     assert!(found.run_id_used && !metered(store).conversation(ODD, "other", &[]).await.unwrap().unwrap().run_id_used);
-    assert_eq!((store.tokens_spent(ODD, 9).await.unwrap(), store.tokens_spent(ODD, 10).await.unwrap()), (40, 0));
+    assert_eq!(store.tokens_spent(&[&counter(ODD, 9), &counter(ODD, 10)]).await.unwrap(), [40, 0]);
 }
 
 async fn one_of_many_racers_makes_the_thread(store: &dyn Store) {
@@ -402,12 +411,17 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     a_run_is_stored_whole(&*source).await;
     superseded_messages_stay_readable(&*source).await;
     source.put_file(file("f", ODD), 9).await.unwrap();
+    source.record(vec![event(1, ODD)]).await.unwrap();
     let contents = async |store: &dyn Store| {
         let (odd, plain) = (
             metered(store).conversation(ODD, &format!("run {ODD}"), &[]).await.unwrap().unwrap(),
             metered(store).conversation("t", "", &[message("c")]).await.unwrap().unwrap(),
         );
-        let rest = (store.file("f", ODD).await.unwrap(), store.tokens_spent(ODD, 9).await.unwrap());
+        let rest = (
+            store.file("f", ODD).await.unwrap(),
+            store.tokens_spent(&[&counter(ODD, 9)]).await.unwrap(),
+            ledger::all_of(store).await,
+        );
         (odd.thread, odd.state, odd.messages, odd.run_id_used, plain.messages, plain.superseded, rest)
     };
     let before = contents(&*source).await;

@@ -1,10 +1,14 @@
 //! A store that lasts as long as the process.
 
+mod ledger;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::mem::take;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
+use self::ledger::Books;
 use super::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use super::record::*;
 use super::write::*;
@@ -21,7 +25,7 @@ struct Tables {
     /// Each owner's thread ids, by `updated_at` and UUID.
     by_owner: HashMap<String, BTreeMap<(Millis, String), String>>,
     files: HashMap<String, StoredFile>,
-    spending: HashMap<(String, i64), u64>,
+    books: Books,
 }
 
 struct StoredFile {
@@ -162,8 +166,8 @@ impl Store for Memory {
         Ok(rows.filter(|row| row.superseded).filter_map(|row| ids.take(&row.message.id)).collect())
     }
 
-    async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        let Tables { threads, deleting, by_owner, files, .. } = &mut *self.0.lock();
+    async fn begin(&self, mut write: Write, lease: Option<Lease>) -> Result<Begun> {
+        let Tables { threads, deleting, by_owner, files, books } = &mut *self.0.lock();
         if write.version == 0 && !deleting.contains_key(&write.id) {
             threads.entry(write.id.clone()).or_insert_with(|| Box::new(Entry::new(&write)));
         }
@@ -174,6 +178,7 @@ impl Store for Memory {
         listed.remove(&(entry.thread.updated_at, write.uuid.clone()));
         listed.insert((write.updated_at, write.uuid.clone()), write.id.clone());
         entry.thread.updated_at = write.updated_at;
+        books.record(take(&mut write.audit));
         entry.apply(write, files);
         if let Some(lease) = lease {
             entry.thread.running = Some(lease.run_uuid);
@@ -182,15 +187,16 @@ impl Store for Memory {
         Ok(Begun::Yes)
     }
 
-    async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool> {
-        let Tables { threads, files, spending, .. } = &mut *self.0.lock();
+    async fn save(&self, mut write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool> {
+        let Tables { threads, files, books, .. } = &mut *self.0.lock();
         let held = threads.get_mut(&write.id).filter(|entry| entry.is(&write.uuid, write.version, Some(run_uuid)));
         let Some(entry) = held else { return Ok(false) };
+        books.record(take(&mut write.audit));
         entry.apply(write, files);
         let Some(release) = release else { return Ok(true) };
         entry.thread.running = None;
         if let Some(charge) = release.charge {
-            *spending.entry((charge.account, charge.day)).or_default() += charge.tokens.unsigned_abs();
+            books.charge(charge);
         }
         Ok(true)
     }
@@ -291,9 +297,24 @@ impl Store for Memory {
         Ok(self.0.lock().files.get(id).map(|stored| &stored.file).filter(|file| file.owner == owner).cloned())
     }
 
-    async fn charge(&self, charge: Charge) -> Result<()> {
-        *self.0.lock().spending.entry((charge.account, charge.day)).or_default() += charge.tokens.unsigned_abs();
-        Ok(())
+    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
+        let summary = |File { id, name, mime_type, created_at, body, .. }| FileSummary {
+            id,
+            name,
+            mime_type,
+            created_at,
+            size: body.len(),
+        };
+        let tables = self.0.lock();
+        let files = tables.files.values().map(|stored| &stored.file);
+        let mut page: Vec<_> = files.filter(|file| file.owner == owner && *file.id > *after).collect();
+        page.sort_by_key(|file| &file.id);
+        Ok(page.into_iter().take(limit as usize).cloned().map(summary).collect())
+    }
+
+    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool> {
+        let files = &mut self.0.lock().files;
+        Ok(files.get(id).is_some_and(|stored| stored.file.owner == owner) && files.remove(id).is_some())
     }
 
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
@@ -302,14 +323,10 @@ impl Store for Memory {
         Ok(files.filter(|file| file.owner == owner).map(|file| (file.id.clone(), file.body.len())).collect())
     }
 
-    async fn tokens_spent(&self, account: &str, day: i64) -> Result<u64> {
-        Ok(self.0.lock().spending.get(&(account.to_owned(), day)).copied().unwrap_or(0))
-    }
-
     async fn tidy(&self, before: Millis) -> Result<()> {
         let mut tables = self.0.lock();
         tables.files.retain(|_, stored| stored.uses > 0 || stored.file.created_at >= before);
-        tables.spending.retain(|(_, day), _| *day >= before / DAY);
+        tables.books.spending.retain(|counter, _| counter.day >= before / DAY);
         Ok(())
     }
 

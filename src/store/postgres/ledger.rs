@@ -1,0 +1,157 @@
+use async_trait::async_trait;
+use deadpool_postgres::{Client, GenericClient};
+use tokio_postgres::Row;
+
+use super::Postgres;
+use super::pools::Lane;
+use super::sql::{Params, escape, query, unescape};
+use crate::store::ledger::*;
+use crate::store::{Millis, Result};
+
+#[async_trait]
+impl Ledger for Postgres {
+    async fn charge(&self, used: Charge) -> Result<()> {
+        self.pools.run(Lane::Commits, "save", |client| async move { charge(&client, &used).await }).await
+    }
+
+    async fn tokens_spent(&self, counters: &[&Counter]) -> Result<Vec<u64>> {
+        let sql = "SELECT (SELECT tokens FROM spending WHERE account = wanted.account AND day = wanted.day)
+                   FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS wanted (account, day, n) ORDER BY n";
+        let (accounts, days): (Vec<_>, Vec<_>) = counters.iter().map(|c| (escape(&c.account), c.day)).unzip();
+        let rows = self.pools.query(Lane::Commits, "budget", sql, &[&accounts, &days]).await?;
+        rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.unwrap_or(0).unsigned_abs())).collect()
+    }
+
+    async fn usage(&self, UsageQuery { days, caller, by, limit }: UsageQuery) -> Result<Vec<UsageRow>> {
+        let columns: String = by.iter().map(|dimension| format!(", {}::text", dimension.name())).collect();
+        let groups: String = by.iter().map(|dimension| format!(", usage.{}", dimension.name())).collect();
+        let wanted = if caller.is_some() { "caller = $3" } else { "$3::text IS NULL" };
+        let sql = format!(
+            "SELECT sum(runs)::bigint, sum(input_tokens)::bigint, sum(output_tokens)::bigint,
+             sum(cached_input_tokens)::bigint, sum(estimated_runs)::bigint, sum(estimated_tokens)::bigint, sum(cost)
+             {columns} FROM usage WHERE day BETWEEN $1 AND $2 AND {wanted}
+             GROUP BY (){groups} HAVING count(*) > 0 LIMIT $4"
+        );
+        let params: Params<'_> = &[&days.first, &days.last, &caller.as_deref().map(escape), &(limit as i64)];
+        self.pools.query(Lane::Requests, "usage", &sql, params).await?.iter().map(read_usage).collect()
+    }
+
+    async fn record(&self, events: Vec<AuditEvent>) -> Result<()> {
+        self.pools.run(Lane::Requests, "audit", |client| async move { record(&client, &events).await }).await
+    }
+
+    async fn audit(&self, wanted: AuditQuery) -> Result<Vec<AuditEvent>> {
+        let AuditQuery { caller, action, thread, from, before, limit } = &wanted;
+        let whose = if caller.is_some() { "(caller = $1 OR owner = $1)" } else { "$1::text IS NULL" };
+        let sql = format!(
+            "SELECT at, id, action, caller, owner, agent, thread, run, details FROM audit
+             WHERE {whose} AND ($2::text IS NULL OR action = $2) AND ($3::text IS NULL OR thread = $3)
+             AND at >= $4 AND (at, id) < ($5, $6) ORDER BY at DESC, id DESC LIMIT $7"
+        );
+        let [caller, action, thread] = [caller, action, thread].map(|text| text.as_deref().map(escape));
+        let params: Params<'_> = &[&caller, &action, &thread, from, &before.0, &escape(&before.1), &i64::from(*limit)];
+        self.pools.query(Lane::Requests, "audit", &sql, params).await?.iter().map(read_event).collect()
+    }
+
+    async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
+        let sql = "DELETE FROM audit WHERE (at, id) IN (
+                       SELECT at, id FROM audit WHERE at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
+                   ) RETURNING 1";
+        Ok(self.pools.query(Lane::Requests, "sweep", sql, &[&before, &i64::from(limit)]).await?.len())
+    }
+
+    async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()> {
+        let caller = escape(caller);
+        let work = |mut client: Client| async move {
+            let db = client.transaction().await?;
+            for sql in [
+                "UPDATE usage SET caller = $2 WHERE caller = $1",
+                "UPDATE audit SET caller = $2, thread = NULL, run = NULL WHERE caller = $1",
+                "UPDATE audit SET owner = $2, thread = NULL, run = NULL WHERE owner = $1",
+            ] {
+                query(&db, sql, &[&caller, &pseudonym]).await?;
+            }
+            for table in ["spending", "rates"] {
+                let sql = format!("DELETE FROM {table} WHERE right('/' || account, length($1) + 1) = '/' || $1");
+                query(&db, &sql, &[&caller]).await?;
+            }
+            Ok(db.commit().await?)
+        };
+        self.pools.run(Lane::Requests, "delete", work).await
+    }
+}
+
+/// One statement, so one round trip. Every charge lists its counters in the same order, which rules out a deadlock.
+pub(super) async fn charge(db: &impl GenericClient, charge: &Charge) -> Result<()> {
+    let sql = "WITH counted AS (
+                   INSERT INTO spending SELECT *, $7::bigint + $8::bigint FROM unnest($13::text[], $14::bigint[])
+                   ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens
+               ), added AS (
+                   UPDATE usage SET runs = runs + $6, input_tokens = input_tokens + $7,
+                   output_tokens = output_tokens + $8, cached_input_tokens = cached_input_tokens + $9,
+                   estimated_runs = estimated_runs + $10, estimated_tokens = estimated_tokens + $11, cost = cost + $12
+                   WHERE number = (
+                       SELECT number FROM usage WHERE day = $1 AND caller = $2 AND agent = $3 AND tier = $4
+                       AND model = $5 LIMIT 1 FOR UPDATE SKIP LOCKED
+                   ) RETURNING 1
+               )
+               INSERT INTO usage SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12
+               WHERE NOT EXISTS (SELECT FROM added)";
+    let Charge { day, caller, agent, tier, model, used, counters } = charge;
+    let (accounts, days): (Vec<_>, Vec<_>) = counters.iter().map(|c| (escape(&c.account), c.day)).unzip();
+    let params: Params<'_> = &[
+        day,
+        &escape(caller),
+        agent,
+        &escape(tier),
+        &escape(model),
+        &used.runs,
+        &used.input_tokens,
+        &used.output_tokens,
+        &used.cached_input_tokens,
+        &used.estimated_runs,
+        &used.estimated_tokens,
+        &used.cost,
+        &accounts,
+        &days,
+    ];
+    query(db, sql, params).await.map(drop)
+}
+
+pub(super) async fn record(db: &impl GenericClient, events: &[AuditEvent]) -> Result<()> {
+    for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
+        let sql = "INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
+        let [owner, agent, thread, run] = [owner, agent, thread, run].map(|text| text.as_deref().map(escape));
+        query(db, sql, &[at, id, action, &escape(caller), &owner, &agent, &thread, &run, details]).await?;
+    }
+    Ok(())
+}
+
+fn read_usage(row: &Row) -> Result<UsageRow> {
+    let used = Totals {
+        runs: row.try_get(0)?,
+        input_tokens: row.try_get(1)?,
+        output_tokens: row.try_get(2)?,
+        cached_input_tokens: row.try_get(3)?,
+        estimated_runs: row.try_get(4)?,
+        estimated_tokens: row.try_get(5)?,
+        cost: row.try_get(6)?,
+    };
+    let key: Result<_> = (7..row.len()).map(|column| Ok(unescape(row.try_get(column)?))).collect();
+    Ok(UsageRow { key: key?, used })
+}
+
+fn read_event(row: &Row) -> Result<AuditEvent> {
+    let optional = |column: usize| row.try_get::<_, Option<&str>>(column).map(|text| text.map(unescape));
+    Ok(AuditEvent {
+        at: row.try_get(0)?,
+        id: row.try_get(1)?,
+        action: row.try_get(2)?,
+        caller: unescape(row.try_get(3)?),
+        owner: optional(4)?,
+        agent: optional(5)?,
+        thread: optional(6)?,
+        run: optional(7)?,
+        details: row.try_get(8)?,
+    })
+}

@@ -1,0 +1,162 @@
+use async_trait::async_trait;
+use rusqlite::{Row, params};
+
+use super::Sqlite;
+use super::database::{Database, optional_text, text};
+use crate::store::ledger::*;
+use crate::store::{Millis, Result};
+
+impl Sqlite {
+    pub(super) fn note_spent(&self, charge: Charge) {
+        let mut spent = self.spent.lock();
+        for counter in charge.counters {
+            *spent.entry(counter).or_default() += charge.used.tokens().unsigned_abs();
+        }
+    }
+}
+
+#[async_trait]
+impl Ledger for Sqlite {
+    async fn charge(&self, charge: Charge) -> Result<()> {
+        self.note_spent(charge.clone());
+        self.add("save", 0, move |db| db.charge(&charge)).await
+    }
+
+    async fn tokens_spent(&self, counters: &[&Counter]) -> Result<Vec<u64>> {
+        let spent = self.spent.lock();
+        Ok(counters.iter().map(|counter| spent.get(counter).copied().unwrap_or(0)).collect())
+    }
+
+    async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
+        self.read("usage", move |db| db.usage(&query)).await
+    }
+
+    async fn record(&self, events: Vec<AuditEvent>) -> Result<()> {
+        self.add("audit", 0, move |db| db.record(&events)).await
+    }
+
+    async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>> {
+        self.read("audit", move |db| db.audit(&query)).await
+    }
+
+    async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
+        let sql = "DELETE FROM audit WHERE (at, id) IN (SELECT at, id FROM audit WHERE at < ? LIMIT ?)";
+        self.delete("sweep", move |db| db.execute(sql, params![before, limit])).await
+    }
+
+    async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()> {
+        let counters: Vec<_> = self.spent.lock().extract_if(|counter, _| counter.is_of(caller)).collect();
+        let names = [caller.to_owned(), pseudonym.to_owned()];
+        self.delete("delete", move |db| {
+            for (Counter { account, day }, _) in &counters {
+                db.execute("DELETE FROM spending WHERE account = ? AND day = ?", params![account, day])?;
+            }
+            for sql in [
+                "UPDATE usage SET caller = ?2 WHERE caller = ?1",
+                "UPDATE audit SET caller = ?2, thread = NULL, run = NULL WHERE caller = ?1",
+                "UPDATE audit SET owner = ?2, thread = NULL, run = NULL WHERE owner = ?1",
+            ] {
+                db.execute(sql, names.each_ref())?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Database {
+    pub(super) fn charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
+        let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+                   ON CONFLICT DO UPDATE SET runs = runs + ?6, input_tokens = input_tokens + ?7,
+                   output_tokens = output_tokens + ?8, cached_input_tokens = cached_input_tokens + ?9,
+                   estimated_runs = estimated_runs + ?10, estimated_tokens = estimated_tokens + ?11, cost = cost + ?12";
+        let values = params![
+            day,
+            caller,
+            agent,
+            tier,
+            model,
+            used.runs,
+            used.input_tokens,
+            used.output_tokens,
+            used.cached_input_tokens,
+            used.estimated_runs,
+            used.estimated_tokens,
+            used.cost
+        ];
+        self.execute(sql, values)?;
+        for Counter { account, day } in counters {
+            let sql = "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET tokens = tokens + ?3";
+            self.execute(sql, params![account, day, used.tokens()])?;
+        }
+        Ok(())
+    }
+
+    /// SQLite would sort the rows in order to group them, which takes several times as long as adding them up here.
+    fn usage(&self, UsageQuery { days, caller, by, limit }: &UsageQuery) -> Result<Vec<UsageRow>> {
+        let columns: String = by.iter().map(|dimension| format!(", CAST({} AS TEXT)", dimension.name())).collect();
+        let (index, wanted) = match caller {
+            Some(_) => ("INDEXED BY usage_by_caller", "caller = ?3"),
+            None => ("", "?3 IS NULL"),
+        };
+        let mut statement = self.connection.prepare_cached(&format!(
+            "SELECT runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost
+             {columns} FROM usage {index} WHERE day BETWEEN ?1 AND ?2 AND {wanted}"
+        ))?;
+        let mut rows = statement.query(params![days.first, days.last, caller])?;
+        let mut tally = Tally::default();
+        let mut key = vec![String::new(); by.len()];
+        while let Some(row) = rows.next()? {
+            for (value, column) in key.iter_mut().zip(7..) {
+                value.clear();
+                value.push_str(&text(row, column)?);
+            }
+            tally.add(&key, &read_totals(row)?, *limit);
+        }
+        Ok(tally.into_rows())
+    }
+
+    pub(super) fn record(&self, events: &[AuditEvent]) -> Result<()> {
+        for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
+            let sql = "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+            self.execute(sql, params![at, id, action, caller, owner, agent, thread, run, details])?;
+        }
+        Ok(())
+    }
+
+    fn audit(
+        &self,
+        AuditQuery { caller, action, thread, from, before, limit }: &AuditQuery,
+    ) -> Result<Vec<AuditEvent>> {
+        let wanted = if caller.is_some() { "(caller = ?1 OR owner = ?1)" } else { "true" };
+        let sql = format!(
+            "SELECT * FROM audit WHERE {wanted} AND (?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
+             AND at >= ?4 AND (at, id) < (?5, ?6) ORDER BY at DESC, id DESC LIMIT ?7"
+        );
+        self.all(&sql, params![caller, action, thread, from, before.0, before.1, limit], |row| {
+            Ok(AuditEvent {
+                at: row.get(0)?,
+                id: text(row, 1)?.into(),
+                action: text(row, 2)?.into(),
+                caller: text(row, 3)?.into(),
+                owner: optional_text(row, 4)?,
+                agent: optional_text(row, 5)?,
+                thread: optional_text(row, 6)?,
+                run: optional_text(row, 7)?,
+                details: text(row, 8)?.into(),
+            })
+        })
+    }
+}
+
+fn read_totals(row: &Row<'_>) -> Result<Totals> {
+    Ok(Totals {
+        runs: row.get(0)?,
+        input_tokens: row.get(1)?,
+        output_tokens: row.get(2)?,
+        cached_input_tokens: row.get(3)?,
+        estimated_runs: row.get(4)?,
+        estimated_tokens: row.get(5)?,
+        cost: row.get(6)?,
+    })
+}

@@ -1,0 +1,128 @@
+//! The cases of the suite for what outlives threads.
+
+use super::{ODD, adding, file, lease};
+use crate::store::*;
+
+pub fn counter(account: &str, day: i64) -> Counter {
+    Counter { account: account.into(), day }
+}
+
+pub fn charge(caller: &str, day: i64, tokens: i64) -> Charge {
+    let used = Totals { runs: 1, input_tokens: tokens - 1, output_tokens: 1, cost: 0.25, ..Totals::default() };
+    let counters = vec![counter(caller, day), counter(&format!("month/{caller}"), 30)];
+    Charge { day, caller: caller.into(), agent: "a".into(), tier: String::new(), model: ODD.into(), used, counters }
+}
+
+pub fn event(at: Millis, caller: &str) -> AuditEvent {
+    AuditEvent {
+        id: format!("{at:03}"),
+        at,
+        action: "approval".into(),
+        caller: caller.into(),
+        thread: Some(ODD.into()),
+        run: Some(ODD.into()),
+        details: "{}".into(),
+        ..AuditEvent::default()
+    }
+}
+
+async fn usage(store: &dyn Store, days: Days, caller: Option<&str>, by: &[Dimension]) -> Vec<UsageRow> {
+    let query = UsageQuery { days, caller: caller.map(Into::into), by: by.to_vec(), limit: 99 };
+    let mut rows = store.usage(query).await.unwrap();
+    rows.sort_by(|a, b| a.key.cmp(&b.key));
+    rows
+}
+
+pub async fn all_of(store: &dyn Store) -> (Vec<UsageRow>, Vec<AuditEvent>) {
+    (usage(store, Days::ALL, None, &Dimension::ALL).await, store.audit(AuditQuery::newest(99)).await.unwrap())
+}
+
+pub async fn files_are_listed_and_deleted_by_their_owner(store: &dyn Store) {
+    for (id, owner) in [("c", ODD), ("a", ODD), ("b", "other"), ("d", ODD)] {
+        store.put_file(file(id, owner), 99).await.unwrap();
+    }
+    let listed = async |after, limit| {
+        store.files(ODD, after, limit).await.unwrap().into_iter().map(|file| file.id).collect::<String>()
+    };
+    assert_eq!((listed("", 2).await, listed("c", 2).await), ("ac".into(), "d".into()));
+    assert!(!store.delete_file("b", ODD).await.unwrap() && store.delete_file("c", ODD).await.unwrap());
+    assert_eq!(listed("", 9).await, "ad");
+    let other = store.files("other", "", 9).await.unwrap().remove(0);
+    assert_eq!((other.size, other.name.as_deref()), (3, Some(ODD)));
+}
+
+pub async fn charges_that_race_all_count(store: &dyn Store) {
+    futures_util::future::try_join_all((0..200).map(|_| store.charge(charge(ODD, 9, 10)))).await.unwrap();
+    let used = usage(store, Days::ALL, None, &[]).await[0].used;
+    assert_eq!((used.runs, used.tokens(), used.cost), (200, 2000, 50.0));
+    assert_eq!(store.tokens_spent(&[&counter(ODD, 9)]).await.unwrap(), [2000]);
+}
+
+pub async fn usage_adds_up_by_any_dimension(store: &dyn Store) {
+    assert_eq!(usage(store, Days::ALL, None, &[]).await, []);
+    for (caller, day, tokens) in [("x", 1, 10), ("x", 2, 20), ("y", 2, 300), ("y", 3, 4000)] {
+        store.charge(charge(caller, day, tokens)).await.unwrap();
+    }
+    let sums = async |first, last, caller, by: &[Dimension]| {
+        let rows = usage(store, Days { first, last }, caller, by).await;
+        rows.iter().map(|row| format!("{}={}", row.key.join("/"), row.used.tokens())).collect::<Vec<_>>()
+    };
+    assert_eq!(sums(1, 3, None, &[Dimension::Caller]).await, ["x=30", "y=4300"]);
+    assert_eq!(sums(2, 2, None, &[Dimension::Agent, Dimension::Tier]).await, ["a/=320"]);
+    assert_eq!(sums(0, 9, Some("y"), &[Dimension::Day]).await, ["2=300", "3=4000"]);
+    assert_eq!(sums(0, 9, None, &[Dimension::Model]).await, [format!("{ODD}=4330")]);
+    store.tidy(10 * DAY).await.unwrap();
+    assert_eq!(store.tokens_spent(&[&counter("x", 2), &counter("month/x", 30)]).await.unwrap(), [0, 30]);
+    assert_eq!(sums(0, 9, None, &[]).await, ["=4330"]);
+}
+
+pub async fn events_are_stored_once_and_only_with_their_write(store: &dyn Store) {
+    let with_event = |at| Write { audit: vec![event(at, ODD)], ..adding(&Thread::new("t", "o", "a"), &["m"]) };
+    assert_eq!(store.begin(with_event(1), lease("k")).await.unwrap(), Begun::Yes);
+    assert_eq!(store.begin(with_event(2), lease("k2")).await.unwrap(), Begun::Conflict);
+    store.record(vec![event(1, ODD)]).await.unwrap();
+    assert_eq!(all_of(store).await.1, [event(1, ODD)]);
+}
+
+pub async fn events_are_filtered_paged_and_swept(store: &dyn Store) {
+    let about_x = AuditEvent { owner: Some("x".into()), action: "erasure".into(), thread: None, ..event(3, "y") };
+    store.record(vec![event(1, "x"), event(2, "y"), about_x, event(4, "x")]).await.unwrap();
+    let times = async |query| store.audit(query).await.unwrap().iter().map(|event| event.at).collect::<Vec<_>>();
+    let all = || AuditQuery::newest(9);
+    assert_eq!(times(AuditQuery { caller: Some("x".into()), ..all() }).await, [4, 3, 1]);
+    assert_eq!(times(AuditQuery { action: Some("erasure".into()), ..all() }).await, [3]);
+    assert_eq!(times(AuditQuery { thread: Some(ODD.into()), from: 2, ..all() }).await, [4, 2]);
+    assert_eq!(times(AuditQuery { before: (4, "004".into()), ..AuditQuery::newest(2) }).await, [3, 2]);
+    assert_eq!((store.sweep_audit(4, 2).await.unwrap(), store.sweep_audit(4, 2).await.unwrap()), (2, 1));
+    assert_eq!(times(all()).await, [4]);
+}
+
+pub async fn a_pseudonym_replaces_one_caller_everywhere(store: &dyn Store) {
+    let lookalike = format!("x{ODD}");
+    for caller in [ODD, &lookalike] {
+        store.charge(charge(caller, 9, 10)).await.unwrap();
+    }
+    let about = |owner: &str| AuditEvent { owner: Some(owner.into()), ..event(2, "operator") };
+    store.record(vec![event(1, ODD), about(ODD), event(3, &lookalike)]).await.unwrap();
+    store.pseudonymize(ODD, "erased").await.unwrap();
+
+    let (usage, events) = all_of(store).await;
+    assert_eq!(usage.iter().map(|row| &row.key[1]).collect::<Vec<_>>(), ["erased", &lookalike]);
+    let bare = |event| AuditEvent { thread: None, run: None, ..event };
+    assert_eq!(events, [event(3, &lookalike), bare(about("erased")), bare(event(1, "erased"))]);
+    let counters = [&counter(ODD, 9), &counter(&format!("month/{ODD}"), 30), &counter(&lookalike, 9)];
+    assert_eq!(store.tokens_spent(&counters).await.unwrap(), [0, 0, 10]);
+}
+
+#[test]
+fn a_month_has_its_calendars_days() {
+    let day = |date: &str| {
+        let time = humantime::parse_rfc3339(&format!("{date}T00:00:00Z")).unwrap();
+        time.duration_since(std::time::UNIX_EPOCH).unwrap().as_millis() as i64 / DAY
+    };
+    for (first, within, last) in
+        [("2028-02-01", "2028-02-10", "2028-02-29"), ("2030-12-01", "2030-12-31", "2030-12-31")]
+    {
+        assert_eq!(Days::month_of(day(within)), Days { first: day(first), last: day(last) });
+    }
+}
