@@ -61,7 +61,7 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
     history.extend(turn.append);
     assert!(turn.machine.input().iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
-    let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input());
+    let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input(), &Default::default());
     let state = merge_state(Some(State::of(&json!({"counter": 1}))), input.state.as_ref(), rules.history, &[]);
     let opening =
         ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };

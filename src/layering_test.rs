@@ -16,6 +16,7 @@ const LAYERS: &[&str] = &[
     "refusal",
     "auth",
     "upstream",
+    "tools",
     "config",
     "quota",
     "live",

@@ -31,6 +31,7 @@ mod store;
 mod telemetry;
 mod thread;
 mod toml_reader;
+mod tools;
 mod upstream;
 
 pub use cli::main;

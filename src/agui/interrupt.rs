@@ -31,6 +31,9 @@ pub struct Interrupt {
     pub extra: Extra,
     /// The upstream asked in the way that predates `resume`, so a client may answer in `forwardedProps.command.resume`.
     pub by_command: bool,
+    /// The gateway raised it, for a tool that it runs, and takes the answer itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub by_gateway: bool,
     /// What the adapter needs in order to resume. Never sent to a client.
     pub memo: Option<Value>,
     /// Written by a later release that shares the store.

@@ -84,6 +84,13 @@ impl Message {
         Self { error: Some(TEXT.into()), ..result }
     }
 
+    /// The answer for a call that the gateway started, and whose run was then cut off.
+    pub fn result_unknown(tool_call_id: &str) -> Self {
+        const TEXT: &str = "The run was cut off, so the tool's result is unknown. It may have had its effect.";
+        let result = Self::tool_result(super::mint_id(), tool_call_id, Content::Text(TEXT.into()));
+        Self { error: Some("unknown".into()), ..result }
+    }
+
     /// The message's text without its media.
     pub fn text(&self) -> Cow<'_, str> {
         self.content.as_ref().map_or(Cow::Borrowed(""), Content::text)

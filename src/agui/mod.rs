@@ -2,7 +2,9 @@
 //!
 //! Nothing here does I/O or imports another part of the gateway.
 
+pub mod a2ui;
 mod event;
+mod hidden_tools;
 mod input;
 mod interrupt;
 mod journal;
@@ -17,6 +19,7 @@ mod transcript;
 mod update;
 mod warning;
 
+pub use hidden_tools::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use input::{
     BodyText, ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunBody, RunInput, StatePlace, Tool, parse_content,
     parse_message,
@@ -35,6 +38,9 @@ pub use warning::{WarningCode, Warnings};
 
 /// The protocol version that the gateway emits.
 pub const PROTOCOL_VERSION: &str = "1.0";
+
+/// The page's tool whose arguments are CopilotKit's suggestions.
+pub const SUGGEST_TOOL: &str = "copilotkitSuggest";
 
 /// A fresh id for a thread, run or message.
 pub fn mint_id() -> String {

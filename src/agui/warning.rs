@@ -25,6 +25,7 @@ pub enum WarningCode {
     ContextIgnored,
     StateIgnored,
     ToolsIgnored,
+    ToolsUnavailable,
     PropsIgnored,
 }
 

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
+use crate::tools::{McpTool, Toolbox};
 use crate::upstream::Endpoint;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -25,6 +26,9 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     let mut findings = join_all(addresses.map(|(agent, endpoint)| probe_upstream(agent, endpoint))).await;
     if let Some(providers) = config.providers() {
         findings.extend(providers.probe().await);
+    }
+    for found in join_all(config.agents.iter().map(|agent| probe_tools(agent))).await {
+        findings.extend(found);
     }
     for (subject, finding) in &findings {
         match finding {
@@ -45,4 +49,34 @@ async fn probe_upstream(agent: &Agent, endpoint: &Arc<Endpoint>) -> (String, Res
     };
     let silent = |_| Err(format!("no answer in {} s; check `url`", PROBE_TIMEOUT.as_secs()));
     (format!("{} at {}", agent.id, endpoint.address()), timeout(PROBE_TIMEOUT, probe).await.unwrap_or_else(silent))
+}
+
+/// A finding for each of the agent's MCP servers, with a line for each tool.
+async fn probe_tools(agent: &Agent) -> Vec<(String, Result<String, String>)> {
+    let Some(user) = agent.tools.user(&Principal::anonymous(), &HeaderMap::new()) else { return Vec::new() };
+    let toolbox = Toolbox::gather(&agent.tools, &user, &agent.declared_tool_names()).await;
+    let mut findings = Vec::new();
+    for server in &agent.tools.servers {
+        let tools = toolbox.mcp.iter().filter(|tool| tool.server.name == server.name);
+        let lines: Vec<String> = tools.map(|tool| tool_line(agent, tool)).collect();
+        let finding = match toolbox.failures.iter().find(|(name, _)| *name == server.name) {
+            Some((_, cause)) => Err(cause.escape_debug().to_string()),
+            None => Ok(format!("{} tools{}", lines.len(), lines.concat())),
+        };
+        findings.push((format!("{} with mcp.{}", agent.id, server.name), finding));
+    }
+    findings
+}
+
+fn tool_line(agent: &Agent, tool: &McpTool) -> String {
+    let rules = &agent.tools.rules;
+    let mut line = format!("\n          {}: {}", tool.name, rules.describe(&tool.rule_names, tool.default_action()));
+    if rules.hidden.contains(&tool.name) {
+        line +=
+            if line.contains(": ask") || line.contains("else ask") { "; hidden, so ask denies" } else { "; hidden" };
+    }
+    if !tool.listed.is_for_model {
+        line += "; only for its app";
+    }
+    line
 }

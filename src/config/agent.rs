@@ -10,9 +10,10 @@ use super::price::Price;
 use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
 use crate::store::Thread;
-use crate::thread::Rules;
+use crate::thread::{HistorySource, Rules};
 use crate::toml_reader::Section;
-use crate::upstream::{Identity, Service};
+use crate::tools::{AgentFacts, AgentTools, mcp};
+use crate::upstream::Service;
 
 /// One `[agents.<id>]` table. `docs/configuration.md` explains each key.
 pub struct Agent {
@@ -23,12 +24,14 @@ pub struct Agent {
     pub upstream: Service,
     /// The id of the agent whose model answers when this one's cannot.
     pub fallback: Option<String>,
-    pub identity: Option<Identity>,
     pub price: Price,
     pub rules: Rules,
     pub allow_client_tools: bool,
     pub server_tools: Vec<String>,
     pub remote_tools: Vec<Tool>,
+    pub tools: AgentTools,
+    pub max_turns: u32,
+    pub titles: bool,
     pub media: Vec<MediaKind>,
     pub allow_url_parts: bool,
     pub allow_provider_files: bool,
@@ -51,7 +54,7 @@ enum Interrupts {
 
 impl Agent {
     /// `None` if the agent is disabled or its kind is unknown.
-    pub(super) fn read(id: &str, section: &mut Section<'_>, limits: &Limits) -> Option<Self> {
+    pub(super) fn read(id: &str, section: &mut Section<'_>, limits: &Limits, mcp: &mcp::Servers) -> Option<Self> {
         if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
             section.problem("", "an agent's id is part of a URL, so it takes only letters, digits, _, - and .");
         }
@@ -62,29 +65,41 @@ impl Agent {
             return None;
         };
         let abilities = upstream.abilities;
-        let identity = section.table("identity").and_then(|mut section| Identity::read(&mut section, &upstream));
         let server_tools = section.texts("server_tools").unwrap_or_default();
         let mut media = section.list("media", Section::word::<MediaKind>).unwrap_or_else(|| abilities.media.to_vec());
         media.retain(|kind| abilities.media.contains(kind));
         let default_props = abilities.forwarded_props.map(|keys| keys.iter().map(|&key| key.to_owned()).collect());
         let props: Option<Vec<String>> = section.texts("forwarded_props").or(default_props);
+        let history = section.choice("history").unwrap_or_default();
+        let remote_tools = read_remote_tools(section, &server_tools);
+        let is_model = upstream.adapter.model().is_some();
+        let keeps_client_history = history == HistorySource::Client;
+        let facts =
+            AgentFacts { is_model, keeps_client_history, server_tools: &server_tools, remote_tools: &remote_tools };
+        let tools = AgentTools::read(section, mcp, &facts);
+        let titles = section.get("titles").unwrap_or(false);
+        if titles && !is_model {
+            section.problem("titles", "is only for the kinds openai-chat, openai-responses and anthropic");
+        }
         Some(Self {
             id: id.to_owned(),
             name: section.text("name").unwrap_or_else(|| id.to_owned()),
             description: section.text("description").unwrap_or_else(|| upstream.adapter.description().to_owned()),
             permission: section.text("permission"),
             fallback: section.text("fallback"),
-            identity,
             price: Price::read(&mut section.table_or_empty("price")),
             rules: Rules {
-                history: section.choice("history").unwrap_or_default(),
+                history,
                 rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,
                 allow_system_messages: section.get("allow_system_messages").unwrap_or(false),
                 empty_runs: section.get("empty_runs").unwrap_or(false),
             },
             allow_client_tools: section.get("allow_client_tools").unwrap_or(true),
-            remote_tools: read_remote_tools(section, &server_tools),
+            remote_tools,
             server_tools,
+            tools,
+            max_turns: section.number("max_turns", 1..=1000).unwrap_or(16),
+            titles,
             media,
             allow_url_parts: section.get("allow_url_parts").unwrap_or(true),
             allow_provider_files: section.get("allow_provider_files").unwrap_or(false),
@@ -103,14 +118,12 @@ impl Agent {
 
     /// The caller's headers that the operator lists, and the caller's verified identity.
     pub fn upstream_headers(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        for name in &self.upstream.forward_headers {
-            headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
-        }
-        if let Some(identity) = &self.identity {
-            identity.set_in(&mut headers, principal);
-        }
-        headers
+        self.upstream.per_caller.of(principal, sent)
+    }
+
+    /// The names that the operator has given to tools of the page or the upstream.
+    pub fn declared_tool_names(&self) -> Vec<&str> {
+        self.remote_tools.iter().map(|tool| &tool.name).chain(&self.server_tools).map(String::as_str).collect()
     }
 
     /// The id by which the upstream knows `thread`.

@@ -21,6 +21,7 @@ use crate::auth::{Auth, Providers};
 use crate::store::Location;
 use crate::telemetry::Telemetry;
 use crate::toml_reader::{Document, Problems, Section};
+use crate::tools::mcp;
 
 pub struct Config {
     pub server: Server,
@@ -70,8 +71,10 @@ impl Config {
 
         let mut in_file = root.table_or_empty("agents");
         let tiers = Tier::read_all(&mut root, limits.allowance, &in_file.keys());
+        let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"));
         let mut agents = if source.names_agent() || in_file.keys().is_empty() {
             in_file.abandon();
+            mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"));
             server.default_agent = None;
             flags.table_or_empty("agents")
         } else {
@@ -82,7 +85,7 @@ impl Config {
         if server.default_agent.as_ref().is_some_and(|id| !ids.contains(id)) {
             section.problem("default_agent", format_args!("must be one of {}", ids.join(", ")));
         }
-        let agents = read_agents(&mut agents, &limits);
+        let agents = read_agents(&mut agents, &limits, &mcp_servers);
 
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
@@ -139,12 +142,12 @@ impl Config {
     }
 }
 
-fn read_agents(table: &mut Section<'_>, limits: &Limits) -> Vec<Arc<Agent>> {
+fn read_agents(table: &mut Section<'_>, limits: &Limits, mcp_servers: &mcp::Servers) -> Vec<Arc<Agent>> {
     let ids = table.keys();
     let mut read = Vec::new();
     for id in &ids {
         let Some(mut section) = table.table(id) else { continue };
-        read.extend(Agent::read(id, &mut section, limits).map(|agent| (Arc::new(agent), section)));
+        read.extend(Agent::read(id, &mut section, limits, mcp_servers).map(|agent| (Arc::new(agent), section)));
     }
     let is_model = |agent: &Agent| agent.upstream.adapter.model().is_some();
     for (agent, section) in &read {

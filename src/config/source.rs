@@ -34,6 +34,9 @@ pub struct Source {
     /// Its graph or app, for langgraph and adk
     #[arg(long, global = true, env = "AGUI_GRAPH", value_name = "NAME")]
     pub graph: Option<String>,
+    /// An MCP server whose tools the model gets; may be repeated
+    #[arg(long, global = true, env = "AGUI_MCP", value_name = "URL", hide_env_values = true)]
+    pub mcp: Vec<String>,
     /// A level or filter, such as debug [default: info]
     #[arg(long, global = true, env = "AGUI_LOG", value_name = "FILTER")]
     pub log: Option<String>,
@@ -60,6 +63,9 @@ impl Source {
         if !self.names_agent() {
             return match self.model.as_ref().or(self.graph.as_ref()) {
                 Some(_) => Err(Problems::single("command line", "--model and --graph need --upstream")),
+                None if self.mcp_urls().next().is_some() => {
+                    Err(Problems::single("command line", "--mcp needs --upstream"))
+                }
                 None => Ok("agents.demo.kind = \"demo\"".to_owned()),
             };
         }
@@ -75,6 +81,19 @@ impl Source {
         let line = |(key, value): (&str, &Option<String>)| {
             Some(format!("agents.default.{key} = {}\n", toml::Value::from(value.clone()?)))
         };
-        Ok(keys.into_iter().filter_map(line).collect())
+        let mut text: String = keys.into_iter().filter_map(line).collect();
+        let mut names = Vec::new();
+        for (url, number) in self.mcp_urls().zip(1..) {
+            text += &format!("mcp.server{number}.url = {}\n", toml::Value::from(url.as_str()));
+            names.push(format!("server{number}"));
+        }
+        if !names.is_empty() {
+            text += &format!("agents.default.mcp = {}\n", toml::Value::from(names));
+        }
+        Ok(text)
+    }
+
+    fn mcp_urls(&self) -> impl Iterator<Item = &String> {
+        self.mcp.iter().filter(|url| !url.trim().is_empty())
     }
 }

@@ -16,12 +16,14 @@ pub fn list(context: &Context) -> Response {
     reply::json(&body)
 }
 
-pub fn usable(context: &Context) -> impl Iterator<Item = &Agent> {
+pub fn usable(context: &Context) -> impl Iterator<Item = &Agent> + Clone {
     context.config.agents.iter().map(AsRef::as_ref).filter(|agent| context.principal.has(agent.permission.as_deref()))
 }
 
 pub fn describe(context: &Context, agent: &Agent) -> Value {
-    let can = agent.upstream.abilities;
+    let mut can = agent.upstream.abilities;
+    can.state |= agent.tools.write_state;
+    can.interrupts |= agent.tools.has_own();
     let takes = |kind| agent.media.contains(&kind);
     json!({
         "id": agent.id,

@@ -103,6 +103,7 @@ fn info(context: &Context) -> Response {
     let default = agent(context, Config::DEFAULT_ALIAS).ok();
     let named = agents::usable(context).map(|agent| (agent.id.as_str(), agent));
     let all = named.chain(default.as_deref().map(|agent| (Config::DEFAULT_ALIAS, agent)));
+    let with_a2ui: Vec<&str> = all.clone().filter(|(_, agent)| agent.tools.a2ui).map(|(id, _)| id).collect();
     let agents: Map<_, _> = all.map(|(id, agent)| (id.to_owned(), agents::describe(context, agent))).collect();
     let can_list = threads::may_list(context);
     let endpoints = json!({"list": can_list, "inspect": false, "mutations": true, "realtimeMetadata": false});
@@ -110,6 +111,8 @@ fn info(context: &Context) -> Response {
         "version": env!("CARGO_PKG_VERSION"),
         "mode": "sse",
         "suggestions": true,
+        "a2uiEnabled": !with_a2ui.is_empty(),
+        "a2ui": {"enabled": !with_a2ui.is_empty(), "agents": with_a2ui},
         "agents": agents,
         "threadEndpoints": endpoints,
         "singleRoute": {"resourceOperations": true, "threadEndpoints": endpoints},

@@ -6,6 +6,7 @@ mod body;
 mod context;
 mod copilotkit;
 mod files;
+mod messages;
 mod openapi;
 mod operator;
 mod origin;
@@ -157,7 +158,7 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::ReadThread => threads::read(context, thread).await,
         Operation::RenameThread => threads::rename(context, thread).await,
         Operation::DeleteThread => threads::delete(context, thread).await,
-        Operation::Messages => threads::messages(context, thread).await,
+        Operation::Messages => messages::list(context, thread).await,
         Operation::Events => threads::events(context, thread).await,
         Operation::Cancel => threads::cancel(context, thread).await,
         Operation::Upload => files::upload(context).await,

@@ -65,6 +65,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         received: Instant::now(),
         memory: context.memory.clone(),
         hints: Default::default(),
+        tool_user: agent.tools.user(&context.principal, &context.head.headers),
         agent,
         input,
         headers,

@@ -9,12 +9,12 @@ use super::context::{Context, Query};
 use super::period::timestamp;
 use super::reply::{self, Response};
 use crate::adoption::{Adoption, adopts_on_first_touch};
-use crate::agui::{Contract, Dialect, Extra, InvalidInput, RunInput, State};
+use crate::agui::{Contract, Dialect, InvalidInput, RunInput, State};
 use crate::config::Agent;
 use crate::deletion::Deletion;
 use crate::live::{self, Watch};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, MessageQuery, Millis, StoredMessage, Thread, ThreadQuery, ThreadSummary};
+use crate::store::{self, Millis, Thread, ThreadQuery, ThreadSummary};
 
 const MAX_NAME: usize = 256;
 
@@ -103,7 +103,7 @@ pub fn place_in_time(query: Query<'_>) -> Result<(Millis, String), InvalidInput>
     Ok(cursor(query, parse)?.unwrap_or((Millis::MAX, String::new())))
 }
 
-fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
+pub(super) fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
     let invalid = || InvalidInput::new("cursor", "must be the nextCursor of the page before");
     query.get("cursor").map(|text| parse(&text).ok_or_else(invalid)).transpose()
 }
@@ -205,37 +205,6 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
         }
     }
     Err(Cause::ThreadBusy.because("the thread has a run that does not stop"))
-}
-
-pub async fn messages(context: &Context, id: &str) -> Result<Response, Refusal> {
-    messages_of(context, &own(context, id).await?).await
-}
-
-pub async fn messages_of(context: &Context, thread: &Thread) -> Result<Response, Refusal> {
-    const PAGE_BYTES: usize = 8 << 20;
-    let query = context.query();
-    let with_superseded = match query.get("include").map(|text| text.to_ascii_lowercase()).as_deref() {
-        None => false,
-        Some("superseded") => true,
-        Some(_) => return Err(InvalidInput::new("include", "must be superseded").into()),
-    };
-    let (after, limit) = (cursor(query, |text| text.parse().ok())?.unwrap_or(0), query.limit(200, 1000)?);
-    let wanted = MessageQuery { after, limit, with_superseded };
-    let (page, has_more) = context.store().messages(thread, wanted, PAGE_BYTES).await?;
-    let next = if has_more { page.last().map(|last| last.place.to_string()) } else { None };
-    let mut body = json!({"messages": [], "nextCursor": next});
-    body["messages"] = page.iter().filter_map(shown_message).collect();
-    Ok(reply::json(&body))
-}
-
-/// The message as it is stored, even if only a later release knows what it means. A damaged one is left out.
-pub fn shown_message(stored: &StoredMessage) -> Option<Extra> {
-    let mut message: Extra = store::decode(&stored.body)?;
-    if stored.superseded {
-        let metadata = message.entry("metadata").or_insert_with(|| json!({}));
-        metadata.as_object_mut()?.insert("superseded".to_owned(), true.into());
-    }
-    Some(message)
 }
 
 pub async fn events(context: &Context, id: &str) -> Result<Response, Refusal> {

@@ -23,7 +23,7 @@ use self::snapshots::Snapshots;
 pub use self::snapshots::ThreadSnapshot;
 pub use self::stop::{await_stopping, cancel};
 pub use self::subscriber::{Start, Subscriber};
-pub use self::watch::{Watch, hidden_state_keys, watch};
+pub use self::watch::{Watch, hidden_state_keys, hidden_tools, watch};
 use crate::agui::{Ending, Reason};
 use crate::config::Config;
 use crate::store::Store;

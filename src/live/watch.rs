@@ -9,7 +9,7 @@ use super::feed::Feed;
 use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
 use super::{Live, replicas};
-use crate::agui::{Dialect, Journal, RunIds};
+use crate::agui::{Dialect, HiddenTools, Journal, RunIds};
 use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Metered, ReadError, Thread};
@@ -110,6 +110,15 @@ pub fn hidden_state_keys(live: &Live, thread: &Thread) -> Option<Arc<[String]>> 
     live.config.load().agent(Some(&thread.agent)).map(|agent| Arc::clone(&agent.hidden_state_keys))
 }
 
+/// Likewise, but only for a thread that has ever had any.
+pub fn hidden_tools(live: &Live, thread: &Thread) -> HiddenTools {
+    match live.config.load().agent(Some(&thread.agent)) {
+        Some(agent) => agent.tools.rules.hidden.clone(),
+        None if thread.machine.hides_tools() => HiddenTools::all(),
+        None => HiddenTools::default(),
+    }
+}
+
 /// A run made of snapshots. It repeats the last run's failure only to a reader that was waiting for that run.
 /// `None` if the thread has changed since it was read.
 async fn idle_feed(
@@ -120,13 +129,15 @@ async fn idle_feed(
 ) -> Result<Option<Feed>, ReadError> {
     let name = format!("{}.{}", thread.uuid, thread.version);
     let hidden = hidden_state_keys(live, thread);
+    let hidden_tools = hidden_tools(live, thread);
     let encode = async {
         let stored = reload(live, thread, watch.memory).await?;
         let Some(stored) = stored.filter(|stored| stored.thread.version == thread.version) else { return Ok(None) };
         let state = stored.state.zip(hidden.as_deref()).map(|(state, hidden)| state.without(hidden));
-        Ok(Some(Snapshots::encode(&stored.messages, state.as_ref(), watch.memory)))
+        Ok(Some(Snapshots::encode(&stored.messages, &hidden_tools, state.as_ref(), watch.memory)))
     };
-    let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {hidden:?}"), encode).await? else {
+    let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {hidden:?} {hidden_tools:?}"), encode).await?
+    else {
         return Ok(None);
     };
 

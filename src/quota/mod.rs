@@ -40,7 +40,6 @@ pub struct Permit {
 
 impl Permit {
     /// What the tightest of the caller's budgets had left when the run began.
-    #[expect(dead_code, reason = "runs do not yet check it between turns")]
     pub fn tokens_left(&self) -> Option<u64> {
         self.tokens_left
     }

@@ -17,6 +17,7 @@ use crate::quota::Permit;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, Begun, Conversation, Load, Parts, Thread, Write};
 use crate::thread::{Plan, Sent, Trigger, plan};
+use crate::tools::apps::PROXIED_REQUEST;
 
 pub(super) struct Admitted {
     pub(super) stream: Subscriber,
@@ -163,8 +164,8 @@ fn plan_for(request: &mut Request, conversation: &Conversation, set_aside: &[Mes
 }
 
 fn trigger_of(request: &Request) -> Trigger {
-    let is_from_an_mcp_app = request.input.prop("__proxiedMCPRequest").is_some();
-    if is_from_an_mcp_app && request.agent.upstream.abilities.middleware {
+    let is_from_an_mcp_app = request.input.prop(PROXIED_REQUEST).is_some();
+    if is_from_an_mcp_app && (request.agent.upstream.abilities.middleware || request.agent.tools.has_own()) {
         Trigger::Aside
     } else if is_from_an_mcp_app || request.input.prop("a2uiAction").is_some() {
         Trigger::Action

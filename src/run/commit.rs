@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::Mode;
 use super::run_loop::Run;
 use crate::agui::{Ending, Reason, Sequencer, State};
 use crate::store::{EncodedMessage, Release, Thread, Write};
@@ -80,7 +79,7 @@ impl Run {
         self.out.hand_over(|bytes| self.feed.publish(bytes));
         let store = &self.guard.runner.store;
         let unavailable = |error| UpstreamError::new(Reason::StoreUnavailable, error);
-        if self.request.mode == Mode::Suggestion {
+        if !self.request.mode.is_stored() {
             let Some(charge) = release.and_then(|release| release.charge) else { return Ok(()) };
             return store.charge(charge).await.map_err(unavailable);
         }

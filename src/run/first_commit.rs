@@ -38,6 +38,9 @@ pub(super) async fn first_commit(
     let RunPlan { keep, append, mut machine, turn } = plan;
     let run_uuid = mint_id();
     machine.begin_run(&run_uuid, &request.run_ids());
+    if !agent.tools.rules.hidden.is_empty() {
+        machine.note_hidden_tools();
+    }
 
     let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
     let is_newly_adopted = thread.machine.is_newly_adopted();

@@ -21,6 +21,8 @@ mod stored_answer;
 mod suggestion;
 #[cfg(test)]
 mod tests;
+mod title;
+mod tool_step;
 mod trail;
 mod turn;
 mod upstream_input;
@@ -45,6 +47,7 @@ use crate::quota::{Account, Quotas};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Metered, Store};
 use crate::telemetry::{Metrics, RunSpan};
+use crate::tools::ToolUser;
 
 /// What runs need of the gateway.
 pub struct Runner {
@@ -67,6 +70,8 @@ pub struct Request {
     pub caller: Caller,
     /// Whom limits count the run against; `None` if its path is exempt.
     pub account: Option<Account>,
+    /// Present if the agent has tools or rules for them.
+    pub tool_user: Option<Arc<ToolUser>>,
     pub input: RunInput,
     pub dialect: Dialect,
     pub mode: Mode,
@@ -90,6 +95,14 @@ pub enum Mode {
     Detached,
     /// Attached, and nothing is stored.
     Suggestion,
+    /// The gateway's own, to name a thread. Nobody reads it, and only the name is stored.
+    Title,
+}
+
+impl Mode {
+    fn is_stored(self) -> bool {
+        matches!(self, Self::Attached | Self::Detached)
+    }
 }
 
 impl Request {

@@ -12,15 +12,13 @@ use super::guard::RunGuard;
 use super::halt::Halt;
 use super::memory::RunMemory;
 use super::report::{UpstreamRecord, report};
-use super::{Mode, Request, omissions};
-use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings};
+use super::tool_step::RunTools;
+use super::{Mode, Request, omissions, title};
+use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings, a2ui};
 use crate::deletion::delete_upstream_copy;
 use crate::live::{Feed, Start, Subscriber, ThreadSnapshot};
 use crate::quota::Permit;
 use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd, TurnKind};
-
-/// Bounds an upstream that keeps asking to go on.
-const MAX_TURNS: u32 = 16;
 
 pub(super) struct Run {
     pub(super) request: Box<Request>,
@@ -31,7 +29,10 @@ pub(super) struct Run {
     pub(super) turn: CurrentTurn,
     pub(super) upstream: UpstreamRecord,
     pub(super) warnings: Warnings,
-    permit: Permit,
+    pub(super) tools: Option<Box<RunTools>>,
+    /// The request had no new message.
+    pub(super) began_empty: bool,
+    pub(super) permit: Permit,
     pub(super) guard: RunGuard,
 }
 
@@ -40,13 +41,15 @@ pub(super) struct CurrentTurn {
     pub(super) number: u32,
     pub(super) carries: Turn,
     pub(super) receipt: Receipt,
-    /// The upstream stopped short, and will go on if it is asked again.
+    /// The upstream will go on if it is asked again: it stopped short, or its calls have their results now.
     pub(super) is_unfinished: bool,
+    /// The ids of the results that the gateway has given to calls of an upstream with a memory.
+    pub(super) owed_results: Vec<String>,
 }
 
 impl CurrentTurn {
     fn new(number: u32, carries: Turn) -> Self {
-        Self { number, carries, receipt: Receipt::Missed, is_unfinished: false }
+        Self { number, carries, receipt: Receipt::Missed, is_unfinished: false, owed_results: Vec::new() }
     }
 }
 
@@ -55,7 +58,7 @@ impl Run {
         let mut halt = Halt::new(Arc::clone(&self.feed), self.request.config.limits.run_duration).await;
         let ending = loop {
             // After a bug in an adapter, what the run has said so far is still worth storing.
-            let taken = AssertUnwindSafe(self.take_turn(&mut halt)).catch_unwind().await;
+            let taken = AssertUnwindSafe(self.take_step(&mut halt)).catch_unwind().await;
             Box::pin(self.memory.before_storing()).await;
             let ending = self.out.seal(taken.unwrap_or(Ending::Failed(Reason::Internal)), false);
             let Some(next) = self.next_turn(&ending) else { break ending };
@@ -67,6 +70,14 @@ impl Run {
             }
         };
         Box::pin(self.finish(ending)).await;
+    }
+
+    /// The tools' part is boxed, so that a run without any keeps no room for it.
+    async fn take_step(&mut self, halt: &mut Halt) -> Ending {
+        match self.tools {
+            Some(_) => Box::pin(self.take_turn_with_tools(halt)).await,
+            None => self.take_turn(halt).await,
+        }
     }
 
     /// Starts the stream, and brings the client's copies of the messages and the state up to date.
@@ -84,7 +95,8 @@ impl Run {
             omissions::note_changed_state(&request, &warnings);
         }
         let sent = take(&mut request.input.messages);
-        let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input());
+        let hidden_tools = request.agent.tools.rules.hidden.clone();
+        let copy = ClientCopy::compare(sent, &messages, &superseded, guard.thread.machine.input(), &hidden_tools);
         omissions::hint_at_branches(&request, &copy, state.as_ref());
         let history = Arc::new(messages);
         let hidden_state_keys = Arc::clone(&request.agent.hidden_state_keys);
@@ -94,6 +106,7 @@ impl Run {
             foreign: copy.foreign,
             state: state.clone(),
             hidden_state_keys: hidden_state_keys.clone(),
+            hidden_tools: hidden_tools.clone(),
             renamed_calls: guard.thread.machine.renamed_calls().clone(),
             resumed: !turn.answers.is_empty(),
             id_length: Some(request.config.limits.input.id_length),
@@ -104,16 +117,22 @@ impl Run {
             out.sync_messages(&copy.held);
         }
         out.sync_state(request.input.state.as_ref());
+        if request.agent.tools.a2ui {
+            out.draw_a2ui(a2ui::catalog_id(&request.input.context));
+        }
 
-        let snapshot = ThreadSnapshot { messages: history, state: state.clone(), hidden_state_keys };
+        let snapshot = ThreadSnapshot { messages: history, state: state.clone(), hidden_state_keys, hidden_tools };
         let feed = out.hand_over(|bytes| guard.open_feed(snapshot, request.memory.clone(), bytes));
         let memory = RunMemory::new(request.memory.clone(), only_for_sending, &out);
         let reader = match request.mode {
             Mode::Detached => Start::Beginning { with_ids: true },
             Mode::Attached | Mode::Suggestion => Start::Attached,
+            Mode::Title => Start::Beginning { with_ids: false },
         };
         let stream = Subscriber::new(&guard.runner.live, Arc::clone(&feed), request.dialect, reader);
         let saved = Saved::new(state);
+        let tools = request.tool_user.clone().filter(|_| request.mode.is_stored()).map(RunTools::new);
+        let began_empty = turn.kind == TurnKind::Empty;
         let turn = CurrentTurn::new(1, turn);
         (
             stream,
@@ -126,6 +145,8 @@ impl Run {
                 turn,
                 upstream: UpstreamRecord::default(),
                 warnings,
+                tools,
+                began_empty,
                 permit,
                 guard,
             }),
@@ -134,13 +155,18 @@ impl Run {
 
     /// Moves the thread past the turn that has just ended, and returns the one that follows it, if any.
     fn next_turn(&mut self, ending: &Ending) -> Option<Turn> {
-        if self.turn.is_unfinished && ending.is_complete() && self.turn.number < MAX_TURNS {
+        let owed_results = take(&mut self.turn.owed_results);
+        if self.turn.is_unfinished && ending.is_complete() && self.turn.number < self.request.agent.max_turns {
             // The input stays unfinished, so that a failure in a later turn can be retried.
             self.accept_input();
+            if !owed_results.is_empty() {
+                self.guard.thread.machine.owe_results(owed_results, true);
+            }
             self.out.begin_turn(Vec::new());
             return Some(Turn::default());
         }
         let leaves_calls = self.end_turn(ending);
+        self.guard.thread.machine.owe_results(owed_results, false);
         if !ending.is_complete() || leaves_calls || self.turn.carries.kind == TurnKind::Aside {
             return None;
         }
@@ -181,7 +207,8 @@ impl Run {
         let mut calls = Vec::new();
         for call in self.out.transcript().unanswered_calls() {
             let name = &call.function.name;
-            if !agent.server_tools.contains(name) && (!is_paused || is_offered(name)) {
+            let is_anothers = agent.server_tools.contains(name) || self.is_own_tool(name);
+            if !is_anothers && !self.out.is_hidden_call(&call.id) && (!is_paused || is_offered(name)) {
                 calls.push(call.id.clone());
             }
         }
@@ -190,8 +217,10 @@ impl Run {
 
     /// Stores the result, and only then writes the terminal event.
     async fn finish(mut self: Box<Self>, ending: Ending) {
+        self.out.give_up_surfaces();
         let mut ending = self.out.seal(ending, self.request.agent.messages_snapshot);
         self.guard.thread.machine.end_run(&ending);
+        let for_title = self.messages_for_title(&ending);
         if let Err(failure) = self.last_commit(&ending).await {
             ending = self.upstream.fail(failure);
         }
@@ -212,9 +241,14 @@ impl Run {
         drop(permit);
         report(&guard.runner.metrics, &request, &ending, &out, &upstream);
         memory.after_storing(out.journal().size());
+        if request.mode == Mode::Title {
+            Box::pin(title::store(&guard.runner, &request, out.transcript(), &ending)).await;
+        }
         feed.publish(&out.finish(ending, None));
         if request.mode == Mode::Suggestion {
             delete_upstream_copy(&request.agent, &guard.thread, &request.headers).await;
+        } else if let Some(messages) = for_title {
+            title::start(Arc::clone(&guard.runner), request, messages);
         }
     }
 }

@@ -53,12 +53,14 @@ pub(super) fn answer_from_store(
 fn bring_client_up_to_date(request: &mut Request, conversation: Conversation) -> Sequencer {
     let Conversation { messages, state, superseded, .. } = conversation;
     let superseded = if messages.is_empty() { HashSet::new() } else { superseded };
-    let copy = ClientCopy::compare(take(&mut request.input.messages), &messages, &superseded, &[]);
+    let hidden_tools = request.agent.tools.rules.hidden.clone();
+    let copy = ClientCopy::compare(take(&mut request.input.messages), &messages, &superseded, &[], &hidden_tools);
     let at_start = ThreadAtStart {
         history: Arc::new(messages),
         foreign: copy.foreign,
         state,
         hidden_state_keys: Arc::clone(&request.agent.hidden_state_keys),
+        hidden_tools,
         ..ThreadAtStart::default()
     };
     let mut out = Sequencer::start(request.run_ids(), at_start);

@@ -9,12 +9,9 @@ use serde_json::{Value, json};
 use super::first_commit::RunStart;
 use super::guard::RunGuard;
 use super::{Request, Runner};
-use crate::agui::{Content, InvalidInput, Message, Role, RunInput, mint_id};
+use crate::agui::{Content, InvalidInput, Message, Role, RunInput, SUGGEST_TOOL, mint_id};
 use crate::store::Thread;
 use crate::thread::{StateMachine, Turn};
-
-/// The page's tool, whose arguments are the suggestions.
-pub const SUGGEST_TOOL: &str = "copilotkitSuggest";
 
 /// Pages that do not use the route for suggestions send them as ordinary runs.
 pub fn asks_for_suggestions(input: &RunInput) -> bool {

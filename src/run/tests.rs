@@ -111,6 +111,7 @@ impl Rig {
             config,
             caller: Caller::anonymous(),
             account: None,
+            tool_user: None,
             input: RunInput {
                 thread_id: "t".into(),
                 run_id: text.into(),

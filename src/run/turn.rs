@@ -15,15 +15,18 @@ use crate::upstream::UpstreamError;
 
 impl Run {
     pub(super) async fn take_turn(&mut self, halt: &mut Halt) -> Ending {
+        if self.turn.number > 1 && self.has_spent_its_budget() {
+            return Ending::Failed(Reason::BudgetSpent);
+        }
         let began = Instant::now();
-        let size_before = self.out.journal().size();
+        let size_before = self.out.output_size();
         let ending = loop {
             let error = match self.make_attempts(halt).await {
                 Ok(ending) | Err(Cut::Halted(ending)) => break ending,
                 Err(Cut::Failed(error)) => error,
             };
             let has_fallback = self.upstream.fallbacks_used < self.request.fallbacks.len();
-            if !has_fallback || !is_for_a_fallback(&error) || self.out.journal().size() > size_before {
+            if !has_fallback || !is_for_a_fallback(&error) || self.out.output_size() > size_before {
                 break self.upstream.fail(error);
             }
             self.upstream.fallbacks_used += 1;
@@ -42,6 +45,10 @@ impl Run {
         ending
     }
 
+    fn has_spent_its_budget(&self) -> bool {
+        self.permit.tokens_left().is_some_and(|left| self.charge(&Ending::Success).used.tokens().unsigned_abs() >= left)
+    }
+
     /// The run's own agent, or the fallback that has taken over.
     pub(super) fn answering_agent(&self) -> &Arc<Agent> {
         self.request.route(self.upstream.fallbacks_used).0
@@ -52,7 +59,7 @@ impl Run {
         let mut attempts = agent.upstream.attempts();
         let mut endpoint = attempts.endpoint();
         let mut refusal: Option<Box<UpstreamError>> = None;
-        let size_before = self.out.journal().size();
+        let size_before = self.out.output_size();
         loop {
             let error = match self.attempt(endpoint, refusal.as_deref(), halt).await {
                 Ok(ending) => {
@@ -60,7 +67,7 @@ impl Run {
                     return Ok(ending);
                 }
                 // What the client has seen cannot be taken back.
-                Err(Cut::Failed(error)) if self.out.journal().size() == size_before => error,
+                Err(Cut::Failed(error)) if self.out.output_size() == size_before => error,
                 Err(cut) => return Err(cut),
             };
             let Some(wait) = attempts.after(&error) else {

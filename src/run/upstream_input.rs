@@ -6,10 +6,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::run_loop::Run;
-use super::suggestion::SUGGEST_TOOL;
 use super::{Mode, Request, media};
-use crate::agui::{Answer, Content, Message, Reason, Role, State, Tool, WarningCode, Warnings, mint_id};
-use crate::thread::TurnKind;
+use crate::agui::{Answer, Content, Message, Reason, Role, SUGGEST_TOOL, State, Tool, WarningCode, Warnings, mint_id};
+use crate::tools::ToolUser;
 use crate::upstream::{Call, UpstreamError, is_for_the_agent};
 
 /// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
@@ -35,6 +34,15 @@ impl UpstreamInput {
         let agent = &request.agent;
         let machine = &run.guard.thread.machine;
         let mut history = run.out.transcript().messages();
+        let is_first_turn = run.turn.number == 1;
+        let abilities = &agent.upstream.abilities;
+        // A model has to be told again in each turn.
+        let needs_words = run.began_empty && !abilities.empty_turns && (is_first_turn || !abilities.side_effects);
+        let words = needs_words.then(|| words_for_an_empty_turn(request));
+        if let Some(words) = &words {
+            let start_of_run = history.len() - run.out.transcript().added().len();
+            Arc::make_mut(&mut history).insert(start_of_run, words.clone());
+        }
         if !machine.given_up().is_empty() {
             withhold(Arc::make_mut(&mut history), machine.given_up(), &run.warnings);
         }
@@ -43,7 +51,7 @@ impl UpstreamInput {
 
         let mut input = run.turn.carries.not_run.clone();
         let mut answers = run.turn.carries.answers.clone();
-        if agent.upstream.abilities.side_effects && !machine.renamed_calls().is_empty() {
+        if abilities.side_effects && !machine.renamed_calls().is_empty() {
             let messages = Arc::make_mut(&mut history).iter_mut().chain(&mut input);
             restore_call_ids(machine.renamed_calls(), messages, &mut answers);
         }
@@ -51,13 +59,8 @@ impl UpstreamInput {
         input.extend(new);
         // A result has to follow its call directly, whatever the client put between them.
         input.sort_by_key(|message| message.tool_call_id.is_none());
-        if run.turn.carries.kind == TurnKind::Empty && !agent.upstream.abilities.empty_turns {
-            let message = words_for_an_empty_turn(request);
-            Arc::make_mut(&mut history).push(message.clone());
-            input.push(message);
-        }
+        input.extend(words.filter(|_| is_first_turn));
 
-        let is_first_turn = run.turn.number == 1;
         Ok(Self {
             thread: agent.upstream_thread_id(&run.guard.thread).to_owned(),
             // To the upstream, each turn is a run of its own.
@@ -67,7 +70,7 @@ impl UpstreamInput {
             input,
             retried,
             answers,
-            tools: offered_tools(request, &run.warnings),
+            tools: offered_tools(request, run.own_tools(), &run.warnings),
             state: run.out.state().cloned(),
             forwarded_props: allowed_props(request, &run.warnings),
             memo: machine.memo().cloned(),
@@ -120,7 +123,7 @@ impl UpstreamInput {
     }
 }
 
-/// It goes upstream this once, and is not stored.
+/// It goes upstream in this run only, and is not stored.
 fn words_for_an_empty_turn(request: &Request) -> Message {
     let text = match request.input.prop("a2uiAction") {
         Some(action) => format!("I used the interface that you showed me: {action}"),
@@ -163,28 +166,38 @@ fn restore_call_ids<'m>(
     }
 }
 
-fn offered_tools(request: &Request, warnings: &Warnings) -> Vec<Tool> {
+/// `own` are those that the gateway runs.
+fn offered_tools(request: &Request, own: Vec<Tool>, warnings: &Warnings) -> Vec<Tool> {
     let agent = &request.agent;
     let request_id = request.request_id.as_str();
-    let mut tools = agent.remote_tools.clone();
+    let rules = &agent.tools.rules;
+    let is_ruled_out = |tool: &Tool| {
+        let is_denied = |user: &ToolUser| rules.rules_out(std::slice::from_ref(&tool.name), user);
+        rules.hidden.contains(&tool.name) || request.tool_user.as_deref().is_some_and(is_denied)
+    };
+    let mut taken = agent.declared_tool_names();
+    taken.extend(own.iter().map(|tool| tool.name.as_str()));
+
+    let mut pages = Vec::new();
     for tool in &request.input.tools {
-        if !agent.allow_client_tools {
+        if !agent.allow_client_tools || is_ruled_out(tool) {
             warnings.add(WarningCode::ToolsIgnored, None);
-        } else if agent.server_tools.contains(&tool.name) || agent.remote_tools.iter().any(|own| own.name == tool.name)
-        {
+        } else if taken.contains(&tool.name.as_str()) {
             warnings.add(WarningCode::ToolsIgnored, None);
             let tool = tool.name.as_str();
             tracing::warn!(request_id, tool, "ignored a client tool that has the name of a server or remote tool");
         } else {
-            tools.push(tool.clone());
+            pages.push(tool.clone());
         }
     }
-    if tools.len() > agent.remote_tools.len() && !agent.upstream.abilities.client_tools {
+    if !pages.is_empty() && !agent.upstream.abilities.client_tools {
         warnings.add(WarningCode::ToolsIgnored, None);
         let advice = "declare them on the upstream, or use its AG-UI endpoint with kind = \"ag-ui\"";
         tracing::warn!(request_id, agent = agent.id, "this kind of upstream cannot take tools per run; {advice}");
     }
-    tools
+    // What changes least comes first, for the provider's prompt cache.
+    let remote = agent.remote_tools.iter().filter(|tool| !is_ruled_out(tool)).cloned();
+    remote.chain(own).chain(pages).collect()
 }
 
 fn allowed_props(request: &Request, warnings: &Warnings) -> Option<Value> {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::agui::{Message, Role};
+use crate::agui::{HiddenTools, Message, Role};
 
 #[derive(Default)]
 pub struct ClientCopy {
@@ -18,7 +18,14 @@ pub struct ClientCopy {
 
 impl ClientCopy {
     /// `history` includes the run's `input`, whose ids are given.
-    pub fn compare(sent: Vec<Message>, history: &[Message], superseded: &HashSet<String>, input: &[String]) -> Self {
+    pub fn compare(
+        sent: Vec<Message>,
+        history: &[Message],
+        superseded: &HashSet<String>,
+        input: &[String],
+        hidden_tools: &HiddenTools,
+    ) -> Self {
+        let shown = hidden_tools.filter(history);
         let positions: HashMap<&str, usize> = history.iter().enumerate().map(|(at, m)| (m.id.as_str(), at)).collect();
         let input: HashSet<&String> = input.iter().collect();
         let mut copy = Self::default();
@@ -32,16 +39,17 @@ impl ClientCopy {
                 Some(&at) => {
                     has[at] = true;
                     next = next.max(at + 1);
-                    copy.differs |= !message.says_the_same(&history[at]);
+                    copy.differs |= !shown[at].as_ref().is_some_and(|shown| message.says_the_same(shown));
                 }
                 None if superseded.contains(&message.id) => holds_superseded = true,
                 None => copy.foreign.push((next, message)),
             }
         }
         // Clients leave activities out of requests, and some leave out reasoning.
-        let lacks_turns = history.iter().zip(has).any(|(message, has)| {
-            !has && !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
-        });
+        let lacks_turns =
+            shown.iter().zip(has).filter(|(_, has)| !has).filter_map(|(shown, _)| shown.as_ref()).any(|message| {
+                !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
+            });
         copy.stale = holds_superseded || (sent_history && lacks_turns);
         copy.differs |= holds_superseded || lacks_turns;
         copy

@@ -30,6 +30,9 @@ pub struct StateMachine {
     /// The part of `input` that the upstream has not accepted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     undelivered: Vec<String>,
+    /// The calls that the gateway has started or answered since a run last completed. They never run again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    own_calls: BTreeSet<String>,
     /// User messages that came with a resume, kept for a later turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     waiting: Vec<Message>,
@@ -47,6 +50,12 @@ pub struct StateMachine {
     /// The thread's ids for calls that the upstream knows by another.
     #[serde(skip_serializing_if = "HashMap::is_empty")]
     renamed_calls: HashMap<String, String>,
+    /// A run has had rules that hide tools, so the thread may hold calls that no page is to see.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    hides_tools: bool,
+    /// The model has been asked for a name. It is asked only once, so a user can take the name away.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    titled: bool,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     memo: Option<Value>,
@@ -150,6 +159,7 @@ impl StateMachine {
         self.input = input;
         self.retry_input();
         self.pending_calls.clear();
+        self.own_calls.clear();
         self.waiting.clear();
     }
 
@@ -192,6 +202,31 @@ impl StateMachine {
         self.known_upstream = true;
     }
 
+    /// The gateway starts or answers a call. `question` is the last user message, which a retry will repeat.
+    pub fn take_up_call(&mut self, call: &str, question: Option<&str>) {
+        self.own_calls.insert(call.to_owned());
+        if self.input.is_empty() {
+            self.input.extend(question.map(str::to_owned));
+        }
+    }
+
+    /// The gateway has answered calls of an upstream with a memory. These results go with its next turn.
+    pub fn owe_results(&mut self, results: Vec<String>, is_next_turns_input: bool) {
+        self.undelivered.extend(results);
+        if is_next_turns_input {
+            self.input.clone_from(&self.undelivered);
+        }
+    }
+
+    pub fn note_hidden_tools(&mut self) {
+        self.hides_tools = true;
+    }
+
+    /// True only the first time.
+    pub fn claim_title(&mut self) -> bool {
+        !std::mem::replace(&mut self.titled, true)
+    }
+
     /// `None` keeps the last one.
     pub fn keep_memo(&mut self, memo: Option<Value>) {
         if memo.is_some() {
@@ -214,6 +249,7 @@ impl StateMachine {
         }
         if end.ending.is_complete() && turn.kind != TurnKind::Aside {
             self.input.clear();
+            self.own_calls.clear();
         }
         if let Ending::Interrupted(interrupts) = end.ending {
             self.interrupts.clone_from(interrupts);
@@ -272,6 +308,14 @@ impl StateMachine {
 
     pub fn pending_calls(&self) -> &[String] {
         &self.pending_calls
+    }
+
+    pub(super) fn own_calls(&self) -> &BTreeSet<String> {
+        &self.own_calls
+    }
+
+    pub fn hides_tools(&self) -> bool {
+        self.hides_tools
     }
 
     pub fn input(&self) -> &[String] {
@@ -336,6 +380,11 @@ impl StateMachine {
 impl Turn {
     pub(super) fn aside() -> Self {
         Self { kind: TurnKind::Aside, ..Self::default() }
+    }
+
+    /// These do not go upstream, so nothing that happens there can give them back.
+    pub fn take_gateways_answers(&mut self) -> Vec<Answer> {
+        self.answers.extract_if(.., |answer| answer.interrupt.by_gateway).collect()
     }
 
     /// Whether the turn ends a pause without approving or saying anything.

@@ -88,10 +88,24 @@ pub fn plan(mut rules: Rules, stored: &[Message], machine: &StateMachine, sent: 
         HistorySource::Stored | HistorySource::Branch => continue_stored(&thread, &sent, rules.rewind),
         HistorySource::Client => take_history(&thread, &sent, rules.allow_system_messages),
     };
-    match plan {
+    let mut plan = match plan {
         Plan::NothingNew if rules.empty_runs || sent.trigger == Trigger::Action => run_empty(&thread),
         plan => plan,
+    };
+    if let Plan::Run(run) = &mut plan {
+        close_cut_off_calls(&thread, run);
     }
+    plan
+}
+
+/// A tool that was started before a crash is not run again. The model is told that nobody knows what came of it.
+fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
+    let is_answered = |call: &str| {
+        thread.result(call).is_some() || run.append.iter().any(|sent| sent.tool_call_id.as_deref() == Some(call))
+    };
+    let cut_off = run.machine.own_calls().iter().filter(|call| !is_answered(call));
+    let results: Vec<Message> = cut_off.map(|call| Message::result_unknown(call)).collect();
+    run.append.splice(..0, results);
 }
 
 fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
@@ -256,14 +270,27 @@ fn append(thread: &ThreadIndex<'_>, mut machine: StateMachine, input: Vec<Messag
     run(thread, machine, thread.messages.len(), input)
 }
 
-/// Runs the unfinished input again if `last` is part of it. What the failed run wrote is set aside.
+/// Runs the unfinished input again if `last` is part of it. What the failed run wrote is set aside, apart from the
+/// tools that the gateway has taken up.
 fn retry(thread: &ThreadIndex<'_>, last: &Message) -> Option<Plan> {
     let repeats = |stored: &Message| match last.role {
         Role::Tool => stored.tool_call_id == last.tool_call_id,
         _ => stored.id == last.id && stored.says_the_same(last),
     };
-    thread.unfinished_input().find(|stored| repeats(stored))?;
-    let keep = thread.machine.input().iter().filter_map(|id| thread.position(id)).max()? + 1;
+    let own_calls = thread.machine.own_calls();
+    let is_own = |call: &String| own_calls.contains(call);
+    if !last.tool_call_id.as_ref().is_some_and(is_own) {
+        thread.unfinished_input().find(|stored| repeats(stored))?;
+    }
+    let last_input = thread.machine.input().iter().filter_map(|id| thread.position(id)).max();
+    let last_of_tools = thread
+        .messages
+        .iter()
+        .rposition(|stored| stored.tool_calls.iter().map(|call| &call.id).chain(&stored.tool_call_id).any(is_own));
+    let mut keep = last_input.max(last_of_tools)? + 1;
+    if last_of_tools.is_some() {
+        keep += thread.messages[keep..].iter().take_while(|stored| stored.role == Role::Activity).count();
+    }
     let mut machine = thread.machine.clone();
     machine.retry_input();
     Some(run(thread, machine, keep, Vec::new()))

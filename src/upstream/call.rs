@@ -64,6 +64,6 @@ pub struct ModelProfile {
 /// Whether the page means this member of `forwardedProps` for the agent, so that leaving it out is a loss.
 pub fn is_for_the_agent(key: &str, value: &Value) -> bool {
     // The gateway acts on these itself. Names that start with `__` are the client library's own.
-    const UNDERSTOOD: [&str; 3] = ["command", "toolChoice", "a2uiAction"];
+    const UNDERSTOOD: [&str; 4] = ["command", "toolChoice", "a2uiAction", "a2uiCatalogAvailable"];
     !value.is_null() && !key.starts_with("__") && !UNDERSTOOD.contains(&key)
 }

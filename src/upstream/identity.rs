@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
-use http::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use http::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::service::{Service, credential, header_name};
+use super::service::{credential, header_name};
 use crate::auth::{Principal, Signer};
 use crate::toml_reader::Section;
 
@@ -35,7 +34,7 @@ enum Mode {
 }
 
 impl Identity {
-    pub fn read(section: &mut Section<'_>, upstream: &Service) -> Option<Self> {
+    pub fn read(section: &mut Section<'_>, own_headers: &HeaderMap) -> Option<Self> {
         if !section.has("mode") {
             section.problem("mode", "is required: header, forward or mint");
         }
@@ -45,11 +44,11 @@ impl Identity {
         };
         let default = if matches!(mode, Mode::Header) { HeaderName::from_static("x-user-id") } else { AUTHORIZATION };
         let header = section.parsed("header", header_name).unwrap_or(default);
-        if upstream.sets_header(&header) {
+        if own_headers.contains_key(&header) {
             section.problem("header", format_args!("{header} is already taken by the API key or `headers`"));
         }
         let permissions_header = section.parsed("permissions_header", header_name);
-        if permissions_header.as_ref().is_some_and(|name| *name == header || upstream.sets_header(name)) {
+        if permissions_header.as_ref().is_some_and(|name| *name == header || own_headers.contains_key(name)) {
             section.problem("permissions_header", "is already taken by `header`, the API key or `headers`");
         }
         let form = match mode {

@@ -5,6 +5,7 @@
 
 mod answer_reader;
 mod call;
+mod caller_headers;
 mod endpoint;
 mod error;
 mod existing;
@@ -27,15 +28,15 @@ use serde_json::Value;
 
 pub use self::answer_reader::AnswerReader;
 pub use self::call::{Call, ModelProfile, is_for_the_agent};
+pub use self::caller_headers::CallerHeaders;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::existing::{ExistingThread, ExistingThreads, ListedThread};
 pub use self::framing::{Frame, Framing};
-pub use self::identity::Identity;
 #[cfg(fuzzing)]
 pub use self::kinds::fuzzing;
 pub use self::link::Link;
-pub use self::service::Service;
+pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
 pub use self::transport::{Body, Request, Response};
 use crate::agui::{Ending, MediaKind};

@@ -7,7 +7,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::kinds::Kind;
 use super::transport::{Proxy, Settings, Transport};
-use super::{Abilities, Adapter, Delivery, Endpoint, Link, UpstreamError};
+use super::{Abilities, Adapter, CallerHeaders, Delivery, Endpoint, Link, UpstreamError};
 use crate::agui::Reason;
 use crate::toml_reader::{Secret, Section};
 
@@ -15,8 +15,7 @@ pub struct Service {
     pub kind: &'static str,
     pub adapter: Box<dyn Adapter>,
     pub abilities: Abilities,
-    /// The caller's headers that go upstream.
-    pub forward_headers: Vec<HeaderName>,
+    pub per_caller: CallerHeaders,
     pub first_byte_timeout: Duration,
     pub idle_timeout: Duration,
     /// Never empty.
@@ -58,7 +57,7 @@ impl Service {
             kind: kind.name,
             abilities: adapter.abilities(),
             adapter,
-            forward_headers: section.list("forward_headers", header_name).unwrap_or_default(),
+            per_caller: CallerHeaders::read(section, &headers),
             first_byte_timeout: section.duration("first_byte_timeout").unwrap_or(Duration::from_mins(5)),
             idle_timeout: section.duration("idle_timeout").unwrap_or(Duration::from_mins(5)),
             endpoints,
@@ -72,10 +71,6 @@ impl Service {
 
     pub fn endpoints(&self) -> &[Arc<Endpoint>] {
         &self.endpoints
-    }
-
-    pub fn sets_header(&self, name: &HeaderName) -> bool {
-        self.headers.contains_key(name)
     }
 
     /// `per_caller` holds forwarded and identity headers. The operator's own headers beat them.
@@ -162,7 +157,8 @@ pub fn credential(name: &HeaderName, token: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-fn read_headers(section: &mut Section<'_>, default_key_header: HeaderName) -> (HeaderMap, Vec<Secret>) {
+/// The operator's own headers with the API key, and the secrets among them.
+pub fn read_headers(section: &mut Section<'_>, default_key_header: HeaderName) -> (HeaderMap, Vec<Secret>) {
     const UNUSABLE: &str = "holds characters that a header cannot";
     let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
     let mut table = section.table_or_empty("headers");

@@ -10,4 +10,5 @@ mod protocol;
 mod released;
 mod support;
 mod threads;
+mod tools;
 mod transport;

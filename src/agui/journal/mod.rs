@@ -19,7 +19,7 @@ mod snapshots;
 pub use self::cursor::{Cursor, LongLines};
 use self::snapshots::{downgrade, needs_downgrade};
 use super::event::Event;
-use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, json};
+use super::{Content, HiddenTools, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, json};
 
 /// 1.0 clients fail on an event of 10 MB.
 const MAX_EVENT_SIZE: usize = 9_900_000;
@@ -41,9 +41,10 @@ impl Journal {
     }
 
     /// Writes what a reader that joins a thread needs before any other event. An empty thread needs nothing.
-    pub fn restate(&mut self, messages: &[Message], state: Option<&State>) {
-        if !messages.is_empty() {
-            let messages: Vec<&Message> = messages.iter().collect();
+    pub fn restate(&mut self, messages: &[Message], hidden_tools: &HiddenTools, state: Option<&State>) {
+        let shown = hidden_tools.shown(messages);
+        if !shown.is_empty() {
+            let messages: Vec<&Message> = shown.iter().map(AsRef::as_ref).collect();
             self.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
         }
         if let Some(snapshot) = state {

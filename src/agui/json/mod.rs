@@ -115,6 +115,11 @@ pub fn to_vec(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
     out
 }
 
+/// Models and tools often write JSON as a string where the value itself belongs.
+pub fn unquoted(value: Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -140,6 +140,7 @@ impl Sequencer {
         };
         self.out
             .emit(Event::ToolCallStart { tool_call_id: &id, tool_call_name: name, parent_message_id: &parent }, marks);
+        self.begin_surface(&id, name, &parent);
         Ok(())
     }
 
@@ -169,6 +170,7 @@ impl Sequencer {
                     self.out.emit(Event::ToolCallArgs { tool_call_id: id, delta: "{}" }, owned);
                 }
                 self.out.emit(Event::ToolCallEnd { tool_call_id: id }, marks);
+                self.draw_call(id);
             }
             _ => self.out.emit(Event::TextMessageEnd { message_id: id }, marks),
         }
@@ -201,6 +203,7 @@ impl Sequencer {
         }
         self.out
             .emit(Event::ToolCallResult { message_id: &id, tool_call_id: &call_id, content, role: Role::Tool }, marks);
+        self.draw_result(&call_id, content);
     }
 
     pub(super) fn encrypted(&mut self, entity: Entity<'_>, value: &str, marks: Marks<'_>) -> Result<(), Violation> {

@@ -2,8 +2,11 @@
 
 mod items;
 mod last_word;
+mod output;
+mod own_calls;
 mod scopes;
 mod shared;
+mod surfaces;
 #[cfg(test)]
 mod tests;
 
@@ -15,11 +18,14 @@ use serde_json::Value;
 
 use self::items::{Item, Kind};
 use self::last_word::LastWord;
+use self::output::Output;
 use self::scopes::Scopes;
+use self::surfaces::Surfaces;
 use super::event::Event;
 use super::state::{PatchTally, RunState};
 use super::{
-    Ending, Extra, Journal, Marks, Message, Outcome, Role, RunIds, State, Transcript, Update, Usage, Warnings,
+    Ending, Extra, HiddenTools, Journal, Marks, Message, Outcome, Role, RunIds, State, Transcript, Update, Usage,
+    Warnings,
 };
 
 /// An update that has no place in a valid stream and cannot be left out without corrupting it.
@@ -47,6 +53,7 @@ pub struct ThreadAtStart {
     pub foreign: Vec<(usize, Message)>,
     pub state: Option<State>,
     pub hidden_state_keys: Arc<[String]>,
+    pub hidden_tools: HiddenTools,
     /// The thread's ids for calls that the upstream knows by another.
     pub renamed_calls: HashMap<String, String>,
     /// Whether the run continues a paused one, whose unanswered calls the upstream may announce again.
@@ -77,35 +84,9 @@ pub struct Sequencer {
     result: Option<Value>,
     metadata: Extra,
     last_word: LastWord,
+    /// Present if A2UI is on.
+    surfaces: Option<Box<Surfaces>>,
     repairs: u64,
-}
-
-/// Every event goes to both, so what is stored is what clients saw.
-struct Output {
-    journal: Journal,
-    transcript: Transcript,
-    /// The item's kind and key, if the last event was an unmarked delta of the newest message.
-    streak: Option<(Kind, String)>,
-}
-
-impl Output {
-    /// Nearly every token continues the one before. At a model's pace a run is out of the processor's cache by its next
-    /// token, so every id that is not looked up saves a trip to memory.
-    #[inline]
-    fn continue_streak(&mut self, kind: Kind, key: &str, delta: &str) -> bool {
-        let continues = self.streak.as_ref().is_some_and(|streak| streak.0 == kind && streak.1 == key);
-        if continues {
-            self.journal.continue_delta(delta);
-            self.transcript.continue_newest(delta);
-        }
-        continues
-    }
-
-    fn emit(&mut self, event: Event<'_>, marks: Marks<'_>) {
-        self.streak = None;
-        self.journal.write(event, marks);
-        self.transcript.apply(event, marks);
-    }
 }
 
 impl Sequencer {
@@ -128,6 +109,8 @@ impl Sequencer {
                 journal: Journal::started_by(&ids, opening.parent_run_id.as_deref()),
                 transcript,
                 streak: None,
+                hidden_tools: opening.hidden_tools,
+                hidden_bytes: 0,
             },
             ids,
             foreign: opening.foreign,
@@ -143,6 +126,7 @@ impl Sequencer {
             result: None,
             metadata: Extra::new(),
             last_word: LastWord::default(),
+            surfaces: None,
             repairs: 0,
         }
     }
@@ -215,7 +199,8 @@ impl Sequencer {
         if let Ending::Interrupted(interrupts) = &mut ending {
             let mut seen = HashSet::new();
             interrupts.retain(|interrupt| seen.insert(interrupt.id.clone()));
-            for call in interrupts.iter_mut().filter_map(|interrupt| interrupt.tool_call_id.as_mut()) {
+            let upstreams = interrupts.iter_mut().filter(|interrupt| !interrupt.by_gateway);
+            for call in upstreams.filter_map(|interrupt| interrupt.tool_call_id.as_mut()) {
                 *call = self.call_id(call).to_owned();
             }
             if interrupts.is_empty() {
@@ -243,7 +228,8 @@ impl Sequencer {
     /// `paused_by` is the earlier run whose interrupts this one reports again.
     pub fn finish(mut self, ending: Ending, paused_by: Option<String>) -> Vec<u8> {
         let ending = self.seal(ending, false);
-        let pending_calls = self.out.transcript.unanswered_calls().map(|call| call.id.clone()).collect();
+        let unanswered = self.out.transcript.unanswered_calls().map(|call| call.id.clone());
+        let pending_calls = unanswered.filter(|call| !self.is_hidden_call(call)).collect();
         let Self { ids, usage, result, metadata, mut out, .. } = self;
         out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result, metadata });
         out.journal.into_pending()
@@ -271,9 +257,9 @@ impl Sequencer {
         self.state.size()
     }
 
-    /// The journal's bytes, and those that the run has added to hidden keys of the state.
+    /// The journal's bytes, and those that the run has added in hidden calls and hidden keys of the state.
     pub fn output_size(&self) -> usize {
-        self.out.journal.size() + self.state.hidden_growth()
+        self.out.journal.size() + self.out.hidden_bytes + self.state.hidden_growth()
     }
 
     /// The memory of the state's and the activities' trees, which can be far more than their output.

@@ -1,5 +1,6 @@
 //! What the client holds a copy of, kept in step by snapshots and patches: state, activities and the message list.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use json_patch::Patch;
@@ -62,13 +63,13 @@ impl Sequencer {
 
     /// Sends the first `count` messages as a snapshot.
     pub(super) fn snapshot_messages(&mut self, count: usize) {
-        let mut messages = interleave(self.out.transcript.all(), &self.foreign);
-        messages.truncate(count);
+        let shown = self.out.hidden_tools.shown(interleave(self.out.transcript.all(), &self.foreign));
+        let messages: Vec<&Message> = shown.iter().take(count).map(AsRef::as_ref).collect();
         self.out.journal.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
     }
 
-    fn clients_view(&self) -> Vec<&Message> {
-        interleave(self.out.transcript.all(), &self.foreign)
+    fn clients_view(&self) -> Vec<Cow<'_, Message>> {
+        self.out.hidden_tools.shown(interleave(self.out.transcript.all(), &self.foreign))
     }
 
     pub(super) fn replace_state(&mut self, state: &Value, marks: Marks<'_>) {
@@ -91,7 +92,7 @@ impl Sequencer {
         }
     }
 
-    fn emit_state_change(&mut self, change: StateChange, marks: Marks<'_>) {
+    pub(super) fn emit_state_change(&mut self, change: StateChange, marks: Marks<'_>) {
         match change {
             StateChange::None => {}
             StateChange::Snapshot(snapshot) => self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, marks),

@@ -15,7 +15,7 @@ use crate::agui::json;
 use crate::config::Config;
 use crate::http::context::Context;
 use crate::http::reply::{self, Response};
-use crate::http::{files, threads, usage};
+use crate::http::{files, messages, threads, usage};
 use crate::memory::{COPIES, Reservation, off_worker_when_large};
 use crate::store::{AuditQuery, Days, Dimension, MessageQuery, Metered, Millis, Store, ThreadQuery, UsageQuery};
 
@@ -100,7 +100,7 @@ impl Export {
         loop {
             self.memory.shrink_to(0);
             let (page, has_more) = self.metered().messages(&thread, query, PAGE_BYTES).await?;
-            for message in page.iter().filter_map(threads::shown_message) {
+            for message in page.iter().filter_map(messages::as_stored) {
                 self.text(messages.separator()).await?;
                 self.value(&message).await?;
             }

@@ -10,8 +10,8 @@ use serde_json::json;
 use super::context::Context;
 use super::reply::{self, Response};
 use super::routes::Names;
-use super::{threads, usage};
-use crate::agui::{Ending, InvalidInput};
+use super::{messages, threads, usage};
+use crate::agui::{Ending, HiddenTools, InvalidInput};
 use crate::audit;
 use crate::auth::Caller;
 use crate::erasure::Erasure;
@@ -50,7 +50,7 @@ pub async fn answer(context: &Context, task: Task, names: &Names) -> Result<Resp
         Task::Audit => audit_trail::list(context, whom).await,
         Task::ListThreads => threads::list_of(context, caller()?).await,
         Task::ReadThread => read_thread(context, &thread?).await,
-        Task::Messages => threads::messages_of(context, &thread?).await,
+        Task::Messages => messages::page(context, &thread?, &HiddenTools::default()).await,
         Task::Export => Ok(export::start(context, caller()?)),
         Task::Erase => erase(context, caller()?).await,
     }

@@ -10,7 +10,7 @@ use super::{OUTAGE, PIECE_POLL, RETRY_PAUSE};
 use crate::agui::{Cursor, Ending, Journal, Outcome, Reason, RunIds};
 use crate::live::snapshots::{SnapshotSource, Snapshots};
 use crate::live::subscriber::Place;
-use crate::live::watch::{hidden_state_keys, reload};
+use crate::live::watch::{hidden_state_keys, hidden_tools, reload};
 use crate::live::{Feed, Live};
 use crate::memory::{Reservation, off_worker_when_large};
 use crate::store::{Cluster, LEASE, PIECE_SIZE, ReadError, Signal, Thread};
@@ -183,7 +183,7 @@ impl Follower {
             Some(stored) => {
                 let hidden = hidden_state_keys(live, thread);
                 let state = stored.state.zip(hidden).map(|(state, hidden)| state.without(&hidden));
-                journal.restate(&stored.messages, state.as_ref());
+                journal.restate(&stored.messages, &hidden_tools(live, &stored.thread), state.as_ref());
                 journal.end(&stored.thread.machine.outcome(ids, Some(&feed.run_uuid)));
             }
             None => journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost))),

@@ -1,0 +1,91 @@
+//! Tools at the gateway: what an agent has, who may call what, and the MCP servers that do the work.
+//! `run/tool_step/` puts these to use, and `docs/tools.md` is the manual.
+
+pub mod approval;
+pub mod apps;
+mod condition;
+pub mod elicitation;
+pub mod mcp;
+mod outcome;
+mod rules;
+pub mod state;
+mod toolbox;
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+pub use self::outcome::ToolResult;
+pub use self::rules::{Action, Rules};
+pub use self::toolbox::{McpTool, Toolbox};
+use crate::agui::Tool;
+use crate::auth::Principal;
+use crate::toml_reader::Section;
+
+/// The keys of an agent's table that concern tools.
+pub struct AgentTools {
+    pub servers: Vec<Arc<mcp::Server>>,
+    pub rules: Rules,
+    pub write_state: bool,
+    pub a2ui: bool,
+}
+
+/// What else the agent's table says, as far as it limits the above.
+pub struct AgentFacts<'a> {
+    pub is_model: bool,
+    pub keeps_client_history: bool,
+    pub server_tools: &'a [String],
+    pub remote_tools: &'a [Tool],
+}
+
+/// The caller, as rules and MCP servers know it.
+pub struct ToolUser {
+    pub owner: String,
+    pub id: String,
+    pub permissions: Vec<String>,
+    /// For each of the agent's servers.
+    headers: Vec<HeaderMap>,
+}
+
+impl AgentTools {
+    pub fn read(section: &mut Section<'_>, defined: &mcp::Servers, facts: &AgentFacts<'_>) -> Self {
+        let mut servers: Vec<Arc<mcp::Server>> = Vec::new();
+        for server in section.list("mcp", |name| defined.named(name)).into_iter().flatten().flatten() {
+            if !servers.iter().any(|earlier| earlier.name == server.name) {
+                servers.push(server);
+            }
+        }
+        let write_state = section.get("write_state").unwrap_or(false);
+        for (key, is_set) in [("mcp", !section.is_blank("mcp")), ("write_state", write_state)] {
+            if is_set && !facts.is_model {
+                section.problem(key, "is only for the kinds openai-chat, openai-responses and anthropic");
+            }
+        }
+        let runs_tools = facts.is_model && (write_state || !section.is_blank("mcp"));
+        let rules = Rules::read(section, facts, runs_tools);
+        Self { servers, rules, write_state, a2ui: section.get("a2ui").unwrap_or(false) }
+    }
+
+    /// Whether the gateway runs tools for the model.
+    pub fn has_own(&self) -> bool {
+        self.write_state || !self.servers.is_empty()
+    }
+
+    /// `None` if the agent's runs have nothing to do with any of this.
+    pub fn user(&self, principal: &Principal, sent: &HeaderMap) -> Option<Arc<ToolUser>> {
+        if !self.has_own() && !self.a2ui && self.rules.is_empty() {
+            return None;
+        }
+        Some(Arc::new(ToolUser {
+            owner: principal.caller.owner.clone(),
+            id: principal.caller.user_id().to_owned(),
+            permissions: principal.scopes.clone(),
+            headers: self.servers.iter().map(|server| server.headers_for(principal, sent)).collect(),
+        }))
+    }
+
+    /// Each server, with the headers that it gets on the user's behalf.
+    fn servers_for<'a>(&'a self, user: &'a ToolUser) -> impl Iterator<Item = (&'a Arc<mcp::Server>, &'a HeaderMap)> {
+        self.servers.iter().zip(&user.headers)
+    }
+}

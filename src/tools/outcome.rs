@@ -1,0 +1,109 @@
+//! What a call comes to, in the form that the model gets.
+
+use serde_json::{Map, Value};
+
+use crate::agui::{Content, Media, MediaKind, Part, Source};
+
+/// The base64 of one result's images, sounds and files together.
+const MAX_MEDIA: usize = 4 << 20;
+
+pub struct ToolResult {
+    pub content: Content,
+    /// Why the call came to nothing, in a word or two.
+    pub error: Option<&'static str>,
+}
+
+impl ToolResult {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: Content::Text(text.into()), error: None }
+    }
+
+    pub fn failed(text: impl Into<String>) -> Self {
+        Self::with_error("failed", text)
+    }
+
+    pub fn denied() -> Self {
+        Self::with_error("denied", "The call is not allowed, and the tool was not run.")
+    }
+
+    pub fn declined() -> Self {
+        Self::with_error("declined", "The user declined the call, and the tool was not run.")
+    }
+
+    pub fn cancelled() -> Self {
+        Self::with_error("cancelled", "The run was stopped and the call was cancelled. It may have had its effect.")
+    }
+
+    /// For a call that was sent and never answered.
+    pub fn unknown(cause: &str) -> Self {
+        Self::with_error("unknown", format!("{cause}, so the tool's result is unknown. It may have had its effect."))
+    }
+
+    fn with_error(error: &'static str, text: impl Into<String>) -> Self {
+        Self { content: Content::Text(text.into()), error: Some(error) }
+    }
+
+    /// The result of `tools/call`, with at most `limit` bytes of text.
+    pub fn from_mcp(result: &Value, limit: usize) -> Self {
+        let mut texts = Vec::new();
+        let mut media = Vec::new();
+        let mut room_for_media = MAX_MEDIA;
+        for block in result["content"].as_array().into_iter().flatten() {
+            let body = if block["type"] == "resource" { &block["resource"] } else { block };
+            match (body["text"].as_str(), body["data"].as_str().or(body["blob"].as_str())) {
+                (Some(text), _) => texts.push(text.to_owned()),
+                (None, Some(base64)) if base64.len() <= room_for_media => {
+                    room_for_media -= base64.len();
+                    media.push(media_part(base64, body["mimeType"].as_str().unwrap_or("application/octet-stream")));
+                }
+                (None, Some(_)) => texts.push("(An attachment was too large, and is left out.)".to_owned()),
+                // A link to a resource, or a type of a later revision.
+                (None, None) => texts.push(block.to_string()),
+            }
+        }
+        if let Some(structured) = result.get("structuredContent").filter(|value| !restates(value, &texts)) {
+            texts.push(structured.to_string());
+        }
+
+        let text = shortened(texts.join("\n"), limit);
+        let error = (result["isError"] == true).then_some("failed");
+        if media.is_empty() {
+            return Self { content: Content::Text(text), error };
+        }
+        if !text.is_empty() {
+            media.insert(0, Part::Text { text, extra: Map::new() });
+        }
+        Self { content: Content::Parts(media), error }
+    }
+}
+
+fn media_part(base64: &str, mime_type: &str) -> Part {
+    let source = Source::Data { value: base64.to_owned(), mime_type: mime_type.to_owned() };
+    Part::new_media(MediaKind::of_mime_type(mime_type), Media { source, extra: Map::new() })
+}
+
+/// Servers repeat structured content as text, and Python's wraps whatever is no object as `{"result": ...}`.
+fn restates(structured: &Value, texts: &[String]) -> bool {
+    let is_copy = |value: &Value, text: &String| {
+        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+    };
+    let has_copy = |value: &Value| texts.iter().any(|text| is_copy(value, text));
+    let wrapped = structured.as_object().filter(|members| members.len() == 1).and_then(|only| only.values().next());
+    match wrapped {
+        _ if structured.is_null() || has_copy(structured) => true,
+        Some(Value::Array(items)) if !items.is_empty() && items.len() == texts.len() => {
+            items.iter().zip(texts).all(|(item, text)| is_copy(item, text))
+        }
+        Some(value) => has_copy(value),
+        None => false,
+    }
+}
+
+pub(super) fn shortened(mut text: String, limit: usize) -> String {
+    let size = text.len();
+    if size > limit {
+        text.truncate(text.floor_char_boundary(limit));
+        text += &format!("\n(Cut short: the whole has {size} bytes.)");
+    }
+    text
+}

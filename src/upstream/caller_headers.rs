@@ -1,0 +1,35 @@
+//! The headers that go to another service on a caller's behalf.
+
+use http::{HeaderMap, HeaderName};
+
+use super::identity::Identity;
+use super::service::header_name;
+use crate::auth::Principal;
+use crate::toml_reader::Section;
+
+pub struct CallerHeaders {
+    forwarded: Vec<HeaderName>,
+    identity: Option<Identity>,
+}
+
+impl CallerHeaders {
+    /// `own` are the headers that the operator sets.
+    pub fn read(section: &mut Section<'_>, own: &HeaderMap) -> Self {
+        Self {
+            forwarded: section.list("forward_headers", header_name).unwrap_or_default(),
+            identity: section.table("identity").and_then(|mut section| Identity::read(&mut section, own)),
+        }
+    }
+
+    /// The caller's headers that the operator lists, and the caller's verified identity.
+    pub fn of(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for name in &self.forwarded {
+            headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
+        }
+        if let Some(identity) = &self.identity {
+            identity.set_in(&mut headers, principal);
+        }
+        headers
+    }
+}

@@ -1,0 +1,12 @@
+//! Tools at the gateway, against scripted servers. `tests/tools/` has the real ones.
+
+mod approvals;
+mod cards;
+mod configuration;
+mod faults;
+mod hiding;
+mod rules;
+mod shop;
+mod state;
+mod titles;
+mod turns;
