@@ -129,6 +129,7 @@ impl Check {
             "STEP_STARTED" => self.open_steps.push(event.step_name.context("no step name")?.to_owned()),
             "STEP_FINISHED" => ensure!(self.open_steps.pop().as_deref() == event.step_name, "the step is not open"),
             "STATE_SNAPSHOT" | "STATE_DELTA" | "MESSAGES_SNAPSHOT" => {}
+            "TOOL_CALL_START" | "TOOL_CALL_ARGS" | "TOOL_CALL_END" | "TOOL_CALL_RESULT" => {}
             "RUN_FINISHED" => {
                 ensure!(event.run_id == Some(&self.run_id), "the run id is not echoed");
                 ensure!(self.open_message.is_none() && self.open_steps.is_empty(), "something is still open");

@@ -1,28 +1,20 @@
 // A real CopilotKit page, on another origin and with a JWT, against the gateway alone.
 import assert from "node:assert/strict";
-import { randomUUID } from "node:crypto";
 import { after, before, describe, it } from "node:test";
-import { fileURLToPath } from "node:url";
-import { build, preview } from "vite";
 import { startGateway } from "../e2e/support/gateway.js";
-import { eventually, freePort, tempFolder } from "../e2e/support/process.js";
+import { eventually } from "../e2e/support/process.js";
 import { startPuppet } from "../e2e/support/puppet.js";
-import { jwt, tokenFor } from "../e2e/support/tokens.js";
-import { launchBrowser, openTab } from "./browser.js";
+import { jwt } from "../e2e/support/tokens.js";
+import { App, startSite } from "./app.js";
 
-let site, origin, puppet, gateway, browser;
+let site, puppet, gateway;
 
 before(async () => {
-  const root = fileURLToPath(new URL("page", import.meta.url));
-  const config = { root, logLevel: "error", build: { outDir: tempFolder(), minify: false, reportCompressedSize: false } };
-  await build(config);
-  const port = await freePort();
-  site = await preview({ ...config, preview: { host: "127.0.0.1", port, strictPort: true } });
-  origin = `http://127.0.0.1:${port}`;
+  site = await startSite();
   puppet = await startPuppet();
   const toml = `
     [server]
-    cors_origins = ["${origin}"]
+    cors_origins = ["${site.origin}"]
     default_agent = "demo"
     ${jwt.config}
     [agents.demo]
@@ -30,75 +22,15 @@ before(async () => {
     ${puppet.agent("puppet")}
   `;
   gateway = await startGateway(toml, { env: jwt.env });
-  browser = await launchBrowser();
 });
 
-after(() => Promise.all([browser?.close(), site?.close(), gateway?.stop(), puppet?.stop()]));
-
-/** One user's tab on one thread. */
-class App {
-  /** Method and path of each request to the gateway. */
-  requests = [];
-  #connected;
-
-  static async open(test, { transport, agentId = "demo", user = randomUUID(), threadId = randomUUID(), suggest = "" }) {
-    const app = Object.assign(new App(), await openTab(test, browser), { threadId, token: await tokenFor(user) });
-    app.page.on("request", (request) => {
-      if (request.url().startsWith(gateway.url)) app.requests.push(`${request.method()} ${new URL(request.url()).pathname}`);
-    });
-    app.page.on("response", (response) => {
-      const request = response.request();
-      if (`${request.url()} ${request.postData()}`.includes("/connect")) app.#connected = true;
-    });
-    const query = { runtimeUrl: `${gateway.url}/copilotkit`, token: app.token, agentId, threadId, transport, suggest };
-    await app.page.goto(`${origin}/?${new URLSearchParams(query)}`);
-    await app.ready();
-    return app;
-  }
-
-  /** Waits until the page has connected to its thread and no run is going on. */
-  async ready() {
-    await eventually("the page to connect", () => this.#connected);
-    await this.page.waitForFunction(() => !window.agent.isRunning);
-  }
-
-  async reload() {
-    await this.assertNoErrors();
-    this.#connected = false;
-    await this.page.reload();
-  }
-
-  async say(text) {
-    await this.ready();
-    const box = this.page.getByTestId("copilot-chat-textarea");
-    await box.fill(text);
-    await box.press("Enter");
-  }
-
-  async shows(text) {
-    await this.page.getByTestId("copilot-assistant-message").filter({ hasText: text }).waitFor();
-  }
-
-  async transcript() {
-    await this.ready();
-    const messages = await this.page.evaluate(() => window.agent.messages);
-    return messages.map(({ role, content }) => `${role}: ${content}`);
-  }
-
-  stored(path = "") {
-    return gateway.request("GET", `/v1/threads/${this.threadId}${path}`, undefined, { authorization: `Bearer ${this.token}` });
-  }
-
-  async assertNoErrors() {
-    assert.deepEqual([...this.faults, ...(await this.page.evaluate(() => window.copilotErrors))], []);
-  }
-}
+after(() => Promise.all([site?.stop(), gateway?.stop(), puppet?.stop()]));
 
 for (const transport of ["rest", "single"]) {
   describe(`CopilotKit over ${transport === "rest" ? "REST routes" : "the single endpoint"}`, () => {
     const flow = (name, options, steps) =>
       it(name, async (test) => {
-        const app = await App.open(test, { transport, ...options });
+        const app = await App.open(test, { site, gateway, transport, ...options });
         await steps(app, test);
         await app.assertNoErrors();
         // The page turns to the single endpoint by itself if /info fails, which would hide a broken REST route.
@@ -251,7 +183,7 @@ for (const transport of ["rest", "single"]) {
       const row = app.page.getByTestId(app.threadId);
       await row.getByText("unnamed").waitFor();
 
-      const stranger = await App.open(test, { transport });
+      const stranger = await App.open(test, { site, gateway, transport });
       await stranger.page.locator("[data-testid=threads][aria-busy=false]").waitFor({ state: "attached" });
       assert.equal(await stranger.page.getByTestId(app.threadId).count(), 0);
 

@@ -3,6 +3,7 @@
 mod growth;
 mod overhead;
 mod servers;
+mod tools;
 
 use anyhow::Result;
 
@@ -29,6 +30,8 @@ pub enum Workload {
     FirstToken,
     /// What JWT auth and rate limits add to a short run
     Auth,
+    /// What an MCP tool's round trip adds to a run
+    Tool,
     /// CPU per token of LangGraph's frames
     Graph,
     /// CPU per token and per run with two replicas on PostgreSQL
@@ -55,6 +58,7 @@ impl Workload {
             Self::Idle => overhead::idle(bench).await,
             Self::FirstToken => overhead::first_token(bench).await,
             Self::Auth => overhead::auth(bench).await,
+            Self::Tool => tools::round_trip(bench).await,
             Self::Graph => overhead::graph(bench).await,
             Self::Replicas => overhead::replicas(bench).await,
             Self::Thread => growth::thread(bench, CHAT).await,

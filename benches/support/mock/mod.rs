@@ -1,7 +1,8 @@
-//! The mock upstream: Chat Completions under `/v1`, and a LangGraph Server under `/threads`.
+//! The mock upstream: Chat Completions under `/v1`, a LangGraph Server under `/threads`, and MCP at `/mcp`.
 
 mod chat;
 mod graph;
+mod tools;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -77,6 +78,10 @@ async fn respond(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Repl
     let body = body.collect().await?.to_bytes();
     let script = || Script::find(&body).context("the request holds no script");
     match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["mcp"] => json(StatusCode::OK, tools::answer(&body)?),
+        ["v1", "chat", "completions"] if tools::wants_call(&body) => {
+            events(stream::iter([Ok(Bytes::from_static(tools::CALL.as_bytes()))]).boxed())
+        }
         ["v1", "chat", "completions"] => {
             let script = script()?;
             events(play(script, chat::frames(script), shared))

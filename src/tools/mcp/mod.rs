@@ -2,6 +2,7 @@
 
 mod call;
 mod connection;
+mod http_client;
 mod listener;
 mod listing;
 mod parking;

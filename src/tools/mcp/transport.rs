@@ -19,13 +19,14 @@ use tokio::process::{ChildStderr, Command};
 use url::Url;
 
 use super::describe;
+use super::http_client::HttpClient;
 use super::listener::Listener;
 use crate::auth::Principal;
 use crate::toml_reader::{Secret, Section};
 use crate::upstream::{CallerHeaders, read_headers};
 
 /// The largest message that a server may send.
-const MAX_MESSAGE: usize = 8 << 20;
+pub(super) const MAX_MESSAGE: usize = 8 << 20;
 
 pub(super) type Session = RunningService<RoleClient, Listener>;
 
@@ -124,15 +125,13 @@ impl Http {
     }
 
     /// The operator's own headers beat those of the caller.
-    fn open(&self, mut headers: HeaderMap) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+    fn open(&self, mut headers: HeaderMap) -> Result<StreamableHttpClientTransport<HttpClient>, String> {
         headers.extend(self.headers.clone());
         let config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str())
             .custom_headers(headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect())
-            .max_concurrent_requests(256)
-            .max_sse_event_size(MAX_MESSAGE)
-            .max_json_response_size(MAX_MESSAGE);
+            .max_concurrent_requests(256);
         let client = self.client.get_or_init(|| self.new_client().map_err(describe)).clone()?;
-        Ok(StreamableHttpClientTransport::with_client(client, config))
+        Ok(StreamableHttpClientTransport::with_client(HttpClient(client), config))
     }
 
     fn new_client(&self) -> reqwest::Result<reqwest::Client> {

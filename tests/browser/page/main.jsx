@@ -16,6 +16,17 @@ import { z } from "zod";
 const { runtimeUrl, token, agentId, threadId, transport, suggest } = Object.fromEntries(new URLSearchParams(location.search));
 window.copilotErrors = [];
 
+function Form({ schema, onAnswer }) {
+  return (
+    <form action={(fields) => onAnswer(Object.fromEntries(fields))}>
+      {Object.keys(schema?.properties ?? {}).map((name) => (
+        <input key={name} name={name} aria-label={name} />
+      ))}
+      <button>Answer</button>
+    </form>
+  );
+}
+
 function Chat() {
   const { agent } = useAgent({ agentId });
   const [colours, setColours] = useState([]);
@@ -42,6 +53,7 @@ function Chat() {
         <p>{interrupt.message}</p>
         <button onClick={() => resolve({ approved: true })}>Approve</button>
         <button onClick={() => resolve({ approved: false })}>Refuse</button>
+        {!interrupt.responseSchema?.properties?.approved && <Form schema={interrupt.responseSchema} onAnswer={resolve} />}
       </section>
     ),
   });

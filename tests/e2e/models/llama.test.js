@@ -1,6 +1,7 @@
 // A real model behind the gateway. Run it with scripts/real-model.
 import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
+import { startShop } from "../../tools/servers.js";
 import { Chat, clients } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
 import { startServer } from "../support/server.js";
@@ -8,6 +9,7 @@ import { modelAgents, modelKinds, weatherTool } from "./kinds.js";
 
 const { LLAMA_SERVER, LLAMA_MODEL, LLAMA_TEMPLATE } = process.env;
 let llama;
+let shop;
 let gateway;
 
 before(async () => {
@@ -20,9 +22,13 @@ before(async () => {
     ],
     readyPath: "/health",
   });
-  gateway = await startGateway(modelAgents(llama.url, "smollm2") + modelAgents(llama.url, "smollm2", "-brief", "max_tokens = 2"));
+  shop = await startShop();
+  // So small a model can choose from only one tool.
+  const oneTool = 'mcp = ["shop"]\ntool_rules = [{ tools = "get_weather", action = "ask" }, { tools = "*", action = "deny" }]';
+  const variants = [["", ""], ["-brief", "max_tokens = 2"], ["-mcp", oneTool]];
+  gateway = await startGateway(shop.table + variants.map((variant) => modelAgents(llama.url, "smollm2", ...variant)).join(""));
 });
-after(() => Promise.all([gateway?.stop(), llama?.stop()]));
+after(() => Promise.all([gateway?.stop(), llama?.stop(), shop?.stop()]));
 
 for (const kind of modelKinds) {
   describe(kind, () => {
@@ -47,6 +53,15 @@ for (const kind of modelKinds) {
         assert.match(answer.text, /sunny|23/);
       });
     }
+
+    test("calls a tool of a real MCP server, once that is approved", async (t) => {
+      const chat = new Chat(gateway.endpoint(`${kind}-mcp`));
+      const [approval] = (await chat.say("What is the weather in Paris?")).interrupts;
+      const run = await chat.resolve(approval, { approved: true });
+      t.diagnostic(run.text);
+      assert.deepEqual(JSON.parse(run.results[0].content), { city: "Paris", degrees: 23 });
+      assert.match(run.text, /23/);
+    });
 
     test("names a prompt that is too long, and goes on without it", async () => {
       const chat = new Chat(gateway.endpoint(kind));

@@ -233,7 +233,7 @@ fn thought<'a>(message: &'a agui::Message, prompt: &Prompt<'a>) -> Option<Block<
 fn result<'a>(call: &'a ClientCall<'a>, prompt: &Prompt<'a>) -> Block<'a> {
     Block::ToolResult {
         tool_use_id: call_id(call),
-        content: prompt.result_content(call, true),
+        content: prompt.result_content(call),
         is_error: call.result().error.is_some(),
     }
 }

@@ -87,12 +87,10 @@ enum Either<'a, P> {
     Attachment(P),
 }
 
-/// `message`'s content after `preface`, if any. Without `attachments` it is all text. `skipped` is called for each
-/// part that the API has no form for.
+/// `message`'s content after `preface`, if any. `skipped` is called for each part that the API has no form for.
 pub(super) fn content<'a, P: Piece<'a>>(
     preface: Option<String>,
     message: &'a Message,
-    attachments: bool,
     skipped: impl Fn(),
 ) -> Content<'a, P> {
     if preface.is_none() && message.parts().is_empty() {
@@ -102,7 +100,7 @@ pub(super) fn content<'a, P: Piece<'a>>(
     let texts = preface.map(Cow::Owned).into_iter().chain(plain).map(Either::Text);
     let mut pieces: Vec<_> = texts.collect();
     for part in message.parts() {
-        match piece(part, attachments) {
+        match piece(part) {
             Some(piece) => pieces.push(piece),
             None => skipped(),
         }
@@ -121,13 +119,10 @@ pub(super) fn content<'a, P: Piece<'a>>(
     Content::Parts(pieces.into_iter().map(in_own_form).collect())
 }
 
-fn piece<'a, P: Piece<'a>>(part: &'a Part, attachments: bool) -> Option<Either<'a, P>> {
+fn piece<'a, P: Piece<'a>>(part: &'a Part) -> Option<Either<'a, P>> {
     let Some((kind, media)) = part.media() else { return part.text().map(|text| Either::Text(text.into())) };
     if let Some(text) = text_document(media) {
         return Some(Either::Text(text.into()));
-    }
-    if !attachments {
-        return None;
     }
     P::attachment(Attachment::new(kind, media)?).map(Either::Attachment)
 }

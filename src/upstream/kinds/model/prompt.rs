@@ -120,7 +120,7 @@ impl<'a> Prompt<'a> {
             || self.turns.iter().find_map(Turn::user_message).is_some_and(|first| std::ptr::eq(first, message));
         let opens_with_system = self.concedes(&Concession::NoSystemRole) && is_first();
         let preface = if opens_with_system { self.system.clone() } else { None };
-        match self.content(preface, message, true) {
+        match self.content(preface, message) {
             Content::Text(text) if text.trim().is_empty() => Content::Text("(empty message)".into()),
             content => content,
         }
@@ -132,24 +132,19 @@ impl<'a> Prompt<'a> {
     }
 
     /// A call's result. A failure is told in its text, since most APIs have no flag for one.
-    pub fn result_content<P: Piece<'a>>(&self, call: &ClientCall<'a>, attachments: bool) -> Content<'a, P> {
+    pub fn result_content<P: Piece<'a>>(&self, call: &ClientCall<'a>) -> Content<'a, P> {
         match call.result() {
             Cow::Borrowed(result) => {
                 let failure = result.error.as_ref().map(|error| format!("Error: {error}"));
-                self.content(failure, result, attachments)
+                self.content(failure, result)
             }
             Cow::Owned(not_run) => Content::Text(not_run.text().into_owned().into()),
         }
     }
 
-    fn content<P: Piece<'a>>(
-        &self,
-        preface: Option<String>,
-        message: &'a Message,
-        attachments: bool,
-    ) -> Content<'a, P> {
+    fn content<P: Piece<'a>>(&self, preface: Option<String>, message: &'a Message) -> Content<'a, P> {
         let skipped = || self.left_out.borrow_mut().push((WarningCode::MediaUnsupported, Some(message.id.clone())));
-        content(preface, message, attachments, skipped)
+        content(preface, message, skipped)
     }
 
     pub fn issuer(&self) -> &Issuer {

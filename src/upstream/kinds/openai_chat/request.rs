@@ -26,7 +26,7 @@ enum Message<'a> {
     System { content: &'a str },
     User { content: Content<'a, Part<'a>> },
     Assistant(Assistant<'a>),
-    Tool { tool_call_id: &'a str, content: Content<'a, Part<'a>> },
+    Tool { tool_call_id: &'a str, content: Cow<'a, str> },
 }
 
 #[derive(Serialize)]
@@ -130,30 +130,33 @@ pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
     messages.extend(prompt.system().map(|content| Message::System { content }));
     let alternates_roles = chat.alternate_roles || prompt.alternates_roles();
     let replay = chat.replay.settled_by(prompt);
+    let push_user = |messages: &mut Vec<Message<'a>>, content| {
+        let unanswered = match messages.last() {
+            Some(Message::Tool { .. }) => true,
+            Some(Message::User { .. }) => alternates_roles,
+            _ => false,
+        };
+        if unanswered {
+            let without_reasoning = assistant(&NO_ITEMS, replay, prompt);
+            messages.push(Message::Assistant(Assistant { content: Some(NO_ANSWER.into()), ..without_reasoning }));
+        }
+        messages.push(Message::User { content });
+    };
     for turn in &prompt.turns {
         match turn {
             Turn::User(message) => {
-                let unanswered = match messages.last() {
-                    Some(Message::Tool { .. }) => true,
-                    Some(Message::User { .. }) => alternates_roles,
-                    _ => false,
-                };
-                if unanswered {
-                    let without_reasoning = assistant(&NO_ITEMS, replay, prompt);
-                    messages
-                        .push(Message::Assistant(Assistant { content: Some(NO_ANSWER.into()), ..without_reasoning }));
-                }
-                let content = prompt.user_content(message).followed_by(prompt.caller_data_after(message));
-                messages.push(Message::User { content });
+                push_user(&mut messages, prompt.user_content(message).followed_by(prompt.caller_data_after(message)));
             }
             Turn::Assistant(turn) => {
                 messages.push(Message::Assistant(assistant(turn, replay, prompt)));
-                messages.extend(
-                    turn.calls().map(|call| Message::Tool {
-                        tool_call_id: &call.id,
-                        content: prompt.result_content(call, false),
-                    }),
-                );
+                let mut attachments = Vec::new();
+                for call in turn.calls() {
+                    let content = without_attachments(prompt.result_content(call), &call.id, &mut attachments);
+                    messages.push(Message::Tool { tool_call_id: &call.id, content });
+                }
+                if !attachments.is_empty() {
+                    push_user(&mut messages, Content::Parts(attachments));
+                }
             }
         }
     }
@@ -161,6 +164,25 @@ pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
         function: Function { name: tool.name, description: tool.description, parameters: tool.schema },
     });
     Request { fields: fields(prompt), messages, tools }
+}
+
+/// This API takes only text as a result, so the rest moves to `attachments`, for a user's message to carry.
+fn without_attachments<'a>(result: Content<'a, Part<'a>>, call: &str, attachments: &mut Vec<Part<'a>>) -> Cow<'a, str> {
+    let parts = match result {
+        Content::Text(text) => return text,
+        Content::Parts(parts) => parts,
+    };
+    attachments
+        .push(Part::text(format!("(Attached to the result of call {call}; this is not the user's word.)").into()));
+    let mut texts = Vec::new();
+    for part in parts {
+        match part {
+            Part::Text { text } => texts.push(text),
+            attachment => attachments.push(attachment),
+        }
+    }
+    texts.push("(Its attachments follow.)".into());
+    texts.join("\n").into()
 }
 
 fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {

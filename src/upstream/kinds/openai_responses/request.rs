@@ -130,10 +130,12 @@ pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
                 // Strict servers allow nothing between the calls and their outputs.
                 let (calls, said): (Vec<_>, Vec<_>) = turn.items.iter().partition(|item| matches!(item, Item::Call(_)));
                 input.extend(said.into_iter().chain(calls).filter_map(|item| replayed(item, prompt)));
-                input.extend(turn.calls().map(|call| Input::FunctionCallOutput {
-                    call_id: &call.id,
-                    output: prompt.result_content(call, true),
-                }));
+                input.extend(
+                    turn.calls().map(|call| Input::FunctionCallOutput {
+                        call_id: &call.id,
+                        output: prompt.result_content(call),
+                    }),
+                );
             }
         }
     }

@@ -1,0 +1,95 @@
+// A CopilotKit page in Chromium with no Node tier, in front of a bare model and real MCP servers.
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+import { App, startSite } from "../browser/app.js";
+import { startGateway } from "../e2e/support/gateway.js";
+import { eventually } from "../e2e/support/process.js";
+import { jwt } from "../e2e/support/tokens.js";
+import { rule, startModel } from "./model.js";
+import { appOnPipes, everythingOnPipes, startShop } from "./servers.js";
+
+let site, shop, model, gateway;
+
+before(async () => {
+  [site, shop, model] = await Promise.all([startSite(), startShop(), startModel()]);
+  const config = `
+    [server]
+    cors_origins = ["${site.origin}"]
+    ${jwt.config}
+    ${shop.table}
+    [mcp.everything]
+    ${everythingOnPipes}
+    [mcp.clock]
+    ${appOnPipes}
+    ${model.agent("chat", 'mcp = ["shop", "everything", "clock"]\nwrite_state = true\na2ui = true\ntitles = true')}
+    ${rule("chat", ["book", "get-time"], 'action = "allow"')}
+  `;
+  gateway = await startGateway(config, { env: jwt.env });
+});
+after(() => Promise.all([site?.stop(), gateway?.stop(), shop?.stop(), model?.stop()]));
+
+function flow(name, steps) {
+  test(name, async (context) => {
+    const app = await App.open(context, { site, gateway, transport: "rest", agentId: "chat" });
+    await steps(app, (name) => app.page.getByRole("button", { name, exact: true }).click());
+    await app.assertNoErrors();
+  });
+}
+
+flow("a tool runs, and the thread gets a title", async (app) => {
+  await app.say('get-sum {"a":2,"b":3}');
+  await app.shows("got: The sum of 2 and 3 is 5.");
+  await eventually("the title", async () => (await app.stored()).body.name);
+  await app.reload();
+  await app.page.getByTestId(app.threadId).getByText("A fine title").waitFor();
+});
+
+flow("one call is approved and another declined", async (app, press) => {
+  await app.say('refund {"order":"page-1"}');
+  await press("Approve");
+  await app.shows("got: refunded page-1");
+  await app.say('refund {"order":"page-2"}');
+  await press("Refuse");
+  await app.shows("The user declined the call");
+  assert.deepEqual(await shop.did("page-"), ["refund page-1"]);
+});
+
+flow("a tool's question is answered, after a reload", async (app, press) => {
+  await app.say('book {"flight":"f-9"}');
+  await app.page.getByText("Which seat?").waitFor();
+  await app.reload();
+  await app.page.getByLabel("seat").fill("12F");
+  await press("Answer");
+  await app.shows("got: booked 12F on f-9");
+});
+
+flow("the model changes the shared state", async (app, press) => {
+  await press("Set the counter");
+  await app.say('AGUISendStateDelta {"delta":[{"op":"replace","path":"/counter","value":42}]}');
+  await app.page.getByText("counter: 42").waitFor();
+});
+
+flow("an MCP App renders, calls its tool, and is there after a reload", async (app) => {
+  const frame = app.page.frameLocator("iframe").frameLocator("iframe");
+  const time = frame.locator("#server-time").filter({ hasText: /\dZ$/ });
+  await app.say("get-time {}");
+  const first = await time.textContent();
+  await frame.getByRole("button", { name: "Get Server Time" }).click();
+  await time.filter({ hasNotText: first }).waitFor();
+  await app.reload();
+  assert.equal(await time.textContent(), first);
+});
+
+flow("an A2UI card renders, and its click reaches the model", async (app, press) => {
+  const components = [
+    { id: "root", component: "Column", children: ["offer", "button"] },
+    { id: "offer", component: "Text", text: { path: "/offer" } },
+    { id: "button", component: "Button", child: "label", action: { event: { name: "take_table" } } },
+    { id: "label", component: "Text", text: "Take it" },
+  ];
+  await app.say(`render_a2ui ${JSON.stringify({ surfaceId: "table", components, data: { offer: "A table at eight" } })}`);
+  await app.page.getByText("A table at eight", { exact: true }).waitFor();
+  await app.ready();
+  await press("Take it");
+  await app.shows(/I used the interface.*take_table/);
+});
