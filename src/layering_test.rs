@@ -17,6 +17,7 @@ const LAYERS: &[&str] = &[
     "auth",
     "upstream",
     "tools",
+    "guard",
     "config",
     "quota",
     "live",

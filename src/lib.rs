@@ -17,6 +17,7 @@ mod erasure;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
+mod guard;
 mod http;
 #[cfg(test)]
 mod layering_test;

@@ -39,15 +39,19 @@ struct Options {
     /// Where to write the chart
     #[arg(long, default_value = "target/relay.svg")]
     chart: PathBuf,
+    /// A build from before the usage ledger, which cannot be turned off, as the baseline of `tiers`
+    #[arg(long)]
+    earlier: Option<PathBuf>,
     #[command(flatten)]
     binary: Binary,
 }
 
 fn main() -> Result<()> {
     support::block_on(async {
-        let Options { workloads, runs, scale, peers, chart, binary } = Options::parse();
+        let Options { workloads, runs, scale, peers, chart, earlier, binary } = Options::parse();
         let peers = if peers { peers::install()? } else { Vec::new() };
-        let bench = Bench { binary, mock: Mock::start()?, peers, runs: runs.get(), scale };
+        let earlier = earlier.map(|path| binary.with_path(path));
+        let bench = Bench { binary, earlier, mock: Mock::start()?, peers, runs: runs.get(), scale };
 
         let mut rows = Vec::new();
         for workload in if workloads.is_empty() { Workload::value_variants() } else { &workloads } {

@@ -3,7 +3,9 @@
 //! Nothing here does I/O or imports another part of the gateway.
 
 pub mod a2ui;
+mod editing;
 mod event;
+mod held;
 mod hidden_tools;
 mod input;
 mod interrupt;
@@ -19,6 +21,8 @@ mod transcript;
 mod update;
 mod warning;
 
+pub use editing::{Editable, Editor, Found, OfTools};
+pub use held::{Held, Stream, StreamKind};
 pub use hidden_tools::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use input::{
     BodyText, ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunBody, RunInput, StatePlace, Tool, parse_content,

@@ -185,6 +185,7 @@ reasons! {
         OutputTooLarge "output_too_large" "The agent's answer is larger than the gateway allows.",
         RunTooLong "run_too_long" "The run reached its time limit.",
         TooManyTurns "too_many_turns" "The agent took more steps than it may. Send a message to let it go on.",
+        Blocked "blocked" "The message or its answer was blocked by a content policy.",
         BudgetSpent "budget_spent" "The token budget is spent.",
         StoreUnavailable "store_unavailable" "The run could not be saved.",
         Shutdown "shutdown" "The gateway shut down before the run finished.",

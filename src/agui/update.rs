@@ -11,7 +11,7 @@ use super::{Content, Extra, Message, Role, Usage};
 /// case the sequencer picks another. Text, reasoning and tool calls each have their own keys. Empty deltas, ends of
 /// items that are not open, and repeats of a start are passed over, and whatever is left open is closed at the end.
 /// The metadata of an empty delta still reaches its item.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Update<'a> {
     /// Only needed for a role other than `assistant`, or a name: `Text` opens the message by itself.
     TextStart {

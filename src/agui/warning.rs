@@ -13,6 +13,8 @@ pub enum WarningCode {
     MessageIgnored,
     MessageWaiting,
     MessageRefused,
+    MessageBlocked,
+    InputMasked,
     InstructionsIgnored,
     PartUnknown,
     MediaUnsupported,

@@ -27,6 +27,7 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     if let Some(providers) = config.providers() {
         findings.extend(providers.probe().await);
     }
+    findings.extend(config.guards.probe().await);
     for found in join_all(config.agents.iter().map(|agent| probe_tools(agent))).await {
         findings.extend(found);
     }

@@ -9,6 +9,7 @@ use super::hints::Hints;
 use super::price::Price;
 use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
+use crate::guard::{Guard, Guards};
 use crate::store::Thread;
 use crate::thread::{HistorySource, Rules};
 use crate::toml_reader::Section;
@@ -25,6 +26,7 @@ pub struct Agent {
     /// The id of the agent whose model answers when this one's cannot.
     pub fallback: Option<String>,
     pub price: Price,
+    pub guards: Vec<Arc<Guard>>,
     pub rules: Rules,
     pub allow_client_tools: bool,
     pub server_tools: Vec<String>,
@@ -54,7 +56,13 @@ enum Interrupts {
 
 impl Agent {
     /// `None` if the agent is disabled or its kind is unknown.
-    pub(super) fn read(id: &str, section: &mut Section<'_>, limits: &Limits, mcp: &mcp::Servers) -> Option<Self> {
+    pub(super) fn read(
+        id: &str,
+        section: &mut Section<'_>,
+        limits: &Limits,
+        mcp: &mcp::Servers,
+        guards: &Guards,
+    ) -> Option<Self> {
         if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
             section.problem("", "an agent's id is part of a URL, so it takes only letters, digits, _, - and .");
         }
@@ -88,6 +96,7 @@ impl Agent {
             permission: section.text("permission"),
             fallback: section.text("fallback"),
             price: Price::read(&mut section.table_or_empty("price")),
+            guards: guards.named_by(section),
             rules: Rules {
                 history,
                 rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,

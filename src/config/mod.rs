@@ -18,6 +18,7 @@ pub use self::server::Server;
 pub use self::source::Source;
 pub use self::tier::{Allowance, Rate, Tier};
 use crate::auth::{Auth, Providers};
+use crate::guard::Guards;
 use crate::store::Location;
 use crate::telemetry::Telemetry;
 use crate::toml_reader::{Document, Problems, Section};
@@ -32,6 +33,7 @@ pub struct Config {
     pub auth: Option<Auth>,
     pub limits: Limits,
     pub tiers: Vec<Arc<Tier>>,
+    pub guards: Guards,
     /// Without the disabled ones.
     pub agents: Vec<Arc<Agent>>,
     pub telemetry: Telemetry,
@@ -85,7 +87,8 @@ impl Config {
         if server.default_agent.as_ref().is_some_and(|id| !ids.contains(id)) {
             section.problem("default_agent", format_args!("must be one of {}", ids.join(", ")));
         }
-        let agents = read_agents(&mut agents, &limits, &mcp_servers);
+        let guards = Guards::read(&mut root, limits.upstream_frame_size);
+        let agents = read_agents(&mut agents, &limits, &mcp_servers, &guards);
 
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
@@ -100,6 +103,7 @@ impl Config {
             auth,
             limits,
             tiers,
+            guards,
             agents,
             telemetry,
             file: None,
@@ -142,12 +146,17 @@ impl Config {
     }
 }
 
-fn read_agents(table: &mut Section<'_>, limits: &Limits, mcp_servers: &mcp::Servers) -> Vec<Arc<Agent>> {
+fn read_agents(
+    table: &mut Section<'_>,
+    limits: &Limits,
+    mcp_servers: &mcp::Servers,
+    guards: &Guards,
+) -> Vec<Arc<Agent>> {
     let ids = table.keys();
     let mut read = Vec::new();
     for id in &ids {
         let Some(mut section) = table.table(id) else { continue };
-        read.extend(Agent::read(id, &mut section, limits, mcp_servers).map(|agent| (Arc::new(agent), section)));
+        read.extend(Agent::read(id, &mut section, limits, mcp_servers, guards).map(|agent| (Arc::new(agent), section)));
     }
     let is_model = |agent: &Agent| agent.upstream.adapter.model().is_some();
     for (agent, section) in &read {

@@ -64,6 +64,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         request_id: context.request_id.clone(),
         received: Instant::now(),
         memory: context.memory.clone(),
+        screened: run::Screened::default(),
         hints: Default::default(),
         tool_user: agent.tools.user(&context.principal, &context.head.headers),
         agent,

@@ -9,9 +9,10 @@ use super::first_commit::first_commit;
 use super::memory::reserve_for_sending;
 use super::run_loop::Run;
 use super::stored_answer::answer_from_store;
-use super::{Mode, Request, Runner, media, set_aside, suggestion};
+use super::{Mode, Request, Runner, media, screening, set_aside, suggestion};
 use crate::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
-use crate::agui::{InvalidInput, Message, Role, RunInput, State, command_answers};
+use crate::agui::{InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
+use crate::guard::Direction;
 use crate::live::{self, Subscriber};
 use crate::quota::Permit;
 use crate::refusal::{Cause, Refusal};
@@ -35,6 +36,11 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
     }
     let (permit, headers) = take_permit(&runner, &request).await?;
     take_out_hidden_keys(request.input.state.as_mut(), &request.agent.hidden_state_keys)?;
+    if !request.agent.guards.is_empty()
+        && let Some(stream) = Box::pin(stream_if_blocked(&runner, &mut request)).await?
+    {
+        return Ok(Admitted { stream, headers, run: None });
+    }
     if request.mode == Mode::Suggestion {
         let start = suggestion::open_unstored(&runner, &mut request)?;
         let only_for_sending = reserve_for_sending(&request, None, 0).await?;
@@ -102,6 +108,21 @@ async fn take_permit(runner: &Runner, request: &Request) -> Result<(Permit, Head
         return ask().await;
     }
     answer
+}
+
+/// Puts the request through the agent's guards, which may mask it.
+async fn stream_if_blocked(runner: &Runner, request: &mut Request) -> Result<Option<Subscriber>, Refusal> {
+    let Some(checks) = screening::checks_for(request).filter(|checks| checks.cover(Direction::Input)) else {
+        return Ok(None);
+    };
+    let for_input = request.memory.bytes();
+    let stored =
+        if request.mode.is_stored() { load_conversation(runner, request).await? } else { new_conversation(request) };
+    if screening::screen_request(runner, request, &checks, &stored).await.is_err() {
+        return Ok(Some(answer_from_store(runner, request, stored, &Plan::Refuse(Reason::Blocked))));
+    }
+    request.memory.shrink_to(for_input);
+    Ok(None)
 }
 
 /// A state that is not an object would replace the stored one, hidden keys and all.

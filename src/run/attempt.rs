@@ -8,10 +8,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::halt::{Cut, Halt};
-use super::pump::{Pump, check_output};
+use super::pump::{Pump, check_output, decoders_out};
 use super::run_loop::Run;
 use super::upstream_input::UpstreamInput;
 use crate::agui::{Ending, Reason};
+use crate::guard::Screen;
 use crate::thread::Receipt;
 use crate::upstream::{AnswerReader, Body, Delivery, Endpoint, Exchange, Flow, Link, UpstreamError};
 
@@ -41,10 +42,12 @@ impl Run {
         }
 
         let output_limit = self.request.config.limits.run_output_size;
+        let mut screen = self.checks.as_ref().and_then(|checks| Screen::new(checks, &self.out, &self.request.memory));
         let pump = Pump {
             body: &mut body,
             reader: &mut reader,
             out: &mut self.out,
+            screen: screen.as_deref_mut(),
             feed: &self.feed,
             memory: &mut self.memory,
             first_byte_by,
@@ -58,10 +61,14 @@ impl Run {
             Ok(ending) => {
                 reuse_connection(body);
                 let confirm_by = Instant::now() + upstream.idle_timeout;
-                let mut confirming = Box::pin(before(confirm_by, reader.confirm(&link, ending, &mut self.out)));
+                let out = decoders_out(screen.as_deref_mut(), &mut self.out);
+                let mut confirming = Box::pin(before(confirm_by, reader.confirm(&link, ending, out)));
                 result = halt.unless_halted(confirming.as_mut()).await;
             }
-            Err(ref cut) => Box::pin(self.wind_down(&link, body, &mut reader, cut)).await,
+            Err(ref cut) => Box::pin(self.wind_down(&link, body, &mut reader, screen.as_deref_mut(), cut)).await,
+        }
+        if let Some(screen) = screen {
+            result = Box::pin(self.finish_screening(screen, result, halt)).await;
         }
         self.guard.thread.machine.keep_memo(reader.memo());
         self.turn.is_unfinished = reader.wants_another_turn();
@@ -139,18 +146,26 @@ impl Run {
     }
 
     /// Stops the upstream's work, unless it is the upstream that ended it.
-    async fn wind_down(&mut self, link: &Link, mut body: Body, reader: &mut AnswerReader, cut: &Cut) {
+    async fn wind_down(
+        &mut self,
+        link: &Link,
+        mut body: Body,
+        reader: &mut AnswerReader,
+        screen: Option<&mut Screen>,
+        cut: &Cut,
+    ) {
+        let out = decoders_out(screen, &mut self.out);
         if matches!(cut, Cut::Halted(_)) {
             let learn_what_to_cancel = async {
                 while !reader.can_cancel()
                     && let Some(Ok(chunk)) = body.next().await
-                    && let Ok(Flow::More) = reader.feed(&chunk, &mut self.out)
+                    && let Ok(Flow::More) = reader.feed(&chunk, out)
                 {}
             };
             timeout(WIND_DOWN, learn_what_to_cancel).await.ok();
         }
         drop(body);
-        reader.abort(&mut self.out);
+        reader.abort(out);
         match cut {
             Cut::Failed(error) if error.reason.is_upstreams_own() => return,
             // Another run has the thread, and a cancel that names only the thread would stop that one.

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::take;
 
 use super::run_loop::Run;
+use super::screening::verdict_events;
 use crate::agui::{Ending, Reason, Sequencer, State};
+use crate::audit;
 use crate::store::{EncodedMessage, Release, Thread, Write};
 use crate::thread::preview;
 use crate::upstream::UpstreamError;
@@ -74,18 +77,23 @@ impl Run {
         Ok(())
     }
 
-    async fn save(&mut self, write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
+    async fn save(&mut self, mut write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
         // Readers need not wait for the store.
         self.out.hand_over(|bytes| self.feed.publish(bytes));
+        let events = self.unsaved_events.get_mut();
+        events.extend(self.checks.iter().flat_map(|checks| verdict_events(&self.request, checks)));
         let store = &self.guard.runner.store;
         let unavailable = |error| UpstreamError::new(Reason::StoreUnavailable, error);
         if !self.request.mode.is_stored() {
+            audit::record(&**store, take(events)).await;
             let Some(charge) = release.and_then(|release| release.charge) else { return Ok(()) };
             return store.charge(charge).await.map_err(unavailable);
         }
+        write.audit.clone_from(events);
         if !store.save(write, &self.guard.run_uuid, release).await.map_err(unavailable)? {
             return Err(UpstreamError::new(Reason::Lost, "the run no longer holds its thread"));
         }
+        audit::log(&take(events));
         Ok(())
     }
 }

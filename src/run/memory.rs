@@ -71,9 +71,10 @@ impl RunMemory {
         cx: &mut Context<'_>,
         out: &Sequencer,
         reader: &AnswerReader,
+        held_by_guards: usize,
     ) -> Poll<Result<(), Shortage>> {
         if self.growing.is_none() {
-            let kept = self.for_keeping + self.output(out) + reader.held_bytes() * COPIES;
+            let kept = self.for_keeping + self.output(out) + (reader.held_bytes() + held_by_guards) * COPIES;
             let wanted = kept + out.tree_weight() + reader.partial_frame_size() * COPIES;
             let reserved = self.reservation.bytes();
             if wanted.abs_diff(reserved) < STEP {

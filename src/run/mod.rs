@@ -16,6 +16,7 @@ mod omissions;
 mod pump;
 mod report;
 mod run_loop;
+mod screening;
 mod set_aside;
 mod stored_answer;
 mod suggestion;
@@ -36,6 +37,7 @@ use tokio::sync::oneshot;
 
 use self::admission::Admitted;
 pub use self::media::UPLOAD_PREFIX;
+pub use self::screening::Screened;
 pub use self::stored_answer::failed_stream;
 pub use self::suggestion::asks_for_suggestions;
 use crate::agui::{Dialect, RunIds, RunInput};
@@ -84,6 +86,7 @@ pub struct Request {
     pub received: Instant,
     /// Covers the input so far, and grows with the run.
     pub memory: Reservation,
+    pub screened: Screened,
     /// For the run's log line.
     pub hints: Mutex<Vec<String>>,
 }

@@ -11,16 +11,21 @@ use tokio::time::Instant;
 use super::memory::RunMemory;
 use crate::agui::{Ending, Reason, Sequencer};
 use crate::alarm::{Alarm, yield_turn};
+use crate::guard::Screen;
 use crate::live::Feed;
 use crate::upstream::{AnswerReader, Body, Flow, UpstreamError};
 
 /// After this many bytes in a row, the other runs of the thread get their turn.
 const TURN_SIZE: usize = 64 << 10;
 
+/// Reading stops when it is this many bytes ahead of a guard's web hook.
+const MAX_UNCHECKED: usize = 256 << 10;
+
 pub(super) struct Pump<'a> {
     pub(super) body: &'a mut Body,
     pub(super) reader: &'a mut AnswerReader,
     pub(super) out: &'a mut Sequencer,
+    pub(super) screen: Option<&'a mut Screen>,
     pub(super) feed: &'a Feed,
     pub(super) memory: &'a mut RunMemory,
     pub(super) first_byte_by: Instant,
@@ -32,15 +37,39 @@ pub(super) struct Pump<'a> {
 impl Pump<'_> {
     /// Reads the answer to its end.
     pub(super) fn run(self) -> impl Future<Output = Result<Ending, UpstreamError>> {
-        let Self { body, reader, out, feed, memory, first_byte_by, idle_timeout, output_limit, first_output } = self;
+        let Self {
+            body,
+            reader,
+            out,
+            mut screen,
+            feed,
+            memory,
+            first_byte_by,
+            idle_timeout,
+            output_limit,
+            first_output,
+        } = self;
         let mut next_byte_by = first_byte_by;
         let mut silence = Alarm::default();
         let mut caller_lags = false;
         // Time spent waiting for the caller or for memory is not the upstream's silence.
         let mut was_busy = false;
+        let mut unchecked = 0;
         poll_fn(move |cx| {
             let mut bytes_read = 0;
             loop {
+                if let Some(screen) = &mut screen {
+                    if screen.poll_release(cx, out)?.is_ready() {
+                        unchecked = 0;
+                    }
+                    check_output(out, reader, output_limit)?;
+                    if !out.journal().pending().is_empty() {
+                        caller_lags = out.hand_over(|bytes| feed.publish(bytes));
+                    }
+                    if unchecked > MAX_UNCHECKED {
+                        return Poll::Pending;
+                    }
+                }
                 if bytes_read >= TURN_SIZE {
                     return yield_turn(cx);
                 }
@@ -48,21 +77,25 @@ impl Pump<'_> {
                     ready!(feed.poll_room());
                     caller_lags = false;
                 }
-                ready!(memory.poll_fit(cx, out, reader))?;
+                ready!(memory.poll_fit(cx, out, reader, screen.as_ref().map_or(0, |screen| screen.size())))?;
                 let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
-                let Some(chunk) = next else { return Poll::Ready(reader.finish(out)) };
+                let target = decoders_out(screen.as_deref_mut(), out);
+                let Some(chunk) = next else { return Poll::Ready(reader.finish(target)) };
                 was_busy = true;
                 let chunk = chunk?;
                 bytes_read += chunk.len();
-                let flow = reader.feed(&chunk, out);
-                if first_output.is_none() && !out.journal().pending().is_empty() {
+                unchecked += chunk.len();
+                let flow = reader.feed(&chunk, target);
+                if first_output.is_none() && !target.journal().pending().is_empty() {
                     *first_output = Some(Instant::now());
                 }
-                check_output(out, reader, output_limit)?;
+                check_output(target, reader, output_limit)?;
                 if let Flow::End(ending) = flow? {
                     return Poll::Ready(Ok(ending));
                 }
-                caller_lags = out.hand_over(|bytes| feed.publish(bytes));
+                if screen.is_none() {
+                    caller_lags = out.hand_over(|bytes| feed.publish(bytes));
+                }
             }
             let now = Instant::now();
             if take(&mut was_busy) {
@@ -72,6 +105,11 @@ impl Pump<'_> {
             Poll::Ready(Err(UpstreamError::new(Reason::Timeout, "silent for first_byte_timeout or idle_timeout")))
         })
     }
+}
+
+/// Where a decoder reports to.
+pub(super) fn decoders_out<'o>(screen: Option<&'o mut Screen>, out: &'o mut Sequencer) -> &'o mut Sequencer {
+    screen.map_or(out, |screen| &mut screen.draft)
 }
 
 pub(super) fn check_output(out: &Sequencer, reader: &AnswerReader, limit: usize) -> Result<(), UpstreamError> {

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 
 use super::commit::Saved;
 use super::first_commit::RunStart;
@@ -13,11 +14,14 @@ use super::halt::Halt;
 use super::memory::RunMemory;
 use super::report::{UpstreamRecord, report};
 use super::tool_step::RunTools;
-use super::{Mode, Request, omissions, title};
+use super::{Mode, Request, omissions, screening, title};
 use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings, a2ui};
+use crate::audit;
 use crate::deletion::delete_upstream_copy;
+use crate::guard::Checks;
 use crate::live::{Feed, Start, Subscriber, ThreadSnapshot};
 use crate::quota::Permit;
+use crate::store::AuditEvent;
 use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd, TurnKind};
 
 pub(super) struct Run {
@@ -30,6 +34,10 @@ pub(super) struct Run {
     pub(super) upstream: UpstreamRecord,
     pub(super) warnings: Warnings,
     pub(super) tools: Option<Box<RunTools>>,
+    /// Present if the agent has guards.
+    pub(super) checks: Option<Arc<Checks>>,
+    /// Audit events that go with the next commit.
+    pub(super) unsaved_events: Mutex<Vec<AuditEvent>>,
     /// The request had no new message.
     pub(super) began_empty: bool,
     pub(super) permit: Permit,
@@ -89,6 +97,8 @@ impl Run {
     ) -> (Subscriber, Box<Self>) {
         let RunStart { mut guard, messages, superseded, state, ignores_a_change, turn, is_newly_adopted } = start;
         let warnings = Warnings::default();
+        let screened = take(&mut request.screened);
+        screened.warn(&warnings);
         let kept = messages.iter().chain(guard.thread.machine.waiting());
         omissions::note_ignored_input(&request, kept, &superseded, &warnings);
         if ignores_a_change {
@@ -113,10 +123,10 @@ impl Run {
             parent_run_id: request.input.parent_run_id().map(str::to_owned),
         };
         let mut out = Sequencer::start(request.run_ids(), at_start);
-        if copy.stale || (is_newly_adopted && copy.differs) {
+        if copy.stale || screened.is_changed() || (is_newly_adopted && copy.differs) {
             out.sync_messages(&copy.held);
         }
-        out.sync_state(request.input.state.as_ref());
+        out.sync_state(request.input.state.as_ref().filter(|_| !screened.is_changed()));
         if request.agent.tools.a2ui {
             out.draw_a2ui(a2ui::catalog_id(&request.input.context));
         }
@@ -132,6 +142,7 @@ impl Run {
         let stream = Subscriber::new(&guard.runner.live, Arc::clone(&feed), request.dialect, reader);
         let saved = Saved::new(state);
         let tools = request.tool_user.clone().filter(|_| request.mode.is_stored()).map(RunTools::new);
+        let checks = screening::checks_for(&request);
         let began_empty = turn.kind == TurnKind::Empty;
         let turn = CurrentTurn::new(1, turn);
         (
@@ -146,6 +157,8 @@ impl Run {
                 upstream: UpstreamRecord::default(),
                 warnings,
                 tools,
+                checks,
+                unsaved_events: Mutex::default(),
                 began_empty,
                 permit,
                 guard,
@@ -222,6 +235,7 @@ impl Run {
         self.guard.thread.machine.end_run(&ending);
         let for_title = self.messages_for_title(&ending);
         if let Err(failure) = self.last_commit(&ending).await {
+            audit::log(self.unsaved_events.get_mut());
             ending = self.upstream.fail(failure);
         }
 

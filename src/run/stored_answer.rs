@@ -25,6 +25,7 @@ pub(super) fn answer_from_store(
         Plan::NothingNew | Plan::Run(_) => Ending::Success,
     };
     let warnings = Warnings::default();
+    request.screened.warn(&warnings);
     if !matches!(plan, Plan::Refuse(_)) {
         let kept = conversation.messages.iter().chain(conversation.thread.machine.waiting());
         omissions::note_ignored_input(request, kept, &conversation.superseded, &warnings);

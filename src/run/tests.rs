@@ -126,6 +126,7 @@ impl Rig {
             span: self.gateway.tracer.start_run(&HeaderMap::new()),
             received: Instant::now(),
             memory: Reservation::default(),
+            screened: Screened::default(),
             hints: Default::default(),
         }
     }

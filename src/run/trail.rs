@@ -3,9 +3,12 @@
 use serde_json::{Value, json};
 
 use super::Request;
+use super::run_loop::Run;
 use crate::agui::{Answer, Message};
 use crate::audit;
 use crate::store::AuditEvent;
+use crate::tools::McpTool;
+use crate::tools::approval::{Decision, HeldCall};
 
 pub(super) fn event(request: &Request, action: &str, details: Value) -> AuditEvent {
     AuditEvent {
@@ -13,6 +16,20 @@ pub(super) fn event(request: &Request, action: &str, details: Value) -> AuditEve
         thread: Some(request.input.thread_id.clone()),
         run: Some(request.input.run_id.clone()),
         ..audit::event(action, &request.caller.owner, details)
+    }
+}
+
+impl Run {
+    /// `call_id` is `None` for a call that an MCP App makes, and `tool` for one that is no MCP server's.
+    pub(super) fn note_tool_call(&self, call_id: Option<&str>, tool: Option<&McpTool>, is_allowed: bool) {
+        let call = call_id.and_then(|id| self.out.transcript().call(id));
+        let details = json!({
+            "toolCallId": call_id,
+            "tool": call.map(|(call, _)| &call.function.name).or(tool.map(|tool| &tool.name)),
+            "server": tool.map(|tool| &tool.server.name),
+            "decision": if is_allowed { "run" } else { "denied" },
+        });
+        self.unsaved_events.lock().push(event(&self.request, "tool_call", details));
     }
 }
 
@@ -51,6 +68,13 @@ fn decision(answer: &Answer, action: usize) -> &'static str {
     let payload = &answer.payload;
     if answer.cancelled {
         return "cancelled";
+    }
+    if answer.interrupt.by_gateway && HeldCall::of(answer).is_some_and(|held| held.asked.is_none()) {
+        return match Decision::of(answer) {
+            Decision::Approved => "approved",
+            Decision::Edited(_) => "edited",
+            Decision::Declined => "declined",
+        };
     }
     let listed = payload.get("decisions").map(|decisions| &decisions[action]["type"]);
     let verdict = listed.or(payload.get("approved")).or(payload.get("confirmed")).unwrap_or(payload);

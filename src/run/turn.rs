@@ -97,5 +97,5 @@ impl Run {
 
 /// Another model is no way around a content filter, and no cure for a failure of the gateway's own.
 fn is_for_a_fallback(error: &UpstreamError) -> bool {
-    !matches!(error.reason, Reason::ContentFilter | Reason::NothingToSend | Reason::StoreUnavailable)
+    !matches!(error.reason, Reason::ContentFilter | Reason::Blocked | Reason::NothingToSend | Reason::StoreUnavailable)
 }

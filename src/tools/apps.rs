@@ -42,6 +42,8 @@ pub struct FrameRequest<'a> {
     pub user: &'a ToolUser,
     /// `{serverId, serverHash, method, params}`
     pub request: &'a Value,
+    /// Told of a call before it is made, and whether the rules allow it.
+    pub on_call: &'a (dyn Fn(&McpTool, bool) + Sync),
 }
 
 impl FrameRequest<'_> {
@@ -91,7 +93,9 @@ impl FrameRequest<'_> {
         let is_open = |tool: &McpTool| tool.listed.is_for_app && !self.agent.rules.hidden.contains(&tool.name);
         let tool = tool.filter(|tool| is_open(tool)).ok_or("The server has no such tool for apps.")?;
         let arguments = params["arguments"].as_object().cloned().unwrap_or_default();
-        match tool.decide(self.agent, &arguments, self.user) {
+        let action = tool.decide(self.agent, &arguments, self.user);
+        (self.on_call)(tool, action == Action::Allow);
+        match action {
             Action::Allow => {}
             Action::Ask => return Err("The tool needs approval, which an app cannot ask for.".to_owned()),
             Action::Deny => return Err("The call is not allowed.".to_owned()),

@@ -34,6 +34,10 @@ impl ToolResult {
         Self::with_error("cancelled", "The run was stopped and the call was cancelled. It may have had its effect.")
     }
 
+    pub fn withheld() -> Self {
+        Self::with_error("blocked", "The tool was run, and its result was withheld by a content policy.")
+    }
+
     /// For a call that was sent and never answered.
     pub fn unknown(cause: &str) -> Self {
         Self::with_error("unknown", format!("{cause}, so the tool's result is unknown. It may have had its effect."))

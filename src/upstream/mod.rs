@@ -38,7 +38,7 @@ pub use self::kinds::fuzzing;
 pub use self::link::Link;
 pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
-pub use self::transport::{Body, Request, Response};
+pub use self::transport::{Body, Proxy, Request, Response, Settings, Transport};
 use crate::agui::{Ending, MediaKind};
 use crate::auth::Caller;
 

@@ -4,6 +4,7 @@ mod growth;
 mod overhead;
 mod servers;
 mod tools;
+mod usage;
 
 use anyhow::Result;
 
@@ -32,6 +33,12 @@ pub enum Workload {
     Auth,
     /// What an MCP tool's round trip adds to a run
     Tool,
+    /// What the ledger, the audit trail and tiers add to a short run
+    Tiers,
+    /// What a guard with patterns adds to a paced token
+    Patterns,
+    /// Time for the report on a month's usage
+    Usage,
     /// CPU per token of LangGraph's frames
     Graph,
     /// CPU per token and per run with two replicas on PostgreSQL
@@ -59,6 +66,9 @@ impl Workload {
             Self::FirstToken => overhead::first_token(bench).await,
             Self::Auth => overhead::auth(bench).await,
             Self::Tool => tools::round_trip(bench).await,
+            Self::Tiers => overhead::tiers(bench).await,
+            Self::Patterns => overhead::patterns(bench).await,
+            Self::Usage => usage::report(bench).await,
             Self::Graph => overhead::graph(bench).await,
             Self::Replicas => overhead::replicas(bench).await,
             Self::Thread => growth::thread(bench, CHAT).await,
@@ -72,6 +82,8 @@ impl Workload {
 
 pub struct Bench {
     pub binary: Binary,
+    /// A build that keeps no ledger.
+    pub earlier: Option<Binary>,
     pub mock: Mock,
     pub peers: Vec<Peer>,
     pub runs: usize,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::servers::{Server, store_name};
+use super::servers::{Server, Setup, store_name};
 use super::{Bench, Entry, microseconds_each};
 use crate::report::Requirement::{AtMost, Excess, Ratio};
 use crate::report::{Row, median};
@@ -45,10 +45,27 @@ pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
 pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for store in [MEMORY, SQLITE] {
-        let entries = [Server::gateway(store).entry(), Server::Guarded { store }.requiring(Ratio(1.25))];
+        let entries =
+            [Server::gateway(store).entry(), Server::SignedIn { store, setup: Setup::Limits }.requiring(Ratio(1.25))];
         rows.extend(cpu_per_run(bench, &format!("Auth on {}", store_name(store)), short_load(bench), &entries).await?);
     }
     Ok(rows)
+}
+
+pub(super) async fn tiers(bench: &Bench) -> Result<Vec<Row>> {
+    let baseline = if bench.earlier.is_some() { Setup::LimitsOnEarlierBuild } else { Setup::Limits };
+    let mut rows = Vec::new();
+    for store in [MEMORY, SQLITE] {
+        let server = |setup| Server::SignedIn { store, setup };
+        let entries = [server(baseline).entry(), server(Setup::Tiers).requiring(Ratio(1.15))];
+        rows.extend(cpu_per_run(bench, &format!("Tiers on {}", store_name(store)), short_load(bench), &entries).await?);
+    }
+    Ok(rows)
+}
+
+pub(super) async fn patterns(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = [Server::gateway(SQLITE).entry(), Server::WithPatterns.requiring(Ratio(1.2))];
+    cpu_per_token(bench, "Guard", paced_load(bench), &entries).await
 }
 
 pub(super) async fn graph(bench: &Bench) -> Result<Vec<Row>> {

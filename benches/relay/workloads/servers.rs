@@ -12,7 +12,7 @@ use crate::peers::Peer;
 use crate::report::Requirement;
 use crate::support::check::Wire;
 use crate::support::client::{Client, Endpoint};
-use crate::support::gateway::{CHAT, MEMORY, Settings};
+use crate::support::gateway::{CHAT, MEMORY, SQLITE, Settings};
 use crate::support::load::Load;
 use crate::support::postgres::Postgres;
 use crate::support::process::{Process, cpu_time};
@@ -23,7 +23,7 @@ const WARM_UP: Load = Load { streams: 8, rounds: 8, script: Script::unpaced(5) }
 const CALLERS: usize = 32;
 const JWT_SECRET: &str = "a secret that only this benchmark uses";
 /// Every limit is counted, and none is reached.
-const GUARDS: &str = r#"
+const LIMITS: &str = r#"
     [auth.jwt]
     secret_env = "JWT_SECRET"
     [limits]
@@ -32,6 +32,33 @@ const GUARDS: &str = r#"
     concurrent_runs = 1_000
     tokens_per_day = 1_000_000_000
 "#;
+/// Callers get the second tier.
+const TIERS: &str = r#"
+    price = { input = 2.5, output = 10.0 }
+    [auth]
+    operator_permission = "operate"
+    [[tiers]]
+    name = "finance"
+    permission = "finance"
+    [[tiers]]
+    name = "staff"
+    permission = "staff"
+    tokens_per_month = 1_000_000_000
+    shared_tokens_per_month = 1_000_000_000_000
+"#;
+/// The mock's tokens are digits, so each could be the start of a card number or an address, and is held back.
+const PATTERNS: &str = r#"
+    guards = ["private"]
+    [guards.private]
+    patterns = ['\b\d{4}( ?\d{4}){3}\b', '[\w.+-]+@[\w-]+\.[\w.]+', 'sk-[A-Za-z0-9]{20,}']
+"#;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setup {
+    Limits,
+    LimitsOnEarlierBuild,
+    Tiers,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Server<'a> {
@@ -41,9 +68,11 @@ pub(super) enum Server<'a> {
         agent: &'static str,
     },
     /// The gateway with JWT auth and rate limits.
-    Guarded {
+    SignedIn {
         store: &'static str,
+        setup: Setup,
     },
+    WithPatterns,
     Replicas {
         count_database: bool,
     },
@@ -59,7 +88,10 @@ impl Server<'_> {
         let name = match self {
             Self::Nginx(_) => NGINX.to_owned(),
             Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
-            Self::Guarded { .. } => "with JWT and limits".to_owned(),
+            Self::SignedIn { setup: Setup::Limits, .. } => "with JWT and limits".to_owned(),
+            Self::SignedIn { setup: Setup::LimitsOnEarlierBuild, .. } => "JWT and limits, no ledger".to_owned(),
+            Self::SignedIn { setup: Setup::Tiers, .. } => "with ledger, audit and tiers".to_owned(),
+            Self::WithPatterns => "with three patterns".to_owned(),
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
             Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
             Self::Peer(peer) => peer.name.to_owned(),
@@ -85,9 +117,17 @@ impl Server<'_> {
                 let endpoint = gateway.endpoint(agent);
                 running.add(gateway.process, [endpoint]);
             }
-            Self::Guarded { store } => {
-                let settings = Settings { store, toml: GUARDS, env: &[("JWT_SECRET", JWT_SECRET)] };
+            Self::WithPatterns => {
+                let settings = Settings { store: SQLITE, toml: PATTERNS, env: &[] };
                 let gateway = bench.binary.start(bench.mock.address, settings).await?;
+                let endpoint = gateway.endpoint(CHAT);
+                running.add(gateway.process, [endpoint]);
+            }
+            Self::SignedIn { store, setup } => {
+                let toml = &if setup == Setup::Tiers { [TIERS, LIMITS].concat() } else { LIMITS.to_owned() };
+                let settings = Settings { store, toml, env: &[("JWT_SECRET", JWT_SECRET)] };
+                let earlier = bench.earlier.as_ref().filter(|_| setup == Setup::LimitsOnEarlierBuild);
+                let gateway = earlier.unwrap_or(&bench.binary).start(bench.mock.address, settings).await?;
                 let signed_in = |caller| Ok(Endpoint { token: Some(token(caller)?), ..gateway.endpoint(CHAT) });
                 let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
                 running.add(gateway.process, endpoints);
@@ -121,7 +161,7 @@ pub(super) fn store_name(store: &str) -> &'static str {
 
 fn token(caller: usize) -> Result<String> {
     let expiry = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() + 3600;
-    let claims = json!({ "sub": format!("user-{caller}"), "exp": expiry });
+    let claims = json!({ "sub": format!("user-{caller}"), "scope": "staff", "exp": expiry });
     Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(JWT_SECRET.as_bytes())?)?)
 }
 

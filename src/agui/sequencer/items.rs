@@ -14,9 +14,9 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Item {
-    kind: Kind,
-    key: String,
-    id: String,
+    pub(super) kind: Kind,
+    pub(super) key: String,
+    pub(super) id: String,
     pub(super) owner: Option<String>,
     /// A call that the client has from the paused run. Streaming it again would double its arguments.
     silent: bool,
@@ -153,6 +153,9 @@ impl Sequencer {
 
     /// `orderly` says that the upstream meant the item to end here, so a call without arguments is a whole one.
     pub(super) fn close(&mut self, item: &Item, orderly: bool, extra: Option<&Extra>) {
+        if let Some(copies) = &mut self.copies {
+            copies.note_closed(item);
+        }
         if item.silent {
             return;
         }

@@ -1,5 +1,6 @@
 //! The sole writer of events. Whatever updates it is given, the stream that it makes is valid.
 
+mod draft;
 mod items;
 mod last_word;
 mod output;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use self::draft::Copies;
 use self::items::{Item, Kind};
 use self::last_word::LastWord;
 use self::output::Output;
@@ -86,6 +88,8 @@ pub struct Sequencer {
     last_word: LastWord,
     /// Present if A2UI is on.
     surfaces: Option<Box<Surfaces>>,
+    /// Present in a [draft](Sequencer::draft).
+    copies: Option<Box<Copies>>,
     repairs: u64,
 }
 
@@ -127,6 +131,7 @@ impl Sequencer {
             metadata: Extra::new(),
             last_word: LastWord::default(),
             surfaces: None,
+            copies: None,
             repairs: 0,
         }
     }
@@ -136,7 +141,12 @@ impl Sequencer {
         self.push_marked(update, Marks::default())
     }
 
+    #[inline]
     pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
+        if self.copies.is_some() { self.push_to_draft(update, marks) } else { self.apply(update, marks) }
+    }
+
+    fn apply(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
         let marks = self.scopes.admit(marks);
         match update {
             Update::TextStart { key, role, name } => self.open_text(key, role, name, marks).map(drop)?,

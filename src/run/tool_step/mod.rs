@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use super::halt::{Cut, Halt};
 use super::run_loop::Run;
-use crate::agui::{Answer, Ending, Interrupt, Reason, Role, Tool, ToolCall, Update, WarningCode};
+use crate::agui::{Answer, Ending, Interrupt, OfTools, Reason, Role, Tool, ToolCall, Update, WarningCode};
 use crate::thread::{Receipt, TurnKind};
 use crate::tools::apps::{FrameRequest, PROXIED_REQUEST};
 use crate::tools::elicitation::Reply;
@@ -132,9 +132,15 @@ impl Run {
     /// An MCP App's request. The model has no part in it, and the thread stays as it is.
     async fn answer_frame(&mut self, kit: &Kit, halt: &mut Halt) -> Result<Ending, Cut> {
         let request = self.request.input.prop(PROXIED_REQUEST).unwrap_or(&Value::Null);
-        let frame = FrameRequest { agent: &self.request.agent.tools, toolbox: &kit.toolbox, user: &kit.user, request };
-        let result = halt.unless_halted(pin!(frame.answer().map(Ok))).await?;
-        self.out.push(Update::Result(result)).ok();
+        let on_call = &|tool: &McpTool, is_allowed| self.note_tool_call(None, Some(tool), is_allowed);
+        let agent = &self.request.agent.tools;
+        let frame = FrameRequest { agent, toolbox: &kit.toolbox, user: &kit.user, request, on_call };
+        let mut result = OfTools(halt.unless_halted(pin!(frame.answer().map(Ok))).await?);
+        // A resource is the app's own code.
+        if request["method"] != "resources/read" {
+            self.screen_output(&mut result, halt).await?;
+        }
+        self.out.push(Update::Result(result.0)).ok();
         Ok(Ending::Success)
     }
 

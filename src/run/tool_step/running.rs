@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{Batch, Job, Kit};
-use crate::agui::{Reason, Update};
+use crate::agui::{OfTools, Reason, Update};
 use crate::run::halt::{Cut, Halt};
 use crate::run::run_loop::Run;
 use crate::tools::mcp::{CallEnd, ToolCalling};
@@ -77,12 +77,13 @@ impl Run {
             match news {
                 News::Progress(call_id, mut value) if room_for_progress > 0 && !self.out.is_hidden_call(&call_id) => {
                     room_for_progress -= 1;
+                    self.screen_output(&mut OfTools(&mut value), halt).await?;
                     value["toolCallId"] = call_id.into();
                     self.out.push(Update::Custom { name: "tool_progress", value: &value }).ok();
                 }
                 News::Progress(..) => {}
                 News::Ended(job, end) => {
-                    self.take_result(&job, end, batch);
+                    self.take_result(&job, end, batch, halt).await?;
                     self.check_room().await?;
                 }
             }
@@ -90,28 +91,35 @@ impl Run {
         }
     }
 
-    fn take_result(&mut self, job: &Job, end: CallEnd, batch: &mut Batch) {
+    async fn take_result(&mut self, job: &Job, end: CallEnd, batch: &mut Batch, halt: &mut Halt) -> Result<(), Cut> {
         let is_hidden = self.out.is_hidden_call(&job.call_id);
-        match end {
+        batch.wants_turn = true;
+        let (mut result, mut app) = match end {
             CallEnd::Result(result) => {
-                self.answer(&job.call_id, &ToolResult::from_mcp(&result, job.tool.server.result_size));
-                if !is_hidden && let Some(content) = apps::activity(&job.tool, &job.arguments, &result) {
-                    let key = &format!("mcp-app-{}", job.call_id);
-                    self.out
-                        .push(Update::Activity { key, activity_type: apps::ACTIVITY_TYPE, content, replace: true })
-                        .ok();
-                }
+                let app = if is_hidden { None } else { apps::activity(&job.tool, &job.arguments, &result) };
+                (ToolResult::from_mcp(&result, job.tool.server.result_size), app)
             }
-            CallEnd::Failure(failure) => self.answer(&job.call_id, &failure),
+            CallEnd::Failure(failure) => (failure, None),
             CallEnd::Questions(questions) => {
                 for asked in questions {
-                    let mut interrupt = elicitation::interrupt(&job.call_id, job.tool.target(), asked);
-                    interrupt.tool_call_id.take_if(|_| is_hidden);
-                    batch.interrupts.push(interrupt);
+                    let mut interrupt = OfTools(elicitation::interrupt(&job.call_id, job.tool.target(), asked));
+                    self.screen_output(&mut interrupt, halt).await?;
+                    interrupt.0.tool_call_id.take_if(|_| is_hidden);
+                    batch.interrupts.push(interrupt.0);
                 }
+                return Ok(());
             }
+        };
+        if let Err(cut) = self.screen_output(&mut OfTools((&mut result.content, &mut app)), halt).await {
+            self.answer(&job.call_id, &ToolResult::withheld());
+            return Err(cut);
         }
-        batch.wants_turn = true;
+        self.answer(&job.call_id, &result);
+        if let Some(content) = app {
+            let key = &format!("mcp-app-{}", job.call_id);
+            self.out.push(Update::Activity { key, activity_type: apps::ACTIVITY_TYPE, content, replace: true }).ok();
+        }
+        Ok(())
     }
 
     async fn check_room(&mut self) -> Result<(), UpstreamError> {

@@ -63,9 +63,15 @@ impl Run {
 
     fn settle(&mut self, call_id: &str, fate: Fate, batch: &mut Batch) {
         match fate {
-            Fate::Run(job) => batch.to_run.push(job),
+            Fate::Run(job) => {
+                self.note_tool_call(Some(call_id), Some(&job.tool), true);
+                batch.to_run.push(job);
+            }
             Fate::Ask(interrupt) => batch.interrupts.push(*interrupt),
             Fate::Answered(result) => {
+                if result.error == ToolResult::denied().error {
+                    self.note_tool_call(Some(call_id), None, false);
+                }
                 self.answer(call_id, &result);
                 batch.wants_turn = true;
             }

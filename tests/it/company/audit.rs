@@ -2,10 +2,12 @@ use serde_json::{Value, json};
 
 use super::{Company, Store, columns, list};
 use crate::support::*;
+use crate::tools::shop::{Shop, answering, rule, yes};
 
 on_each_store!(
     an_approval_is_on_record_with_its_tool_and_decision_and_no_text,
     refusals_deletions_and_operators_are_on_record,
+    the_gateways_tool_calls_are_on_record_before_they_run,
     the_trail_has_its_own_retention,
     a_caller_cannot_flood_the_trail,
 );
@@ -84,6 +86,30 @@ async fn refusals_deletions_and_operators_are_on_record(store: Store) {
     assert_eq!(cursor, "");
     assert_eq!(company.events("caller=jwt:bob&action=Forbidden&from=2020-01-01").await.len(), 2);
     assert!(company.events("to=2020-01-01").await.is_empty());
+}
+
+async fn the_gateways_tool_calls_are_on_record_before_they_run(store: Store) {
+    let shop = Shop::start().await;
+    let company = Company::start(store, &shop.config(&rule("look", "action = 'deny'\nwhen = 'args.n == 1'"))).await;
+    let paused = company.user("alice").run(&say("t", "look {\"n\":1}\npay {}\nslow_pay {\"to\":\"private\"}")).await;
+    // To the gateway's own tools, a bare `true` is no approval.
+    let resumed = company.user("alice").open("/v1/ag-ui", &answering("t", &paused, &[json!(true), yes()])).await;
+    eventually("the tool runs", async || !shop.calls().is_empty()).await;
+
+    let events = company.events("threadId=t").await;
+    assert_eq!(
+        columns(&events, &["action", "tool", "server", "decision"]),
+        json!([
+            ["tool_call", "look", null, "denied"],
+            ["approval", "pay", null, "declined"],
+            ["approval", "slow_pay", null, "approved"],
+            ["tool_call", "slow_pay", "shop", "run"],
+        ])
+    );
+    shop.gate.open();
+    resumed.finish().await;
+    assert_eq!(company.events("threadId=t").await, events);
+    assert!(!json!(events).to_string().contains("private"));
 }
 
 async fn the_trail_has_its_own_retention(store: Store) {

@@ -13,6 +13,7 @@ macro_rules! on_each_store {
 }
 
 mod audit;
+mod guards;
 mod operators;
 mod sign_in;
 mod tiers;

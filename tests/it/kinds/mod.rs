@@ -12,14 +12,14 @@ mod probe;
 mod providers;
 mod reasoning;
 mod requests;
-mod scripts;
+pub mod scripts;
 
 use crate::support::Upstream;
 
 const MODEL_KINDS: [&str; 3] = ["openai-chat", "openai-responses", "anthropic"];
 
 /// An agent named after its kind. Keys that follow it belong to its table.
-fn agent(kind: &str, upstream: &Upstream) -> String {
+pub fn agent(kind: &str, upstream: &Upstream) -> String {
     agent_at(kind, &upstream.url)
 }
 
