@@ -8,6 +8,7 @@ use crate::config::Config;
 use crate::live::Live;
 use crate::memory::Budget;
 use crate::quota::Quotas;
+use crate::refusal::Cause;
 use crate::run::Runner;
 use crate::store::Store;
 use crate::telemetry::{Metrics, Tracer};
@@ -25,6 +26,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: Config, store: Arc<dyn Store>, metrics: Metrics, tracer: Tracer) -> Self {
+        start_counters(&metrics, &config);
         let config = Arc::new(ArcSwap::from_pointee(config));
         let metrics = Arc::new(metrics);
         let quotas = Arc::new(Quotas::default());
@@ -33,4 +35,13 @@ impl Gateway {
             Runner { store: store.clone(), quotas: quotas.clone(), live: live.clone(), metrics: metrics.clone() };
         Self { config, store, quotas, memory: Arc::default(), live, runner: Arc::new(runner), metrics, tracer }
     }
+
+    pub fn reconfigure(&self, config: Config) {
+        start_counters(&self.metrics, &config);
+        self.config.store(Arc::new(config));
+    }
+}
+
+fn start_counters(metrics: &Metrics, config: &Config) {
+    metrics.start_at_zero(config.agents.iter().map(|agent| agent.id.as_str()), Cause::CODES);
 }

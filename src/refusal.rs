@@ -9,58 +9,48 @@ use crate::agui::InvalidInput;
 use crate::memory::Shortage;
 use crate::store::{ReadError, StoreError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    InvalidInput,
-    Unauthenticated,
-    Forbidden,
-    NotFound,
-    MethodNotAllowed,
-    BodyTimeout,
-    ThreadBusy,
-    RunIdUsed,
-    WrongAgent,
-    TooLarge,
-    UnsupportedMediaType,
-    RateLimited,
-    TooManyRuns,
-    BudgetSpent,
-    ShareSpent,
-    Overloaded,
-    Draining,
-    StoreUnavailable,
-    KeysUnavailable,
-    UpstreamUnavailable,
-    Internal,
+macro_rules! causes {
+    ($($variant:ident $status:ident $code:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Cause {
+            $($variant,)*
+        }
+
+        impl Cause {
+            pub const CODES: &[&str] = &[$($code,)*];
+
+            pub fn status_and_code(self) -> (StatusCode, &'static str) {
+                match self { $(Self::$variant => (StatusCode::$status, $code),)* }
+            }
+        }
+    };
+}
+
+causes! {
+    InvalidInput UNPROCESSABLE_ENTITY "INVALID_INPUT",
+    Unauthenticated UNAUTHORIZED "UNAUTHORIZED",
+    Forbidden FORBIDDEN "FORBIDDEN",
+    NotFound NOT_FOUND "NOT_FOUND",
+    MethodNotAllowed METHOD_NOT_ALLOWED "METHOD_NOT_ALLOWED",
+    BodyTimeout REQUEST_TIMEOUT "REQUEST_TIMEOUT",
+    ThreadBusy CONFLICT "THREAD_BUSY",
+    RunIdUsed CONFLICT "RUN_ID_USED",
+    WrongAgent CONFLICT "WRONG_AGENT",
+    TooLarge PAYLOAD_TOO_LARGE "PAYLOAD_TOO_LARGE",
+    UnsupportedMediaType UNSUPPORTED_MEDIA_TYPE "UNSUPPORTED_MEDIA_TYPE",
+    RateLimited TOO_MANY_REQUESTS "RATE_LIMITED",
+    TooManyRuns TOO_MANY_REQUESTS "TOO_MANY_RUNS",
+    BudgetSpent TOO_MANY_REQUESTS "TOKEN_BUDGET_SPENT",
+    ShareSpent TOO_MANY_REQUESTS "TOO_MUCH_AT_ONCE",
+    Overloaded SERVICE_UNAVAILABLE "OVERLOADED",
+    Draining SERVICE_UNAVAILABLE "SHUTTING_DOWN",
+    StoreUnavailable SERVICE_UNAVAILABLE "STORE_UNAVAILABLE",
+    KeysUnavailable SERVICE_UNAVAILABLE "KEYS_UNAVAILABLE",
+    UpstreamUnavailable SERVICE_UNAVAILABLE "UPSTREAM_UNAVAILABLE",
+    Internal INTERNAL_SERVER_ERROR "INTERNAL",
 }
 
 impl Cause {
-    pub fn status_and_code(self) -> (StatusCode, &'static str) {
-        match self {
-            Self::InvalidInput => (StatusCode::UNPROCESSABLE_ENTITY, "INVALID_INPUT"),
-            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "UNAUTHORIZED"),
-            Self::Forbidden => (StatusCode::FORBIDDEN, "FORBIDDEN"),
-            Self::NotFound => (StatusCode::NOT_FOUND, "NOT_FOUND"),
-            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED"),
-            Self::BodyTimeout => (StatusCode::REQUEST_TIMEOUT, "REQUEST_TIMEOUT"),
-            Self::ThreadBusy => (StatusCode::CONFLICT, "THREAD_BUSY"),
-            Self::RunIdUsed => (StatusCode::CONFLICT, "RUN_ID_USED"),
-            Self::WrongAgent => (StatusCode::CONFLICT, "WRONG_AGENT"),
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "PAYLOAD_TOO_LARGE"),
-            Self::UnsupportedMediaType => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "UNSUPPORTED_MEDIA_TYPE"),
-            Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "RATE_LIMITED"),
-            Self::TooManyRuns => (StatusCode::TOO_MANY_REQUESTS, "TOO_MANY_RUNS"),
-            Self::BudgetSpent => (StatusCode::TOO_MANY_REQUESTS, "TOKEN_BUDGET_SPENT"),
-            Self::ShareSpent => (StatusCode::TOO_MANY_REQUESTS, "TOO_MUCH_AT_ONCE"),
-            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "OVERLOADED"),
-            Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, "SHUTTING_DOWN"),
-            Self::StoreUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "STORE_UNAVAILABLE"),
-            Self::KeysUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "KEYS_UNAVAILABLE"),
-            Self::UpstreamUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "UPSTREAM_UNAVAILABLE"),
-            Self::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL"),
-        }
-    }
-
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> Refusal {
         let refusal = Refusal(Box::new(Details {
             cause: self,

@@ -138,6 +138,8 @@ macro_rules! reasons {
         }
 
         impl Reason {
+            pub const ALL: &[Self] = &[$($(Self::$variant,)*)*];
+
             /// `RUN_ERROR.code`.
             pub fn code(self) -> &'static str {
                 match self { $($(Self::$variant)|* => $code,)* }

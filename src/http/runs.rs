@@ -47,6 +47,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
     }
     let span = context.gateway.tracer.start_run(&context.head.headers);
+    span.describe(&input.thread_id, agent.upstream.adapter.model().map(|model| model.name.as_str()));
     let headers_for = |agent: &Agent| {
         let mut headers = agent.upstream_headers(&context.principal, &context.head.headers);
         span.inject(&mut headers);

@@ -1,7 +1,6 @@
 //! Reloads the configuration on SIGHUP, or when one of its files changes.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
@@ -59,7 +58,7 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
     }
     let files = new.files.clone();
     tracing::info!(agents = new.agents.len(), "the configuration was reloaded");
-    gateway.config.store(Arc::new(new));
+    gateway.reconfigure(new);
     Some(files)
 }
 

@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::log_queue::LOG;
-use crate::agui::{Ending, Usage};
+use crate::agui::{Ending, Reason, Usage};
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type AgentLabel = [(&'static str, String); 1];
@@ -81,10 +81,36 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    /// Makes each counter exist before it counts, since `rate()` cannot see the step from nothing to 1.
+    pub fn start_at_zero<'a>(&self, agents: impl Iterator<Item = &'a str>, refusal_codes: &[&'static str]) {
+        let failures = Reason::ALL.iter().copied().map(Ending::Failed);
+        let endings = [Ending::Success, Ending::Interrupted(Vec::new()), Ending::Cancelled].into_iter().chain(failures);
+        for agent in agents {
+            let agent = [("agent", agent.to_owned())];
+            for ending in endings.clone() {
+                self.runs.get_or_create(&(agent.clone(), ending_labels(&ending))).inc_by(0);
+            }
+            for direction in ["input", "output"] {
+                self.tokens.get_or_create(&(agent.clone(), [("direction", direction)])).inc_by(0);
+            }
+            for family in [&self.cached_tokens, &self.repairs, &self.retries] {
+                family.get_or_create(&agent).inc_by(0);
+            }
+            for family in [&self.first_token, &self.duration] {
+                drop(family.get_or_create(&agent));
+            }
+        }
+        for code in refusal_codes {
+            self.refusals.get_or_create(&[("cause", code)]).inc_by(0);
+        }
+        for result in ["applied", "refused"] {
+            self.reloads.get_or_create(&[("result", result)]).inc_by(0);
+        }
+    }
+
     pub fn record_run(&self, run: &RunFigures<'_>) {
         let agent = [("agent", run.agent.to_owned())];
-        let reason = if let Ending::Failed(reason) = run.ending { reason.name() } else { "" };
-        self.runs.get_or_create(&(agent.clone(), [("outcome", run.ending.label()), ("reason", reason)])).inc();
+        self.runs.get_or_create(&(agent.clone(), ending_labels(run.ending))).inc();
         for usage in run.usage {
             for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
                 self.tokens.get_or_create(&(agent.clone(), [("direction", direction)])).inc_by(count.unwrap_or(0));
@@ -117,6 +143,10 @@ impl Metrics {
         debug_assert!(written.is_ok());
         text
     }
+}
+
+fn ending_labels(ending: &Ending) -> Words<2> {
+    [("outcome", ending.label()), ("reason", if let Ending::Failed(reason) = ending { reason.name() } else { "" })]
 }
 
 fn quick_histogram() -> Histogram {

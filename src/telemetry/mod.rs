@@ -1,5 +1,6 @@
 //! Logs, metrics and traces.
 
+mod export;
 mod log_queue;
 mod metrics;
 mod trace;

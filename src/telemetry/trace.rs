@@ -4,14 +4,15 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider};
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
-use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use url::Url;
 
-use super::RunFigures;
-use crate::agui::Ending;
+use super::{RunFigures, export};
+use crate::agui::{Ending, Usage};
+
+/// What the GenAI semantic conventions call a run.
+const OPERATION: &str = "invoke_agent";
 
 #[derive(Default)]
 pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
@@ -19,13 +20,7 @@ pub struct Tracer(Option<(SdkTracerProvider, SdkTracer)>);
 impl Tracer {
     /// Call this outside the async runtime: the exporter's HTTP client blocks, on a thread of its own.
     pub fn new(endpoint: Option<&Url>) -> anyhow::Result<Self> {
-        let Some(mut endpoint) = endpoint.cloned() else { return Ok(Self::default()) };
-        if endpoint.path() == "/" {
-            endpoint.set_path("/v1/traces");
-        }
-        let exporter = SpanExporter::builder().with_http().with_endpoint(endpoint).build()?;
-        let resource = Resource::builder().with_service_name(env!("CARGO_PKG_NAME")).build();
-        let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build();
+        let Some(provider) = export::provider(endpoint)? else { return Ok(Self::default()) };
         let tracer = provider.tracer(env!("CARGO_PKG_NAME"));
         Ok(Self(Some((provider, tracer))))
     }
@@ -35,7 +30,7 @@ impl Tracer {
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(headers));
         RunSpan(match &self.0 {
             Some((_, tracer)) => parent
-                .with_span(tracer.span_builder("run").with_kind(SpanKind::Server).start_with_context(tracer, &parent)),
+                .with_span(tracer.span_builder(OPERATION).with_kind(SpanKind::Server).start_with_context(tracer, &parent)),
             None if parent.has_active_span() => parent,
             None => {
                 let (trace, span) = (TraceId::from(fastrand::u128(1..)), SpanId::from(fastrand::u64(1..)));
@@ -70,22 +65,51 @@ impl RunSpan {
         TraceContextPropagator::new().inject_context(&self.0, &mut Carrier(headers));
     }
 
+    pub fn describe(&self, thread_id: &str, model: Option<&str>) {
+        let span = self.0.span();
+        if span.is_recording() {
+            span.set_attribute(KeyValue::new("gen_ai.conversation.id", thread_id.to_owned()));
+            span.set_attributes(model.map(|model| KeyValue::new("gen_ai.request.model", model.to_owned())));
+        }
+    }
+
     pub fn end(&self, request_id: &str, run: &RunFigures<'_>) {
         let span = self.0.span();
         if !span.is_recording() {
             return;
         }
+        span.update_name(format!("{OPERATION} {}", run.agent));
+        span.set_attributes(usage_attributes(run.usage));
         span.set_attributes([
+            KeyValue::new("gen_ai.operation.name", OPERATION),
             KeyValue::new("gen_ai.agent.name", run.agent.to_owned()),
             KeyValue::new("agui.outcome", run.ending.label()),
             KeyValue::new("agui.request_id", request_id.to_owned()),
             KeyValue::new("agui.upstream_retries", run.retries.cast_signed()),
         ]);
         if let Ending::Failed(reason) = run.ending {
+            span.set_attribute(KeyValue::new("error.type", reason.name()));
             span.set_status(Status::error(reason.name()));
         }
         span.end();
     }
+}
+
+fn usage_attributes(usage: &[Usage]) -> impl Iterator<Item = KeyValue> {
+    let total = |name: &'static str, count: fn(&Usage) -> Option<u64>| {
+        let sum = usage.iter().filter_map(count).reduce(u64::saturating_add)?;
+        Some(KeyValue::new(name, sum.cast_signed()))
+    };
+    let last = usage.last();
+    [
+        total("gen_ai.usage.input_tokens", |usage| usage.input_tokens),
+        total("gen_ai.usage.output_tokens", |usage| usage.output_tokens),
+        total("gen_ai.usage.cache_read.input_tokens", |usage| usage.cached_input_tokens),
+        last.and_then(|usage| Some(KeyValue::new("gen_ai.provider.name", usage.provider.clone()?))),
+        last.and_then(|usage| Some(KeyValue::new("gen_ai.response.model", usage.model.clone()?))),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// opentelemetry-http has the same, but would send an empty `tracestate`.

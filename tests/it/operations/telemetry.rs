@@ -35,6 +35,25 @@ async fn metrics_count_runs_and_refusals_under_our_own_labels() {
 }
 
 #[tokio::test]
+async fn counters_start_at_zero_also_for_an_agent_that_a_reload_adds() {
+    let gateway = Gateway::start("[agents.first]\nkind = 'demo'").await;
+    gateway.launch.write("gateway.toml", "[agents.second]\nkind = 'demo'");
+    gateway.signal("HUP");
+    gateway.logs("was reloaded").await;
+    let has = async |series: &str| gateway.metrics().await.contains(&format!("\n{series} 0\n"));
+    eventually("the new agent has counters", async || has(r#"agui_upstream_retries_total{agent="second"}"#).await).await;
+    for series in [
+        r#"agui_runs_total{agent="first",outcome="error",reason="timeout"}"#,
+        r#"agui_runs_total{agent="second",outcome="success",reason=""}"#,
+        r#"agui_run_duration_seconds_count{agent="first"}"#,
+        r#"agui_refusals_total{cause="STORE_UNAVAILABLE"}"#,
+        r#"agui_reloads_total{result="refused"}"#,
+    ] {
+        assert!(has(series).await, "{series}");
+    }
+}
+
+#[tokio::test]
 async fn a_run_is_one_json_line_that_its_request_and_trace_ids_find() {
     let (upstream, _) = chat::echo().await;
     let gateway = Gateway::start(&format!("[log]\nformat = 'json'\n{}", chat::agent(&upstream))).await;
@@ -71,6 +90,66 @@ async fn a_run_is_exported_as_a_span_that_the_upstream_continues() {
     assert_eq!(export.path, "/v1/traces");
     assert_ne!(own_span, "b7ad6b7169203331");
     assert!([TRACE, own_span, "b7ad6b7169203331"].iter().all(|id| hex::encode(&export.bytes).contains(id)));
+}
+
+/// What a collector gets of one failed and one good run, and the log. `{url}` in a value stands for its address.
+async fn exported(config: &str, variables: &[(&str, &str)]) -> (Vec<Seen>, String) {
+    let (upstream, _) = chat::echo().await;
+    let collector = Upstream::start(|_| Reply::new(200, "application/x-protobuf")).await;
+    let fill = |text: &str| text.replace("{url}", &collector.url);
+    let launch = Launch::new(&format!("{}\n{}", fill(config), chat::agent(&upstream)));
+    let mut gateway = variables.iter().fold(launch, |launch, (name, value)| launch.env(name, &fill(value))).start().await;
+    gateway.run(&say("the-thread", "fail")).await;
+    gateway.run(&say("the-thread", "private words")).await;
+    gateway.signal("TERM");
+    assert!(gateway.exit_status().await.success());
+    (collector.seen(), gateway.log())
+}
+
+#[tokio::test]
+async fn the_standard_variables_export_spans_in_the_genai_conventions() {
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "{url}/otlp/"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b"),
+        ("OTEL_SERVICE_NAME", "front-door"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=beaten,team=blue"),
+    ];
+    let (exports, _) = exported("", &variables).await;
+    assert_eq!((exports[0].path.as_str(), exports[0].header("x-key")), ("/otlp/v1/traces", Some("a b")));
+    let text: String = exports.iter().map(|export| String::from_utf8_lossy(&export.bytes)).collect();
+    let expected = [
+        "front-door",
+        "blue",
+        "invoke_agent chat",
+        "gen_ai.conversation.id\x12\x0c\n\nthe-thread",
+        "gen_ai.usage.input_tokens\x12\x02\x18\x07",
+        "gen_ai.request.model",
+        "error.type",
+    ];
+    for part in expected {
+        assert!(text.contains(part), "{part:?} is not in {text:?}");
+    }
+    assert!(!text.contains("beaten") && !text.contains("private words"));
+}
+
+#[tokio::test]
+async fn the_key_beats_the_variables_unless_they_turn_tracing_off() {
+    let key = "[tracing]\notlp_endpoint = '{url}/key'";
+    let endpoint = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "{url}/variable");
+    let grpc = ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
+    let cases = [
+        ("", vec![endpoint], Some("/variable"), ""),
+        (key, vec![endpoint, grpc], Some("/key"), ""),
+        (key, vec![("OTEL_SDK_DISABLED", "TRUE")], None, ""),
+        ("", vec![endpoint, ("OTEL_TRACES_EXPORTER", "none")], None, ""),
+        ("", vec![endpoint, ("OTEL_TRACES_SAMPLER", "always_off")], None, ""),
+        ("", vec![endpoint, grpc], None, "no gRPC exporter"),
+    ];
+    for (config, variables, path, logged) in cases {
+        let (exports, log) = exported(config, &variables).await;
+        assert_eq!(exports.first().map(|export| export.path.as_str()), path, "{variables:?}");
+        assert!(log.contains(logged), "{log}");
+    }
 }
 
 #[tokio::test]

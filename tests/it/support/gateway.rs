@@ -141,9 +141,13 @@ impl Gateway {
         eventually(&format!("the log has {text:?}"), async || self.log().contains(text)).await;
     }
 
+    pub async fn metrics(&self) -> String {
+        self.admin.get("/metrics").await.text
+    }
+
     /// The sum of the series that start with `prefix`.
     pub async fn metric(&self, prefix: &str) -> f64 {
-        let text = self.admin.get("/metrics").await.text;
+        let text = self.metrics().await;
         text.lines()
             .filter(|line| line.starts_with(prefix))
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
