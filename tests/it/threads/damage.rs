@@ -38,6 +38,19 @@ async fn a_message_that_cannot_be_read_is_passed_over_and_stays_stored() {
 }
 
 #[tokio::test]
+async fn a_failure_that_only_a_later_release_knows_reads_as_one_and_its_other_fields_stay() {
+    let (upstream, _) = chat::echo().await;
+    let damage = r#"UPDATE threads SET version = version + 1, standing = json_set(
+                        replace(standing, '"ending":"success"', '"ending":{"failed":"eclipse"}'), '$.later', 7
+                    ) WHERE id = 't'"#;
+    let (gateway, store) = damaged(&upstream, damage).await;
+    assert_eq!(gateway.get("/v1/threads").await.json["threads"][1]["status"], "failed");
+    assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
+    let sql = "SELECT standing ->> 'later' FROM threads WHERE id = 't'";
+    assert_eq!(store.query_row(sql, [], |row| row.get(0)), Ok(7));
+}
+
+#[tokio::test]
 async fn a_damaged_thread_reads_as_failed_and_can_be_deleted() {
     let (upstream, _) = chat::echo().await;
     let damage =
