@@ -7,6 +7,7 @@ mod price;
 mod server;
 mod source;
 mod tier;
+mod tls;
 
 use std::path::PathBuf;
 use std::sync::Arc;

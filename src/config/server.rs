@@ -1,15 +1,17 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use url::Url;
 
-use super::Source;
+use super::{Source, tls};
 use crate::toml_reader::Section;
 
 pub struct Server {
     pub listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
     /// Starts with a slash and does not end with one; empty for the root.
     pub base_path: String,
     pub default_agent: Option<String>,
@@ -30,6 +32,7 @@ impl Server {
         Self {
             listen,
             admin_listen: source.admin_listen.or(section.parsed("admin_listen", parse_address)),
+            tls: section.table("tls").and_then(|mut section| tls::read(&mut section)),
             base_path: section.parsed("base_path", parse_path).unwrap_or_else(|| "/ag-ui".to_owned()),
             default_agent: section.text("default_agent"),
             keep_alive: section.duration("keep_alive").unwrap_or(Duration::from_secs(15)),

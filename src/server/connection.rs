@@ -1,4 +1,4 @@
-//! One client connection: HTTP/1.1 or h2c, with the limits that apply before there is a request.
+//! One client connection: HTTP/1.1 or HTTP/2, plain or over TLS, with the limits that apply before there is a request.
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -11,13 +11,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::metrics::gauge::Gauge;
+use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tower::ServiceExt;
 
 use super::http2::{Streams, WatchedBody};
 use super::listener::turn_away;
+use super::tls::handshake;
 use super::workers::Workers;
 use crate::gateway::Gateway;
 use crate::http::{self, Handler};
@@ -46,14 +50,20 @@ impl Connections {
         // The socket leaves this runtime for the worker's.
         let Ok(stream) = stream.into_std() else { return };
         let (gateway, closing) = (Arc::clone(&self.gateway), self.closing.subscribe());
-        if gateway.metrics.connections.get() >= gateway.config.load().limits.connections.min(self.most) as i64 {
+        let config = gateway.config.load();
+        let tls = config.server.tls.clone();
+        if gateway.metrics.connections.get() >= config.limits.connections.min(self.most) as i64 {
             gateway.metrics.record_refusal(Cause::Overloaded.status_and_code().1);
-            return turn_away(stream);
+            // Over TLS an answer would cost a handshake, so the connection is only closed.
+            if tls.is_none() {
+                turn_away(stream);
+            }
+            return;
         }
         let counted = Counted::new(gateway.metrics.connections.clone());
         workers.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
-                serve(&gateway, stream, http::public_service(Arc::clone(&gateway), peer.ip()), closing).await;
+                serve(&gateway, stream, tls, http::public_service(Arc::clone(&gateway), peer.ip()), closing).await;
             }
             drop(counted);
         });
@@ -61,7 +71,7 @@ impl Connections {
 
     pub fn serve_admin(&self, stream: TcpStream, handler: impl Handler) {
         let (gateway, closing) = (Arc::clone(&self.gateway), self.closing.subscribe());
-        tokio::spawn(async move { serve(&gateway, stream, handler, closing).await });
+        tokio::spawn(async move { serve(&gateway, stream, None, handler, closing).await });
     }
 
     /// Lets each connection finish the response that it is writing.
@@ -87,7 +97,13 @@ impl Drop for Counted {
     }
 }
 
-async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, closing: watch::Receiver<()>) {
+async fn serve(
+    gateway: &Gateway,
+    stream: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+    handler: impl Handler,
+    closing: watch::Receiver<()>,
+) {
     let (header_timeout, send_timeout) = {
         let limits = &gateway.config.load().limits;
         (limits.header_timeout, limits.send_timeout)
@@ -95,6 +111,14 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
     if let Err(error) = tune(&stream, send_timeout) {
         return tracing::debug!(%error, "a connection was lost at once");
     }
+    let stream = match tls {
+        None => Either::Left(stream),
+        // Boxed, so that a plain connection does not pay for the room.
+        Some(config) => match Box::pin(secure(stream, config, header_timeout, closing.clone())).await {
+            Some(secured) => Either::Right(secured),
+            None => return,
+        },
+    };
     let streams = Streams::new(send_timeout);
     let mut builder = Builder::new(streams.clone());
     builder
@@ -154,6 +178,20 @@ async fn serve(gateway: &Gateway, stream: TcpStream, handler: impl Handler, clos
         } else {
             connection.await.ok();
         }
+    }
+}
+
+async fn secure(
+    stream: TcpStream,
+    config: Arc<ServerConfig>,
+    patience: Duration,
+    mut closing: watch::Receiver<()>,
+) -> Option<Box<TlsStream<TcpStream>>> {
+    tokio::select! {
+        secured = timeout(patience, handshake(stream, config)) => {
+            secured.ok()?.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok().map(Box::new)
+        }
+        _ = closing.changed() => None,
     }
 }
 

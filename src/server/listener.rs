@@ -69,12 +69,16 @@ pub(super) fn turn_away(stream: std::net::TcpStream) {
 
 /// A fixed answer that fits any socket buffer, so that a connection over the limit costs next to nothing.
 fn refuse(mut stream: std::net::TcpStream) -> io::Result<std::net::TcpStream> {
-    const BODY: &str =
-        r#"{"error":{"code":"OVERLOADED","message":"the gateway has too many connections","details":[]}}"#;
-    let head =
-        "HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-type: application/json";
-    stream.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{BODY}", BODY.len()).as_bytes())?;
+    let status = "503 Service Unavailable\r\nretry-after: 1";
+    stream.write_all(fixed_answer(status, "OVERLOADED", "the gateway has too many connections").as_bytes())?;
     // Closing on an unread request would reset the connection before the client has the answer.
     io::copy(&mut Read::take(&stream, 64 << 10), &mut io::sink()).ok();
     Ok(stream)
+}
+
+/// A whole response, for a connection that hyper never gets. `status` may end in further header lines.
+pub(super) fn fixed_answer(status: &str, code: &str, message: &str) -> String {
+    let body = serde_json::json!({"error": {"code": code, "message": message, "details": []}}).to_string();
+    let headers = "connection: close\r\ncontent-type: application/json";
+    format!("HTTP/1.1 {status}\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }

@@ -4,6 +4,7 @@ mod connection;
 mod http2;
 mod listener;
 mod reload;
+mod tls;
 mod upkeep;
 mod workers;
 
@@ -91,19 +92,20 @@ async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
 }
 
 fn announce(config: &Config, address: SocketAddr, admin: Option<SocketAddr>) {
-    let mut lines = vec![format!("agui-gateway listening on http://{address}")];
+    let origin = format!("{}://{address}", if config.server.tls.is_some() { "https" } else { "http" });
+    let mut lines = vec![format!("agui-gateway listening on {origin}")];
     lines.extend(admin.map(|admin| format!("admin listening on http://{admin}")));
     for agent in &config.agents {
         lines.push(format!("agent {} ({}) {}", agent.id, agent.upstream.kind, agent.description).trim_end().to_owned());
     }
-    lines.extend(config.server.playground.then(|| format!("playground at http://{address}/")));
+    lines.extend(config.server.playground.then(|| format!("playground at {origin}/")));
     let agent_segment = match (config.agent(None), config.agents.first()) {
         (None, Some(first)) => format!("/{}", first.id),
         _ => String::new(),
     };
     let needs_token = config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous);
     lines.push(format!(
-        "try: curl -N http://{address}{}{}/run{} -H 'content-type: application/json' -d '{}'",
+        "try: curl -N {origin}{}{}/run{} -H 'content-type: application/json' -d '{}'",
         config.server.base_path,
         agent_segment,
         if needs_token { " -H \"authorization: Bearer $TOKEN\"" } else { "" },

@@ -39,6 +39,9 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
     let loaded =
         Config::load(source).map_err(|problems| problems.to_string()).and_then(|new| match (&old.auth, &new.auth) {
             (Some(_), None) => Err("[auth] is gone, which takes a restart".to_owned()),
+            _ if old.server.tls.is_some() != new.server.tls.is_some() => {
+                Err("turning server.tls on or off takes a restart".to_owned())
+            }
             _ => Ok(new),
         });
     gateway.metrics.record_reload(loaded.is_ok());

@@ -29,8 +29,9 @@ impl Tracer {
     pub fn start_run(&self, headers: &HeaderMap) -> RunSpan {
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(headers));
         RunSpan(match &self.0 {
-            Some((_, tracer)) => parent
-                .with_span(tracer.span_builder(OPERATION).with_kind(SpanKind::Server).start_with_context(tracer, &parent)),
+            Some((_, tracer)) => parent.with_span(
+                tracer.span_builder(OPERATION).with_kind(SpanKind::Server).start_with_context(tracer, &parent),
+            ),
             None if parent.has_active_span() => parent,
             None => {
                 let (trace, span) = (TraceId::from(fastrand::u128(1..)), SpanId::from(fastrand::u64(1..)));

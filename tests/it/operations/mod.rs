@@ -4,5 +4,6 @@ mod configuration;
 mod failover;
 mod full_disk;
 mod lifecycle;
+mod listener_tls;
 mod telemetry;
 mod tls;

@@ -41,7 +41,8 @@ async fn counters_start_at_zero_also_for_an_agent_that_a_reload_adds() {
     gateway.signal("HUP");
     gateway.logs("was reloaded").await;
     let has = async |series: &str| gateway.metrics().await.contains(&format!("\n{series} 0\n"));
-    eventually("the new agent has counters", async || has(r#"agui_upstream_retries_total{agent="second"}"#).await).await;
+    eventually("the new agent has counters", async || has(r#"agui_upstream_retries_total{agent="second"}"#).await)
+        .await;
     for series in [
         r#"agui_runs_total{agent="first",outcome="error",reason="timeout"}"#,
         r#"agui_runs_total{agent="second",outcome="success",reason=""}"#,
@@ -98,7 +99,8 @@ async fn exported(config: &str, variables: &[(&str, &str)]) -> (Vec<Seen>, Strin
     let collector = Upstream::start(|_| Reply::new(200, "application/x-protobuf")).await;
     let fill = |text: &str| text.replace("{url}", &collector.url);
     let launch = Launch::new(&format!("{}\n{}", fill(config), chat::agent(&upstream)));
-    let mut gateway = variables.iter().fold(launch, |launch, (name, value)| launch.env(name, &fill(value))).start().await;
+    let mut gateway =
+        variables.iter().fold(launch, |launch, (name, value)| launch.env(name, &fill(value))).start().await;
     gateway.run(&say("the-thread", "fail")).await;
     gateway.run(&say("the-thread", "private words")).await;
     gateway.signal("TERM");
