@@ -28,6 +28,10 @@ impl Draft {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.calls.is_empty()
+    }
+
     pub fn write(&mut self, message: &Message<'_>, meta: &Meta<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
         if let Some(usage) = message.usage(meta) {
             out.push(Update::Usage(usage))?;

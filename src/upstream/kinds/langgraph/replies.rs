@@ -131,6 +131,7 @@ impl Replies {
             return Ok(None);
         }
         let at = match self.find_draft(message.id()).or_else(|| self.find_original(message)) {
+            Some(at) if self.drafts[at].is_empty() => self.fill(at, message, out)?,
             Some(at) => at,
             None => {
                 let at = self.start_draft(message.id(), meta, out);
@@ -147,6 +148,21 @@ impl Replies {
             }
         }
         Ok(Some(at))
+    }
+
+    /// On the Responses API a reply's id comes in an empty chunk, and the rest streams under an id of LangChain's.
+    /// Gives the position of the draft that has that rest, or else puts the text into the empty one.
+    fn fill(&mut self, empty: usize, message: &Message<'_>, out: &mut Sink<'_>) -> Result<usize, Violation> {
+        let calls = message.calls();
+        let has_call =
+            |draft: &Draft| draft.calls.iter().any(|(_, key)| calls.iter().any(|call| call.id.as_deref() == Some(key)));
+        if let Some(rest) = self.drafts.iter().rposition(has_call).or_else(|| self.find_original(message)) {
+            return Ok(rest);
+        }
+        if self.drafts[empty].shows_text {
+            self.drafts[empty].say(&message.text(), out)?;
+        }
+        Ok(empty)
     }
 
     fn call_piece(

@@ -49,3 +49,26 @@ fn a_rewrite_holds_if_the_run_then_fails() {
     ]);
     assert_eq!(summary(&stream), "card **** | Half | upstream_error");
 }
+
+#[test]
+fn a_reply_whose_id_came_in_an_empty_chunk_is_the_one_that_streamed() {
+    let text = json!({"id": "lc_run--1", "content": [{"type": "text", "text": "card 4111"}]});
+    let call = json!({"id": "lc_run--1", "tool_call_chunks": [{"index": 0, "id": "c", "name": "pay", "args": "{}"}]});
+    let calling = json!({"type": "ai", "id": "resp_1", "tool_calls": [{"id": "c", "name": "pay", "args": {}}]});
+    let cases = [
+        (&text, reply("resp_1", "card 4111"), "card 4111", false),
+        (&call, calling, "pay{}", false),
+        (&text, reply("resp_1", "card ****"), "card ****", true),
+    ];
+    for (streamed, saved, shown, needs_snapshot) in cases {
+        let stream = scripted(&[
+            ("values", json!({"messages": []})),
+            chunk(json!({"id": "resp_1", "content": []})),
+            chunk(streamed.clone()),
+            ("values", json!({"messages": [saved]})),
+            pause(),
+        ]);
+        assert_eq!(summary(&stream), format!("{shown} | interrupt | [Go?]"));
+        assert_eq!(stream.types().contains(&"MESSAGES_SNAPSHOT"), needs_snapshot, "{shown}");
+    }
+}
