@@ -82,7 +82,10 @@ pub async fn delete_upstream_copy(agent: &Agent, thread: &Thread, headers: &Head
     let upstream_thread = agent.upstream_thread_id(thread);
     let forget = async {
         let link = upstream.link(upstream.attempts().endpoint(), headers)?;
-        upstream.adapter.forget(&link, upstream_thread, &Caller { owner: thread.owner.clone() }).await
+        upstream
+            .adapter
+            .forget(&link, upstream_thread, &Caller { owner: thread.owner.clone() }, thread.machine.memo())
+            .await
     };
     let reason = match timeout(UPSTREAM_WAIT, forget).await {
         Ok(Ok(())) => return None,

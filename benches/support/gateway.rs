@@ -13,9 +13,20 @@ use super::process::{self, Process};
 pub const MEMORY: &str = "memory";
 pub const SQLITE: &str = "sqlite://gateway.db";
 
-/// Agents of the config: the mock's two protocols.
+/// Agents of the config: the mock's two protocols, and the first of them read by rules.
 pub const CHAT: &str = "chat";
 pub const GRAPH: &str = "graph";
+pub const MAPPED: &str = "mapped";
+
+/// Each token passes a rule that does not take it, and repeats a value that is kept, as with the presets.
+const MAPPING: &str = r#"
+    request = { messages = "{{messages}}" }
+    keep = { completion = "/id" }
+    on = [
+        { match = { "/usage" = { type = "object" } }, usage = { total = "/usage/total_tokens" } },
+        { match = { "/object" = "chat.completion.chunk" }, text = "/choices/0/delta/content" },
+    ]
+"#;
 
 #[derive(clap::Args)]
 pub struct Binary {
@@ -70,6 +81,11 @@ impl Binary {
             kind = "langgraph"
             url = "http://{upstream}"
             graph = "chat"
+
+            [agents.{MAPPED}]
+            kind = "http"
+            url = "http://{upstream}/v1/chat/completions"
+            {MAPPING}
 
             [agents.{CHAT}]
             kind = "openai-chat"

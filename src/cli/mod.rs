@@ -2,6 +2,7 @@
 
 mod check;
 mod import;
+mod rehearse;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::config::{Config, Source};
 use crate::server;
 use crate::store::{self, Location};
 use crate::telemetry::Tracer;
+use crate::upstream::presets::{self, Preset};
 
 /// Gives any agent backend a correct, secured, durable AG-UI endpoint.
 ///
@@ -33,6 +35,13 @@ enum Command {
         /// Also reach each upstream and the key set
         #[arg(long)]
         probe: bool,
+    },
+    /// Send a message to an agent, and show each frame of the reply with its rule and its events
+    Try(rehearse::Try),
+    /// Print a preset as a configuration to start from: n8n, dify, flowise or langserve
+    Preset {
+        #[arg(value_name = "NAME", value_parser = presets::named)]
+        preset: &'static Preset,
     },
     /// Print a token signed with the configured secret, for trying things out
     Token {
@@ -69,6 +78,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
+    // It needs no configuration, and its output may be on its way to becoming one.
+    if let Some(Command::Preset { preset }) = command {
+        print!("{}", preset.text);
+        return Ok(());
+    }
     let config = Config::load(&source)?;
     let _log = config.telemetry.start_logging()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -78,6 +92,8 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
             runtime.block_on(server::serve(config, source, tracer))?.tracer.flush();
         }
         Some(Command::Check { probe }) => runtime.block_on(check::report(&config, probe))?,
+        Some(Command::Try(rehearsal)) => runtime.block_on(rehearsal.run(&config))?,
+        Some(Command::Preset { .. }) => {}
         Some(Command::Token { sub, scope, lifetime }) => {
             let signer = config.providers().and_then(|providers| providers.signer());
             let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;

@@ -1,9 +1,10 @@
 //! What an adapter makes requests with. Every read is bounded.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use http::header::LOCATION;
+use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +26,11 @@ pub struct Link {
     pub(super) headers: HeaderMap,
     pub(super) frame_limit: usize,
     pub(super) memory: Reservation,
+    pub(super) observer: Option<Observer>,
 }
+
+/// Is told of each request and response, with a label.
+type Observer = Arc<dyn Fn(&str, &str) + Send + Sync>;
 
 impl Link {
     /// A link for the request that carries a turn's input. One that is not `repeatable` must arrive at most once.
@@ -35,12 +40,17 @@ impl Link {
             headers: self.headers.clone(),
             frame_limit: self.frame_limit,
             memory: self.memory.clone(),
+            observer: self.observer.clone(),
         }
     }
 
     /// Has room reserved for the answers that are fetched whole.
     pub fn charged_to(self, memory: Reservation) -> Self {
         Self { memory, ..self }
+    }
+
+    pub fn observed_by(self, observer: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
     }
 
     /// Lets a frame or a whole answer be `bytes` larger.
@@ -88,12 +98,19 @@ impl Link {
     /// Sends `request`; the operator's headers beat the adapter's. Any status but 2xx is an error that holds the body.
     pub async fn send(&self, request: Request) -> Result<Response, UpstreamError> {
         let mut request = request.headers(self.headers.clone());
+        if let Some(observer) = &self.observer {
+            observer("request", &request.describe());
+        }
         let mut response = self.client.execute(&request).await?;
         if request.url == self.client.endpoint.url
             && let Some(path) = path_with_other_slash(&request.url, &response)
         {
             request.url.set_path(&path);
             response = Box::pin(self.client.execute(&request)).await?;
+        }
+        if let Some(observer) = &self.observer {
+            let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+            observer("response", &format!("{} {}", response.status(), content_type.unwrap_or_default()));
         }
         if response.status().is_success() { Ok(response) } else { Err(Box::pin(refusal(response)).await) }
     }

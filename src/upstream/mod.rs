@@ -13,6 +13,7 @@ mod framing;
 mod identity;
 mod kinds;
 mod link;
+mod rehearsal;
 #[cfg(any(test, fuzzing))]
 pub mod replay;
 mod service;
@@ -32,10 +33,12 @@ pub use self::caller_headers::CallerHeaders;
 pub use self::endpoint::Endpoint;
 pub use self::error::{Delivery, UpstreamError};
 pub use self::existing::{ExistingThread, ExistingThreads, ListedThread};
-pub use self::framing::{Frame, Framing};
+pub use self::framing::{Expectation, Form, Frame, Framing};
 #[cfg(fuzzing)]
 pub use self::kinds::fuzzing;
+pub use self::kinds::presets;
 pub use self::link::Link;
+pub use self::rehearsal::rehearse;
 pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
 pub use self::transport::{Body, Proxy, Request, Response, Settings, Transport};
@@ -128,8 +131,14 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    /// Deletes the upstream's copy of a thread, if it keeps one.
-    async fn forget(&self, _link: &Link, _thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+    /// Deletes the upstream's copy of a thread, if it keeps one. `memo` is the thread's [`Decoder::memo`].
+    async fn forget(
+        &self,
+        _link: &Link,
+        _thread: &str,
+        _caller: &Caller,
+        _memo: Option<&Value>,
+    ) -> Result<(), UpstreamError> {
         Ok(())
     }
 }
@@ -211,6 +220,11 @@ pub trait Decoder: Send {
 
     /// Something to keep with the thread, which later runs get as [`Call::memo`]. `None` keeps the last one.
     fn memo(&self) -> Option<Value> {
+        None
+    }
+
+    /// Why the last frame was read as it was, where the configuration decides that.
+    fn explain_frame(&self) -> Option<&str> {
         None
     }
 }

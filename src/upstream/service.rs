@@ -33,7 +33,7 @@ impl Service {
     pub fn read(section: &mut Section<'_>, frame_limit: usize) -> Option<Self> {
         let kind = match section.has("kind") {
             true => section.parsed("kind", Kind::named)?,
-            false => Kind::named("openai-chat").ok()?,
+            false => Kind::named(if section.has("preset") { "http" } else { "openai-chat" }).ok()?,
         };
         let adapter = (kind.build)(section);
         if kind.remote && section.is_blank("url") {

@@ -41,6 +41,8 @@ pub enum Workload {
     Usage,
     /// CPU per token of LangGraph's frames
     Graph,
+    /// CPU per token of `kind = "http"`, beside `openai-chat` on the same bytes
+    Mapped,
     /// CPU per token and per run with two replicas on PostgreSQL
     Replicas,
     /// Cost growth with the messages in a thread
@@ -70,6 +72,7 @@ impl Workload {
             Self::Patterns => overhead::patterns(bench).await,
             Self::Usage => usage::report(bench).await,
             Self::Graph => overhead::graph(bench).await,
+            Self::Mapped => overhead::mapped(bench).await,
             Self::Replicas => overhead::replicas(bench).await,
             Self::Thread => growth::thread(bench, CHAT).await,
             Self::GraphThread => growth::thread(bench, GRAPH).await,

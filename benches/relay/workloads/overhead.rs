@@ -9,10 +9,10 @@ use tokio::task::JoinSet;
 use super::servers::{Server, Setup, store_name};
 use super::{Bench, Entry, microseconds_each};
 use crate::report::Requirement::{AtMost, Excess, Ratio};
-use crate::report::{Row, median};
+use crate::report::{Requirement, Row, median};
 use crate::support::check::Wire;
 use crate::support::client::Thread;
-use crate::support::gateway::{GRAPH, MEMORY, SQLITE};
+use crate::support::gateway::{CHAT, GRAPH, MAPPED, MEMORY, SQLITE};
 use crate::support::load::{Load, join};
 use crate::support::script::{Script, Then};
 
@@ -74,6 +74,16 @@ pub(super) async fn graph(bench: &Bench) -> Result<Vec<Row>> {
     let burst = Load { rounds: bench.sized(4), ..burst_load(bench) };
     let mut rows = cpu_per_token(bench, "LangGraph paced", paced, &entries).await?;
     rows.extend(cpu_per_token(bench, "LangGraph burst", burst, &entries).await?);
+    Ok(rows)
+}
+
+pub(super) async fn mapped(bench: &Bench) -> Result<Vec<Row>> {
+    let entry =
+        |name: &str, agent, requirement| Entry(name.to_owned(), Server::Gateway { store: SQLITE, agent }, requirement);
+    let entries = [entry("openai-chat", CHAT, Requirement::None), entry("http", MAPPED, Ratio(1.3))];
+    let mut rows = cpu_per_token(bench, "Mapped paced", paced_load(bench), &entries).await?;
+    // With few system calls left, the mapper's own price shows most.
+    rows.extend(cpu_per_token(bench, "Mapped burst in batched writes", burst_load(bench), &entries).await?);
     Ok(rows)
 }
 

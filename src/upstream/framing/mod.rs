@@ -1,9 +1,12 @@
 //! Cuts a response body into frames, however the network has split it.
 
+mod loose;
 mod sse;
 
 use serde::Deserialize;
 
+use self::loose::Loose;
+pub use self::loose::{Expectation, Form};
 use self::sse::Events;
 use super::{Flow, UpstreamError};
 use crate::agui::{Reason, json};
@@ -15,6 +18,8 @@ pub enum Framing {
     Lines,
     /// The whole body is one frame.
     Whole,
+    /// Whatever a hand-written service sends.
+    Loose(Expectation),
 }
 
 impl Framing {
@@ -33,11 +38,14 @@ impl Framing {
 pub struct Frame<'a> {
     /// The SSE event name: `message` if there is none.
     pub event: &'a str,
-    /// Never blank. Halves of surrogate pairs have been mended.
+    /// Never blank, unless the framing is loose. Halves of surrogate pairs have been mended.
     pub data: &'a str,
 }
 
 impl<'a> Frame<'a> {
+    /// The `event` of a piece of plain text, which ends wherever the network cut it.
+    pub const TEXT: &'static str = "";
+
     pub fn json<T: Deserialize<'a>>(self) -> Result<T, UpstreamError> {
         Ok(serde_json::from_str(self.data)?)
     }
@@ -54,6 +62,7 @@ enum State {
     Sse(Events),
     Lines(Vec<u8>),
     Whole(Vec<u8>),
+    Loose(Box<Loose>),
 }
 
 impl Framer {
@@ -62,6 +71,7 @@ impl Framer {
             Framing::Sse => State::Sse(Events::new(limit)),
             Framing::Lines => State::Lines(Vec::new()),
             Framing::Whole => State::Whole(Vec::new()),
+            Framing::Loose(expectation) => State::Loose(Box::new(Loose::new(expectation, limit))),
         };
         Self { limit, state }
     }
@@ -76,6 +86,7 @@ impl Framer {
         };
         match &mut self.state {
             State::Sse(events) => return events.feed(chunk, take),
+            State::Loose(loose) => return loose.feed(chunk, take),
             State::Lines(partial) => {
                 while let Some(at) = memchr::memchr(b'\n', chunk) {
                     let flow = if partial.is_empty() && at <= limit {
@@ -100,10 +111,16 @@ impl Framer {
     pub(super) fn finish(&mut self, take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
         let flow = match &mut self.state {
             State::Whole(body) => return deliver_bytes(&std::mem::take(body), take),
+            State::Loose(loose) => return loose.finish(take),
             _ => self.feed(b"\n\n", take),
         };
-        flow.map_err(|error| if error.reason == Reason::Malformed { UpstreamError::truncated() } else { error })
+        flow.map_err(as_cut_short)
     }
+}
+
+/// A last frame that lacks its terminator and cannot be read has been cut.
+fn as_cut_short(error: UpstreamError) -> UpstreamError {
+    if error.reason == Reason::Malformed { UpstreamError::truncated() } else { error }
 }
 
 fn deliver_bytes(data: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {

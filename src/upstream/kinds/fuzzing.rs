@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::model::{Issuer, Reply};
-use super::{a2a, adk, ag_ui, anthropic, langgraph, openai_chat, openai_responses, tenxgraph};
+use super::{a2a, adk, ag_ui, ai_sdk, anthropic, http, langgraph, openai_chat, openai_responses, tenxgraph};
 use crate::agui::{Ending, Update};
 use crate::upstream::{AnswerReader, Decoder, Flow, Frame, Framing, Sink, UpstreamError};
 
@@ -12,6 +12,10 @@ pub fn reading(target: &str) -> Option<AnswerReader> {
     let (framing, decoder): (_, Box<dyn Decoder>) = match target {
         "sse" => return Some(AnswerReader::new(Framing::Sse, Box::new(Echo), 512)),
         "ndjson" => return Some(AnswerReader::new(Framing::Lines, Box::new(Echo), 512)),
+        "ai-sdk" => (Framing::Sse, Box::new(ai_sdk::fuzzed())),
+        "http" => return mapped(include_str!("../../../tests/fixtures/http/every-key.toml"), "text/event-stream"),
+        "http-text" => return mapped("request = '{{text}}'\nframing = 'sse'", "text/event-stream"),
+        "n8n" | "dify" | "flowise" | "langserve" => return mapped(&format!("preset = {target:?}"), "application/json"),
         "openai-chat" => (Framing::Sse, Box::new(openai_chat::fuzzed(reply))),
         "openai-responses" => (Framing::Sse, Box::new(openai_responses::fuzzed(reply))),
         "anthropic" => (Framing::Sse, Box::new(anthropic::fuzzed(reply))),
@@ -23,6 +27,11 @@ pub fn reading(target: &str) -> Option<AnswerReader> {
         _ => return None,
     };
     Some(AnswerReader::new(framing, decoder, 1 << 20))
+}
+
+fn mapped(keys: &str, content_type: &str) -> Option<AnswerReader> {
+    let (framing, decoder) = http::decoder_for(keys, content_type)?;
+    Some(AnswerReader::new(framing, Box::new(decoder()), 4096))
 }
 
 /// Makes each frame show in the stream.

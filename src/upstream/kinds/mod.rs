@@ -3,11 +3,14 @@
 mod a2a;
 mod adk;
 mod ag_ui;
+mod ai_sdk;
 mod anthropic;
+mod citations;
 mod demo;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod graph;
+mod http;
 mod langgraph;
 mod lenient;
 mod model;
@@ -15,6 +18,7 @@ mod openai_chat;
 mod openai_responses;
 mod tenxgraph;
 
+pub use self::http::presets;
 use crate::toml_reader::Section;
 use crate::upstream::Adapter;
 
@@ -37,6 +41,8 @@ const KINDS: &[Kind] = &[
     langgraph::KIND,
     tenxgraph::KIND,
     ag_ui::KIND,
+    ai_sdk::KIND,
+    http::KIND,
     demo::KIND,
 ];
 

@@ -65,6 +65,16 @@ impl Request {
         self.header(header::CONTENT_TYPE, "application/json")
     }
 
+    pub fn form(mut self, pairs: &[(String, String)]) -> Self {
+        self.body = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish().into();
+        self.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+    }
+
+    /// All but the headers, which may hold credentials.
+    pub(in crate::upstream) fn describe(&self) -> String {
+        format!("{} {} {}", self.method, self.url, String::from_utf8_lossy(&self.body))
+    }
+
     pub(super) fn to_wire(&self, target: Target<'_>) -> Result<WireRequest, UpstreamError> {
         let head = http::Request::builder().method(self.method.clone());
         let host = &self.url[Position::BeforeHost..Position::AfterPort];

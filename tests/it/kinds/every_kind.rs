@@ -127,4 +127,6 @@ suites! {
     ag_ui "ag-ui",
     a2a "a2a",
     adk "adk",
+    ai_sdk "ai-sdk",
+    http "http",
 }

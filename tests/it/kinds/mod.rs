@@ -5,6 +5,7 @@ mod ag_ui;
 mod chat_faults;
 mod every_kind;
 mod history;
+mod http;
 mod langgraph;
 mod models;
 mod omissions;
@@ -28,6 +29,7 @@ fn agent_at(kind: &str, url: &str) -> String {
         "openai-chat" | "openai-responses" => ("/v1", "model = \"m\"\n"),
         "anthropic" => ("", "model = \"m\"\n"),
         "langgraph" | "adk" => ("", "graph = \"g\"\n"),
+        "http" => ("", scripts::HTTP_KEYS),
         _ => ("", ""),
     };
     format!("[agents.{kind}]\nkind = \"{kind}\"\nurl = \"{url}{path}\"\n{keys}")

@@ -6,8 +6,8 @@ use super::scripts::Script;
 use super::{MODEL_KINDS, agent, agent_at};
 use crate::support::{Launch, Reply, Upstream};
 
-const KINDS: [&str; 8] =
-    ["openai-chat", "openai-responses", "anthropic", "langgraph", "10xgraph", "ag-ui", "a2a", "adk"];
+const KINDS: [&str; 10] =
+    ["openai-chat", "openai-responses", "anthropic", "langgraph", "10xgraph", "ag-ui", "a2a", "adk", "ai-sdk", "http"];
 
 async fn probe(config: &str) -> (bool, String) {
     Launch::new(config).output(&["check", "--probe"]).await

@@ -8,6 +8,11 @@ use crate::support::{Reply, Seen};
 /// What a server's failures say, and no client may learn.
 pub const SECRET: &str = "org-7 at db.internal";
 
+/// For the frames that the script `http` writes.
+pub const HTTP_KEYS: &str = r#"request = { threadId = "{{thread}}", messages = "{{messages}}" }
+on = [{ match = { "/done" = true }, end = true }, { text = "/token" }]
+"#;
+
 pub struct Script(pub &'static str);
 
 impl Script {
@@ -50,6 +55,7 @@ impl Script {
         match self.0 {
             "a2a" => run.body["params"]["message"]["contextId"].clone(),
             "adk" => run.body["sessionId"].clone(),
+            "ai-sdk" => run.body["id"].clone(),
             "langgraph" => run.path.as_str().into(),
             "10xgraph" => run.body["config"]["thread_id"].clone(),
             _ => run.body["threadId"].clone(),
@@ -86,6 +92,8 @@ impl Script {
             "openai-chat" => return reply.done(),
             "openai-responses" => json!({"type": "response.completed", "response": {"status": "completed"}}),
             "anthropic" => json!({"type": "message_stop"}),
+            "ai-sdk" => json!({"type": "finish"}),
+            "http" => json!({"done": true}),
             "a2a" => {
                 json!({"result": {"statusUpdate": {"taskId": "task-1", "status": {"state": "TASK_STATE_COMPLETED"}}}})
             }
@@ -106,6 +114,7 @@ impl Script {
             "openai-responses" => json!({"type": "response.failed", "response": {"error": {"message": SECRET}}}),
             "anthropic" => json!({"type": "error", "error": {"type": "api_error", "message": SECRET}}),
             "adk" | "langgraph" => json!({"error": SECRET}),
+            "ai-sdk" => json!({"type": "error", "errorText": SECRET}),
             "ag-ui" => json!({"type": "RUN_ERROR", "message": SECRET}),
             "10xgraph" => json!({"event": "error", "data": {"reason": SECRET}}),
             _ => json!({"error": {"code": -32603, "message": SECRET}}),
@@ -125,6 +134,8 @@ impl Script {
             }}}),
             "adk" => json!({"author": "g", "partial": true, "content": {"parts": [{"text": text}]}}),
             "ag-ui" => json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": text}),
+            "ai-sdk" => json!({"type": "text-delta", "id": id, "delta": text}),
+            "http" => json!({"token": text}),
             "10xgraph" => json!({"event": "message", "message": {
                 "message_id": id, "role": "assistant", "delta": true, "content": [{"type": "text", "text": text}],
             }}),

@@ -12,6 +12,7 @@ mod speaker;
 mod tests;
 
 use async_trait::async_trait;
+use serde_json::Value;
 use serde_json::{Map, json};
 
 use self::decoder::EventDecoder;
@@ -111,7 +112,13 @@ impl Adapter for Adk {
         Err(format!("the server has no app {}; set `graph` to one of: {}", self.app, apps.join(", ")))
     }
 
-    async fn forget(&self, link: &Link, thread: &str, caller: &Caller) -> Result<(), UpstreamError> {
+    async fn forget(
+        &self,
+        link: &Link,
+        thread: &str,
+        caller: &Caller,
+        _memo: Option<&Value>,
+    ) -> Result<(), UpstreamError> {
         Session::new(&self.app, caller, thread).delete(link).await
     }
 }

@@ -182,7 +182,13 @@ impl Adapter for LangGraph {
         Some(self)
     }
 
-    async fn forget(&self, link: &Link, thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+    async fn forget(
+        &self,
+        link: &Link,
+        thread: &str,
+        _caller: &Caller,
+        _memo: Option<&Value>,
+    ) -> Result<(), UpstreamError> {
         match link.send(link.delete(&["threads", thread])).await {
             Err(error) if !is_missing(&error) => Err(error),
             _ => Ok(()),

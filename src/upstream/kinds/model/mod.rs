@@ -15,7 +15,7 @@ mod remembering;
 mod reply;
 mod schema;
 mod settings;
-mod sources;
+pub mod sources;
 #[cfg(test)]
 pub mod testing;
 mod tools;

@@ -6,12 +6,9 @@ use serde_json::{Map, Value, json};
 use super::Issuer;
 use super::content::type_of_base64;
 use super::envelope::PROVIDER_CALL;
-use super::sources::Source;
+use super::sources::{self, MAX_SOURCES, Source};
 use crate::agui::{Content, Entity, MediaKind, Update, Usage, Violation, mint_id};
 use crate::upstream::Sink;
-
-/// Further sources of one message are passed over.
-const MAX_SOURCES: usize = 1000;
 
 /// Providers' own ids are often blank, repeated or shared by reasoning and text, so messages get ours.
 #[derive(Clone)]
@@ -83,7 +80,7 @@ impl Reply {
     /// Text and calls from here on belong to a new message.
     pub fn next_message(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
         out.push(Update::TextEnd { key: &self.message })?;
-        self.report_sources(out)?;
+        sources::report(&mut self.sources, &self.message, out)?;
         self.message = mint_id();
         Ok(())
     }
@@ -185,22 +182,10 @@ impl Reply {
     /// Reports what has waited for the answer's end, however it ended.
     pub fn finish(&mut self, out: &mut Sink<'_>) {
         // Neither update opens an item, so neither can be refused.
-        let _ = self.report_sources(out);
+        let _ = sources::report(&mut self.sources, &self.message, out);
         if let Some(usage) = self.usage.take().filter(|usage| *usage != Usage::default()) {
             let _ = out.push(Update::Usage(Usage { model: Some(self.issuer.model().to_owned()), ..usage }));
         }
-    }
-
-    fn report_sources(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
-        if self.sources.is_empty() {
-            return Ok(());
-        }
-        let mut content = Map::new();
-        if out.transcript().message(&self.message).is_some() {
-            content.insert("messageId".to_owned(), self.message.as_str().into());
-        }
-        content.insert("sources".to_owned(), json!(std::mem::take(&mut self.sources)));
-        out.push(Update::Activity { key: &mint_id(), activity_type: "sources", content, replace: true })
     }
 
     #[inline]

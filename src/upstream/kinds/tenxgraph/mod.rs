@@ -109,7 +109,13 @@ impl Adapter for TenxGraph {
         }
     }
 
-    async fn forget(&self, link: &Link, thread: &str, _caller: &Caller) -> Result<(), UpstreamError> {
+    async fn forget(
+        &self,
+        link: &Link,
+        thread: &str,
+        _caller: &Caller,
+        _memo: Option<&Value>,
+    ) -> Result<(), UpstreamError> {
         thread::delete(link, thread).await
     }
 }
