@@ -108,7 +108,8 @@ impl Checks {
         item.edit(&mut Editor::new(&mut |found: Found<'_>| {
             let masked = guard.covers(direction, found.is_tools).then(|| patterns.masked(found.text))?;
             has_match |= masked.is_some();
-            masked
+            // What is blocked stays as it is, or it would pass a second check.
+            masked.filter(|_| guard.action != Action::Block)
         }));
         if has_match {
             self.note_match(guard, direction)?;

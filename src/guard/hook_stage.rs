@@ -117,7 +117,7 @@ impl HookStage {
                     question.calls.push(ToolCall::new(&stream.key, tool, &*text));
                 }
                 StreamKind::Text | StreamKind::Reasoning if is_due || has_grown => {
-                    drop(question.texts.insert(text.clone()))
+                    question.texts.insert(text.clone());
                 }
                 _ => continue,
             }

@@ -191,7 +191,10 @@ impl Run {
             result = checked.and(result);
         }
         if is_blocked(&result) {
-            self.take_back_answer();
+            self.take_back(|_| true);
+        } else if result.is_err() {
+            // A message opens before any of its text has passed.
+            self.take_back(|message| message.text().is_empty() && message.tool_calls.is_empty());
         }
         result
     }
@@ -203,8 +206,8 @@ impl Run {
         halt.unless_halted(Box::pin(checking).as_mut()).await
     }
 
-    fn take_back_answer(&mut self) {
-        let turn = self.out.transcript().this_turn().iter();
+    fn take_back(&mut self, is_unwanted: impl Fn(&Message) -> bool) {
+        let turn = self.out.transcript().this_turn().iter().filter(|message| is_unwanted(message));
         let said = turn.filter(|message| matches!(message.role, Role::Assistant | Role::Reasoning));
         for id in said.map(|message| message.id.clone()).collect::<Vec<_>>() {
             self.out.push(Update::Withdraw(Entity::Message(&id))).ok();
