@@ -77,6 +77,7 @@ impl Conversation<'_> {
 
         self.history.push(Message::new(mint_id(), Role::User, Some(Content::Text(text))));
         let call = Call {
+            recoverable: false,
             thread: &self.thread,
             run: &run,
             caller: &self.principal.caller,

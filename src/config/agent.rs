@@ -34,6 +34,7 @@ pub struct Agent {
     pub tools: AgentTools,
     pub max_turns: u32,
     pub titles: bool,
+    pub recover: bool,
     pub media: Vec<MediaKind>,
     pub allow_url_parts: bool,
     pub allow_provider_files: bool,
@@ -89,6 +90,10 @@ impl Agent {
         if titles && !is_model {
             section.problem("titles", "is only for the kinds openai-chat, openai-responses and anthropic");
         }
+        let recover = section.get("recover").unwrap_or(abilities.rejoins);
+        if recover && !abilities.rejoins && !is_model {
+            section.problem("recover", "is only for langgraph, a2a and the model kinds: others cannot be rejoined");
+        }
         Some(Self {
             id: id.to_owned(),
             name: section.text("name").unwrap_or_else(|| id.to_owned()),
@@ -109,6 +114,7 @@ impl Agent {
             tools,
             max_turns: section.number("max_turns", 1..=1000).unwrap_or(16),
             titles,
+            recover,
             media,
             allow_url_parts: section.get("allow_url_parts").unwrap_or(true),
             allow_provider_files: section.get("allow_provider_files").unwrap_or(false),

@@ -110,11 +110,12 @@ impl Context {
 
     /// Whom per-caller limits count against, unless this path is exempt.
     pub fn account(&self, agent: &Agent) -> Option<Account> {
+        self.is_limited().then(|| self.account_for(Some(agent)))
+    }
+
+    pub fn is_limited(&self) -> bool {
         let path = self.head.uri.path().trim_end_matches('/');
-        if self.config.limits.exclude_paths.iter().any(|exempt| exempt == path) {
-            return None;
-        }
-        Some(self.account_for(Some(agent)))
+        !self.config.limits.exclude_paths.iter().any(|exempt| exempt == path)
     }
 
     pub fn account_for(&self, agent: Option<&Agent>) -> Account {

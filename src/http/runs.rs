@@ -1,7 +1,6 @@
 //! The run routes.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::context::Context;
 use super::reply::{self, Response};
@@ -46,34 +45,17 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         let (request_id, count) = (context.request_id.as_str(), input.unknown_parts);
         tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
     }
-    let span = context.gateway.tracer.start_run(&context.head.headers);
-    span.describe(&input.thread_id, agent.upstream.adapter.model().map(|model| model.name.as_str()));
-    let headers_for = |agent: &Agent| {
-        let mut headers = agent.upstream_headers(&context.principal, &context.head.headers);
-        span.inject(&mut headers);
-        headers
-    };
-    let headers = headers_for(&agent);
-    let fallbacks = context.config.fallbacks_of(&agent).into_iter();
-    let fallbacks = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
-    let request = run::Request {
-        config: Arc::clone(&context.config),
-        caller: context.principal.caller.clone(),
-        account: context.account(&agent),
+    let origin = run::Origin {
+        principal: &context.principal,
+        headers: &context.head.headers,
+        limited_as: context.is_limited().then(|| context.caller_name()),
         dialect: context.dialect(Some(&agent), input.versioned),
         mode: if run::asks_for_suggestions(&input) { Mode::Suggestion } else { mode },
         request_id: context.request_id.clone(),
-        received: Instant::now(),
+        span: context.gateway.tracer.start_run(&context.head.headers),
         memory: context.memory.clone(),
-        screened: run::Screened::default(),
-        hints: Default::default(),
-        tool_user: agent.tools.user(&context.principal, &context.head.headers),
-        agent,
-        input,
-        headers,
-        fallbacks,
-        span,
     };
+    let request = run::Request::new(Arc::clone(&context.config), agent, input, origin);
     let (subscriber, headers) = run::start(&context.gateway.runner, request).await?;
     Ok(reply::events(Some(subscriber), headers))
 }

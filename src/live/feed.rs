@@ -1,12 +1,12 @@
 //! What a run and its readers share: the journal so far, and the means to wake, hold back or stop each other.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use super::snapshots::{SnapshotSource, ThreadSnapshot};
+use super::snapshots::{SnapshotSource, Snapshots, ThreadSnapshot};
 use crate::agui::{Ending, Journal, LongLines};
 use crate::memory::Reservation;
 
@@ -26,6 +26,18 @@ pub struct Feed {
     resumable: AtomicBool,
     /// Nothing more will be published here, whether or not the run has ended.
     closed: AtomicBool,
+    /// The run is to go on in another process, as soon as it can.
+    asked_to_leave: AtomicBool,
+    /// The run has gone from this process without ending.
+    left: AtomicBool,
+    successor: OnceLock<Successor>,
+}
+
+/// Where readers go on once their run has been taken over.
+#[derive(Clone)]
+pub(super) struct Successor {
+    pub(super) feed: Arc<Feed>,
+    pub(super) snapshots: Option<Arc<Snapshots>>,
 }
 
 #[derive(Default)]
@@ -57,6 +69,9 @@ impl Feed {
             stop: OnceLock::new(),
             resumable: AtomicBool::new(false),
             closed: AtomicBool::new(false),
+            asked_to_leave: AtomicBool::new(false),
+            left: AtomicBool::new(false),
+            successor: OnceLock::new(),
         }
     }
 
@@ -108,6 +123,33 @@ impl Feed {
 
     pub(super) fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn close_for(&self, successor: Successor) {
+        self.successor.set(successor).ok();
+        self.close();
+    }
+
+    pub(super) fn successor(&self) -> Option<&Successor> {
+        self.successor.get()
+    }
+
+    pub(super) fn ask_to_leave(&self) {
+        if !self.asked_to_leave.swap(true, Ordering::SeqCst) {
+            self.shared.lock().run.iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    pub fn is_asked_to_leave(&self) -> bool {
+        self.asked_to_leave.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn mark_left(&self) {
+        self.left.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn is_left(&self) -> bool {
+        self.left.load(Ordering::SeqCst)
     }
 
     pub fn with_journal<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {

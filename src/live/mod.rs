@@ -7,6 +7,7 @@ mod shared;
 mod snapshots;
 mod stop;
 mod subscriber;
+mod succession;
 mod watch;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::snapshots::Snapshots;
 pub use self::snapshots::ThreadSnapshot;
 pub use self::stop::{await_stopping, cancel};
 pub use self::subscriber::{Start, Subscriber};
+pub use self::succession::leave;
 pub use self::watch::{Watch, hidden_state_keys, hidden_tools, watch};
 use crate::agui::{Ending, Reason};
 use crate::config::Config;

@@ -40,7 +40,7 @@ impl Runs {
         // They count against their callers, who need most of their share for other things.
         let room = LINGER_BYTES.min(feed.memory.largest_share() / 4);
         let mut own = self.own.lock();
-        if !feed.is_resumable() || size > room {
+        if !feed.is_resumable() || feed.is_left() || size > room {
             own.feeds.remove(&feed.run_uuid);
             return;
         }
@@ -75,6 +75,11 @@ impl Runs {
         let own = self.own.lock();
         let feeds = own.feeds.values().filter(|feed| is_wanted(feed) && !feed.is_ended());
         feeds.map(|feed| feed.run_uuid.clone()).collect()
+    }
+
+    /// Those that another replica can take over leave as soon as that loses nothing. The others take no notice.
+    pub fn ask_all_to_leave(&self) {
+        self.own.lock().feeds.values().for_each(|feed| feed.ask_to_leave());
     }
 
     pub(super) fn stop_all(&self, ending: &Ending) {

@@ -1,6 +1,5 @@
 //! Stops a thread's run from outside, and waits for one that is stopping.
 
-use std::slice;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -20,7 +19,7 @@ const RELAY_TIME: Duration = Duration::from_secs(1);
 /// Stops the thread's run, wherever it is, and waits until the thread is free. Returns whether there was one.
 pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
     let cluster = live.store.cluster();
-    let Some(run_uuid) = &thread.running else {
+    if thread.unfinished_run().is_none() {
         // A run whose lease has expired reads as failed, but its replica may yet come back.
         if let Some(cluster) = cluster
             && thread.machine.has_failed()
@@ -28,23 +27,30 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
             cluster.revoke(thread, LEASE).await?;
         }
         return Ok(false);
-    };
-    if let Some(cluster) = cluster
-        && live.runs.own(run_uuid).is_none()
-    {
-        cluster.signal(slice::from_ref(run_uuid), Signal::Stop).await?;
     }
-    if stop_and_wait(live, thread, run_uuid).await? {
-        Ok(true)
-    } else {
-        Err(Cause::ThreadBusy.because("the run has been told to stop, and has not ended yet"))
+    let mut thread = thread.clone();
+    // A run that has lost its process is taken over first, since only then can its upstream be told.
+    while let Some(run_uuid) = thread.unfinished_run() {
+        let is_recoverable = thread.machine.recovery().is_some();
+        if let Some(cluster) = cluster
+            && (is_recoverable || live.runs.own(run_uuid).is_none())
+        {
+            cluster.signal(&[run_uuid.to_owned()], Signal::Stop).await?;
+        }
+        if !stop_and_wait(live, &thread, run_uuid).await? {
+            return Err(Cause::ThreadBusy.because("the run has been told to stop, and has not ended yet"));
+        }
+        let now = if is_recoverable { live.store.thread(&thread.id).await? } else { None };
+        let Some(passed_on) = now.filter(|now| now.has_passed_on(run_uuid)) else { break };
+        thread = passed_on;
     }
+    Ok(true)
 }
 
 /// A client that stops a run and sends its next message at once should not find the thread busy.
 /// Returns whether the thread's run has now ended.
 pub async fn await_stopping(live: &Live, thread: &Thread) -> store::Result<bool> {
-    let Some(run_uuid) = &thread.running else { return Ok(true) };
+    let Some(run_uuid) = &thread.running else { return Ok(!thread.awaits_takeover()) };
     let mut pauses = Pauses::within(RELAY_TIME);
     loop {
         if let Some(feed) = live.runs.own(run_uuid) {
@@ -98,7 +104,8 @@ async fn stop_and_wait(live: &Live, thread: &Thread, run_uuid: &str) -> store::R
 
 async fn has_moved_on(live: &Live, thread: &Thread) -> store::Result<bool> {
     let now = live.store.load(Load::new(&thread.id, Parts::Machine, 0)).await?;
-    Ok(now.is_none_or(|now| now.thread.running != thread.running))
+    let Some(now) = now.map(|now| now.thread) else { return Ok(true) };
+    Ok(if thread.running.is_some() { now.running != thread.running } else { now.version != thread.version })
 }
 
 /// Pauses between looks at something that most often happens at once.

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::Instant;
 
 use super::Live;
-use super::feed::Feed;
+use super::feed::{Feed, Successor};
 use super::snapshots::Snapshots;
 use crate::agui::{Cursor, Dialect, Ending, KEEP_ALIVE, LongLines};
 use crate::alarm::{Alarm, yield_turn};
@@ -155,11 +155,26 @@ impl Subscriber {
             return Poll::Ready(Some(frames.freeze()));
         }
         if self.feed.is_closed() && self.cursor.offset() == self.feed.with_journal(<[u8]>::len) {
-            return Poll::Ready(None);
+            let Some(successor) = self.feed.successor().cloned() else { return Poll::Ready(None) };
+            self.go_on_with(successor);
+            return yield_turn(cx);
         }
         ready!(self.quiet.poll(cx, now, self.last_write + self.keep_alive));
         self.last_write = now;
         Poll::Ready(Some(Bytes::from_static(KEEP_ALIVE)))
+    }
+
+    /// As a reader that joins, but with no second `RUN_STARTED`. The snapshots take back the unfinished turn.
+    fn go_on_with(&mut self, Successor { feed, snapshots }: Successor) {
+        if let Some((waker, _)) = self.parked.take() {
+            self.feed.leave(&waker);
+        }
+        let cursor = Cursor::default().counting_from(first_event_size(&feed));
+        self.preamble = Some(Box::new(Preamble { lacks_first_event: false, snapshots, cursor }));
+        self.cursor = feed.with_journal(Cursor::after_first_event);
+        self.id_prefix = Some(format!("{}:", feed.run_uuid));
+        feed.mark_resumable();
+        self.feed = feed;
     }
 
     fn fill(&mut self, waker: &Waker, buffer: &mut BytesMut) {

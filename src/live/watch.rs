@@ -15,6 +15,7 @@ use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Metered, ReadError, Thread};
 
 const POLL: Duration = Duration::from_millis(10);
+const TAKEOVER_POLL: Duration = Duration::from_millis(50);
 
 /// About what the server buffers for a reader that has stopped reading.
 const READER_MEMORY: usize = 96 << 10;
@@ -35,6 +36,7 @@ pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Re
     memory.grow(READER_MEMORY).await?;
     let resume = watch.last_event_id.and_then(Place::parse);
     if let Some((run_uuid, place)) = resume
+        && !thread.has_passed_on(run_uuid)
         && let Some(feed) = find(live, &thread, run_uuid, Some(place), memory).await?
         && let Some(start) = start_after(live, &feed, place, memory).await?
     {
@@ -51,6 +53,9 @@ pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Re
             // The run is just beginning or has just ended.
             awaited = Some(run_uuid.clone());
             sleep(POLL).await;
+        } else if let Some(run_uuid) = thread.unfinished_run() {
+            awaited = Some(run_uuid.to_owned());
+            sleep(TAKEOVER_POLL).await;
         } else if let Some(feed) = idle_feed(live, &thread, awaited.as_deref(), &watch).await? {
             let own_bytes = feed.with_journal(<[u8]>::len);
             break (Arc::new(feed), own_bytes);
@@ -72,7 +77,7 @@ pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Re
     Ok(Subscriber::new(live, feed, watch.dialect, start))
 }
 
-async fn find(
+pub(super) async fn find(
     live: &Arc<Live>,
     thread: &Thread,
     run_uuid: &str,

@@ -82,6 +82,21 @@ impl Quotas {
         Ok((permit, headers))
     }
 
+    /// For a run that is taken over. It was within the caller's limits when it began, and counts against them again.
+    pub async fn readmit(
+        &self,
+        limits: &Limits,
+        mut account: Option<Account>,
+        store: &dyn Store,
+    ) -> Result<Permit, Refusal> {
+        let Some(account) = &mut account else { return self.take_place(limits, None) };
+        account.allowance.concurrent_runs = None;
+        let mut permit = self.take_place(limits, Some(account))?;
+        let spending = account.spending(store).await?;
+        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit.saturating_sub(*spent)).min();
+        Ok(permit)
+    }
+
     fn take_place(&self, limits: &Limits, account: Option<&Account>) -> Result<Permit, Refusal> {
         let mut running = self.running.lock();
         if running.total >= limits.total_runs {

@@ -66,7 +66,7 @@ pub(super) async fn admit(runner: Arc<Runner>, mut request: Box<Request>) -> Res
         } else {
             load_conversation(&runner, &request).await?
         };
-        if conversation.thread.running.is_some() {
+        if conversation.thread.unfinished_run().is_some() {
             if live::await_stopping(&runner.live, &conversation.thread).await? {
                 continue;
             }

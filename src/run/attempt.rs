@@ -8,16 +8,20 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::halt::{Cut, Halt};
-use super::pump::{Pump, check_output, decoders_out};
+use super::pump::{NextSave, Pump, check_output, decoders_out};
 use super::run_loop::Run;
 use super::upstream_input::UpstreamInput;
 use crate::agui::{Ending, Reason};
 use crate::guard::Screen;
+use crate::store::LEASE;
 use crate::thread::Receipt;
 use crate::upstream::{AnswerReader, Body, Delivery, Endpoint, Exchange, Flow, Link, UpstreamError};
 
 /// How long each step of stopping an upstream may hold up the terminal event.
-const WIND_DOWN: Duration = Duration::from_secs(3);
+pub(super) const WIND_DOWN: Duration = Duration::from_secs(3);
+
+/// With time for the write itself, a crash loses at most five seconds of output.
+const SAVE_EVERY: Duration = Duration::from_millis(4500);
 
 impl Run {
     pub(super) async fn attempt(
@@ -34,47 +38,105 @@ impl Run {
 
         // Boxed, so that a stream keeps no room for this while it lasts.
         let Exchange { mut body, framing, decoder } =
-            Box::pin(self.send_input(&mut link, refusal, first_byte_by, halt)).await?;
+            Box::pin(self.open_exchange(&mut link, refusal, first_byte_by, halt)).await?;
         let mut reader =
             AnswerReader::new(framing, decoder, link.frame_limit()).charged_to(self.request.memory.clone());
         if upstream.abilities.side_effects {
             Box::pin(self.store_acceptance(&mut reader)).await;
         }
 
-        let output_limit = self.request.config.limits.run_output_size;
         let mut screen = self.checks.as_ref().and_then(|checks| Screen::new(checks, &self.out, &self.request.memory));
-        let pump = Pump {
-            body: &mut body,
-            reader: &mut reader,
-            out: &mut self.out,
-            screen: screen.as_deref_mut(),
-            feed: &self.feed,
-            memory: &mut self.memory,
-            first_byte_by,
-            idle_timeout: upstream.idle_timeout,
-            output_limit,
-            first_output: &mut self.upstream.first_output,
-        };
-        let mut result = halt.unless_halted(pin!(pump.run())).await;
+        let mut result = self.read_answer(&mut body, &mut reader, screen.as_deref_mut(), first_byte_by, halt).await;
         self.out.hand_over(|bytes| self.feed.publish(bytes));
         match result {
             Ok(ending) => {
                 reuse_connection(body);
                 let confirm_by = Instant::now() + upstream.idle_timeout;
                 let out = decoders_out(screen.as_deref_mut(), &mut self.out);
-                let mut confirming = Box::pin(before(confirm_by, reader.confirm(&link, ending, out)));
-                result = halt.unless_halted(confirming.as_mut()).await;
+                result =
+                    halt.unless_halted(Box::pin(before(confirm_by, reader.confirm(&link, ending, out))).as_mut()).await;
+                // A stream that ends early does not end a run that was told to go on without it.
+                if let Err(cut) = &result
+                    && self.is_recoverable
+                {
+                    Box::pin(self.cancel_upstream(&link, &mut reader, cut)).await;
+                }
             }
             Err(ref cut) => Box::pin(self.wind_down(&link, body, &mut reader, screen.as_deref_mut(), cut)).await,
         }
         if let Some(screen) = screen {
             result = Box::pin(self.finish_screening(screen, result, halt)).await;
         }
-        self.guard.thread.machine.keep_memo(reader.memo());
+        self.keep_notes_of(&reader);
         self.turn.is_unfinished = reader.wants_another_turn();
         let ending = result?;
-        check_output(&self.out, &reader, output_limit)?;
+        check_output(&self.out, &reader, self.request.config.limits.run_output_size)?;
         Ok(ending)
+    }
+
+    /// Pumps the answer to its end, and stores a long one as it goes.
+    async fn read_answer(
+        &mut self,
+        body: &mut Body,
+        reader: &mut AnswerReader,
+        mut screen: Option<&mut Screen>,
+        mut next_byte_by: Instant,
+        halt: &mut Halt,
+    ) -> Result<Ending, Cut> {
+        let is_durable = self.request.mode.is_stored() && self.guard.runner.store.is_durable();
+        let mut saved_size = self.out.output_size();
+        loop {
+            halt.may_leave |= self.turn.handle.is_some();
+            let awaits_handle = self.is_recoverable && !reader.can_cancel();
+            let pump = Pump {
+                next_save: is_durable.then(|| NextSave { at: Instant::now() + SAVE_EVERY, saved_size, awaits_handle }),
+                idle_timeout: self.answering_agent().upstream.idle_timeout,
+                output_limit: self.request.config.limits.run_output_size,
+                body,
+                reader,
+                out: &mut self.out,
+                screen: screen.as_deref_mut(),
+                feed: &self.feed,
+                memory: &mut self.memory,
+                next_byte_by: &mut next_byte_by,
+                first_output: &mut self.upstream.first_output,
+            };
+            if let Some(ending) = halt.unless_halted(pin!(pump.run())).await? {
+                return Ok(ending);
+            }
+            self.keep_notes_of(reader);
+            if Box::pin(self.start_saving_progress()).await {
+                saved_size = self.out.output_size();
+            }
+        }
+    }
+
+    fn keep_notes_of(&mut self, reader: &AnswerReader) {
+        self.guard.thread.machine.keep_memo(reader.memo());
+        if self.is_recoverable && self.turn.handle.is_none() {
+            self.turn.handle = reader.handle();
+        }
+    }
+
+    async fn open_exchange(
+        &mut self,
+        link: &mut Link,
+        refusal: Option<&UpstreamError>,
+        by: Instant,
+        halt: &mut Halt,
+    ) -> Result<Exchange, Cut> {
+        if self.turn.inherited.is_some()
+            && let Some(exchange) = Box::pin(self.rejoin(link, by)).await?
+        {
+            return Ok(exchange);
+        }
+        let sent = self.send_input(link, refusal, by, halt).await;
+        if let Err(cut) = &sent
+            && self.turn.receipt == Receipt::Unknown
+        {
+            Box::pin(self.cancel_unanswered(link, cut)).await;
+        }
+        sent
     }
 
     /// Returns once the upstream has accepted the input. However it returns, the turn's receipt is true.
@@ -102,6 +164,11 @@ impl Run {
             }
             let call = input.call(&self.request, refusal, &self.warnings);
             let request = halt.unless_halted(pin!(before(by, upstream.adapter.prepare(link, &call)))).await?;
+            // After a long freeze, a successor may have sent the turn already.
+            let may_be_taken_over = self.is_recoverable && self.request.received.elapsed() > LEASE / 2;
+            if side_effects && may_be_taken_over && !self.holds_its_thread().await {
+                return Err(Cut::Halted(Ending::Failed(Reason::Lost)));
+            }
             let mut sending = pin!(before(by, request.send(input_link.clone())));
             match halt.unless_halted(sending.as_mut()).await {
                 // Only the answer tells what there is to cancel. The halt comes up again when that is read.
@@ -136,7 +203,7 @@ impl Run {
     /// Stores that an upstream with a memory has the input, so that a retry after a crash does not double it.
     async fn store_acceptance(&mut self, reader: &mut AnswerReader) {
         self.accept_input();
-        self.guard.thread.machine.keep_memo(reader.memo());
+        self.keep_notes_of(reader);
         match self.commit().await {
             Ok(()) => {}
             Err(failure) if failure.reason == Reason::Lost => self.feed.stop(Ending::Failed(Reason::Lost)),
@@ -166,13 +233,23 @@ impl Run {
         }
         drop(body);
         reader.abort(out);
+        self.cancel_upstream(link, reader, cut).await;
+    }
+
+    pub(super) async fn may_cancel(&self, cut: &Cut) -> bool {
         match cut {
-            Cut::Failed(error) if error.reason.is_upstreams_own() => return,
+            Cut::Halted(ending) if self.leaves_on(ending) => false,
+            _ if self.is_recoverable => self.holds_its_thread().await,
+            Cut::Failed(error) => !error.reason.is_upstreams_own(),
             // Another run has the thread, and a cancel that names only the thread would stop that one.
-            Cut::Halted(Ending::Failed(Reason::Lost)) if !self.request.agent.upstream.abilities.outlives_connection => {
-                return;
-            }
-            _ => {}
+            Cut::Halted(Ending::Failed(Reason::Lost)) => self.request.agent.upstream.abilities.outlives_connection,
+            Cut::Halted(_) => true,
+        }
+    }
+
+    async fn cancel_upstream(&self, link: &Link, reader: &mut AnswerReader, cut: &Cut) {
+        if !self.may_cancel(cut).await {
+            return;
         }
         if let Err(error) = before(Instant::now() + WIND_DOWN, reader.cancel(link)).await {
             let (request_id, reason) = (self.request.request_id.as_str(), error.reason.name());
@@ -197,7 +274,7 @@ fn receipt_after(error: &UpstreamError, side_effects: bool) -> Receipt {
     }
 }
 
-async fn before<T>(
+pub(super) async fn before<T>(
     deadline: Instant,
     work: impl Future<Output = Result<T, UpstreamError>>,
 ) -> Result<T, UpstreamError> {

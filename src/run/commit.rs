@@ -1,83 +1,77 @@
 //! A run's commits after its first: each stores what the store does not have yet.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem::take;
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
 
 use super::run_loop::Run;
+use super::saved::Saved;
 use super::screening::verdict_events;
-use crate::agui::{Ending, Reason, Sequencer, State};
+use crate::agui::{Ending, Reason};
 use crate::audit;
-use crate::store::{EncodedMessage, Release, Thread, Write};
-use crate::thread::preview;
+use crate::memory::off_worker_when_large;
+use crate::store::{self, Release, Write};
 use crate::upstream::UpstreamError;
 
-/// What the store holds of the run's state and messages.
-pub(super) struct Saved {
-    state: Option<State>,
-    /// A digest of each of the run's own messages, by id.
-    messages: HashMap<String, u64>,
-}
-
-impl Saved {
-    pub(super) fn new(state: Option<State>) -> Self {
-        Self { state, messages: HashMap::new() }
-    }
-
-    fn changes(&self, thread: &Thread, out: &Sequencer) -> Write {
-        let transcript = out.transcript();
-        let mut write = Write::of(thread);
-        if out.state() != self.state.as_ref() {
-            write.state = out.state().map(State::to_string);
-        }
-        // The upstream may have rewritten the message that it is made from.
-        if let Some(preview) = preview(transcript.all()) {
-            write.preview = preview;
-        }
-        write.revise.extend(transcript.revised().map(EncodedMessage::from));
-        for message in transcript.added().iter().map(EncodedMessage::from) {
-            match self.messages.get(&message.id) {
-                None => write.append.push(message),
-                Some(saved) if *saved != digest(&message) => write.revise.push(message),
-                Some(_) => {}
-            }
-        }
-        write.remove.extend(self.messages.keys().filter(|id| transcript.message(id).is_none()).cloned());
-        write
-    }
-
-    fn note_saved(&mut self, out: &Sequencer) {
-        self.state = out.state().cloned();
-        let added = out.transcript().added().iter().map(EncodedMessage::from);
-        self.messages = added.map(|message| (message.id.clone(), digest(&message))).collect();
-    }
-}
-
-fn digest(message: &EncodedMessage) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    message.body.hash(&mut hasher);
-    hasher.finish()
+/// A write that the run does not wait for.
+pub(super) struct Progress {
+    writing: JoinHandle<store::Result<bool>>,
+    appended: Vec<String>,
+    after: Saved,
 }
 
 impl Run {
     /// Stores the run so far, and keeps the lease.
     pub(super) async fn commit(&mut self) -> Result<(), UpstreamError> {
-        self.save(self.saved.changes(&self.guard.thread, &self.out), None).await?;
+        self.await_progress().await;
+        self.note_whole_messages();
+        self.note_turn();
+        let (write, after) = self.saved.changes(&self.guard.thread, &self.out);
+        self.save(write, None).await?;
         self.guard.thread.version += 1;
-        self.saved.note_saved(&self.out);
+        self.saved = after;
         Ok(())
     }
 
     /// Stores the rest, charges the caller and ends the lease, all at once.
     pub(super) async fn last_commit(&mut self, ending: &Ending) -> Result<(), UpstreamError> {
-        let write = self.saved.changes(&self.guard.thread, &self.out);
+        self.await_progress().await;
+        let write = self.saved.last_changes(&self.guard.thread, &self.out);
         let release = Release { charge: Some(self.charge(ending)) };
         self.save(write, Some(release)).await?;
         self.guard.note_lease_ended();
         Ok(())
     }
 
-    async fn save(&mut self, mut write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
+    /// Begins to store an unfinished turn, and says whether it has: a slow store holds up no token.
+    pub(super) async fn start_saving_progress(&mut self) -> bool {
+        if self.progress.as_ref().is_some_and(|progress| !progress.writing.is_finished()) {
+            return false;
+        }
+        self.await_progress().await;
+        self.memory.before_storing().await;
+        self.note_turn();
+        let (write, after) = self.saved.progress(&self.guard.thread, &self.out);
+        let appended = write.append.iter().map(|message| message.id.clone()).collect();
+        let (store, run_uuid) = (Arc::clone(&self.guard.runner.store), self.guard.run_uuid.clone());
+        let saving = Box::pin(async move { store.save(write, &run_uuid, None).await });
+        let writing = tokio::spawn(off_worker_when_large(self.request.memory.clone(), saving));
+        self.progress = Some(Box::new(Progress { writing, appended, after }));
+        true
+    }
+
+    pub(super) async fn await_progress(&mut self) {
+        let Some(progress) = self.progress.take() else { return };
+        if let Ok(Ok(true)) = progress.writing.await {
+            self.guard.thread.version += 1;
+            self.saved = progress.after;
+        } else {
+            self.saved.doubt(progress.appended);
+        }
+    }
+
+    pub(super) async fn save(&mut self, mut write: Write, release: Option<Release>) -> Result<(), UpstreamError> {
         // Readers need not wait for the store.
         self.out.hand_over(|bytes| self.feed.publish(bytes));
         let events = self.unsaved_events.get_mut();

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::guard::RunGuard;
-use super::{Request, Runner, media, trail};
+use super::{Request, Runner, media, recovery, trail};
 use crate::agui::{Message, State, json, mint_id};
 use crate::audit;
 use crate::quota::too_many_runs;
@@ -38,6 +38,9 @@ pub(super) async fn first_commit(
     let RunPlan { keep, append, mut machine, turn } = plan;
     let run_uuid = mint_id();
     machine.begin_run(&run_uuid, &request.run_ids());
+    if let Some(recovery) = recovery::first_record(runner, request, &run_uuid, &turn, keep + append.len()) {
+        machine.allow_takeover(recovery);
+    }
     if !agent.tools.rules.hidden.is_empty() {
         machine.note_hidden_tools();
     }

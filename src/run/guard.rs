@@ -38,6 +38,11 @@ impl RunGuard {
         feed
     }
 
+    /// The feed is no longer the guard's to end.
+    pub(super) fn give_up_feed(&mut self) {
+        self.feed = None;
+    }
+
     /// The run's last commit has ended the lease.
     pub(super) fn note_lease_ended(&mut self) {
         self.holds_lease = false;

@@ -29,13 +29,15 @@ pub(super) struct Halt {
     feed: Arc<Feed>,
     time_limit: Instant,
     alarm: Alarm,
+    /// Another process could go on from here, so a request to leave counts as a shutdown.
+    pub(super) may_leave: bool,
 }
 
 impl Halt {
     /// A stop wakes the task that calls this.
     pub(super) async fn new(feed: Arc<Feed>, run_duration: Duration) -> Self {
         feed.set_run_waker(&poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
-        Self { feed, time_limit: Instant::now() + run_duration, alarm: Alarm::default() }
+        Self { feed, time_limit: Instant::now() + run_duration, alarm: Alarm::default(), may_leave: false }
     }
 
     /// Drives `work` until it is done or the run is halted. Once the run is halted, `work` is not even begun.
@@ -46,6 +48,9 @@ impl Halt {
         poll_fn(|cx| {
             if let Some(ending) = self.feed.stop_requested() {
                 return Poll::Ready(Err(Cut::Halted(ending.clone())));
+            }
+            if self.may_leave && self.feed.is_asked_to_leave() {
+                return Poll::Ready(Err(Cut::Halted(Ending::Failed(Reason::Shutdown))));
             }
             if self.alarm.poll(cx, Instant::now(), self.time_limit).is_ready() {
                 return Poll::Ready(Err(Cut::Halted(Ending::Failed(Reason::RunTooLong))));

@@ -14,12 +14,17 @@ mod media;
 mod memory;
 mod omissions;
 mod pump;
+mod recovery;
+mod rejoin;
 mod report;
+mod request;
 mod run_loop;
+mod saved;
 mod screening;
 mod set_aside;
 mod stored_answer;
 mod suggestion;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod title;
@@ -29,27 +34,23 @@ mod turn;
 mod upstream_input;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use http::HeaderMap;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use self::admission::Admitted;
 pub use self::media::UPLOAD_PREFIX;
-pub use self::screening::Screened;
+pub use self::recovery::SavedRequest;
+pub use self::request::{Mode, Origin, Request};
 pub use self::stored_answer::failed_stream;
 pub use self::suggestion::asks_for_suggestions;
-use crate::agui::{Dialect, RunIds, RunInput};
-use crate::auth::Caller;
-use crate::config::{Agent, Config};
+pub use self::takeover::{give_up, take_over};
 use crate::live::{Live, Subscriber};
-use crate::memory::{Reservation, off_worker_when_large};
-use crate::quota::{Account, Quotas};
+use crate::memory::off_worker_when_large;
+use crate::quota::Quotas;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Metered, Store};
-use crate::telemetry::{Metrics, RunSpan};
-use crate::tools::ToolUser;
+use crate::telemetry::Metrics;
 
 /// What runs need of the gateway.
 pub struct Runner {
@@ -62,74 +63,6 @@ pub struct Runner {
 impl Runner {
     fn store_for<'a>(&'a self, request: &'a Request) -> Metered<'a> {
         Metered { store: &*self.store, memory: &request.memory }
-    }
-}
-
-/// A checked request from a caller who may use the agent.
-pub struct Request {
-    pub config: Arc<Config>,
-    pub agent: Arc<Agent>,
-    pub caller: Caller,
-    /// Whom limits count the run against; `None` if its path is exempt.
-    pub account: Option<Account>,
-    /// Present if the agent has tools or rules for them.
-    pub tool_user: Option<Arc<ToolUser>>,
-    pub input: RunInput,
-    pub dialect: Dialect,
-    pub mode: Mode,
-    pub request_id: String,
-    /// What goes upstream on this caller's behalf.
-    pub headers: HeaderMap,
-    /// The agents whose models stand in, in order, each with its own such headers.
-    pub fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
-    pub span: RunSpan,
-    pub received: Instant,
-    /// Covers the input so far, and grows with the run.
-    pub memory: Reservation,
-    pub screened: Screened,
-    /// For the run's log line.
-    pub hints: Mutex<Vec<String>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// The run stops when the connection closes.
-    Attached,
-    Detached,
-    /// Attached, and nothing is stored.
-    Suggestion,
-    /// The gateway's own, to name a thread. Nobody reads it, and only the name is stored.
-    Title,
-}
-
-impl Mode {
-    fn is_stored(self) -> bool {
-        matches!(self, Self::Attached | Self::Detached)
-    }
-}
-
-impl Request {
-    /// Tells the operator, once for each agent, that `setting` would handle `case` as the app's own backend does.
-    fn hint(&self, case: &str, setting: &'static str) {
-        if self.agent.hints.is_news(setting) {
-            self.hints.lock().push(format!("{case}; if the app needs otherwise, set {setting}"));
-        }
-    }
-
-    /// The agent that answers once so many fallbacks have taken over, and the headers for its upstream.
-    fn route(&self, fallbacks_used: usize) -> (&Arc<Agent>, &HeaderMap) {
-        match self.fallbacks.iter().take(fallbacks_used).next_back() {
-            Some((agent, headers)) => (agent, headers),
-            None => (&self.agent, &self.headers),
-        }
-    }
-
-    fn run_ids(&self) -> RunIds {
-        RunIds {
-            thread: self.input.thread_id.clone(),
-            run: self.input.run_id.clone(),
-            request: self.request_id.clone(),
-        }
     }
 }
 

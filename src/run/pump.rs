@@ -28,15 +28,26 @@ pub(super) struct Pump<'a> {
     pub(super) screen: Option<&'a mut Screen>,
     pub(super) feed: &'a Feed,
     pub(super) memory: &'a mut RunMemory,
-    pub(super) first_byte_by: Instant,
+    pub(super) next_byte_by: &'a mut Instant,
+    pub(super) next_save: Option<NextSave>,
     pub(super) idle_timeout: Duration,
     pub(super) output_limit: usize,
     pub(super) first_output: &'a mut Option<Instant>,
 }
 
+/// When an unfinished answer is due to be stored.
+#[derive(Clone, Copy)]
+pub(super) struct NextSave {
+    pub(super) at: Instant,
+    /// Only if the output has grown beyond this.
+    pub(super) saved_size: usize,
+    /// And at once, when the upstream has named its run.
+    pub(super) awaits_handle: bool,
+}
+
 impl Pump<'_> {
-    /// Reads the answer to its end.
-    pub(super) fn run(self) -> impl Future<Output = Result<Ending, UpstreamError>> {
+    /// Reads the answer to its end, or gives `None` when a save is due.
+    pub(super) fn run(self) -> impl Future<Output = Result<Option<Ending>, UpstreamError>> {
         let Self {
             body,
             reader,
@@ -44,12 +55,12 @@ impl Pump<'_> {
             mut screen,
             feed,
             memory,
-            first_byte_by,
+            next_byte_by,
+            next_save,
             idle_timeout,
             output_limit,
             first_output,
         } = self;
-        let mut next_byte_by = first_byte_by;
         let mut silence = Alarm::default();
         let mut caller_lags = false;
         // Time spent waiting for the caller or for memory is not the upstream's silence.
@@ -80,7 +91,7 @@ impl Pump<'_> {
                 ready!(memory.poll_fit(cx, out, reader, screen.as_ref().map_or(0, |screen| screen.size())))?;
                 let Poll::Ready(next) = body.poll_next_unpin(cx) else { break };
                 let target = decoders_out(screen.as_deref_mut(), out);
-                let Some(chunk) = next else { return Poll::Ready(reader.finish(target)) };
+                let Some(chunk) = next else { return Poll::Ready(reader.finish(target).map(Some)) };
                 was_busy = true;
                 let chunk = chunk?;
                 bytes_read += chunk.len();
@@ -91,7 +102,7 @@ impl Pump<'_> {
                 }
                 check_output(target, reader, output_limit)?;
                 if let Flow::End(ending) = flow? {
-                    return Poll::Ready(Ok(ending));
+                    return Poll::Ready(Ok(Some(ending)));
                 }
                 if screen.is_none() {
                     caller_lags = out.hand_over(|bytes| feed.publish(bytes));
@@ -99,9 +110,16 @@ impl Pump<'_> {
             }
             let now = Instant::now();
             if take(&mut was_busy) {
-                next_byte_by = now + idle_timeout;
+                *next_byte_by = now + idle_timeout;
             }
-            ready!(silence.poll(cx, now, next_byte_by));
+            let save_at = next_save.and_then(|save| {
+                let has_handle = save.awaits_handle && reader.can_cancel();
+                if has_handle { Some(now) } else { (out.output_size() > save.saved_size).then_some(save.at) }
+            });
+            if let Some(save_at) = save_at.filter(|at| *at < *next_byte_by) {
+                return silence.poll(cx, now, save_at).map(|()| Ok(None));
+            }
+            ready!(silence.poll(cx, now, *next_byte_by));
             Poll::Ready(Err(UpstreamError::new(Reason::Timeout, "silent for first_byte_timeout or idle_timeout")))
         })
     }

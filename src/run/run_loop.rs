@@ -3,32 +3,39 @@
 use std::mem::take;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::commit::Saved;
+use super::commit::Progress;
 use super::first_commit::RunStart;
 use super::guard::RunGuard;
 use super::halt::Halt;
 use super::memory::RunMemory;
 use super::report::{UpstreamRecord, report};
+use super::saved::Saved;
 use super::tool_step::RunTools;
 use super::{Mode, Request, omissions, screening, title};
-use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings, a2ui};
+use crate::agui::{Ending, PauseForm, Reason, Sequencer, ThreadAtStart, WarningCode, Warnings, a2ui, mint_id};
 use crate::audit;
 use crate::deletion::delete_upstream_copy;
 use crate::guard::Checks;
 use crate::live::{Feed, Start, Subscriber, ThreadSnapshot};
 use crate::quota::Permit;
 use crate::store::AuditEvent;
-use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd, TurnKind};
+use crate::thread::{ClientCopy, Receipt, Turn, TurnEnd, TurnKind, TurnRecord};
 
 pub(super) struct Run {
     pub(super) request: Box<Request>,
     pub(super) out: Sequencer,
     pub(super) feed: Arc<Feed>,
     pub(super) saved: Saved,
+    pub(super) progress: Option<Box<Progress>>,
+    /// Another process goes on with the run if this one cannot.
+    pub(super) is_recoverable: bool,
+    pub(super) time_left: Duration,
     pub(super) memory: RunMemory,
     pub(super) turn: CurrentTurn,
     pub(super) upstream: UpstreamRecord,
@@ -47,6 +54,12 @@ pub(super) struct Run {
 pub(super) struct CurrentTurn {
     /// Counted from 1.
     pub(super) number: u32,
+    /// To the upstream, each turn is a run of its own, with this id.
+    pub(super) id: String,
+    /// Present if an earlier process may have sent the turn.
+    pub(super) inherited: Option<Box<TurnRecord>>,
+    /// What finds the upstream's answer again.
+    pub(super) handle: Option<Value>,
     pub(super) carries: Turn,
     pub(super) receipt: Receipt,
     /// The upstream will go on if it is asked again: it stopped short, or its calls have their results now.
@@ -56,21 +69,42 @@ pub(super) struct CurrentTurn {
 }
 
 impl CurrentTurn {
-    fn new(number: u32, carries: Turn) -> Self {
-        Self { number, carries, receipt: Receipt::Missed, is_unfinished: false, owed_results: Vec::new() }
+    fn new(number: u32, id: String, carries: Turn) -> Self {
+        Self {
+            number,
+            id,
+            inherited: None,
+            handle: None,
+            carries,
+            receipt: Receipt::Missed,
+            is_unfinished: false,
+            owed_results: Vec::new(),
+        }
+    }
+
+    pub(super) fn inherited(record: TurnRecord, carries: Turn) -> Self {
+        let mut turn = Self::new(record.number, record.id.clone(), carries);
+        turn.receipt = if record.is_accepted { Receipt::Accepted } else { Receipt::Unknown };
+        turn.handle.clone_from(&record.handle);
+        turn.inherited = Some(Box::new(record));
+        turn
     }
 }
 
 impl Run {
     pub(super) async fn run(mut self: Box<Self>) {
-        let mut halt = Halt::new(Arc::clone(&self.feed), self.request.config.limits.run_duration).await;
+        let mut halt = Halt::new(Arc::clone(&self.feed), self.time_left).await;
         let ending = loop {
             // After a bug in an adapter, what the run has said so far is still worth storing.
             let taken = AssertUnwindSafe(self.take_step(&mut halt)).catch_unwind().await;
             Box::pin(self.memory.before_storing()).await;
-            let ending = self.out.seal(taken.unwrap_or(Ending::Failed(Reason::Internal)), false);
+            let ending = taken.unwrap_or(Ending::Failed(Reason::Internal));
+            if self.leaves_on(&ending) {
+                return Box::pin(self.hand_over()).await;
+            }
+            let ending = self.out.seal(ending, false);
             let Some(next) = self.next_turn(&ending) else { break ending };
-            self.turn = CurrentTurn::new(self.turn.number + 1, next);
+            self.turn = CurrentTurn::new(self.turn.number + 1, mint_id(), next);
             if let Err(failure) = Box::pin(self.commit()).await {
                 let ending = self.out.seal(self.upstream.fail(failure), false);
                 self.end_turn(&ending);
@@ -144,10 +178,13 @@ impl Run {
         let tools = request.tool_user.clone().filter(|_| request.mode.is_stored()).map(RunTools::new);
         let checks = screening::checks_for(&request);
         let began_empty = turn.kind == TurnKind::Empty;
-        let turn = CurrentTurn::new(1, turn);
+        let turn = CurrentTurn::new(1, guard.run_uuid.clone(), turn);
         (
             stream,
             Box::new(Self {
+                progress: None,
+                is_recoverable: guard.thread.machine.recovery().is_some(),
+                time_left: request.config.limits.run_duration,
                 request,
                 out,
                 feed,
@@ -231,11 +268,18 @@ impl Run {
     /// Stores the result, and only then writes the terminal event.
     async fn finish(mut self: Box<Self>, ending: Ending) {
         self.out.give_up_surfaces();
+        if !ending.is_complete() && self.out.transcript().added().is_empty() {
+            // The user keeps what an earlier process had said.
+            self.out.begin_turn(self.saved.inherited().to_vec());
+        }
         let mut ending = self.out.seal(ending, self.request.agent.messages_snapshot);
         self.guard.thread.machine.end_run(&ending);
         let for_title = self.messages_for_title(&ending);
         if let Err(failure) = self.last_commit(&ending).await {
             audit::log(self.unsaved_events.get_mut());
+            if self.is_recoverable && failure.reason == Reason::Lost {
+                return self.leave();
+            }
             ending = self.upstream.fail(failure);
         }
 

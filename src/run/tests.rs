@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 use tokio::time::{self, sleep};
 
 use super::*;
-use crate::agui::{Content, Contract, Ending, Message, Role, Update};
+use crate::agui::{Content, Contract, Dialect, Ending, Message, Role, RunInput, Update};
+use crate::auth::Principal;
 use crate::checker::Stream;
-use crate::config::Source;
+use crate::config::{Config, Source};
 use crate::gateway::Gateway;
+use crate::memory::Reservation;
 use crate::telemetry::Tracer;
 use crate::upstream::{Abilities, Adapter, Call, Decoder, Exchange, Flow, Frame, Framing, InputRequest, Link};
 use crate::upstream::{Sink, UpstreamError};
@@ -106,29 +108,19 @@ impl Rig {
     fn request(&self, text: &str) -> Request {
         let config = self.gateway.config.load_full();
         let message = Message::new(text, Role::User, Some(Content::Text(text.into())));
-        Request {
-            agent: config.agents[0].clone(),
-            config,
-            caller: Caller::anonymous(),
-            account: None,
-            tool_user: None,
-            input: RunInput {
-                thread_id: "t".into(),
-                run_id: text.into(),
-                messages: vec![message],
-                ..RunInput::default()
-            },
+        let input =
+            RunInput { thread_id: "t".into(), run_id: text.into(), messages: vec![message], ..RunInput::default() };
+        let origin = Origin {
+            principal: &Principal::anonymous(),
+            headers: &HeaderMap::new(),
+            limited_as: None,
             dialect: Dialect::new(Contract::V1, true),
             mode: Mode::Attached,
             request_id: "q".into(),
-            headers: HeaderMap::new(),
-            fallbacks: Vec::new(),
             span: self.gateway.tracer.start_run(&HeaderMap::new()),
-            received: Instant::now(),
             memory: Reservation::default(),
-            screened: Screened::default(),
-            hints: Default::default(),
-        }
+        };
+        Request::new(config.clone(), config.agents[0].clone(), input, origin)
     }
 
     async fn start(&self, text: &str) -> Subscriber {

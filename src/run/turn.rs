@@ -15,11 +15,13 @@ use crate::upstream::UpstreamError;
 
 impl Run {
     pub(super) async fn take_turn(&mut self, halt: &mut Halt) -> Ending {
-        if self.turn.number > 1 && self.has_spent_its_budget() {
+        if self.turn.number > 1 && self.turn.inherited.is_none() && self.has_spent_its_budget() {
             return Ending::Failed(Reason::BudgetSpent);
         }
         let began = Instant::now();
         let size_before = self.out.output_size();
+        // A model can be asked again from any point. Tools cannot, so they run to their end.
+        halt.may_leave = self.is_recoverable && !self.request.agent.upstream.abilities.side_effects;
         let ending = loop {
             let error = match self.make_attempts(halt).await {
                 Ok(ending) | Err(Cut::Halted(ending)) => break ending,
@@ -34,6 +36,7 @@ impl Run {
             let (request_id, reason) = (self.request.request_id.as_str(), error.reason.name());
             tracing::warn!(request_id, reason, fallback = self.answering_agent().id, "the model cannot answer");
         };
+        halt.may_leave = false;
         self.upstream.time += began.elapsed();
         self.upstream.may_have_worked |= matches!(self.turn.receipt, Receipt::Accepted | Receipt::Unknown);
         // A model's adapter finds out what is objected to, so the thread need not give up any input on suspicion.

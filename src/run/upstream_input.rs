@@ -15,6 +15,7 @@ use crate::upstream::{Call, UpstreamError, is_for_the_agent};
 pub(super) struct UpstreamInput {
     thread: String,
     run: String,
+    is_recoverable: bool,
     is_first_turn: bool,
     history: Arc<Vec<Message>>,
     input: Vec<Message>,
@@ -63,8 +64,8 @@ impl UpstreamInput {
 
         Ok(Self {
             thread: agent.upstream_thread_id(&run.guard.thread).to_owned(),
-            // To the upstream, each turn is a run of its own.
-            run: if is_first_turn { run.guard.run_uuid.clone() } else { mint_id() },
+            run: run.turn.id.clone(),
+            is_recoverable: run.is_recoverable,
             is_first_turn,
             history,
             input,
@@ -99,6 +100,7 @@ impl UpstreamInput {
         Call {
             thread: &self.thread,
             run: &self.run,
+            recoverable: self.is_recoverable,
             caller: &request.caller,
             history: &self.history,
             input: &self.input,

@@ -4,6 +4,7 @@ mod connection;
 mod http2;
 mod listener;
 mod reload;
+mod takeovers;
 mod tls;
 mod upkeep;
 mod workers;
@@ -49,6 +50,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
                 .serve_admin(stream, http::admin_service(gateway.clone(), workers.handles()))),
             live::coordinate(gateway.live.clone()),
             reload::watch(&gateway, source, hangup),
+            takeovers::run(&gateway, &workers),
             upkeep::run(&gateway, started_at),
         )
     };

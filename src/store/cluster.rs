@@ -29,6 +29,9 @@ pub trait Cluster: Send + Sync {
     /// Ends the thread's lease if it has not been renewed for `silence`, so that its run can store nothing more.
     async fn revoke(&self, thread: &Thread, silence: Duration) -> Result<()>;
 
+    /// Says that this replica takes over runs for the next `ready_for`. Returns whether another one does.
+    async fn announce(&self, replica: &str, ready_for: Duration) -> Result<bool>;
+
     /// Takes one cell of a rate limit that refills one cell each `period`. Returns how far the account is then in
     /// debt, in time, or as an error how far it would have been.
     async fn spend(

@@ -24,7 +24,8 @@ pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
     }
     let source = Database::open(path)?;
     let mut client = settings.open().await?;
-    let target = client.transaction().await?;
+    let transaction = client.transaction().await?;
+    let target = transaction.connection();
     target.batch_execute("SET LOCAL statement_timeout = 0; LOCK threads, files, spending").await?;
     if !target.query("SELECT FROM threads UNION SELECT FROM files LIMIT 1", &[]).await?.is_empty() {
         return Err(StoreError("the target already holds threads or files; copy into an empty database".to_owned()));
@@ -50,7 +51,7 @@ pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
              SELECT setval(pg_get_serial_sequence('messages', 'place'), max(place)) FROM messages",
         )
         .await?;
-    target.commit().await?;
+    transaction.commit().await?;
     Ok(copied.first().copied().unwrap_or(0))
 }
 

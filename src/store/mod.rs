@@ -101,6 +101,9 @@ pub trait Store: Ledger {
     /// The ids of up to `limit` idle threads whose last run began before `before`.
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>>;
 
+    /// The ids of up to `limit` threads whose runs wait to be taken over.
+    async fn orphans(&self, limit: u32) -> Result<Vec<String>>;
+
     /// Returns false if the owner's files would then be larger than `quota` in all.
     async fn put_file(&self, file: File, quota: usize) -> Result<bool>;
 
@@ -120,6 +123,11 @@ pub trait Store: Ledger {
 
     /// Whether runs can be stored now.
     async fn check(&self) -> Result<()>;
+
+    /// Whether what is stored outlives the process.
+    fn is_durable(&self) -> bool {
+        true
+    }
 
     /// Present if other replicas may share this store.
     fn cluster(&self) -> Option<&dyn Cluster> {

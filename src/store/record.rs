@@ -59,6 +59,22 @@ impl Thread {
         }
     }
 
+    /// The UUID of the thread's run, which holds the lease or waits to be taken over.
+    pub fn unfinished_run(&self) -> Option<&str> {
+        let recoverable = self.machine.last_run().filter(|_| self.machine.recovery().is_some());
+        self.running.as_deref().or(recoverable.map(|run| run.uuid.as_str()))
+    }
+
+    pub fn awaits_takeover(&self) -> bool {
+        self.running.is_none() && self.machine.recovery().is_some()
+    }
+
+    /// Whether this UUID is that of a run which has gone on in another process, or is about to.
+    pub fn has_passed_on(&self, run_uuid: &str) -> bool {
+        let run = self.machine.last_run().filter(|run| run.is_named(run_uuid));
+        run.is_some_and(|run| run.uuid != run_uuid || self.awaits_takeover())
+    }
+
     pub fn summary(&self) -> ThreadSummary {
         ThreadSummary {
             id: self.id.clone(),
@@ -97,9 +113,11 @@ pub enum Status {
 }
 
 impl Status {
-    /// The status of a thread that has no run.
+    /// The status of a thread that has no lease.
     pub(super) fn of(machine: &StateMachine) -> Self {
-        if machine.is_paused() {
+        if machine.recovery().is_some() {
+            Self::Running
+        } else if machine.is_paused() {
             Self::Paused
         } else if machine.has_failed() {
             Self::Failed
@@ -119,7 +137,8 @@ impl Status {
 
     /// `stored` is a status's name. For a thread that the first release wrote last, it is the whole state machine.
     pub(super) fn read(stored: &str) -> Self {
-        let named = [Self::Paused, Self::Failed, Self::Idle].into_iter().find(|status| status.name() == stored);
+        let named =
+            [Self::Running, Self::Paused, Self::Failed, Self::Idle].into_iter().find(|status| status.name() == stored);
         named.unwrap_or_else(|| Self::of(&decode_machine(stored)))
     }
 }

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Recovery;
 use crate::agui::{Ending, Extra, Reason, RunIds};
 
 /// The newest run of a thread, finished or not.
@@ -12,6 +13,12 @@ pub struct LastRun {
     pub id: String,
     pub request_id: String,
     ending: StoredEnding,
+    /// Present for as long as another process is to take the run over, should it have no lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) recovery: Option<Box<Recovery>>,
+    /// The UUIDs that the run had before it was taken over. Each process's part of a run has its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_uuids: Vec<String>,
     #[serde(flatten)]
     unknown: Extra,
 }
@@ -25,19 +32,33 @@ enum StoredEnding {
 }
 
 impl LastRun {
-    /// A run is stored as lost when it begins, so that one which a crash cuts off needs no recovery.
+    /// A run is stored as lost when it begins, which is what it is if a crash cuts it off and nobody takes it over.
     pub(super) fn beginning(uuid: &str, ids: &RunIds) -> Self {
         Self {
             uuid: uuid.to_owned(),
             id: ids.run.clone(),
             request_id: ids.request.clone(),
             ending: StoredEnding::Known(Ending::Failed(Reason::Lost)),
+            recovery: None,
+            earlier_uuids: Vec::new(),
             unknown: Extra::new(),
         }
     }
 
+    pub(super) fn pass_to(&mut self, uuid: &str) {
+        const REMEMBERED: usize = 32;
+        self.earlier_uuids.insert(0, std::mem::replace(&mut self.uuid, uuid.to_owned()));
+        self.earlier_uuids.truncate(REMEMBERED);
+    }
+
+    /// Whether the run has this UUID, or had it before it was taken over.
+    pub fn is_named(&self, uuid: &str) -> bool {
+        self.uuid == uuid || self.earlier_uuids.iter().any(|earlier| earlier == uuid)
+    }
+
     /// An interrupted run is stored as a success: its interrupts are the thread's.
     pub(super) fn end(&mut self, ending: &Ending) {
+        self.recovery = None;
         self.ending = StoredEnding::Known(match ending {
             Ending::Interrupted(_) => Ending::Success,
             other => other.clone(),

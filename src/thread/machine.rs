@@ -8,7 +8,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::LastRun;
+use super::{LastRun, Recovery};
 use crate::agui::{Answer, Ending, Extra, Interrupt, Message, Outcome, Reason, RunIds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -190,6 +190,28 @@ impl StateMachine {
         self.last_run = Some(LastRun::beginning(uuid, ids));
     }
 
+    /// Lets another process take over the run that has just begun.
+    pub fn allow_takeover(&mut self, recovery: Recovery) {
+        if let Some(run) = &mut self.last_run {
+            run.recovery = Some(Box::new(recovery));
+        }
+    }
+
+    pub fn recovery_mut(&mut self) -> Option<&mut Recovery> {
+        self.last_run.as_mut()?.recovery.as_deref_mut()
+    }
+
+    /// The run goes on in another process, under `uuid`. Returns the turn that it goes on with.
+    pub fn take_over(&mut self, uuid: &str, is_answered: impl Fn(&str) -> bool) -> Turn {
+        if let Some(run) = &mut self.last_run {
+            run.pass_to(uuid);
+        }
+        if let Some(recovery) = self.recovery_mut() {
+            recovery.crashes += u32::from(!take(&mut recovery.is_handed_over));
+        }
+        self.plain_turn(is_answered)
+    }
+
     /// The upstream has accepted the turn's input.
     pub fn accept(&mut self, turn: &Turn, is_answered: impl Fn(&str) -> bool) {
         if turn.kind == TurnKind::Aside {
@@ -290,6 +312,10 @@ impl StateMachine {
         self.last_run.as_ref()
     }
 
+    pub fn recovery(&self) -> Option<&Recovery> {
+        self.last_run.as_ref()?.recovery.as_deref()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.last_run().is_some_and(|run| matches!(run.ending(), Ending::Failed(_)))
     }
@@ -310,7 +336,7 @@ impl StateMachine {
         &self.pending_calls
     }
 
-    pub(super) fn own_calls(&self) -> &BTreeSet<String> {
+    pub fn own_calls(&self) -> &BTreeSet<String> {
         &self.own_calls
     }
 
@@ -366,7 +392,7 @@ impl StateMachine {
     /// What ends a stream that reports on an idle thread: its open interrupts, or else how the run `awaited` ended.
     pub fn outcome(&self, mut ids: RunIds, awaited: Option<&str>) -> Outcome {
         let ending = match self.last_run() {
-            Some(run) if awaited == Some(&run.uuid) && !run.ending().is_complete() => {
+            Some(run) if awaited.is_some_and(|uuid| run.is_named(uuid)) && !run.ending().is_complete() => {
                 ids.request.clone_from(&run.request_id);
                 run.ending()
             }

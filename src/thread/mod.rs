@@ -9,12 +9,14 @@ mod machine;
 #[cfg(test)]
 mod model_test;
 mod plan;
+mod recovery;
 mod state;
 
 pub use self::client_copy::ClientCopy;
 pub use self::last_run::LastRun;
 pub use self::machine::{Receipt, StateMachine, Turn, TurnEnd, TurnKind};
 pub use self::plan::{HistorySource, Plan, Rules, RunPlan, Sent, Trigger, plan};
+pub use self::recovery::{Recovery, TurnRecord};
 pub use self::state::merge_state;
 use crate::agui::{Message, Role};
 

@@ -84,6 +84,11 @@ impl AgentTools {
         }))
     }
 
+    /// Whether a server gets the caller's own token or headers.
+    pub fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
+        self.servers.iter().any(|server| server.relays_any_of(principal, sent))
+    }
+
     /// Each server, with the headers that it gets on the user's behalf.
     fn servers_for<'a>(&'a self, user: &'a ToolUser) -> impl Iterator<Item = (&'a Arc<mcp::Server>, &'a HeaderMap)> {
         self.servers.iter().zip(&user.headers)

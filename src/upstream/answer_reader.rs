@@ -83,6 +83,10 @@ impl AnswerReader {
         self.decoder.cancel(link).await
     }
 
+    pub fn handle(&self) -> Option<Value> {
+        self.decoder.handle()
+    }
+
     pub fn memo(&self) -> Option<Value> {
         self.decoder.memo()
     }

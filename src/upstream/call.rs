@@ -13,6 +13,8 @@ pub struct Call<'a> {
     pub thread: &'a str,
     /// A UUID for this run.
     pub run: &'a str,
+    /// Another process may take the run over, so the upstream is to go on if the connection closes.
+    pub recoverable: bool,
     pub caller: &'a Caller,
     /// The whole conversation as stored, ending with this run's input. It has not been repaired: calls may lack
     /// results, and results need not follow their calls.

@@ -32,4 +32,10 @@ impl CallerHeaders {
         }
         headers
     }
+
+    /// Whether any of them is the caller's own, which the gateway does not store and cannot make again.
+    pub fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
+        let relays_token = principal.token.is_some() && self.identity.as_ref().is_some_and(Identity::is_callers_token);
+        relays_token || self.forwarded.iter().any(|name| sent.contains_key(name))
+    }
 }

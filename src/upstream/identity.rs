@@ -76,6 +76,10 @@ impl Identity {
         headers.insert(name, list.unwrap_or(HeaderValue::from_static("")));
     }
 
+    pub fn is_callers_token(&self) -> bool {
+        matches!(self.form, Form::CallersToken)
+    }
+
     /// `None` where the caller has no token to forward.
     fn value_for(&self, principal: &Principal) -> Option<HeaderValue> {
         let user = principal.caller.user_id();

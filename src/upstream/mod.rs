@@ -67,6 +67,8 @@ pub struct Abilities {
     pub forgets: bool,
     /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
     pub outlives_connection: bool,
+    /// A run goes on without the gateway, and [`Adapter::rejoin`] finds it again.
+    pub rejoins: bool,
     /// Can run without a new message, and reads the page's action from `forwardedProps`. Others get a turn in words.
     pub empty_turns: bool,
     /// The upstream speaks AG-UI, so middleware of its own may answer a request without its agent.
@@ -90,6 +92,7 @@ impl Abilities {
         side_effects: false,
         forgets: false,
         outlives_connection: false,
+        rejoins: false,
         empty_turns: false,
         middleware: false,
         media: &[],
@@ -121,6 +124,17 @@ pub trait Adapter: Send + Sync {
     ///
     /// A stop drops this at any point and a retry repeats it, so nothing here may deliver input.
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError>;
+
+    /// The answer, from its beginning, to a turn that may have been sent earlier. It delivers no input.
+    /// `handle` is from [`Decoder::handle`]. `None` if the upstream is certainly not at work on the turn.
+    async fn rejoin(
+        &self,
+        _link: &Link,
+        _call: &Call<'_>,
+        _handle: Option<&Value>,
+    ) -> Result<Option<Exchange>, UpstreamError> {
+        Ok(None)
+    }
 
     /// Checks the address, the credential and the model or graph, without running anything.
     /// Either result is a sentence for the operator; the error says what to change. See [`UpstreamError::advice`].
@@ -216,6 +230,11 @@ pub trait Decoder: Send {
     /// Stops the upstream's work when the gateway gives up on a run. The connection has been closed already.
     async fn cancel(&mut self, _link: &Link) -> Result<(), UpstreamError> {
         Ok(())
+    }
+
+    /// Names this answer to [`Adapter::rejoin`]. It is known once [`Decoder::can_cancel`] is true.
+    fn handle(&self) -> Option<Value> {
+        None
     }
 
     /// Something to keep with the thread, which later runs get as [`Call::memo`]. `None` keeps the last one.

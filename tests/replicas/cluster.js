@@ -28,6 +28,7 @@ export async function startPostgres() {
     sql: (database, statement) =>
       execFileSync(join(programs, "psql"), ["-XAtq", "-h", "127.0.0.1", "-p", port, "-U", "postgres", "-c", statement, database], {
         encoding: "utf8",
+        env: { ...process.env, PGOPTIONS: "-c search_path=agui_gateway,public" },
       }).trim(),
     url: `postgres://postgres@127.0.0.1:${port}/postgres?sslmode=disable`,
     async start() {
@@ -39,6 +40,27 @@ export async function startPostgres() {
   };
   await postgres.start();
   return postgres;
+}
+
+/** PgBouncer in transaction mode, with so few of the server's sessions that they change hands all the time. */
+async function startPooler(postgres) {
+  const [folder, port] = [tempFolder(), await freePort()];
+  const settings = `[databases]
+* = host=127.0.0.1 port=${postgres.port} user=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = ${port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 6
+server_round_robin = 1
+server_login_retry = 1
+`;
+  writeFileSync(join(folder, "pgbouncer.ini"), settings);
+  const pooler = new Child("pgbouncer", [...(process.getuid() === 0 ? ["-u", "nobody"] : []), "pgbouncer.ini"], { cwd: folder });
+  await pooler.waitFor("it listened", () => pooler.output.includes("process up"));
+  return { url: postgres.url.replace(`:${postgres.port}/`, `:${port}/`), stop: () => pooler.stop() };
 }
 
 /** Replaces each text, which must be there: a config that has drifted from the test is a failure. */
@@ -69,15 +91,16 @@ async function startNginx(config, replicas) {
 }
 
 /** Both replicas have the agents `demo` and `puppet`. `toml` adds to their config; `server` to its [server] table. */
-export async function startCluster({ server = "", toml = "", nginxConfig = shippedNginxConfig } = {}) {
+export async function startCluster({ server = "", toml = "", nginxConfig = shippedNginxConfig, binary } = {}) {
   const [postgres, puppet] = await Promise.all([startPostgres(), startPuppet()]);
+  const pooler = process.env.THROUGH_PGBOUNCER ? await startPooler(postgres) : undefined;
   const config = (index) => `
     [server]
     default_agent = "demo"
     trusted_proxies = ["127.0.0.1/32"]
     ${server}
     [store]
-    url = "${postgres.url}"
+    url = "${(pooler ?? postgres).url}"
     ${jwt.config}
     ${toml}
     [agents.demo]
@@ -86,7 +109,7 @@ export async function startCluster({ server = "", toml = "", nginxConfig = shipp
     headers = { x-replica = "${index}" }
   `;
   // Together, so that both try to create the schema.
-  const replicas = await Promise.all([0, 1].map((index) => startGateway(config(index), { env: jwt.env })));
+  const replicas = await Promise.all([0, 1].map((index) => startGateway(config(index), { env: jwt.env, binary })));
   const nginx = await startNginx(nginxConfig, replicas);
 
   return {
@@ -96,6 +119,6 @@ export async function startCluster({ server = "", toml = "", nginxConfig = shipp
     nginx,
     /** The replica that made a request to the puppet, and the other one. */
     replicasOf: ({ headers }) => ({ own: replicas[headers["x-replica"]], other: replicas[1 - headers["x-replica"]] }),
-    stop: () => Promise.all([nginx.stop(), ...replicas.map((replica) => replica.stop()), postgres.crash(), puppet.stop()]),
+    stop: () => Promise.all([nginx.stop(), ...replicas.map((replica) => replica.stop()), pooler?.stop(), postgres.crash(), puppet.stop()]),
   };
 }

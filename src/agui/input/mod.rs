@@ -6,7 +6,7 @@ mod messages;
 
 use std::collections::HashSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::body::{BodyText, RunBody, StatePlace};
@@ -47,7 +47,7 @@ pub struct RunInput {
     pub unknown_parts: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     pub description: String,
@@ -57,7 +57,7 @@ pub struct Tool {
     pub extra: Extra,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ContextEntry {
     pub description: String,
     pub value: String,

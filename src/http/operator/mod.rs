@@ -85,7 +85,7 @@ async fn read_thread(context: &Context, thread: &Thread) -> Result<Response, Ref
     if let Some(run) = thread.machine.last_run() {
         let reason = match run.ending() {
             // Until a run ends, it is on record as lost.
-            Ending::Failed(reason) if thread.running.is_none() => Some(reason.name()),
+            Ending::Failed(reason) if thread.unfinished_run().is_none() => Some(reason.name()),
             _ => None,
         };
         details.summary["lastRun"] = json!({"id": run.id, "requestId": run.request_id, "reason": reason});

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{OUTAGE, PIECE_POLL, RETRY_PAUSE};
-use crate::agui::{Cursor, Ending, Journal, Outcome, Reason, RunIds};
+use crate::agui::Cursor;
 use crate::live::snapshots::{SnapshotSource, Snapshots};
 use crate::live::subscriber::Place;
-use crate::live::watch::{hidden_state_keys, hidden_tools, reload};
+use crate::live::succession::{read_again, settle};
 use crate::live::{Feed, Live};
 use crate::memory::{Reservation, off_worker_when_large};
-use crate::store::{Cluster, LEASE, PIECE_SIZE, ReadError, Signal, Thread};
+use crate::store::{Cluster, PIECE_SIZE, ReadError, Signal, Thread};
 
 /// How long the last pieces of a run may trail the end of its lease.
 const GRACE: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub async fn follow(
     let is_short = || place.is_some_and(|place| !place.is_in_preamble && place.in_journal(&feed).is_none());
     let mut size = 0;
     let mut grew_at = Instant::now();
-    while is_short() && !feed.is_ended() && grew_at.elapsed() < GRACE {
+    while is_short() && !feed.is_ended() && !feed.is_closed() && grew_at.elapsed() < GRACE {
         sleep(PIECE_POLL).await;
         let size_now = feed.with_journal(<[u8]>::len);
         // A long journal comes a piece at a time.
@@ -51,7 +51,7 @@ pub async fn follow(
 }
 
 /// With the thread in it, so that what a reader of another thread is told about the run holds for nobody else.
-fn copy_name(thread: &Thread, run_uuid: &str) -> String {
+pub fn copy_name(thread: &Thread, run_uuid: &str) -> String {
     format!("{} {run_uuid}", thread.uuid)
 }
 
@@ -95,13 +95,14 @@ struct Source {
     ask_at: Instant,
     /// When the run counts as gone, unless it shows signs of life first.
     gone_at: Instant,
+    is_leased: bool,
 }
 
 impl Source {
     fn new(run_uuid: &str, memory: Reservation) -> Self {
         let now = Instant::now();
         let run_uuid = run_uuid.to_owned();
-        Self { run_uuid, memory, next: 0, began_at: now, ask_at: now, gone_at: now + GRACE }
+        Self { run_uuid, memory, next: 0, began_at: now, ask_at: now, gone_at: now + GRACE, is_leased: true }
     }
 
     /// The next pieces, of which there may be none yet. `None` if the run has no lease and nothing more has come.
@@ -117,6 +118,7 @@ impl Source {
         self.memory.grow(pieces.iter().map(Vec::len).sum()).await?;
         self.memory.set_at_rest(self.memory.bytes());
         drop(turn);
+        self.is_leased = leased;
         let now = Instant::now();
         if !pieces.is_empty() {
             self.next += pieces.len() as i64;
@@ -155,42 +157,22 @@ impl Follower {
     }
 
     async fn copy_more(&mut self, cluster: &dyn Cluster, feed: &Feed) -> Result<(), ReadError> {
-        match self.source.poll(cluster).await? {
-            Some(pieces) => {
-                feed.publish(&pieces.concat());
-                Ok(())
+        if let Some(pieces) = self.source.poll(cluster).await? {
+            feed.publish(&pieces.concat());
+            if self.source.is_leased || !pieces.is_empty() || !self.has_passed_on(feed).await? {
+                return Ok(());
             }
-            None => self.end_from_store(cluster, feed).await,
         }
+        settle(&self.live, &self.thread, feed).await
     }
 
-    /// Ends a copy whose source has dried up, with what the store knows of the thread and the run.
-    async fn end_from_store(&self, cluster: &dyn Cluster, feed: &Feed) -> Result<(), ReadError> {
-        let Self { live, thread, .. } = self;
-        // The run's replica may only be cut off. Without its lease it cannot belie what readers are told here.
-        cluster.revoke(thread, LEASE).await?;
-        let memory = &self.source.memory;
-        memory.set_at_rest(0);
-        let stored = reload(live, thread, memory).await?;
-        if stored.as_ref().is_some_and(|stored| stored.thread.running.as_ref() == Some(&feed.run_uuid)) {
-            return Ok(());
+    /// If so, there are no last pieces to wait for.
+    async fn has_passed_on(&self, feed: &Feed) -> Result<bool, ReadError> {
+        if self.thread.machine.recovery().is_none() {
+            return Ok(false);
         }
-        let last_run = |thread: &Thread| thread.machine.last_run().cloned().filter(|run| run.uuid == feed.run_uuid);
-        let (run, request) = last_run(thread).map(|run| (run.id, run.request_id)).unwrap_or_default();
-        let ids = RunIds { thread: thread.id.clone(), run, request };
-        let mut journal = feed.with_journal(Journal::taking_over);
-        match stored.filter(|stored| last_run(&stored.thread).is_some()) {
-            Some(stored) => {
-                let hidden = hidden_state_keys(live, thread);
-                let state = stored.state.zip(hidden).map(|(state, hidden)| state.without(&hidden));
-                journal.restate(&stored.messages, &hidden_tools(live, &stored.thread), state.as_ref());
-                journal.end(&stored.thread.machine.outcome(ids, Some(&feed.run_uuid)));
-            }
-            None => journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost))),
-        }
-        feed.publish(journal.pending());
-        memory.shrink_to(feed.with_journal(<[u8]>::len));
-        Ok(())
+        let now = read_again(&self.live, &self.thread, feed).await?;
+        Ok(now.is_some_and(|now| now.has_passed_on(&feed.run_uuid)))
     }
 }
 

@@ -11,17 +11,17 @@ mod signals;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use self::follower::follow;
+pub(super) use self::follower::{copy_name, follow};
 pub(super) use self::leases::OVERDUE;
 use super::Live;
 
 /// How often a journal is looked at for more, on either side of the store.
-const PIECE_POLL: Duration = Duration::from_millis(40);
+pub(super) const PIECE_POLL: Duration = Duration::from_millis(40);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// How long the store may be unreachable before the copying of a journal is given up.
-const OUTAGE: Duration = Duration::from_secs(60);
+pub(super) const OUTAGE: Duration = Duration::from_secs(60);
 
 /// Never returns. Does nothing unless the store is shared.
 pub async fn coordinate(live: Arc<Live>) {

@@ -48,7 +48,7 @@ impl Publisher {
         let Some(cluster) = live.store.cluster() else { return };
         let mut reached_at = Instant::now();
         loop {
-            let was_ended = self.feed.is_ended();
+            let was_ended = self.feed.is_ended() || self.feed.is_left();
             match self.catch_up(&live, cluster).await {
                 Ok(()) if was_ended => return,
                 Ok(()) => {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::publisher::Publishers;
 use crate::agui::Ending;
-use crate::live::Live;
+use crate::live::{Feed, Live};
 use crate::store::{self, Cluster, Signal};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -43,8 +43,10 @@ async fn exchange(live: &Arc<Live>, cluster: &dyn Cluster, publishers: &mut Publ
     if !watched.is_empty() {
         cluster.clear_watch_signals(&watched).await?;
     }
-    let stopping =
-        live.runs.unfinished(|feed| feed.stop_requested().is_some() && !known_to_stop.contains(&feed.run_uuid));
+    // A run that stops here for another reason may go on elsewhere.
+    let is_news =
+        |feed: &Feed| feed.stop_requested() == Some(&Ending::Cancelled) && !known_to_stop.contains(&feed.run_uuid);
+    let stopping = live.runs.unfinished(is_news);
     if !stopping.is_empty() {
         cluster.signal(&stopping, Signal::Stop).await?;
     }

@@ -276,6 +276,14 @@ impl Store for Memory {
         Ok(())
     }
 
+    async fn orphans(&self, _limit: u32) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn is_durable(&self) -> bool {
+        false
+    }
+
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
         let tables = self.0.lock();
         let threads = tables.threads.values().map(|entry| &entry.thread);

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use deadpool_postgres::Client;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
+use super::client::{Client, query};
 use super::commits::RETRY_PAUSE;
 use super::pools::{Lane, Pools};
-use super::sql::{escape, query};
+use super::sql::escape;
 use super::writes::remove_messages;
 use crate::store::{Lease, Result, Write};
 
@@ -65,5 +65,5 @@ async fn free_thread(mut client: Client, run: &Abandoned) -> Result<()> {
             remove_messages(&db, number, undo.appended.iter()).await?;
         }
     }
-    Ok(db.commit().await?)
+    db.commit().await
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deadpool_postgres::Client;
 use tokio_postgres::Row;
 
 use super::Postgres;
+use super::client::{Client, query};
 use super::pools::{Lane, put_back};
-use super::sql::{escape, query};
+use super::sql::escape;
 use crate::store::{Cluster, LEASE, PIECE_SIZE, Result, Signal, Thread};
 
 #[async_trait]
@@ -30,6 +30,16 @@ impl Cluster for Postgres {
         let time_left = LEASE.saturating_sub(silence).as_secs_f64();
         let id = escape(&thread.id);
         self.pools.query(Lane::Requests, "release", sql, &[&id, &thread.uuid, &time_left]).await.map(drop)
+    }
+
+    async fn announce(&self, replica: &str, ready_for: Duration) -> Result<bool> {
+        let sql = "WITH own AS (
+                       INSERT INTO replicas VALUES ($1, now() + make_interval(secs => $2))
+                       ON CONFLICT (id) DO UPDATE SET ready_until = excluded.ready_until
+                   )
+                   SELECT FROM replicas WHERE id != $1 AND ready_until > now() LIMIT 1";
+        let others = self.pools.query(Lane::Control, "signal", sql, &[&replica, &ready_for.as_secs_f64()]).await?;
+        Ok(!others.is_empty())
     }
 
     async fn spend(

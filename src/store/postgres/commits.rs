@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use deadpool_postgres::Client;
 use tokio::time::{Instant, sleep};
 
 use super::abandoned::{Abandoned, Undo};
+use super::client::{Client, query};
 use super::pools::{Lane, put_back};
-use super::sql::{escape, query};
+use super::sql::escape;
 use super::{Postgres, writes};
 use crate::store::{Begun, Lease, Release, Result, Write};
 

@@ -1,10 +1,10 @@
 use async_trait::async_trait;
-use deadpool_postgres::{Client, GenericClient};
 use tokio_postgres::Row;
 
 use super::Postgres;
+use super::client::{Client, GenericClient, Params, query};
 use super::pools::Lane;
-use super::sql::{Params, escape, query, unescape};
+use super::sql::{escape, unescape};
 use crate::store::ledger::*;
 use crate::store::{Millis, Result};
 
@@ -75,7 +75,7 @@ impl Ledger for Postgres {
                 let sql = format!("DELETE FROM {table} WHERE right('/' || account, length($1) + 1) = '/' || $1");
                 query(&db, &sql, &[&caller]).await?;
             }
-            Ok(db.commit().await?)
+            db.commit().await
         };
         self.pools.run(Lane::Requests, "delete", work).await
     }

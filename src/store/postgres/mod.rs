@@ -1,25 +1,28 @@
 //! The store that replicas share.
 
 mod abandoned;
+mod client;
 mod cluster;
 mod commits;
 mod ledger;
 mod migrate;
+mod password;
 mod pools;
 mod reads;
 mod settings;
 pub(super) mod sql;
+mod tls;
 mod writes;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deadpool_postgres::Client;
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::Instant;
 
 use self::abandoned::Abandoned;
+use self::client::Client;
 use self::pools::{Lane, Pools, put_back};
 use self::reads::{COLUMNS, THREADS, read_thread};
 pub use self::settings::PostgresSettings;
@@ -38,8 +41,8 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub(super) async fn connect(settings: &PostgresSettings, latency: Latency) -> Result<Self> {
-        drop(settings.open().await?);
-        let pools = Arc::new(Pools::new(settings, latency)?);
+        let session = settings.open().await?.session;
+        let pools = Arc::new(Pools::new(settings, session, latency)?);
         let (abandoned, runs) = mpsc::unbounded_channel();
         tokio::spawn(abandoned::free_threads(Arc::clone(&pools), runs));
         Ok(Self { pools, abandoned, last_check: Mutex::new((Instant::now(), Ok(()))) })
@@ -132,6 +135,14 @@ impl Store for Postgres {
         self.pools.query(Lane::Requests, "delete", sql, &[&escape(&thread.id), &thread.uuid]).await.map(drop)
     }
 
+    async fn orphans(&self, limit: u32) -> Result<Vec<String>> {
+        // In no order, so that replicas which ask together seldom go for the same.
+        let sql = "SELECT id FROM threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()
+                   WHERE status = 'running' AND status_version = version AND token IS NULL ORDER BY random() LIMIT $1";
+        let rows = self.pools.query(Lane::Requests, "sweep", sql, &[&i64::from(limit)]).await?;
+        rows.iter().map(|row| Ok(unescape(row.try_get(0)?))).collect()
+    }
+
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
         let sql = "SELECT id FROM threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()
                    WHERE updated_at < $1 AND token IS NULL AND deleting_since IS NULL LIMIT $2";
@@ -173,6 +184,7 @@ impl Store for Postgres {
                        DELETE FROM files WHERE created_at < $1 AND NOT EXISTS (SELECT FROM thread_files WHERE file = id)
                    ),
                    old_spending AS (DELETE FROM spending WHERE day < $2),
+                   old_replicas AS (DELETE FROM replicas WHERE ready_until < now() - interval '1min'),
                    old_rates AS (DELETE FROM rates WHERE paid_until < now()),
                    old_leases AS (DELETE FROM leases WHERE expires_at < now() - interval '1day'),
                    old_signals AS (

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool_postgres::{Client, Hook, HookError, Pool};
+use deadpool_postgres::{Hook, HookError, Pool};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_postgres::Row;
 
 use super::PostgresSettings;
-use super::sql::{Params, query};
+use super::client::{Client, Params, Session, query};
 use crate::store::{Result, StoreError};
 use crate::telemetry::Latency;
 
@@ -26,6 +26,7 @@ pub(super) enum Lane {
 pub(super) struct Pools {
     /// By [`Lane`].
     pools: [Pool; 3],
+    session: Arc<Session>,
     /// When a connection last failed to answer. Whatever silenced it has most likely silenced all those of its time.
     silent_at: Arc<Mutex<Instant>>,
     pub(super) timeout: Duration,
@@ -33,7 +34,7 @@ pub(super) struct Pools {
 }
 
 impl Pools {
-    pub(super) fn new(settings: &PostgresSettings, latency: Latency) -> Result<Self> {
+    pub(super) fn new(settings: &PostgresSettings, session: Arc<Session>, latency: Latency) -> Result<Self> {
         let silent_at = Arc::new(Mutex::new(Instant::now()));
         let pool = |size: usize| {
             let silent_at = Arc::clone(&silent_at);
@@ -44,13 +45,24 @@ impl Pools {
                     Ok(())
                 }
             });
-            settings.pool()?.max_size(size.max(1)).pre_recycle(refuse_older).build().map_err(StoreError::from_cause)
+            let session = Arc::clone(&session);
+            let start = Hook::async_fn(move |connection, _| {
+                let session = Arc::clone(&session);
+                Box::pin(async move { session.start(connection).await.map_err(HookError::Backend) })
+            });
+            settings
+                .pool()?
+                .max_size(size.max(1))
+                .post_create(start)
+                .pre_recycle(refuse_older)
+                .build()
+                .map_err(StoreError::from_cause)
         };
         let control = (settings.pool_size / 8).clamp(1, 2);
         let requests = settings.pool_size * 3 / 8;
         let commits = settings.pool_size.saturating_sub(control + requests);
         let pools = [pool(requests)?, pool(commits)?, pool(control)?];
-        Ok(Self { pools, silent_at, timeout: settings.timeout, latency })
+        Ok(Self { pools, session, silent_at, timeout: settings.timeout, latency })
     }
 
     /// Gives `work` a connection. `name` labels the time that it takes.
@@ -61,9 +73,10 @@ impl Pools {
         work: impl FnOnce(Client) -> F,
     ) -> Result<T> {
         let run = async {
-            let client = timeout(self.timeout, self.pools[lane as usize].get()).await;
-            let client =
-                client.map_err(|_| StoreError("no connection to PostgreSQL was to be had in time".into()))??;
+            let connection = timeout(self.timeout, self.pools[lane as usize].get()).await;
+            let connection =
+                connection.map_err(|_| StoreError("no connection to PostgreSQL was to be had in time".into()))??;
+            let client = Client { connection, session: Arc::clone(&self.session) };
             let result = timeout(self.timeout, work(client)).await;
             result.unwrap_or_else(|_| {
                 self.distrust_connections();
@@ -96,6 +109,6 @@ impl Pools {
 /// closed rather than used again.
 pub(super) fn put_back(client: Client, largest_carried: usize) {
     if largest_carried > 1 << 20 {
-        drop(Client::take(client));
+        drop(deadpool_postgres::Client::take(client.connection));
     }
 }

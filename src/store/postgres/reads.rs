@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deadpool_postgres::{Client, GenericClient};
-use tokio_postgres::{IsolationLevel, Row};
+use tokio_postgres::Row;
 
+use super::client::{Client, GenericClient, Params, query};
 use super::pools::put_back;
-use super::sql::{Params, escape, query, unescape};
+use super::sql::{escape, unescape};
 use crate::store::Result;
 use crate::store::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use crate::store::record::*;
@@ -39,7 +39,7 @@ pub(super) fn read_thread(row: &Row) -> Result<Thread> {
 
 pub(super) async fn load(mut client: Client, load: Load) -> Result<Option<Loaded>> {
     let loaded = if load.parts == Parts::Messages {
-        let db = client.build_transaction().isolation_level(IsolationLevel::RepeatableRead).start().await?;
+        let db = client.snapshot().await?;
         let mut loaded = load_without_messages(&db, &load).await?;
         if let Some(Loaded { thread, texts: Some(texts), .. }) = &mut loaded {
             let all = MessageQuery { after: 0, limit: u32::MAX, with_superseded: false };

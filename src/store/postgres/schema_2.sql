@@ -5,6 +5,10 @@ ALTER TABLE threads
     ADD COLUMN status text,
     ADD COLUMN status_version bigint;
 CREATE INDEX threads_being_deleted ON threads (deleting_since) WHERE deleting_since IS NOT NULL;
+CREATE INDEX threads_with_recoverable_runs ON threads (number) WHERE status = 'running';
+
+-- The replicas that would take over a run.
+CREATE UNLOGGED TABLE replicas (id text PRIMARY KEY, ready_until timestamptz NOT NULL);
 
 -- A row adds up a day's runs. Commits that overlap take different rows, so that neither waits, and readers sum them.
 CREATE TABLE usage (

@@ -1,22 +1,38 @@
-//! How to connect: the URL, TLS and timeouts.
+//! How to connect: the URL and the variables that libpq reads, and timeouts.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Client, Hook, HookError, Manager, Pool, PoolBuilder};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls_platform_verifier::Verifier;
-use tokio_postgres::NoTls;
+use deadpool_postgres::{Manager, Pool, PoolBuilder};
+use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::migrate::migrate;
+use super::client::{Client, Session};
+use super::migrate::{SCHEMA, migrate};
+use super::password;
+use super::tls::Tls;
 use crate::store::{Result, StoreError};
+
+/// The parameters that the driver does not take, and the variable that stands in for each.
+const OWN_PARAMETERS: [(&str, &str); 5] = [
+    ("sslmode", "PGSSLMODE"),
+    ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("passfile", "PGPASSFILE"),
+];
+
+/// Hints to other drivers, in URLs that managed services hand out.
+const IGNORED_PARAMETERS: [&str; 2] = ["pgbouncer", "supa"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PostgresSettings {
     config: tokio_postgres::Config,
+    tls: Tls,
+    password_file: Option<PathBuf>,
     /// PEM certificates to trust besides the system's.
     pub extra_roots: Option<String>,
     pub pool_size: usize,
@@ -26,19 +42,28 @@ pub struct PostgresSettings {
 impl PostgresSettings {
     /// `rest` is a URL without its scheme.
     pub(in crate::store) fn parse(rest: &str) -> std::result::Result<Self, String> {
-        // The certificate is always verified, so libpq's stricter modes are what `require` does here.
-        let rest =
-            rest.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
+        let (url, mut own) = split_parameters(rest);
         let mut config: tokio_postgres::Config =
-            format!("postgres://{rest}").parse().map_err(|error: tokio_postgres::Error| StoreError::from(error).0)?;
+            url.parse().map_err(|error: tokio_postgres::Error| StoreError::from(error).0)?;
         let is_local = |host: &Host| match host {
             Host::Tcp(name) => name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback()),
             Host::Unix(_) => true,
         };
-        if !rest.contains("sslmode=") && config.get_hosts().iter().all(is_local) {
-            config.ssl_mode(SslMode::Disable);
-        }
-        Ok(Self { config, extra_roots: None, pool_size: 16, timeout: Duration::from_secs(5) })
+        let mode = own.remove("sslmode").map(|mode| mode.to_ascii_lowercase());
+        let tls = Tls::new(mode.as_deref(), own.remove("sslrootcert"), own.remove("sslcert"), own.remove("sslkey"))?;
+        config.ssl_mode(match mode.as_deref() {
+            Some("disable") => SslMode::Disable,
+            Some("allow" | "prefer") => SslMode::Prefer,
+            Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
+            Some(_) => {
+                return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".to_owned());
+            }
+            None if tls.names_files() => SslMode::Require,
+            None if config.get_hosts().iter().all(is_local) => SslMode::Disable,
+            None => SslMode::Prefer,
+        });
+        let password_file = own.remove("passfile").map(PathBuf::from);
+        Ok(Self { config, tls, password_file, extra_roots: None, pool_size: 16, timeout: Duration::from_secs(5) })
     }
 
     pub fn has_password(&self) -> bool {
@@ -47,42 +72,84 @@ impl PostgresSettings {
 
     /// One connection, to a database whose schema it has brought up to date.
     pub(in crate::store) async fn open(&self) -> Result<Client> {
-        let mut client = self.pool()?.build().map_err(StoreError::from_cause)?.get().await?;
-        migrate(&mut client).await?;
+        let connection = self.pool()?.build().map_err(StoreError::from_cause)?.get().await.map_err(with_advice)?;
+        let (is_pooled, schema) = self.survey(&connection).await?;
+        // A replica that is paused inside a transaction must not keep its locks.
+        let millis = self.timeout.as_millis();
+        let settings = [
+            format!("search_path = {schema}"),
+            format!("statement_timeout = {millis}"),
+            format!("idle_in_transaction_session_timeout = {millis}"),
+        ];
+        let session = Arc::new(Session::new(is_pooled, &settings));
+        session.start(&connection).await?;
+        let mut client = Client { connection, session };
+        migrate(&mut client, &schema).await?;
         Ok(client)
+    }
+
+    /// Whether a pooler is in between, and the store's schema. A pooler opens the server's sessions itself, so they
+    /// did not get our name in their first packet.
+    async fn survey(&self, connection: &tokio_postgres::Client) -> Result<(bool, String)> {
+        let sql = format!("SELECT source, setting, {SCHEMA} FROM pg_settings WHERE name = 'application_name'");
+        for message in connection.simple_query(&sql).await? {
+            if let SimpleQueryMessage::Row(row) = message
+                && let (Some(source), Some(name), Some(schema)) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?)
+            {
+                return Ok((source != "client" || name != self.application_name(), schema.to_owned()));
+            }
+        }
+        Err(StoreError("the server does not answer as PostgreSQL does".to_owned()))
+    }
+
+    fn application_name(&self) -> &str {
+        self.config.get_application_name().unwrap_or("agui-gateway")
     }
 
     pub(super) fn pool(&self) -> Result<PoolBuilder> {
         let mut config = self.config.clone();
         config.connect_timeout(self.timeout).tcp_user_timeout(self.timeout * 2).keepalives_idle(self.timeout * 2);
-        if config.get_application_name().is_none() {
-            config.application_name("agui-gateway");
+        config.application_name(self.application_name());
+        if !self.has_password()
+            && let Some(password) = password::find(&config, self.password_file.as_deref())
+        {
+            config.password(password);
         }
-        let manager = match config.get_ssl_mode() {
+        Ok(Pool::builder(match config.get_ssl_mode() {
             SslMode::Disable => Manager::new(config, NoTls),
-            _ => Manager::new(config, self.tls()?),
-        };
-        // A replica that is paused inside a transaction must not keep its locks.
-        let millis = self.timeout.as_millis();
-        let limits = format!("SET statement_timeout = {millis}; SET idle_in_transaction_session_timeout = {millis}");
-        let set_limits = Hook::async_fn(move |client, _| {
-            let limits = limits.clone();
-            Box::pin(async move { client.batch_execute(&limits).await.map_err(HookError::Backend) })
-        });
-        Ok(Pool::builder(manager).post_create(set_limits))
+            _ => Manager::new(config, self.tls.connector(self.extra_roots.as_deref()).map_err(StoreError)?),
+        }))
     }
+}
 
-    fn tls(&self) -> Result<MakeRustlsConnect> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let pem = self.extra_roots.as_deref().unwrap_or_default().as_bytes();
-        let roots: std::result::Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-        let verifier = Verifier::new_with_extra_roots(roots.map_err(StoreError::from_cause)?, provider.clone());
-        let config = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(StoreError::from_cause)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier.map_err(StoreError::from_cause)?))
-            .with_no_client_auth();
-        Ok(MakeRustlsConnect::new(config))
+/// The URL for the driver, and the values of [`OWN_PARAMETERS`].
+fn split_parameters(rest: &str) -> (String, HashMap<&'static str, String>) {
+    // As for the driver, a password may hold a question mark.
+    let after_user = rest.find('@').map_or(0, |at| at + 1);
+    let (address, parameters) = rest[after_user..].split_once('?').unwrap_or((&rest[after_user..], ""));
+    let from_variable = |&(name, variable)| Some((name, std::env::var::<&str>(variable).ok()?));
+    let mut own: HashMap<_, _> = OWN_PARAMETERS.iter().filter_map(from_variable).collect();
+    let mut passed = Vec::new();
+    for pair in parameters.split('&').filter(|pair| !pair.is_empty()) {
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        if let Some(&(name, _)) = OWN_PARAMETERS.iter().find(|(name, _)| *name == key) {
+            own.insert(name, percent_decode_str(value).decode_utf8_lossy().into_owned());
+        } else if !IGNORED_PARAMETERS.contains(&key) {
+            passed.push(pair);
+        }
     }
+    own.retain(|_, value| !value.is_empty());
+    (format!("postgres://{}{address}?{}", &rest[..after_user], passed.join("&")), own)
+}
+
+fn with_advice(error: deadpool_postgres::PoolError) -> StoreError {
+    let StoreError(message) = error.into();
+    let advice = if message.contains("invalid peer certificate") {
+        "; name the server's CA with sslrootcert=FILE or store.ca_file, and use sslmode=verify-ca if its certificate is for another name"
+    } else if message.contains("password missing") {
+        "; put it in the URL, in PGPASSWORD, or in the file that PGPASSFILE names"
+    } else {
+        ""
+    };
+    StoreError(message + advice)
 }

@@ -1,12 +1,8 @@
-//! Running statements.
+//! Text and errors on their way to and from the database.
 
 use std::borrow::Cow;
 
-use deadpool_postgres::GenericClient;
-use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
-
-use crate::store::{Result, StoreError};
+use crate::store::StoreError;
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
@@ -22,13 +18,6 @@ impl From<deadpool_postgres::PoolError> for StoreError {
             other => Self::from_cause(other),
         }
     }
-}
-
-pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
-
-/// Runs `sql` as a statement that the connection keeps prepared.
-pub(super) async fn query(client: &impl GenericClient, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-    Ok(client.query(&client.prepare_cached(sql).await?, params).await?)
 }
 
 /// PostgreSQL's text cannot hold U+0000, which a client's id or name may.

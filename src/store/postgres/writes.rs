@@ -1,10 +1,10 @@
 //! The statements that change threads. Each transaction locks the thread's row first, and then its lease.
 
-use deadpool_postgres::Transaction;
 use tokio_postgres::Row;
 
+use super::client::{Params, Transaction, query};
 use super::ledger;
-use super::sql::{Params, escape, query};
+use super::sql::escape;
 use crate::agui::mint_id;
 use crate::store::{Begun, File, LEASE, Lease, MAX_SUPERSEDED, Release, Result, Thread, Write, now};
 

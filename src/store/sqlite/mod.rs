@@ -165,6 +165,10 @@ impl Store for Sqlite {
         self.delete("delete", move |db| db.finish_deletion(&id, &uuid)).await
     }
 
+    async fn orphans(&self, limit: u32) -> Result<Vec<String>> {
+        self.read("sweep", move |db| db.orphans(limit as usize)).await
+    }
+
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
         self.read("sweep", move |db| db.stale_threads(before, limit)).await
     }

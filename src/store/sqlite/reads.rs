@@ -153,6 +153,13 @@ impl Database {
         Ok(sizes)
     }
 
+    pub(super) fn orphans(&self, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT id, token FROM threads LEFT JOIN leases ON thread = number
+                   WHERE status = 'running' AND status_version = version";
+        let running = self.all(sql, [], |row| Ok((text(row, 0)?.into_owned(), self.lease_holder(row, 1)?)))?;
+        Ok(running.into_iter().filter(|(_, holder)| holder.is_none()).map(|(id, _)| id).take(limit).collect())
+    }
+
     pub(super) fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
         let sql = "SELECT id FROM threads LEFT JOIN leases ON thread = number
                    WHERE updated_at < ? AND token IS NULL AND deleting_since IS NULL LIMIT ?";

@@ -8,6 +8,7 @@ ALTER TABLE threads ADD COLUMN status_version INTEGER;
 DROP INDEX threads_by_owner;
 CREATE INDEX threads_by_owner ON threads (owner, updated_at, key, archived, deleting_since, status, status_version);
 CREATE INDEX threads_being_deleted ON threads (deleting_since) WHERE deleting_since IS NOT NULL;
+CREATE INDEX threads_with_recoverable_runs ON threads (number) WHERE status = 'running';
 
 -- One process owns the file, so this is emptied whenever the file is opened.
 CREATE TABLE leases (thread INTEGER PRIMARY KEY, token TEXT NOT NULL) STRICT;

@@ -75,7 +75,10 @@ async fn postgres_database() -> Location {
 
 async fn execute(location: &Location, sql: &str) {
     let Location::Postgres(settings) = location else { panic!() };
-    settings.open().await.unwrap().batch_execute(sql).await.unwrap();
+    let mut client = settings.open().await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    transaction.connection().batch_execute(sql).await.unwrap();
+    transaction.commit().await.unwrap();
 }
 
 /// Text that a database might choke on.
@@ -394,6 +397,23 @@ async fn postgres_hands_an_abandoned_deletion_to_one_replica() {
 
 #[tokio::test]
 #[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_commits_renews_and_answers_probes_while_every_read_is_stuck() {
+    let location = postgres_database().await;
+    let (store, Location::Postgres(settings)) = (open(&location).await, &location) else { panic!() };
+    let mut blocker = settings.open().await.unwrap();
+    let lock = blocker.transaction().await.unwrap();
+    lock.connection().batch_execute("LOCK files").await.unwrap();
+    let reads = futures_util::future::select_all((0..200).map(|_| store.file("f", "o")));
+    let bystander = async {
+        assert_eq!(store.begin(Write::of(&Thread::new("t", "o", "a")), lease("k")).await.unwrap(), Begun::Yes);
+        assert_eq!(store.cluster().unwrap().renew(&["k".into()]).await.unwrap(), ["k"]);
+        store.check().await.unwrap();
+    };
+    tokio::select! { biased; _ = reads => panic!("the reads had to give up first"), () = bystander => {} }
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
 async fn postgres_shares_a_rate_limit() {
     let store = open(&postgres_database().await).await;
     let spend = |account| store.cluster().unwrap().spend(account, Duration::from_hours(1), 3);
@@ -444,14 +464,8 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
 async fn postgres_over_tls_needs_a_certificate_that_is_trusted() {
     let url = format!("{}/postgres?sslmode=verify-full", std::env::var("AGUI_TEST_POSTGRES").unwrap());
     let Location::Postgres(mut settings) = Location::parse(&url).unwrap() else { panic!() };
-    assert!(settings.open().await.unwrap_err().to_string().contains("certificate"));
+    assert!(settings.open().await.err().unwrap().to_string().contains("certificate"));
     settings.extra_roots = Some(std::fs::read_to_string(std::env::var("AGUI_TEST_POSTGRES_CA").unwrap()).unwrap());
-    let client = settings.open().await.unwrap();
-    assert!(
-        client
-            .query_one("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()", &[])
-            .await
-            .unwrap()
-            .get::<_, bool>(0)
-    );
+    execute(&Location::Postgres(settings), "SELECT 1 / count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl")
+        .await;
 }

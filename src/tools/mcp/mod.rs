@@ -93,6 +93,10 @@ impl Server {
         self.transport.headers_for(principal, sent)
     }
 
+    pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
+        self.transport.relays_any_of(principal, sent)
+    }
+
     /// The error is for the operator.
     pub(super) async fn list(&self, caller: &str, headers: &HeaderMap) -> Result<List, String> {
         let listed = match self.try_to_list(caller, headers).await {

@@ -76,6 +76,10 @@ impl Transport {
         }
     }
 
+    pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
+        matches!(self, Self::Http(http) if http.per_caller.relays_any_of(principal, sent))
+    }
+
     pub(super) async fn start(&self, listener: Listener, per_caller: HeaderMap) -> Result<Session, String> {
         let lifecycle = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],

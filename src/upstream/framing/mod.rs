@@ -14,6 +14,8 @@ use crate::agui::{Reason, json};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Sse,
+    /// SSE that goes from a replay into live events, where a few may come twice.
+    ReplayedSse,
     /// One JSON value to a line.
     Lines,
     /// The whole body is one frame.
@@ -69,6 +71,7 @@ impl Framer {
     pub(super) fn new(framing: Framing, limit: usize) -> Self {
         let state = match framing {
             Framing::Sse => State::Sse(Events::new(limit)),
+            Framing::ReplayedSse => State::Sse(Events::new(limit).without_repeats()),
             Framing::Lines => State::Lines(Vec::new()),
             Framing::Whole => State::Whole(Vec::new()),
             Framing::Loose(expectation) => State::Loose(Box::new(Loose::new(expectation, limit))),
@@ -183,6 +186,13 @@ mod tests {
             let expected = ["message {\"a\":\"€\"}", "message \"\\ufffd\"", "message last"];
             assert_eq!(frames(Framing::Lines, lines.as_bytes(), 99, size).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_replay_drops_an_event_whose_id_it_has_seen() {
+        let sse = "data: a\nid: 1\n\ndata: a\nid: 2\n\ndata: b\nid: 3\n\ndata: a\nid: 2\n\ndata: c\nid: 4\n\n";
+        let expected = ["message a", "message a", "message b", "message c"];
+        assert_eq!(frames(Framing::ReplayedSse, sse.as_bytes(), 99, 7).unwrap(), expected);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Server-sent events.
 
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
@@ -15,11 +17,35 @@ pub(super) struct Events {
     between_events: bool,
     error_field: ErrorField,
     decoder: SseDecoder,
+    /// Present if repeated events are dropped.
+    latest: Option<Latest>,
+}
+
+/// Digests of the latest events.
+#[derive(Default)]
+struct Latest(VecDeque<u64>);
+
+impl Latest {
+    /// The data counts too, since an event without an id has that of the one before.
+    fn is_repeat(&mut self, id: &str, data: &str) -> bool {
+        const KEPT: usize = 512;
+        let mut hasher = DefaultHasher::new();
+        (id, data).hash(&mut hasher);
+        let digest = hasher.finish();
+        let is_repeat = self.0.contains(&digest);
+        self.0.truncate(KEPT - 1);
+        self.0.push_front(digest);
+        is_repeat
+    }
 }
 
 impl Events {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, between_events: true, error_field: ErrorField::default(), decoder: decoder(limit) }
+        Self { limit, between_events: true, error_field: ErrorField::default(), decoder: decoder(limit), latest: None }
+    }
+
+    pub(super) fn without_repeats(self) -> Self {
+        Self { latest: Some(Latest::default()), ..self }
     }
 
     pub(super) fn feed(&mut self, mut chunk: &[u8], take: &mut impl FnMut(Frame<'_>) -> Step) -> Step {
@@ -47,6 +73,11 @@ impl Events {
                 // The decoder gives every later event a buffer as large as the largest so far.
                 if message.data.capacity() > LARGE {
                     self.decoder = decoder(self.limit);
+                }
+                if let (Some(latest), Some(id)) = (&mut self.latest, &message.last_event_id)
+                    && latest.is_repeat(id, &message.data)
+                {
+                    continue;
                 }
                 deliver(&message.event, &message.data, take)?
             };

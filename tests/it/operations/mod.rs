@@ -5,5 +5,6 @@ mod failover;
 mod full_disk;
 mod lifecycle;
 mod listener_tls;
+mod recovery;
 mod telemetry;
 mod tls;

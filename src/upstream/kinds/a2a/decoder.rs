@@ -9,7 +9,7 @@ use super::wire::{Payload, State, Status};
 use crate::agui::{Ending, Interrupt, Reason, Violation, mint_id};
 use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
 
-/// A task that waits for an answer, as kept with its interrupt.
+/// Where a run picks a task up: kept with an interrupt, and with a run that may be taken over.
 #[derive(Serialize, Deserialize)]
 pub struct Pause {
     pub task: String,
@@ -38,13 +38,30 @@ pub struct TaskDecoder {
     working: bool,
     /// For a task that is polled: the text of the latest working status that a poll has seen.
     glimpsed: Option<String>,
+    shown_at_start: Shown,
+    /// Past statuses are not sent again, so their text has to come from the first frame's history.
+    lacks_past_statuses: bool,
 }
 
 impl TaskDecoder {
     pub fn new(protocol: Protocol, status_text: StatusText, pause: Option<Pause>) -> Self {
         let (task, answered, shown) = pause.map(|p| (Some(p.task), p.question, p.shown)).unwrap_or_default();
-        let answer = Answer::new(status_text, shown);
-        Self { protocol, answer, task, context: None, answered, replied: false, working: false, glimpsed: None }
+        Self {
+            protocol,
+            answer: Answer::new(status_text, shown.clone()),
+            task,
+            context: None,
+            answered,
+            replied: false,
+            working: false,
+            glimpsed: None,
+            shown_at_start: shown,
+            lacks_past_statuses: false,
+        }
+    }
+
+    pub fn rejoined(self) -> Self {
+        Self { lacks_past_statuses: true, ..self }
     }
 
     /// Polling sees only some of a task's statuses, and a part of them would mislead. So they are shown only if the
@@ -135,6 +152,9 @@ impl Decoder for TaskDecoder {
         if self.context.is_none() {
             self.context = payload.context_id.present().map(str::to_owned);
         }
+        if std::mem::take(&mut self.lacks_past_statuses) {
+            payload.replies_in_history().try_for_each(|parts| self.answer.progress(parts, out))?;
+        }
         if let Some(parts) = &payload.parts {
             self.replied = true;
             self.answer.message(parts, out)?;
@@ -167,6 +187,12 @@ impl Decoder for TaskDecoder {
             Some(task) => self.protocol.cancel(link, &task).await,
             None => Ok(()),
         }
+    }
+
+    fn handle(&self) -> Option<Value> {
+        let start =
+            Pause { task: self.task.clone()?, question: self.answered.clone(), shown: self.shown_at_start.clone() };
+        serde_json::to_value(start).ok()
     }
 
     /// The agent may have answered under a context id of its own.

@@ -15,6 +15,7 @@ mod wire;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::answer::StatusText;
@@ -57,6 +58,7 @@ impl Adapter for A2a {
             reasoning: true,
             side_effects: true,
             outlives_connection: true,
+            rejoins: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }
@@ -103,6 +105,26 @@ impl Adapter for A2a {
             let decoder = Box::new(TaskDecoder::new(protocol, self.status_text, pause).polled());
             Ok(Exchange { body, framing: Framing::Lines, decoder })
         }))
+    }
+
+    async fn rejoin(
+        &self,
+        link: &Link,
+        _call: &Call<'_>,
+        handle: Option<&Value>,
+    ) -> Result<Option<Exchange>, UpstreamError> {
+        // The agent may have the message, and there is no asking which task it made of it.
+        let unnamed = || UpstreamError::new(Reason::Lost, "the task's id was never stored");
+        let start = handle.and_then(|handle| Pause::deserialize(handle).ok()).ok_or_else(unnamed)?;
+        let protocol = self.cards.protocol(link).await?;
+        if let Some(body) = send::subscribe(link, &protocol, &start.task).await {
+            let decoder = Box::new(TaskDecoder::new(protocol, self.status_text, Some(start)).rejoined());
+            return Ok(Some(Exchange { body, framing: Framing::Sse, decoder }));
+        }
+        let first = link.fetch(protocol.get(link, &start.task, History::With)).await?;
+        let body = polling::follow(link.clone(), protocol.clone(), first, start.question.clone());
+        let decoder = Box::new(TaskDecoder::new(protocol, self.status_text, Some(start)).polled());
+        Ok(Some(Exchange { body, framing: Framing::Lines, decoder }))
     }
 
     async fn probe(&self, link: &Link) -> Result<String, String> {

@@ -76,6 +76,16 @@ impl Protocol {
         request.header(http::header::ACCEPT, if self.streaming { "text/event-stream" } else { "application/json" })
     }
 
+    /// `None` for version 0.3, whose servers may repeat an update that the task's snapshot already holds.
+    pub fn subscribe(&self, link: &Link, task: &str) -> Option<Request> {
+        let request = match self.dialect {
+            Dialect::Current => self.rpc(link, "SubscribeToTask", json!({"id": task})),
+            Dialect::Rest => self.versioned(link.get(&self.rest_path(&["tasks", &format!("{task}:subscribe")]))),
+            Dialect::Legacy => return None,
+        };
+        self.streaming.then(|| request.header(http::header::ACCEPT, "text/event-stream"))
+    }
+
     pub fn get(&self, link: &Link, task: &str, history: History) -> Request {
         if self.dialect == Dialect::Rest {
             return self.versioned(link.get(&self.rest_path(&["tasks", task])));

@@ -33,6 +33,17 @@ pub async fn send(link: &Link, protocol: &Protocol, message: Outgoing<'_>) -> Re
     post(link, protocol, &Outgoing { context: None, ..message }).await
 }
 
+/// The task as it stands, and then its updates. `None` if the agent refuses, as it does once the task has ended.
+pub async fn subscribe(link: &Link, protocol: &Protocol, task: &str) -> Option<Body> {
+    let response = link.send(protocol.subscribe(link, task)?).await.ok()?;
+    if Framing::of(&response) != Framing::Sse {
+        return None;
+    }
+    let (first, body) = peek(response.into_body(), Framing::Sse).await;
+    // One that is too long to look at is no error.
+    (first.is_empty() || wire::Payload::read(&first).is_ok_and(|payload| payload.is_snapshot())).then_some(body)
+}
+
 async fn post(link: &Link, protocol: &Protocol, message: &Outgoing<'_>) -> Result<(Body, Framing), UpstreamError> {
     let request = protocol.send(link, message);
     if !protocol.streaming {

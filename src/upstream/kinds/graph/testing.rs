@@ -75,6 +75,7 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
     static EXTRA: LazyLock<Extra> = LazyLock::new(Extra::new);
     static WARNINGS: LazyLock<Warnings> = LazyLock::new(Warnings::default);
     Call {
+        recoverable: false,
         thread: "thread",
         run: "run",
         caller: &CALLER,

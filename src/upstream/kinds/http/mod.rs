@@ -51,7 +51,7 @@ struct Http(Arc<Mapping>);
 #[async_trait]
 impl Adapter for Http {
     fn abilities(&self) -> Abilities {
-        let Mapping { input, stop, rules, .. } = &*self.0;
+        let Mapping { input, stop, delete, rules, .. } = &*self.0;
         Abilities {
             state: rules.iter().any(|rule| rule.state.is_some()),
             parses_state: input.used.any(&["state"]),
@@ -60,6 +60,7 @@ impl Adapter for Http {
             rewind: input.used.any(&["messages", "history"]) || !input.used.any(&["thread", "kept"]),
             reasoning: rules.iter().any(|rule| rule.reasoning.is_some()),
             side_effects: true,
+            forgets: delete.is_some(),
             outlives_connection: stop.as_ref().is_some_and(|stop| stop.used.any(&["kept"])),
             forwarded_props: if input.used.any(&["props"]) { None } else { Some(&[]) },
             ..Abilities::NONE

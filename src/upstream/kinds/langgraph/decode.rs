@@ -156,7 +156,7 @@ impl RunDecoder {
     }
 
     /// A run that someone else cancels ends its stream just as one that succeeds.
-    async fn recorded_ending(&self, link: &Link) -> Result<Ending, UpstreamError> {
+    pub async fn recorded_ending(&self, link: &Link) -> Result<Ending, UpstreamError> {
         #[derive(Deserialize)]
         struct Run {
             status: String,
@@ -262,7 +262,7 @@ impl Decoder for RunDecoder {
         }
     }
 
-    /// The disconnect cancels too, but only this waits until the thread can take another run.
+    /// A disconnect may cancel too, but only this waits until the thread can take another run.
     async fn cancel(&mut self, link: &Link) -> Result<(), UpstreamError> {
         let Some(run) = &self.run else { return Ok(()) };
         let request = link.post(&["threads", &self.thread, "runs", run, "cancel"], &json!({})).query(&[("wait", 1)]);
@@ -270,6 +270,10 @@ impl Decoder for RunDecoder {
             Err(error) if !is_missing(&error) && error.reason != Reason::UpstreamBusy => Err(error),
             _ => Ok(()),
         }
+    }
+
+    fn handle(&self) -> Option<Value> {
+        self.run.clone().map(Value::String)
     }
 
     fn memo(&self) -> Option<Value> {

@@ -9,6 +9,7 @@ mod history;
 mod input;
 mod messages;
 mod record;
+mod rejoin;
 mod replies;
 mod request;
 #[cfg(test)]
@@ -126,6 +127,7 @@ impl Adapter for LangGraph {
             forgets: true,
             // A disconnect does cancel the run, but the thread stays busy for a moment unless the gateway waits.
             outlives_connection: true,
+            rejoins: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }
@@ -164,6 +166,15 @@ impl Adapter for LangGraph {
             let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
             Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(call.thread, run, known.collect(), memo)))
         }))
+    }
+
+    async fn rejoin(
+        &self,
+        link: &Link,
+        call: &Call<'_>,
+        handle: Option<&Value>,
+    ) -> Result<Option<Exchange>, UpstreamError> {
+        rejoin::rejoin(link, call, handle.and_then(Value::as_str)).await
     }
 
     async fn probe(&self, link: &Link) -> Result<String, String> {

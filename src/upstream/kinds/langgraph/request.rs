@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
+use super::rejoin::RUN_KEY;
 use super::{LangGraph, is_private, messages};
 use crate::agui::{Role, State, WarningCode};
 use crate::upstream::kinds::graph;
@@ -30,7 +31,7 @@ impl LangGraph {
         let mut body = self.run_options(call, latest, "create");
         body["input"] = input.into();
         if let Some(turn) = turn_id(call) {
-            body["metadata"] = json!({TURN_KEY: turn});
+            body["metadata"][TURN_KEY] = turn.into();
         }
         if let Some(fork) = fork {
             body["checkpoint"] = json!({"checkpoint_id": fork.id});
@@ -81,7 +82,7 @@ impl LangGraph {
         if let Some(limit) = self.recursion_limit {
             config["recursion_limit"] = limit.into();
         }
-        json!({
+        let mut options = json!({
             "assistant_id": self.graph,
             "config": config,
             "stream_mode": modes,
@@ -89,7 +90,13 @@ impl LangGraph {
             "if_not_exists": if_not_exists,
             "multitask_strategy": "reject",
             "on_disconnect": "cancel",
-        })
+        });
+        if call.recoverable {
+            options["on_disconnect"] = "continue".into();
+            options["stream_resumable"] = true.into();
+            options["metadata"] = json!({RUN_KEY: call.run});
+        }
+        options
     }
 
     fn configurable(&self, call: &Call<'_>) -> Object {

@@ -85,6 +85,16 @@ class Script:
         await self.write(task, [f"{count} " for count in range(600)], pause=0.1)
         await task.complete()
 
+    async def on_count(self, task, context):
+        await self.write(task, [f"n{count} " for count in range(30)], pause=0.1)
+        await task.complete()
+
+    async def on_mumble(self, task, context):
+        for count in range(30):
+            await task.start_work(self.says(task, f"n{count} "))
+            await asyncio.sleep(0.1)
+        await task.complete()
+
     async def on_fail(self, task, context):
         await task.failed(self.says(task, "db-7.internal is down"))
 
