@@ -25,7 +25,7 @@ async fn graph_server(start: Reply, mut join: impl FnMut() -> Reply + Send + 'st
     Upstream::start(move |seen| match seen.path.rsplit("/t/").next().unwrap() {
         "runs/stream" => {
             metadata = seen.body["metadata"].clone();
-            start.take().expect("the graph is started once")
+            start.take().unwrap()
         }
         "state" if start.is_some() => Reply::json(404, &json!({})),
         "state" => Reply::json(200, &state),
