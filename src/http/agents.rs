@@ -9,7 +9,9 @@ use crate::config::Agent;
 
 pub fn list(context: &Context) -> Response {
     let agents: Vec<Value> = usable(context).map(|agent| describe(context, agent)).collect();
-    let mut body = json!({"agents": agents});
+    let principal = &context.principal;
+    let is_operator = context.config.operator_permission().is_some_and(|permission| principal.has(Some(permission)));
+    let mut body = json!({"agents": agents, "caller": principal.caller.owner, "operator": is_operator});
     if let Ok(default) = context.agent(None) {
         body["defaultAgent"] = default.id.as_str().into();
     }

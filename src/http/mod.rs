@@ -11,6 +11,7 @@ mod openapi;
 mod operator;
 mod origin;
 mod period;
+mod playground;
 mod reply;
 mod routes;
 mod runs;
@@ -36,7 +37,6 @@ use crate::audit;
 use crate::auth::Principal;
 use crate::gateway::Gateway;
 use crate::memory::off_worker_when_large;
-use crate::playground;
 use crate::refusal::{Cause, Refusal};
 use crate::store::AuditEvent;
 
@@ -171,10 +171,7 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::Health => Ok(admin::health()),
         Operation::Ready => admin::readiness(&context.gateway).await,
         Operation::OpenApi => Ok(reply::json(&openapi::document(&config))),
-        Operation::Playground => {
-            let asset =
-                playground::asset(names.file.as_deref().unwrap_or_default()).filter(|_| config.server.playground);
-            asset.map(reply::page).ok_or_else(|| Cause::NotFound.because("the playground is off, or has no such file"))
-        }
+        Operation::Playground => playground::file(context, names.file.as_deref().unwrap_or_default()),
+        Operation::Markdown => playground::render(context).await,
     }
 }

@@ -86,6 +86,7 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::Health => ("Whether the process is alive", &[], None, "Object"),
         Operation::Ready => ("Whether the gateway takes new runs", &[], None, "Object"),
         Operation::OpenApi => ("This description", &[], None, "Object"),
+        Operation::Markdown => ("Render Markdown for the playground", &[], Some("Texts"), "Object"),
         Operation::Playground => ("The playground", &[], None, "Page"),
     }
 }

@@ -115,8 +115,8 @@ pub fn no_content() -> Response {
 }
 
 pub fn page((content_type, text): (&'static str, &'static str)) -> Response {
-    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
-                          base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self' data:; \
+                          media-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
     let mut response = whole(content_type, text);
     response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
     response

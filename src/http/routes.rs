@@ -31,6 +31,7 @@ pub enum Operation {
     Ready,
     OpenApi,
     Playground,
+    Markdown,
 }
 
 impl Operation {
@@ -79,6 +80,7 @@ const ROUTES: &[(&str, &str, Operation)] = &[
     ("GET", "/readyz", Operation::Ready),
     ("GET", "/openapi.json", Operation::OpenApi),
     ("GET", "/", Operation::Playground),
+    ("POST", "/playground/render/markdown", Operation::Markdown),
     ("GET", "/playground/{file}", Operation::Playground),
 ];
 

@@ -9,7 +9,7 @@ use super::context::{Context, Query};
 use super::period::timestamp;
 use super::reply::{self, Response};
 use crate::adoption::{Adoption, adopts_on_first_touch};
-use crate::agui::{Contract, Dialect, InvalidInput, RunInput, State};
+use crate::agui::{Contract, Dialect, Ending, InvalidInput, RunInput, State};
 use crate::config::Agent;
 use crate::deletion::Deletion;
 use crate::live::{self, Watch};
@@ -129,6 +129,7 @@ pub struct Details<'a> {
     state: State,
     interrupts: Vec<Value>,
     pending_tool_call_ids: &'a [String],
+    last_run: Option<Value>,
 }
 
 pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
@@ -142,7 +143,29 @@ pub async fn details<'t>(context: &Context, thread: &'t Thread) -> Result<Detail
         state: state.map_or_else(|| State::of(&json!({})), |(state, hidden)| state.without(&hidden)),
         interrupts: interrupts(thread),
         pending_tool_call_ids: thread.machine.pending_calls(),
+        last_run: last_run(thread),
     })
+}
+
+fn last_run(thread: &Thread) -> Option<Value> {
+    let run = thread.machine.last_run()?;
+    let mut about = json!({"id": run.id, "requestId": run.request_id, "figures": run.figures});
+    // Until a run ends, it is on record as lost.
+    if thread.unfinished_run().is_some() {
+        return Some(about);
+    }
+    about["outcome"] =
+        if thread.machine.is_paused() && run.ending().is_complete() { "interrupt" } else { run.ending().label() }
+            .into();
+    match run.ending() {
+        Ending::Failed(reason) => {
+            about["reason"] = reason.name().into();
+            about["message"] = reason.message().into();
+        }
+        Ending::TokenLimit => about["finishReason"] = "length".into(),
+        _ => {}
+    }
+    Some(about)
 }
 
 pub fn interrupts(thread: &Thread) -> Vec<Value> {

@@ -4,8 +4,15 @@ import { applyPatch } from "./patch.js";
 
 /** @typedef {{ type: string } & Record<string, any>} AgUiEvent */
 /** @typedef {{ id: string, type: "function", function: { name: string, arguments: string } }} ToolCall */
-/** @typedef {{ id: string, reason: string, message?: string, responseSchema?: Record<string, any> }} Interrupt */
-/** @typedef {"idle" | "running" | "paused" | "stopped" | "failed"} Status */
+/**
+ * @typedef {object} Interrupt
+ * @property {string} id
+ * @property {string} reason
+ * @property {string} [message]
+ * @property {string} [toolCallId]
+ * @property {Record<string, any>} [responseSchema]
+ * @property {{ value?: unknown }} [metadata]
+ */
 /**
  * @typedef {object} Message
  * @property {string} id
@@ -14,6 +21,7 @@ import { applyPatch } from "./patch.js";
  * @property {ToolCall[]} [toolCalls]
  * @property {string} [toolCallId]
  * @property {string} [activityType]
+ * @property {string} [error]
  */
 
 /**
@@ -32,19 +40,24 @@ export class Conversation {
   messages = new Map();
   /** @type {unknown} */
   state = {};
-  /** @type {Status} */
-  status = "idle";
   /** @type {Interrupt[]} */
   interrupts = [];
   /** @type {ToolCall[]} */
   pendingCalls = [];
+  /** The id of the latest stream's run. */
+  runId = "";
+  /**
+   * The latest stream's terminal event, once it has come.
+   * @type {AgUiEvent | undefined}
+   */
+  ending;
+  /**
+   * What each of the gateway's running tools last reported, by its call's id.
+   * @type {Map<string, { progress: number, total?: number, message?: string }>}
+   */
+  progress = new Map();
   /** @type {Map<string, string>} */
   #messageOfCall = new Map();
-
-  /** @param {string} threadId */
-  constructor(threadId) {
-    this.threadId = threadId;
-  }
 
   /** @param {Message} message */
   put(message) {
@@ -52,20 +65,30 @@ export class Conversation {
     for (const call of message.toolCalls ?? []) this.#messageOfCall.set(call.id, message.id);
   }
 
+  /** @param {Message[]} messages */
+  replace(messages) {
+    this.messages.clear();
+    for (const message of messages) this.put(message);
+  }
+
   /** @param {AgUiEvent} event */
   apply(event) {
     const id = event.messageId;
     switch (event.type) {
       case "RUN_STARTED":
-        this.status = "running";
+        this.runId = event.runId;
+        this.ending = undefined;
         this.interrupts = [];
         this.pendingCalls = [];
         break;
       case "RUN_FINISHED":
-        this.#finish(event.outcome ?? {});
-        break;
       case "RUN_ERROR":
-        this.status = "failed";
+        this.ending = event;
+        this.interrupts = event.outcome?.interrupts ?? [];
+        this.progress.clear();
+        break;
+      case "CUSTOM":
+        if (event.name === "tool_progress") this.progress.set(event.value?.toolCallId, event.value);
         break;
       case "TEXT_MESSAGE_START":
       case "REASONING_MESSAGE_START":
@@ -82,7 +105,8 @@ export class Conversation {
         this.#appendArguments(event.toolCallId, event.delta);
         break;
       case "TOOL_CALL_RESULT":
-        this.put({ id, role: "tool", toolCallId: event.toolCallId, content: event.content });
+        this.put({ id, role: "tool", toolCallId: event.toolCallId, content: event.content, error: event.metadata?.["ag-ui:tool-result"]?.error });
+        this.progress.delete(event.toolCallId);
         break;
       case "ACTIVITY_SNAPSHOT":
         if (event.replace === false && this.messages.has(id)) break;
@@ -98,8 +122,7 @@ export class Conversation {
         this.state = applyPatch(this.state, event.delta);
         break;
       case "MESSAGES_SNAPSHOT":
-        this.messages.clear();
-        for (const message of event.messages) this.put(message);
+        this.replace(event.messages);
         break;
     }
   }
@@ -148,12 +171,12 @@ export class Conversation {
     call.function.arguments += delta;
     this.put({ ...this.#message(this.#messageOfCall.get(callId) ?? "") });
   }
+}
 
-  /** @param {{ type?: string, interrupts?: Interrupt[], pendingToolCallIds?: string[] }} outcome */
-  #finish({ type, interrupts = [], pendingToolCallIds = [] }) {
-    this.interrupts = interrupts;
-    this.awaitResults(pendingToolCallIds);
-    if (type === "cancelled") this.status = "stopped";
-    else this.status = type === "interrupt" ? "paused" : "idle";
-  }
+/**
+ * @param {string | { type: string, text?: string }[] | undefined} content
+ * @returns {string}
+ */
+export function textOf(content) {
+  return Array.isArray(content) ? content.flatMap((part) => part.text ?? []).join("\n") : (content ?? "");
 }

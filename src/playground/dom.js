@@ -1,4 +1,4 @@
-// Every node is built here, and strings only ever become text nodes, so no input can turn into markup.
+// Nodes are built here, where strings only ever become text nodes, so no input can turn into markup.
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -56,4 +56,40 @@ export function followingEnd(scroller, change) {
  */
 export function pretty(value) {
   return JSON.stringify(value, null, 2);
+}
+
+/**
+ * Makes `nodes` the children of `parent`. Those that stay are not moved, so they keep the focus and a selection.
+ * @param {HTMLElement} parent
+ * @param {HTMLElement[]} nodes
+ */
+export function arrange(parent, nodes) {
+  /** @type {Set<Element>} */
+  const wanted = new Set(nodes);
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = node.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/**
+ * Text in the direction of its own language.
+ * @param {string} content
+ * @returns {HTMLElement}
+ */
+export function text(content) {
+  return Object.assign(element("div", "text", content), { dir: "auto" });
+}
+
+/**
+ * Anything but a web address stays text.
+ * @param {string | undefined} url
+ * @param {string} label
+ * @returns {HTMLElement}
+ */
+export function link(url, label) {
+  if (!url || !/^https?:\/\//i.test(url)) return element("span", "", label);
+  return Object.assign(element("a", "", label), { href: url, target: "_blank", rel: "noopener noreferrer" });
 }

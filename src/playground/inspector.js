@@ -1,4 +1,4 @@
-// The timed event list, the figures of the latest stream, and the state.
+// The timed event list, the figures of the latest run, and what the user sends with a turn: the state and client tools.
 
 import { byId, element, followingEnd, pretty } from "./dom.js";
 
@@ -8,11 +8,12 @@ const MAX_ROWS = 500;
 const OUTPUT = new Set(["TEXT_MESSAGE_CONTENT", "REASONING_MESSAGE_CONTENT", "TOOL_CALL_START"]);
 
 const list = byId("events", HTMLOListElement);
-const stateView = byId("state", HTMLPreElement);
+const heading = byId("events-heading", HTMLElement);
+const stateBox = byId("state", HTMLTextAreaElement);
+const toolsBox = byId("tools", HTMLTextAreaElement);
 const figures = {
   firstOutput: byId("first-output", HTMLElement),
   duration: byId("duration", HTMLElement),
-  events: byId("event-count", HTMLElement),
   tokens: byId("token-count", HTMLElement),
 };
 
@@ -21,41 +22,68 @@ let shownState;
 
 /** @param {unknown} state */
 export function showState(state) {
-  if (state !== shownState) stateView.textContent = pretty(state);
+  if (state !== shownState) stateBox.value = pretty(state);
   shownState = state;
+}
+
+/**
+ * The state goes only if the user has edited it, since another tab may have changed it meanwhile.
+ * @returns {{ tools: unknown, state?: unknown }}
+ */
+export function turnSettings() {
+  const tools = parse(toolsBox.value, "The client tools are") ?? [];
+  return stateBox.value === pretty(shownState) ? { tools } : { tools, state: parse(stateBox.value, "The state is") };
+}
+
+/**
+ * @param {string} json
+ * @param {string} subject
+ * @returns {unknown}
+ */
+function parse(json, subject) {
+  try {
+    return json.trim() ? JSON.parse(json) : undefined;
+  } catch (cause) {
+    throw new Error(`${subject} not valid JSON. ${cause}`, { cause });
+  }
 }
 
 export function clearEvents() {
   list.replaceChildren();
-  clearFigures();
+  heading.textContent = "Events";
+  showFigures(null);
 }
 
-function clearFigures() {
-  for (const figure of Object.values(figures)) figure.textContent = "–";
+/** @param {import("./api.js").Figures | null | undefined} run As the gateway measured them. */
+export function showFigures(run) {
+  figures.firstOutput.textContent = typeof run?.firstOutputMs === "number" ? formatDuration(run.firstOutputMs) : "–";
+  figures.duration.textContent = run ? formatDuration(run.durationMs) : "–";
+  figures.tokens.textContent = String(run?.tokens ?? "–");
 }
 
-/** Times one stream's events from the moment it is created. */
+/** Times one stream's events from the moment it is created. A replay's times say nothing of the run, and are left out. */
 export class Timeline {
   #start = performance.now();
-  #count = 0;
   #sawOutput = false;
   /** @type {Row | undefined} */
   #row;
+  #isReplay;
 
-  constructor() {
-    clearFigures();
+  /** @param {boolean} isReplay */
+  constructor(isReplay) {
+    this.#isReplay = isReplay;
+    heading.textContent = isReplay ? "Events, replayed" : "Events";
+    showFigures(null);
   }
 
   /** @param {AgUiEvent} event */
   add(event) {
-    const elapsed = formatDuration(performance.now() - this.#start);
-    figures.duration.textContent = elapsed;
-    figures.events.textContent = String(++this.#count);
-    if (!this.#sawOutput && OUTPUT.has(event.type)) {
+    const elapsed = this.#isReplay ? "" : formatDuration(performance.now() - this.#start);
+    if (elapsed) figures.duration.textContent = elapsed;
+    if (elapsed && !this.#sawOutput && OUTPUT.has(event.type)) {
       this.#sawOutput = true;
       figures.firstOutput.textContent = elapsed;
     }
-    if (event.usage) figures.tokens.textContent = String(totalTokens(event.usage));
 
     if (this.#row?.absorb(event, elapsed)) return;
     const row = (this.#row = new Row(event, elapsed));
@@ -109,14 +137,6 @@ class Row {
  */
 function gist(event) {
   return event.toolCallName ?? event.stepName ?? event.outcome?.type ?? event.code ?? event.name ?? "";
-}
-
-/**
- * @param {{ totalTokens?: number }[]} usage
- * @returns {number}
- */
-function totalTokens(usage) {
-  return usage.reduce((sum, entry) => sum + (entry.totalTokens ?? 0), 0);
 }
 
 /**

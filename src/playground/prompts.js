@@ -1,125 +1,120 @@
 // Forms for what a run leaves to the user: results of client tools, and answers to interrupts.
 
 import { newId } from "./conversation.js";
-import { button, byId, element } from "./dom.js";
+import { arrange, button, byId, element, pretty, text } from "./dom.js";
+import { field, group } from "./schema-form.js";
+import { card } from "./transcript.js";
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 /** @typedef {import("./conversation.js").Interrupt} Interrupt */
-/** @typedef {import("./conversation.js").Message} Message */
 /** @typedef {import("./conversation.js").ToolCall} ToolCall */
-/** @typedef {{ interruptId: string, status: "resolved" | "cancelled", payload?: unknown }} ResumeEntry */
-/** @typedef {{ messages?: Message[], resume?: ResumeEntry[] }} Turn */
+/** @typedef {import("./session.js").Session} Session */
+/** @typedef {import("./session.js").Turn} Turn */
+/** @typedef {(answer: any) => void} Answer */
 
 const area = byId("prompts", HTMLDivElement);
 
-export function clearPrompts() {
-  area.replaceChildren();
-}
+export class Prompts {
+  /**
+   * By the id of their question. They last as long as it is open, so a refusal loses nothing that was typed.
+   * @type {Map<string, HTMLElement>}
+   */
+  #forms = new Map();
+  /** @type {Map<string, any>} */
+  #answers = new Map();
+  #send;
 
-/**
- * @param {Conversation} conversation
- * @param {(turn: Turn) => void} send Called once, when everything has been answered.
- */
-export function showPrompts({ interrupts, pendingCalls }, send) {
-  if (interrupts.length > 0) ask(interrupts, interruptForm, (resume) => send({ resume }));
-  else ask(pendingCalls, resultForm, (messages) => send({ messages }));
-}
+  /** @param {(turn: Turn) => void} send Called when everything has been answered. */
+  constructor(send) {
+    this.#send = send;
+  }
 
-/**
- * @template Question, Answer
- * @param {Question[]} questions
- * @param {(question: Question, answer: (value: Answer) => void) => HTMLElement} draw
- * @param {(answers: Answer[]) => void} done
- */
-function ask(questions, draw, done) {
-  /** @type {Answer[]} */
-  const answers = [];
-  const forms = questions.map((question, index) => {
-    const form = draw(question, (value) => {
-      answers[index] = value;
-      form.remove();
-      if (!area.hasChildNodes()) done(answers);
-    });
-    return form;
-  });
-  area.replaceChildren(...forms);
+  /** @param {Session} session */
+  show({ conversation, isBusy, threadId }) {
+    area.hidden = isBusy;
+    if (isBusy) return;
+    const { interrupts, pendingCalls } = conversation;
+    const forms = new Map();
+    for (const question of interrupts.length > 0 ? interrupts : pendingCalls) {
+      const key = `${threadId} ${question.id}`;
+      const answer = (/** @type {unknown} */ value) => this.#answer(key, value);
+      const draw = () => ("function" in question ? resultForm(question, answer) : interruptForm(question, conversation, answer));
+      forms.set(key, this.#forms.get(key) ?? draw());
+    }
+    this.#forms = forms;
+    arrange(area, [...forms.values()]);
+  }
+
+  #focusNext() {
+    const first = area.querySelector("form:not([hidden]) :is(input, select, textarea, button)");
+    if (first instanceof HTMLElement) first.focus();
+  }
+
+  /**
+   * @param {string} key
+   * @param {unknown} value
+   */
+  #answer(key, value) {
+    this.#answers.set(key, value);
+    const answers = [...this.#forms.keys()].map((open) => this.#answers.get(open));
+    const isComplete = answers.every(Boolean);
+    if (isComplete) this.#answers.clear();
+    for (const [open, form] of this.#forms) form.hidden = this.#answers.has(open);
+    if (isComplete) this.#send("interruptId" in answers[0] ? { resume: answers } : { messages: answers });
+    else this.#focusNext();
+  }
 }
 
 /**
  * @param {ToolCall} call
- * @param {(result: Message) => void} answer
+ * @param {Answer} answer
  * @returns {HTMLElement}
  */
-function resultForm(call, answer) {
-  const input = answerBox("Tool result", "");
-  const send = () => answer({ id: newId(), role: "tool", toolCallId: call.id, content: input.value });
-  const question = `${call.function.name} runs in the browser. What does it return?`;
-  return form("Client tool", question, input, button("Send result", "primary", send));
+function resultForm({ id, function: { name, arguments: given } }, answer) {
+  const result = field("Tool result", { type: "string" }, false);
+  const messageId = newId();
+  const parts = [text("This runs in the browser. What does it return?"), card("Client tool", name, given), result.node];
+  return form(parts, "Send result", () => answer({ id: messageId, role: "tool", toolCallId: id, content: result.read() ?? "" }));
 }
 
 /**
  * @param {Interrupt} interrupt
- * @param {(entry: ResumeEntry) => void} answer
+ * @param {Conversation} conversation
+ * @param {Answer} answer
  * @returns {HTMLElement}
  */
-function interruptForm({ id, reason, message, responseSchema = { type: "boolean" } }, answer) {
-  const input = answerBox("Answer, as JSON or text", JSON.stringify(example(responseSchema)));
-  const resolve = () => answer({ interruptId: id, status: "resolved", payload: jsonOrText(input.value) });
-  const decline = () => answer({ interruptId: id, status: "cancelled" });
-  return form("Interrupt", message ?? reason, input, button("Resume", "primary", resolve), button("Decline", "", decline));
+function interruptForm({ id, reason, message, toolCallId = "", responseSchema = {}, metadata }, conversation, answer) {
+  const call = conversation.call(toolCallId)?.function;
+  const hasDetails = metadata?.value !== undefined && metadata.value !== message;
+  const details = call ? [card("Tool call", call.name, call.arguments)] : hasDetails ? [card("Details", "", pretty(metadata.value))] : [];
+  const heading = [text(message ?? reason), ...details];
+  const resolve = (/** @type {unknown} */ payload) => answer({ interruptId: id, status: "resolved", payload });
+
+  const { approved, ...others } = responseSchema.properties ?? {};
+  if (approved?.type === "boolean") {
+    const rest = group("", { ...responseSchema, properties: others });
+    const decline = button("Decline", "", () => resolve({ approved: false }));
+    return form([...heading, rest.node], "Approve", () => resolve({ ...Object(rest.read()), approved: true }), decline);
+  }
+  if (responseSchema.type === "boolean") return form(heading, "Yes", () => resolve(true), button("No", "", () => resolve(false)));
+  const fields = responseSchema.properties ? group("", responseSchema) : field("Answer", responseSchema, false);
+  const cancel = button("Cancel", "", () => answer({ interruptId: id, status: "cancelled" }));
+  return form([...heading, fields.node], "Resume", () => resolve(fields.read()), cancel);
 }
 
 /**
+ * The browser checks the fields before it submits.
+ * @param {HTMLElement[]} parts
  * @param {string} label
- * @param {string} question
- * @param {...HTMLElement} controls
+ * @param {() => void} onSubmit
+ * @param {...HTMLElement} otherButtons
  * @returns {HTMLElement}
  */
-function form(label, question, ...controls) {
-  const heading = [element("span", "label", label), element("p", "text", question)];
-  return element("section", "prompt", ...heading, element("div", "controls", ...controls));
-}
-
-/**
- * @param {string} label
- * @param {string} value
- * @returns {HTMLTextAreaElement}
- */
-function answerBox(label, value) {
-  return Object.assign(element("textarea", ""), { ariaLabel: label, placeholder: label, rows: 1, value });
-}
-
-/**
- * A value of the schema's shape, for the user to edit.
- * @param {Record<string, any>} schema
- * @returns {unknown}
- */
-function example(schema) {
-  if (schema.default !== undefined) return schema.default;
-  if (schema.enum?.length) return schema.enum[0];
-  switch (schema.type) {
-    case "object":
-      return Object.fromEntries(Object.entries(schema.properties ?? {}).map(([key, inner]) => [key, example(inner)]));
-    case "array":
-      return [];
-    case "boolean":
-      return true;
-    case "integer":
-    case "number":
-      return 0;
-    default:
-      return "";
-  }
-}
-
-/**
- * @param {string} text
- * @returns {unknown}
- */
-function jsonOrText(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
+function form(parts, label, onSubmit, ...otherButtons) {
+  const node = element("form", "prompt", ...parts, element("div", "controls", element("button", "primary", label), ...otherButtons));
+  node.addEventListener("submit", (event) => {
+    event.preventDefault();
+    onSubmit();
+  });
+  return node;
 }

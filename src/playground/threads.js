@@ -1,80 +1,148 @@
-// The caller's threads, in the sidebar.
+// The caller's threads, in the sidebar. The list is one tab stop, and the arrow keys move within it.
 
-import { button, byId, element } from "./dom.js";
+import { describe } from "./api.js";
+import { arrange, button, byId, element } from "./dom.js";
 
 /** @typedef {import("./api.js").Api} Api */
 /** @typedef {import("./api.js").Thread} Thread */
-/**
- * @typedef {object} Actions
- * @property {(id: string) => void} open
- * @property {(id: string, name: string) => void} rename
- * @property {(id: string) => void} delete
- */
+
+const PAGE = 50;
+const SEARCH_PAGE = 200;
+const MAX_SEARCHED = 10_000;
+const MAX_FOUND = 200;
 
 const list = byId("threads", HTMLUListElement);
+const search = byId("search", HTMLInputElement);
+const note = byId("threads-note", HTMLParagraphElement);
+const moreButton = byId("older", HTMLButtonElement);
+
+/**
+ * @param {Thread} thread
+ * @returns {string}
+ */
+export const titleOf = ({ name, preview, id }) => name || preview || id;
 
 export class ThreadList {
-  #api;
-  #actions;
+  /** @type {Map<string, { thread: Thread, node: HTMLElement, title: HTMLButtonElement }>} */
+  #rows = new Map();
+  /**
+   * Empty before the first page, and `null` after the last.
+   * @type {string | null}
+   */
+  #cursor = "";
+  #shown = PAGE;
   #currentId = "";
-  #latestLoad = 0;
+  /** Loads take turns, so that none undoes a later one. */
+  #loading = Promise.resolve();
+  #api;
+  #open;
 
   /**
    * @param {Api} api
-   * @param {Actions} actions
+   * @param {(id: string) => void} open
    */
-  constructor(api, actions) {
+  constructor(api, open) {
     this.#api = api;
-    this.#actions = actions;
+    this.#open = open;
+    moreButton.addEventListener("click", () => {
+      this.#shown += PAGE;
+      this.#load(() => this.#readOlder(PAGE));
+    });
+    search.addEventListener("input", () => this.#load(async () => {
+      while (search.value.trim() && this.#cursor !== null && this.#rows.size < MAX_SEARCHED) await this.#readOlder(SEARCH_PAGE);
+    }));
+    list.addEventListener("keydown", (event) => {
+      const row = document.activeElement?.closest("li");
+      const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
+      if (!next) return;
+      event.preventDefault();
+      next.querySelector("button")?.focus();
+    });
   }
 
-  /** @param {string} currentId */
-  async refresh(currentId) {
-    this.#currentId = currentId;
-    await this.#load(undefined, (rows) => list.replaceChildren(...rows));
+  /** For another caller. */
+  clear() {
+    search.value = "";
+    list.replaceChildren();
+    this.#load(async () => {
+      this.#rows.clear();
+      this.#cursor = "";
+      this.#shown = PAGE;
+    });
   }
 
-  /**
-   * @param {string | undefined} cursor
-   * @param {(rows: HTMLElement[]) => void} place
-   */
-  async #load(cursor, place) {
-    const load = ++this.#latestLoad;
-    const rows = await this.#api.threads(cursor).then(
-      ({ threads, nextCursor }) => [...threads.map((thread) => this.#row(thread)), ...(nextCursor ? [this.#more(nextCursor)] : [])],
-      // A caller who may not list threads can still chat.
-      (error) => [element("li", "note", error.message)],
-    );
-    if (load === this.#latestLoad) place(rows);
+  /** @param {string} id */
+  mark(id) {
+    this.#currentId = id;
+    this.#draw();
   }
 
-  /**
-   * @param {string} cursor
-   * @returns {HTMLElement}
-   */
-  #more(cursor) {
-    const row = element("li", "");
-    row.append(button("Show older", "quiet", () => this.#load(cursor, (rows) => row.replaceWith(...rows))));
-    return row;
+  /** Reads the newest page, and keeps the older threads that are known. */
+  refresh() {
+    this.#load(async () => {
+      const { threads, nextCursor } = await this.#api.threads(PAGE, "");
+      const listed = new Set(threads.map(({ id }) => id));
+      const oldest = nextCursor ? threads[threads.length - 1].updatedAt : "";
+      for (const [id, { thread }] of this.#rows) if (!listed.has(id) && thread.updatedAt > oldest) this.#rows.delete(id);
+      threads.forEach((thread) => this.#put(thread));
+      if (this.#cursor === "") this.#cursor = nextCursor;
+    });
   }
 
-  /**
-   * @param {Thread} thread
-   * @returns {HTMLElement}
-   */
-  #row({ id, name, preview, status }) {
-    const title = name || preview || id;
-    const rename = () => {
-      const newName = prompt("Name of the thread", title);
-      if (newName) this.#actions.rename(id, newName);
-    };
-    const remove = () => {
-      if (confirm(`Delete "${title}"?`)) this.#actions.delete(id);
-    };
-    const open = button(title, "quiet title", () => this.#actions.open(id));
-    const row = element("li", "thread", open, button("Rename", "quiet action", rename), button("Delete", "quiet action", remove));
-    row.dataset.status = status;
-    row.ariaCurrent = String(id === this.#currentId);
-    return row;
+  /** @param {Thread} thread */
+  update(thread) {
+    if (this.#rows.has(thread.id)) this.#put(thread);
+    this.#draw();
+  }
+
+  /** @param {string} id */
+  remove(id) {
+    this.#load(async () => void this.#rows.delete(id));
+  }
+
+  /** @param {number} limit */
+  async #readOlder(limit) {
+    if (this.#cursor === null) return;
+    const { threads, nextCursor } = await this.#api.threads(limit, this.#cursor);
+    threads.forEach((thread) => this.#put(thread));
+    this.#cursor = nextCursor;
+  }
+
+  /** @param {() => Promise<void>} work */
+  #load(work) {
+    // A caller who may not list threads can still chat.
+    this.#loading = this.#loading.then(work).then(() => "", describe).then((problem) => {
+      note.textContent = problem;
+      this.#draw();
+    });
+  }
+
+  /** @param {Thread} thread */
+  #put(thread) {
+    const known = this.#rows.get(thread.id);
+    const title = known?.title ?? Object.assign(button("", "quiet title", () => this.#open(thread.id)), { dir: "auto" });
+    const node = known?.node ?? element("li", "thread", title, element("time", ""));
+    const date = new Date(thread.updatedAt);
+    const isToday = date.toDateString() === new Date().toDateString();
+    const when = date.toLocaleString(undefined, isToday ? { timeStyle: "short" } : { dateStyle: "short" });
+    Object.assign(node.children[1], { textContent: when, dateTime: thread.updatedAt });
+    title.textContent = titleOf(thread);
+    node.dataset.status = thread.status;
+    this.#rows.set(thread.id, { thread, node, title });
+  }
+
+  #draw() {
+    const wanted = search.value.trim().toLowerCase();
+    const found = [...this.#rows.values()].filter(({ thread }) => `${titleOf(thread)} ${thread.preview}`.toLowerCase().includes(wanted) || thread.id === search.value.trim());
+    const rows = found.sort((a, b) => b.thread.updatedAt.localeCompare(a.thread.updatedAt)).slice(0, wanted ? MAX_FOUND : this.#shown);
+    const tabStop = rows.find(({ thread }) => thread.id === this.#currentId) ?? rows[0];
+    for (const row of rows) {
+      row.node.ariaCurrent = String(row.thread.id === this.#currentId);
+      row.title.tabIndex = row === tabStop ? 0 : -1;
+    }
+    arrange(list, rows.map(({ node }) => node));
+    const hadFocus = document.activeElement === moreButton;
+    moreButton.hidden = Boolean(wanted) || (!this.#cursor && rows.length === found.length);
+    if (hadFocus && moreButton.hidden) rows.at(-1)?.title.focus();
   }
 }

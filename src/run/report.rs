@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::Request;
 use crate::agui::{Ending, Message, Sequencer, Transcript, Usage};
 use crate::telemetry::{Metrics, RunFigures};
+use crate::thread::Figures;
 use crate::upstream::UpstreamError;
 
 /// How a run's dealings with its upstream went.
@@ -28,6 +29,15 @@ impl UpstreamRecord {
         let ending = Ending::Failed(error.reason);
         self.last_error = Some(Box::new(error));
         ending
+    }
+}
+
+/// What the thread keeps of its last run.
+pub(super) fn figures(request: &Request, out: &Sequencer, upstream: &UpstreamRecord) -> Figures {
+    Figures {
+        duration_ms: request.received.elapsed().as_millis() as u64,
+        first_output_ms: upstream.first_output.map(|at| (at.into_std() - request.received).as_millis() as u64),
+        tokens: Some(Usage::tokens(out.usage())).filter(|count| *count > 0),
     }
 }
 

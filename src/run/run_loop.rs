@@ -14,7 +14,7 @@ use super::first_commit::RunStart;
 use super::guard::RunGuard;
 use super::halt::Halt;
 use super::memory::RunMemory;
-use super::report::{UpstreamRecord, report};
+use super::report::{UpstreamRecord, figures, report};
 use super::saved::Saved;
 use super::tool_step::RunTools;
 use super::{Mode, Request, omissions, screening, title};
@@ -273,6 +273,7 @@ impl Run {
             self.out.begin_turn(self.saved.inherited().to_vec());
         }
         let mut ending = self.out.seal(ending, self.request.agent.messages_snapshot);
+        self.guard.thread.machine.note_figures(figures(&self.request, &self.out, &self.upstream));
         self.guard.thread.machine.end_run(&ending);
         let for_title = self.messages_for_title(&ending);
         if let Err(failure) = self.last_commit(&ending).await {

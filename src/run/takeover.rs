@@ -87,6 +87,7 @@ async fn claim(runner: Arc<Runner>, mut request: Box<Request>, seen: Thread) -> 
     tracing::info!(request_id = request.request_id, thread = thread.id, "taking over a run");
 
     let age = Duration::from_millis(store::now().saturating_sub(thread.updated_at).max(0).unsigned_abs());
+    request.received = request.received.checked_sub(age).unwrap_or(request.received);
     let time_left = request.config.limits.run_duration.saturating_sub(age);
     let stop = if was_cancelled {
         Some(Ending::Cancelled)
@@ -98,6 +99,7 @@ async fn claim(runner: Arc<Runner>, mut request: Box<Request>, seen: Thread) -> 
     let start = RunStart { guard, messages, superseded, state, ignores_a_change: false, turn, is_newly_adopted: false };
     let (_, mut run) = Run::open(request, start, permit, only_for_sending);
     run.inherit(recovery, unfinished, time_left.max(LEAST_TIME_LEFT));
+    run.upstream.time = age;
     // A run that is to stop is rejoined all the same, so that the upstream's is cancelled.
     if let Some(ending) = stop {
         run.feed.stop(ending);

@@ -13,6 +13,8 @@ pub struct LastRun {
     pub id: String,
     pub request_id: String,
     ending: StoredEnding,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub figures: Option<Figures>,
     /// Present for as long as another process is to take the run over, should it have no lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) recovery: Option<Box<Recovery>>,
@@ -21,6 +23,15 @@ pub struct LastRun {
     earlier_uuids: Vec<String>,
     #[serde(flatten)]
     unknown: Extra,
+}
+
+/// Of a run that has ended. Times count from its request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Figures {
+    pub duration_ms: u64,
+    pub first_output_ms: Option<u64>,
+    pub tokens: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +50,7 @@ impl LastRun {
             id: ids.run.clone(),
             request_id: ids.request.clone(),
             ending: StoredEnding::Known(Ending::Failed(Reason::Lost)),
+            figures: None,
             recovery: None,
             earlier_uuids: Vec::new(),
             unknown: Extra::new(),

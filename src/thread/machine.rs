@@ -8,7 +8,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LastRun, Recovery};
+use super::{Figures, LastRun, Recovery};
 use crate::agui::{Answer, Ending, Extra, Interrupt, Message, Outcome, Reason, RunIds};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -297,6 +297,12 @@ impl StateMachine {
         let input = self.take_waiting();
         self.add_input(&input);
         Some((input, self.plain_turn(is_answered)))
+    }
+
+    pub fn note_figures(&mut self, figures: Figures) {
+        if let Some(run) = &mut self.last_run {
+            run.figures = Some(figures);
+        }
     }
 
     pub fn end_run(&mut self, ending: &Ending) {

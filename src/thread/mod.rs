@@ -13,7 +13,7 @@ mod recovery;
 mod state;
 
 pub use self::client_copy::ClientCopy;
-pub use self::last_run::LastRun;
+pub use self::last_run::{Figures, LastRun};
 pub use self::machine::{Receipt, StateMachine, Turn, TurnEnd, TurnKind};
 pub use self::plan::{HistorySource, Plan, Rules, RunPlan, Sent, Trigger, plan};
 pub use self::recovery::{Recovery, TurnRecord};

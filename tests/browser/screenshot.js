@@ -11,7 +11,8 @@ const press = (name) => page.getByRole("button", { name, exact: true }).click();
 async function say(text) {
   await page.getByLabel("Message", { exact: true }).fill(text);
   await press("Send");
-  await page.locator("#send").waitFor();
+  await page.locator("#transcript").getByText(text).waitFor();
+  await page.locator("#status:is([data-status=idle], [data-status=paused], [data-status=failed])").waitFor();
 }
 
 await page.goto(gateway.url);
@@ -23,6 +24,7 @@ await say("Please think it through");
 await say("Call a tool for me");
 await page.getByLabel("Tool result").fill("12 °C, light rain");
 await press("Send result");
+await page.getByText("The tool answered").waitFor();
 await say("Update the state");
 await say("Refund my order, if I approve");
 await page.locator(".thread[aria-current=true][data-status=paused]").waitFor();

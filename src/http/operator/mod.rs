@@ -11,7 +11,7 @@ use super::context::Context;
 use super::reply::{self, Response};
 use super::routes::Names;
 use super::{messages, threads, usage};
-use crate::agui::{Ending, HiddenTools, InvalidInput};
+use crate::agui::{HiddenTools, InvalidInput};
 use crate::audit;
 use crate::auth::Caller;
 use crate::erasure::Erasure;
@@ -82,14 +82,6 @@ async fn read_thread(context: &Context, thread: &Thread) -> Result<Response, Ref
     let agent = context.config.agent(Some(&thread.agent));
     details.summary["caller"] = thread.owner.as_str().into();
     details.summary["upstreamThreadId"] = agent.map(|agent| agent.upstream_thread_id(thread)).into();
-    if let Some(run) = thread.machine.last_run() {
-        let reason = match run.ending() {
-            // Until a run ends, it is on record as lost.
-            Ending::Failed(reason) if thread.unfinished_run().is_none() => Some(reason.name()),
-            _ => None,
-        };
-        details.summary["lastRun"] = json!({"id": run.id, "requestId": run.request_id, "reason": reason});
-    }
     Ok(reply::json(&details))
 }
 

@@ -28,6 +28,12 @@ class Reply {
     return this.send({ content });
   }
 
+  /** A frame that is not a delta. */
+  frame(members) {
+    this.#response.write(`data: ${JSON.stringify({ choices: [], ...members })}\n\n`);
+    return this;
+  }
+
   finish(reason = "stop") {
     this.#write({ delta: {}, finish_reason: reason });
     this.#response.end("data: [DONE]\n\n");

@@ -11,9 +11,9 @@ export const jwt = {
 };
 
 /** A token from the gateway's own `token` command. */
-export async function tokenFor(subject) {
+export async function tokenFor(subject, ...scopes) {
   const config = `${jwt.config}\n[agents.demo]\nkind = "demo"`;
-  const { status, output } = await gatewayCommand(config, ["token", "--sub", subject], { env: jwt.env });
+  const { status, output } = await gatewayCommand(config, ["token", "--sub", subject, ...scopes.flatMap((scope) => ["--scope", scope])], { env: jwt.env });
   assert.equal(status, 0, output);
   return output.trim();
 }
