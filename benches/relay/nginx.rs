@@ -1,13 +1,23 @@
 //! The yardstick: nginx as a plain streaming proxy, with one worker and upstream keep-alive.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::support::process::{self, Process};
 
-pub async fn start(upstream: SocketAddr) -> Result<(Process, SocketAddr)> {
+/// With `certificate`, the upstream is reached over TLS.
+pub async fn start(upstream: SocketAddr, certificate: Option<&Path>) -> Result<(Process, SocketAddr)> {
+    let pass = match certificate {
+        Some(file) => format!(
+            "https://mock; proxy_ssl_protocols TLSv1.3; proxy_ssl_verify on; proxy_ssl_name localhost;
+            proxy_ssl_trusted_certificate {}",
+            file.display()
+        ),
+        None => "http://mock".to_owned(),
+    };
     let address = process::free_address()?;
     // Without a master, the one process is the worker. It logs a line for each request, as the gateway does for each run.
     let config = format!(
@@ -32,7 +42,7 @@ pub async fn start(upstream: SocketAddr) -> Result<(Process, SocketAddr)> {
             server {{
                 listen {address} backlog=4096;
                 location / {{
-                    proxy_pass http://mock;
+                    proxy_pass {pass};
                     proxy_http_version 1.1;
                     proxy_set_header Connection '';
                     proxy_buffering off;

@@ -31,8 +31,9 @@ impl Load {
         for (index, endpoint) in endpoints.iter().cycle().take(self.streams).cloned().enumerate() {
             let client = client.clone();
             tasks.spawn(async move {
-                // Real streams do not tick together, and a server that is woken once for all of them has it too easy.
-                tokio::time::sleep(self.script.pace().mul_f64(index as f64 / self.streams as f64)).await;
+                if !self.script.starts_together {
+                    tokio::time::sleep(self.script.pace().mul_f64(index as f64 / self.streams as f64)).await;
+                }
                 let mut first_tokens = Vec::with_capacity(self.rounds);
                 for _ in 0..self.rounds {
                     let mut stream = client.open(&endpoint, &mut Thread::default(), self.script).await?;

@@ -40,6 +40,8 @@ pub struct Script {
     pub pace_ms: u64,
     /// Whether unpaced tokens may share a write to the socket.
     pub batched: bool,
+    /// Whether streams start at one moment. Otherwise they are spread over the time between two tokens.
+    pub starts_together: bool,
     pub then: Then,
 }
 
@@ -49,7 +51,7 @@ impl Script {
     }
 
     pub const fn paced(tokens: usize, pace_ms: u64) -> Self {
-        Self { tokens, pace_ms, batched: true, then: Then::Finish }
+        Self { tokens, pace_ms, batched: true, starts_together: false, then: Then::Finish }
     }
 
     pub const fn then(self, then: Then) -> Self {
@@ -68,6 +70,7 @@ impl Script {
             tokens: fields.next()?.parse().ok()?,
             pace_ms: fields.next()?.parse().ok()?,
             batched: fields.next()?.parse().ok()?,
+            starts_together: false,
             then: serde_json::from_value(fields.next()?.into()).ok()?,
         })
     }

@@ -19,12 +19,16 @@ pub const NGINX: &str = "nginx";
 pub enum Workload {
     /// CPU per token at a model's pace
     Paced,
+    /// The same with an upstream behind TLS
+    PacedTls,
     /// CPU per token at full speed
     Burst,
     /// CPU per run, with each store
     Short,
     /// Memory per open stream
     Held,
+    /// The same with an upstream behind TLS
+    HeldTls,
     /// Memory with nothing to do
     Idle,
     /// Time to the first token
@@ -61,6 +65,8 @@ impl Workload {
     pub async fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
         match self {
             Self::Paced => overhead::paced(bench).await,
+            Self::PacedTls => overhead::paced_tls(bench).await,
+            Self::HeldTls => overhead::held_tls(bench).await,
             Self::Burst => overhead::burst(bench).await,
             Self::Short => overhead::short(bench).await,
             Self::Held => overhead::held(bench).await,

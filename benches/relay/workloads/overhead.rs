@@ -23,7 +23,21 @@ const PEER_STREAMS: usize = 1000;
 
 pub(super) async fn paced(bench: &Bench) -> Result<Vec<Row>> {
     let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(1.3))]);
-    cpu_per_token(bench, "Paced", paced_load(bench), &entries).await
+    paced_both_ways(bench, "Paced", &entries).await
+}
+
+pub(super) async fn paced_tls(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = [Server::NginxToTls.entry(), Server::GatewayToTls.requiring(Ratio(1.25))];
+    paced_both_ways(bench, "Paced, TLS upstream", &entries).await
+}
+
+/// Streams that tick together share wake-ups, which leaves more of the cost to the server's own code.
+async fn paced_both_ways(bench: &Bench, name: &str, entries: &[Entry<Server<'_>>]) -> Result<Vec<Row>> {
+    let staggered = paced_load(bench);
+    let together = Load { script: Script { starts_together: true, ..staggered.script }, ..staggered };
+    let mut rows = cpu_per_token(bench, &format!("{name}, staggered"), staggered, entries).await?;
+    rows.extend(cpu_per_token(bench, &format!("{name}, all at once"), together, &entries[..2]).await?);
+    Ok(rows)
 }
 
 pub(super) async fn burst(bench: &Bench) -> Result<Vec<Row>> {
@@ -38,7 +52,7 @@ pub(super) async fn burst(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
-    let gateways = [Server::gateway(MEMORY).requiring(Ratio(3.0)), Server::gateway(SQLITE).requiring(Ratio(8.0))];
+    let gateways = [Server::gateway(MEMORY).requiring(Ratio(3.0)), Server::gateway(SQLITE).requiring(Ratio(6.0))];
     cpu_per_run(bench, "Short", short_load(bench), &with_peers(bench, gateways)).await
 }
 
@@ -98,13 +112,21 @@ pub(super) async fn replicas(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub(super) async fn held(bench: &Bench) -> Result<Vec<Row>> {
+    memory_per_stream(bench, "Held", &with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(2.0))])).await
+}
+
+pub(super) async fn held_tls(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = [Server::NginxToTls.entry(), Server::GatewayToTls.requiring(Ratio(1.25))];
+    memory_per_stream(bench, "Held, TLS upstream", &entries).await
+}
+
+async fn memory_per_stream(bench: &Bench, name: &str, entries: &[Entry<Server<'_>>]) -> Result<Vec<Row>> {
     let streams = bench.sized(2000);
-    let entries = with_peers(bench, [Server::gateway(SQLITE).requiring(Ratio(2.5))]);
     let measure = async |&server: &Server<'_>| {
         let streams = if matches!(server, Server::Peer(_)) { streams.min(PEER_STREAMS) } else { streams };
         kib_per_held_stream(bench, server, streams).await
     };
-    bench.compare(format!("Held: {streams} slow streams; memory per stream"), "KiB", &entries, measure).await
+    bench.compare(format!("{name}: {streams} slow streams; memory per stream"), "KiB", entries, measure).await
 }
 
 pub(super) async fn idle(bench: &Bench) -> Result<Vec<Row>> {

@@ -63,6 +63,8 @@ pub(super) enum Setup {
 #[derive(Clone, Copy)]
 pub(super) enum Server<'a> {
     Nginx(Wire),
+    NginxToTls,
+    GatewayToTls,
     Gateway {
         store: &'static str,
         agent: &'static str,
@@ -86,7 +88,8 @@ impl Server<'_> {
 
     pub(super) fn requiring(self, requirement: Requirement) -> Entry<Self> {
         let name = match self {
-            Self::Nginx(_) => NGINX.to_owned(),
+            Self::Nginx(_) | Self::NginxToTls => NGINX.to_owned(),
+            Self::GatewayToTls => "gateway, SQLite".to_owned(),
             Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
             Self::SignedIn { setup: Setup::Limits, .. } => "with JWT and limits".to_owned(),
             Self::SignedIn { setup: Setup::LimitsOnEarlierBuild, .. } => "JWT and limits, no ledger".to_owned(),
@@ -108,13 +111,26 @@ impl Server<'_> {
             Running { client: Client::new()?, endpoints: vec![], processes: vec![], counted: vec![], database: None };
         match self {
             Self::Nginx(wire) => {
-                let (process, address) = nginx::start(bench.mock.address).await?;
+                let (process, address) = nginx::start(bench.mock.address, None).await?;
                 let path = if wire == Wire::Graph { "threads/{thread}/runs/stream" } else { "v1/chat/completions" };
                 running.add(process, [Endpoint::new(format!("http://{address}/{path}"), wire)]);
             }
             Self::Gateway { store, agent } => {
                 let gateway = bench.binary.start(bench.mock.address, Settings { store, ..Settings::default() }).await?;
                 let endpoint = gateway.endpoint(agent);
+                running.add(gateway.process, [endpoint]);
+            }
+            Self::NginxToTls => {
+                let (process, address) =
+                    nginx::start(bench.mock.tls_address, Some(bench.mock.certificate_file.path())).await?;
+                running.add(process, [Endpoint::new(format!("http://{address}/v1/chat/completions"), Wire::Chat)]);
+            }
+            Self::GatewayToTls => {
+                let (address, file) = (bench.mock.tls_address, bench.mock.certificate_file.path().display());
+                let toml = &format!("[agents.tls]\nurl = 'https://{address}/v1'\nmodel = 'mock'\nca_file = '{file}'");
+                let gateway =
+                    bench.binary.start(bench.mock.address, Settings { store: SQLITE, toml, env: &[] }).await?;
+                let endpoint = gateway.endpoint("tls");
                 running.add(gateway.process, [endpoint]);
             }
             Self::WithPatterns => {

@@ -2,6 +2,7 @@
 
 mod chat;
 mod graph;
+mod tls;
 mod tools;
 
 use std::io;
@@ -21,8 +22,11 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use tempfile::NamedTempFile;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::Instant;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use super::script::{Script, Then};
 
@@ -44,17 +48,20 @@ struct Shared {
 
 pub struct Mock {
     pub address: SocketAddr,
+    /// The same over TLS, with a certificate for `localhost` that is in [`Mock::certificate_file`].
+    pub tls_address: SocketAddr,
+    pub certificate_file: NamedTempFile,
     shared: Arc<Shared>,
 }
 
 impl Mock {
     pub fn start() -> Result<Self> {
-        let socket = TcpSocket::new_v4()?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let listener = socket.listen(4096)?;
-        let mock = Self { address: listener.local_addr()?, shared: Arc::default() };
-        tokio::spawn(accept(listener, mock.shared.clone()));
-        Ok(mock)
+        let (plain, secured, shared) = (listen()?, listen()?, Arc::<Shared>::default());
+        let (address, tls_address) = (plain.local_addr()?, secured.local_addr()?);
+        let (acceptor, certificate_file) = tls::self_signed()?;
+        tokio::spawn(accept(plain, None, shared.clone()));
+        tokio::spawn(accept(secured, Some(acceptor), shared.clone()));
+        Ok(Self { address, tls_address, certificate_file, shared })
     }
 
     /// While true, streams whose script says [`Then::Hold`] do not finish.
@@ -63,13 +70,25 @@ impl Mock {
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>) -> io::Result<()> {
+fn listen() -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.listen(4096)
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, shared: Arc<Shared>) -> io::Result<()> {
     loop {
         let (socket, _) = listener.accept().await?;
         socket.set_nodelay(true)?;
-        let shared = shared.clone();
+        let (tls, shared) = (tls.clone(), shared.clone());
         let service = service_fn(move |request| respond(request, shared.clone()));
-        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+        tokio::spawn(async move {
+            let stream = match tls {
+                Some(tls) => Either::Left(Box::new(tls.accept(socket).await?)),
+                None => Either::Right(socket),
+            };
+            anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+        });
     }
 }
 
