@@ -30,9 +30,14 @@ pub fn render_tool() -> Tool {
     Tool { name: RENDER_TOOL.to_owned(), description: GUIDE.to_owned(), parameters, extra: Map::new() }
 }
 
+/// Whether this is the entry in which a page describes its components.
+pub fn is_schema(entry: &ContextEntry) -> bool {
+    entry.description.starts_with("A2UI Component Schema")
+}
+
 /// The catalog that the page has registered. It can draw with no other.
 pub fn catalog_id(context: &[ContextEntry]) -> String {
-    let entry = context.iter().find(|entry| entry.description.starts_with("A2UI Component Schema"));
+    let entry = context.iter().find(|entry| is_schema(entry));
     let schema = entry.and_then(|entry| serde_json::from_str::<Value>(&entry.value).ok()).unwrap_or_default();
     schema["catalogId"].as_str().filter(|id| !id.is_empty()).unwrap_or(BASIC_CATALOG).to_owned()
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row};
 
 use crate::store::{Result, SCHEMA_VERSION, StoreError};
@@ -48,6 +49,8 @@ impl Database {
     fn connect(path: &Path, released: Released, lock: Arc<fs::File>) -> Result<Self> {
         let connection = Connection::open(path)?;
         connection.set_prepared_statement_cache_capacity(64);
+        // Otherwise a statement whose parameter might suit a partial index is planned anew each time that it runs.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         Ok(Self { connection, released, lock })
     }
 

@@ -1,6 +1,7 @@
 //! One thread does all the writing. It puts the writes that are waiting into one commit, so concurrent runs share a
 //! sync.
 
+use std::cell::Cell;
 use std::slice;
 use std::sync::mpsc;
 
@@ -58,7 +59,7 @@ impl<T: Send, F: Fn(&Database) -> Result<T> + Send> Job for Request<T, F> {
 impl Writer {
     pub(super) fn start(database: Database, space: Space) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let file = OpenFile { database, space };
+        let file = OpenFile { used: Cell::new(space.used(&database)?), database, space };
         let thread = std::thread::Builder::new().name("store".to_owned()).spawn(move || file.serve(&queue));
         Ok(Self { jobs: Some(jobs), thread: Some(thread.map_err(StoreError::from_cause)?) })
     }
@@ -88,6 +89,8 @@ impl Drop for Writer {
 struct OpenFile {
     database: Database,
     space: Space,
+    /// The size of the database at the last commit. SQLite parses a pragma anew each time, so it is asked only once.
+    used: Cell<u64>,
 }
 
 impl OpenFile {
@@ -114,8 +117,7 @@ impl OpenFile {
     fn commit(&self, jobs: &mut [Box<dyn Job>]) -> Result<()> {
         let database = &self.database;
         let released = database.released.lock().clone();
-        database.transaction("BEGIN IMMEDIATE", || {
-            let used_before = self.space.used(database)?;
+        let used = database.transaction("BEGIN IMMEDIATE", || {
             for run_uuid in &released {
                 database.execute("DELETE FROM leases WHERE token = ?", [run_uuid])?;
             }
@@ -123,11 +125,12 @@ impl OpenFile {
                 job.run(database)?;
             }
             let used = self.space.used(database)?;
-            if used > used_before {
+            if used > self.used.get() {
                 self.space.secure(used, jobs.iter().any(|job| job.purpose() == Purpose::Add))?;
             }
-            Ok(())
+            Ok(used)
         })?;
+        self.used.set(used);
         database.released.lock().retain(|run_uuid| !released.contains(run_uuid));
         Ok(())
     }

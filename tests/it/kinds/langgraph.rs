@@ -52,3 +52,14 @@ async fn a_cancel_and_a_breakpoint_are_in_the_forms_that_aegra_takes() {
     run.finish().await;
     assert!(upstream.last().path.ends_with("/cancel?wait=1"));
 }
+
+#[tokio::test]
+async fn a_pages_a2ui_components_are_where_graphs_look_for_them() {
+    let upstream = Upstream::start(|seen| LANGGRAPH.aside(seen).unwrap_or_else(|| LANGGRAPH.begin("m", &["Hi"]))).await;
+    let gateway = Gateway::start(&agent("langgraph", &upstream)).await;
+    let page = json!({"description": "Page", "value": "home"});
+    let context = json!([{"description": "A2UI Component Schema: what the page can draw", "value": "{}"}, page]);
+    gateway.run(&with(say("t", "hi"), json!({"context": context}))).await;
+    let run = upstream.seen().into_iter().find(|seen| LANGGRAPH.is_run(seen)).unwrap().body;
+    assert_eq!(run["input"]["ag-ui"], json!({"tools": [], "context": [page], "a2ui_schema": "{}"}));
+}

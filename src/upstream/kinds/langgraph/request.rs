@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::rejoin::RUN_KEY;
 use super::{LangGraph, is_private, messages};
-use crate::agui::{Role, State, WarningCode};
+use crate::agui::{Role, State, WarningCode, a2ui};
 use crate::upstream::kinds::graph;
 use crate::upstream::{Call, UpstreamError};
 
@@ -140,8 +140,13 @@ fn client_keys(call: &Call<'_>) -> [(String, Value); 3] {
         json!({"type": "function", "name": tool.name, "function": function})
     });
     let tools: Value = tools.collect();
+    let (schemas, context): (Vec<_>, Vec<_>) = call.context.iter().partition(|entry| a2ui::is_schema(entry));
+    let mut ag_ui = json!({"tools": tools, "context": context});
+    if let Some(schema) = schemas.first() {
+        ag_ui["a2ui_schema"] = schema.value.as_str().into();
+    }
     [
-        ("ag-ui".to_owned(), json!({"tools": tools, "context": call.context})),
+        ("ag-ui".to_owned(), ag_ui),
         ("copilotkit".to_owned(), json!({"actions": tools, "context": call.context})),
         ("tools".to_owned(), tools),
     ]
