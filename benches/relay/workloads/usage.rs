@@ -33,6 +33,7 @@ pub(super) async fn report(bench: &Bench) -> Result<Vec<Row>> {
     let on_postgres = start(&database.url).await?;
     let (client, connection) = tokio_postgres::connect(&database.url, NoTls).await?;
     tokio::spawn(connection);
+    client.batch_execute("SET search_path = agui_gateway").await?;
     client.batch_execute(&(ledger(runs, callers) + "; ANALYZE usage")).await?;
 
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
