@@ -42,6 +42,7 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
         ("GET", "/v1/files", none(), Caller),
         ("DELETE", "/v1/files/{upload}", none(), Caller),
         ("GET", "/v1/usage", none(), Caller),
+        ("POST", "/playground/render/markdown", json!({"texts": ["hi"]}), Caller),
         ("GET", "/copilotkit/info", none(), Caller),
         ("POST", "/copilotkit/agent/{agent}/run", run(), Owner),
         ("POST", "/copilotkit/agent/{agent}/connect", input("t", &[]), Owner),
