@@ -55,7 +55,15 @@ impl Run {
         let (write, after) = self.saved.progress(&self.guard.thread, &self.out);
         let appended = write.append.iter().map(|message| message.id.clone()).collect();
         let (store, run_uuid) = (Arc::clone(&self.guard.runner.store), self.guard.run_uuid.clone());
-        let saving = Box::pin(async move { store.save(write, &run_uuid, None).await });
+        let feed = Arc::clone(&self.feed);
+        let saving = Box::pin(async move {
+            let saved = store.save(write, &run_uuid, None).await;
+            // If renewals fail, this is the first news that another run has the thread.
+            if let Ok(false) = saved {
+                feed.stop(Ending::Failed(Reason::Lost));
+            }
+            saved
+        });
         let writing = tokio::spawn(off_worker_when_large(self.request.memory.clone(), saving));
         self.progress = Some(Box::new(Progress { writing, appended, after }));
         true

@@ -98,6 +98,21 @@ describe("with a faulty network", { timeout: 180_000, concurrency: 4 }, () => {
     assert.deepEqual(await user.transcript(b, threadId), ["user: Count", "user: Again", "assistant: Back"]);
   });
 
+  it("a run whose thread was taken lets go of the upstream even while no lease can be renewed", async (test) => {
+    const { a, b, user, threadId, sql, runInFlight, assertTakesRun } = await startPair(test);
+    const { stream, reply } = await runInFlight(a);
+    sql(`CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no renewals''; END';
+         CREATE TRIGGER renewals BEFORE UPDATE ON leases FOR EACH STATEMENT
+         WHEN (current_query() NOT LIKE '%INSERT%') EXECUTE FUNCTION refuse()`);
+    await eventually("the lease to expire", async () => (await user.status(b, threadId)) !== "running");
+    await assertTakesRun(b);
+
+    reply.say(" two");
+    await eventually("the upstream request to close", () => reply.closed, 30_000);
+    assert.equal((await stream.toEnd()).events.at(-1).metadata.reason, "lost");
+    assert.deepEqual(await user.transcript(b, threadId), ["user: Count", "assistant: One", "user: Again", "assistant: Back"]);
+  });
+
   it("cancelling the run of a dead replica frees its thread", async (test) => {
     const { a, b, user, threadId, runInFlight, assertTakesRun } = await startPair(test);
     await runInFlight(a);
