@@ -1,4 +1,4 @@
-//! One attempt: prepare, send the input, read the answer, and wind the upstream down if the gateway gives up.
+//! One attempt: prepare, send the input, and read the answer.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,14 +11,12 @@ use super::halt::{Cut, Halt};
 use super::pump::{NextSave, Pump, check_output, decoders_out};
 use super::run_loop::Run;
 use super::upstream_input::UpstreamInput;
+use super::wind_down::WIND_DOWN;
 use crate::agui::{Ending, Reason};
 use crate::guard::Screen;
 use crate::store::LEASE;
 use crate::thread::Receipt;
-use crate::upstream::{AnswerReader, Body, Delivery, Endpoint, Exchange, Flow, Link, UpstreamError};
-
-/// How long each step of stopping an upstream may hold up the terminal event.
-pub(super) const WIND_DOWN: Duration = Duration::from_secs(3);
+use crate::upstream::{AnswerReader, Body, Delivery, Endpoint, Exchange, Link, UpstreamError};
 
 /// With time for the write itself, a crash loses at most five seconds of output.
 const SAVE_EVERY: Duration = Duration::from_millis(4500);
@@ -209,51 +207,6 @@ impl Run {
             Err(failure) if failure.reason == Reason::Lost => self.feed.stop(Ending::Failed(Reason::Lost)),
             // The upstream is at work already, and the store may be back by the time that it is done.
             Err(error) => tracing::error!(request_id = self.request.request_id, %error, "the store is unavailable"),
-        }
-    }
-
-    /// Stops the upstream's work, unless it is the upstream that ended it.
-    async fn wind_down(
-        &mut self,
-        link: &Link,
-        mut body: Body,
-        reader: &mut AnswerReader,
-        screen: Option<&mut Screen>,
-        cut: &Cut,
-    ) {
-        let out = decoders_out(screen, &mut self.out);
-        if matches!(cut, Cut::Halted(_)) {
-            let learn_what_to_cancel = async {
-                while !reader.can_cancel()
-                    && let Some(Ok(chunk)) = body.next().await
-                    && let Ok(Flow::More) = reader.feed(&chunk, out)
-                {}
-            };
-            timeout(WIND_DOWN, learn_what_to_cancel).await.ok();
-        }
-        drop(body);
-        reader.abort(out);
-        self.cancel_upstream(link, reader, cut).await;
-    }
-
-    pub(super) async fn may_cancel(&self, cut: &Cut) -> bool {
-        match cut {
-            Cut::Halted(ending) if self.leaves_on(ending) => false,
-            _ if self.is_recoverable => self.holds_its_thread().await,
-            Cut::Failed(error) => !error.reason.is_upstreams_own(),
-            // Another run has the thread, and a cancel that names only the thread would stop that one.
-            Cut::Halted(Ending::Failed(Reason::Lost)) => self.request.agent.upstream.abilities.outlives_connection,
-            Cut::Halted(_) => true,
-        }
-    }
-
-    async fn cancel_upstream(&self, link: &Link, reader: &mut AnswerReader, cut: &Cut) {
-        if !self.may_cancel(cut).await {
-            return;
-        }
-        if let Err(error) = before(Instant::now() + WIND_DOWN, reader.cancel(link)).await {
-            let (request_id, reason) = (self.request.request_id.as_str(), error.reason.name());
-            tracing::warn!(request_id, reason, "the upstream's run could not be cancelled");
         }
     }
 }

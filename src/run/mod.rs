@@ -32,6 +32,7 @@ mod tool_step;
 mod trail;
 mod turn;
 mod upstream_input;
+mod wind_down;
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::attempt::{WIND_DOWN, before};
+use super::attempt::before;
 use super::halt::Cut;
 use super::run_loop::Run;
 use super::upstream_input::UpstreamInput;
@@ -27,18 +27,11 @@ impl Run {
         Ok(found)
     }
 
-    /// The upstream may be at work on a request that it never answered, and a closed connection does not stop it.
-    pub(super) async fn cancel_unanswered(&mut self, link: &mut Link, cut: &Cut) {
-        if !self.is_recoverable || !self.request.agent.upstream.abilities.rejoins || !self.may_cancel(cut).await {
-            return;
-        }
-        let by = Instant::now() + WIND_DOWN;
-        if let Ok(Some(mut exchange)) = self.find_answer(link, by).await {
-            before(by, exchange.decoder.cancel(link)).await.ok();
-        }
-    }
-
-    async fn find_answer(&mut self, link: &mut Link, by: Instant) -> Result<Option<Exchange>, UpstreamError> {
+    pub(super) async fn find_answer(
+        &mut self,
+        link: &mut Link,
+        by: Instant,
+    ) -> Result<Option<Exchange>, UpstreamError> {
         let upstream = &self.request.agent.upstream;
         if !upstream.abilities.rejoins {
             return Ok(None);

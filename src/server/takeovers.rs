@@ -54,7 +54,7 @@ async fn take_orphans(gateway: &Arc<Gateway>, workers: &Workers) {
                 if let Err(refusal) = &outcome {
                     tracing::warn!(thread = id, cause = %refusal.0.message, "a run cannot be taken over now");
                 }
-                done.send(outcome.is_ok()).ok();
+                done.send(outcome.unwrap_or(false)).ok();
             }));
         }
         drop(done);
@@ -69,18 +69,20 @@ async fn take_orphans(gateway: &Arc<Gateway>, workers: &Workers) {
     std::future::pending().await
 }
 
-async fn take(gateway: &Gateway, id: &str) -> Result<(), Refusal> {
-    let Some(thread) = gateway.store.thread(id).await?.filter(Thread::awaits_takeover) else { return Ok(()) };
+/// False if there was nothing to take. A damaged thread is listed every time, and must not keep the poll from resting.
+async fn take(gateway: &Gateway, id: &str) -> Result<bool, Refusal> {
+    let Some(thread) = gateway.store.thread(id).await?.filter(Thread::awaits_takeover) else { return Ok(false) };
     let Some(request) = request_of(gateway, &thread) else {
         tracing::warn!(thread = id, agent = thread.agent, "a run is lost: its agent is no longer configured");
-        return Ok(run::give_up(&*gateway.store, thread).await?);
+        run::give_up(&*gateway.store, thread).await?;
+        return Ok(true);
     };
     let ends_at = thread.updated_at.saturating_add_unsigned(request.config.limits.run_duration.as_millis() as u64);
     let taken = run::take_over(&gateway.runner, request, &thread).await;
     if taken.is_err() && store::now() > ends_at {
         run::give_up(&*gateway.store, thread).await?;
     }
-    taken
+    taken.map(|()| true)
 }
 
 fn request_of(gateway: &Gateway, thread: &Thread) -> Option<Request> {
