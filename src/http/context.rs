@@ -32,6 +32,8 @@ pub struct Context {
     pub route: (&'static str, &'static str),
     /// Anonymous until the request has been authenticated.
     pub principal: Principal,
+    /// What limits know the caller by. Empty until then.
+    pub caller_name: String,
     /// Counts nothing until then.
     pub memory: Reservation,
     peer: IpAddr,
@@ -59,6 +61,7 @@ impl Context {
             contract: Contract::V1,
             route: ("", ""),
             principal,
+            caller_name: String::new(),
             memory: Reservation::default(),
             peer: peer.to_canonical(),
             body,
@@ -67,7 +70,9 @@ impl Context {
 
     pub fn sign_in(&mut self, principal: Principal) {
         self.principal = principal;
-        self.memory = Reservation::new(&self.gateway.memory, self.config.limits.memory, self.caller_name().into());
+        self.caller_name = self.name_for_limits();
+        self.memory =
+            Reservation::new(&self.gateway.memory, self.config.limits.memory, self.caller_name.as_str().into());
     }
 
     pub fn store(&self) -> Metered<'_> {
@@ -119,11 +124,11 @@ impl Context {
     }
 
     pub fn account_for(&self, agent: Option<&Agent>) -> Account {
-        Account::of(&self.config, &self.principal, self.caller_name(), agent.map(|agent| agent.id.as_str()))
+        Account::of(&self.config, &self.principal, self.caller_name.clone(), agent.map(|agent| agent.id.as_str()))
     }
 
     /// Anonymous callers are told apart by their addresses.
-    pub fn caller_name(&self) -> String {
+    fn name_for_limits(&self) -> String {
         let caller = &self.principal.caller;
         if !caller.is_anonymous() {
             return caller.owner.clone();

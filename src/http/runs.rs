@@ -14,7 +14,7 @@ use crate::run::{self, Mode};
 pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
     let (None, Some(account)) = (context.header("last-event-id"), context.account(agent)) else { return Ok(()) };
     let gateway = &context.gateway;
-    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(&context.caller_name()))
+    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(&context.caller_name))
 }
 
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
@@ -27,12 +27,10 @@ pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response,
 }
 
 pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: Mode) -> Result<Response, Refusal> {
-    // A client whose connection broke sends the same request again, and says how far it had got.
     if context.header("last-event-id").is_some()
-        && let Some(thread) = threads::stored(context, &input.thread_id).await?
-        && thread.machine.last_run().is_some_and(|run| run.id == input.run_id)
+        && let Some(response) = Box::pin(reattach(context, &input)).await?
     {
-        return threads::watch(context, thread, input.versioned, None).await;
+        return Ok(response);
     }
     if !input.extra.is_empty() {
         tracing::debug!(
@@ -48,7 +46,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let origin = run::Origin {
         principal: &context.principal,
         headers: &context.head.headers,
-        limited_as: context.is_limited().then(|| context.caller_name()),
+        limited_as: context.is_limited().then(|| context.caller_name.clone()),
         dialect: context.dialect(Some(&agent), input.versioned),
         mode: if run::asks_for_suggestions(&input) { Mode::Suggestion } else { mode },
         request_id: context.request_id.clone(),
@@ -58,4 +56,12 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let request = run::Request::new(Arc::clone(&context.config), agent, input, origin);
     let (subscriber, headers) = run::start(&context.gateway.runner, request).await?;
     Ok(reply::events(Some(subscriber), headers))
+}
+
+/// A client whose connection broke sends the same request again, and says how far it had got.
+async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
+    let thread = threads::stored(context, &input.thread_id).await?;
+    let same_run = thread.filter(|thread| thread.machine.last_run().is_some_and(|run| run.id == input.run_id));
+    let Some(thread) = same_run else { return Ok(None) };
+    threads::watch(context, thread, input.versioned, None).await.map(Some)
 }

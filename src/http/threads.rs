@@ -250,7 +250,9 @@ pub async fn watch(
         request_id: &context.request_id,
         memory: &context.memory,
     };
-    Ok(reply::events(Some(live::watch(&context.gateway.live, thread, watch).await?), HeaderMap::new()))
+    // Boxed, or every request would be given room for this, the largest of the handlers.
+    let stream = Box::pin(live::watch(&context.gateway.live, thread, watch)).await?;
+    Ok(reply::events(Some(stream), HeaderMap::new()))
 }
 
 pub async fn cancel(context: &Context, id: &str) -> Result<Response, Refusal> {
