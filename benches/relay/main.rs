@@ -56,7 +56,12 @@ fn main() -> Result<()> {
         let mut rows = Vec::new();
         for workload in if workloads.is_empty() { Workload::value_variants() } else { &workloads } {
             let started = Instant::now();
-            rows.extend(workload.measure(&bench).await.with_context(|| format!("workload {workload:?}"))?);
+            let measured = workload.measure(&bench).await;
+            if measured.is_err() {
+                // The rows so far may have taken a quarter of an hour.
+                println!("\n{}", report::table(&rows));
+            }
+            rows.extend(measured.with_context(|| format!("workload {workload:?}"))?);
             eprintln!("{workload:?} took {:.0?}", started.elapsed());
         }
 
