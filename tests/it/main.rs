@@ -1,14 +1,19 @@
-//! Tests of the binary, over real sockets.
+//! Tests of the binary, over real sockets. The folders are those of `src/`.
 #![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
-mod company;
-mod guards;
-mod kinds;
-mod operations;
-mod pages;
-mod protocol;
-mod released;
+mod agui;
+mod auth;
+mod cli;
+mod config;
+mod engine;
+mod front;
+mod live;
+mod memory;
+mod policy;
+mod server;
+mod store;
 mod support;
-mod threads;
+mod telemetry;
+mod thread;
 mod tools;
-mod transport;
+mod upstream;

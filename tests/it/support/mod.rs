@@ -1,8 +1,10 @@
 pub mod chat;
 mod checker;
 mod client;
+pub mod company;
 mod gateway;
 pub mod postgres;
+pub mod relay;
 pub mod tokens;
 mod upstream;
 

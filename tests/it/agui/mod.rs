@@ -1,0 +1,3 @@
+//! What the protocol lets a request hold.
+
+mod input;

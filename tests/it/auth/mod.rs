@@ -1,0 +1,5 @@
+//! Who gets in.
+
+mod providers;
+mod routes;
+mod tokens;

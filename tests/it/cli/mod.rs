@@ -1,0 +1,3 @@
+//! The subcommands.
+
+mod probe;

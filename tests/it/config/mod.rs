@@ -1,0 +1,4 @@
+//! The file, the flags and the variables.
+
+mod loading;
+mod tools;

@@ -1,0 +1,9 @@
+//! What a run does from its start to its end, and after its process has gone.
+
+mod adoption;
+mod deletion;
+mod suggestions;
+mod takeover;
+mod titles;
+mod turns;
+mod warnings;

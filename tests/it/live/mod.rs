@@ -1,0 +1,3 @@
+//! Readers of a run that is under way.
+
+mod reattach;

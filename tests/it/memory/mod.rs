@@ -1,0 +1,3 @@
+//! The memory that callers hold.
+
+mod limits;

@@ -1,0 +1,10 @@
+//! Tool rules, approvals, guards, quotas, usage and the audit trail.
+
+mod approvals;
+mod audit;
+mod guards;
+mod hiding;
+mod quotas;
+mod tiers;
+mod tool_rules;
+mod usage;

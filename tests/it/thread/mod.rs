@@ -1,0 +1,9 @@
+//! What each request does to a thread.
+
+mod bad_entries;
+mod branches;
+mod empty_runs;
+mod history;
+mod interrupts;
+mod pauses;
+mod reposts;

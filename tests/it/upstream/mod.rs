@@ -1,0 +1,6 @@
+//! What the gateway sends to upstreams, and makes of their answers.
+
+mod failover;
+mod hygiene;
+pub mod kinds;
+mod transport;
