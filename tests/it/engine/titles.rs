@@ -38,11 +38,15 @@ async fn the_first_words_serve_if_the_model_gives_no_title() {
 #[tokio::test]
 async fn a_name_that_the_user_gives_meanwhile_stays() {
     let gate = Gate::closed();
-    let (model, gateway) = start([chat::text("Go."), chat::text("Oslo trip").delay_head(&gate)]).await;
+    let (model, mut gateway) = start([chat::text("Go."), chat::text("Oslo trip").delay_head(&gate)]).await;
     gateway.run(&say("t", "Should I visit Oslo?")).await;
     model.has_seen(2).await;
     assert_eq!(gateway.send("PATCH", "/v1/threads/t", &json!({"name": "Mine"})).await.status, 200);
     gate.open();
-    eventually("the title's run has ended", async || gateway.metric("agui_runs_active").await == 0.0).await;
-    is_named(&gateway, "Mine").await;
+    eventually("both answers are counted", async || gateway.metric("agui_tokens_total").await == 20.0).await;
+    // Nothing shows that a title was dropped, but a drain waits for whatever is still to be stored.
+    gateway.signal("TERM");
+    assert!(gateway.exit_status().await.success());
+    gateway.crash_and_restart().await;
+    assert_eq!(gateway.thread("t").await["name"], "Mine");
 }

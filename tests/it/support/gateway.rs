@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::{Client, eventually};
 
-/// The binary under test. `AGUI_GATEWAY_BIN` names another, such as an earlier release.
+/// The binary under test. `AGUI_GATEWAY_BIN` names another.
 fn binary() -> PathBuf {
     let named = std::env::var_os("AGUI_GATEWAY_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_agui-gateway").into());
     std::path::absolute(named).unwrap()
@@ -145,11 +145,14 @@ impl Gateway {
         self.admin.get("/metrics").await.text
     }
 
-    /// The sum of the series that start with `prefix`.
-    pub async fn metric(&self, prefix: &str) -> f64 {
+    /// The sum of the series that `selector` picks: a metric's whole name, and optionally the start of its labels.
+    /// It panics on a name that the gateway does not have, since reading that as 0 would end a wait at once.
+    pub async fn metric(&self, selector: &str) -> f64 {
         let text = self.metrics().await;
+        let name = series_name(selector);
+        assert!(declared_series(&text).any(|declared| declared == name), "the gateway has no metric {name}");
         text.lines()
-            .filter(|line| line.starts_with(prefix))
+            .filter(|line| line.starts_with(selector) && series_name(line) == name)
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .sum()
     }
@@ -160,6 +163,24 @@ impl Gateway {
         let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
         kibibytes.unwrap().parse::<usize>().unwrap() << 10
     }
+}
+
+fn series_name(line: &str) -> &str {
+    line.split(['{', ' ']).next().unwrap()
+}
+
+/// The names that the `# TYPE` lines provide for.
+fn declared_series(metrics: &str) -> impl Iterator<Item = String> {
+    let families = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    // A family with no series has no such line, and this is the only one that does not start with series at zero.
+    families.chain([("agui_store_latency_seconds", "histogram")]).flat_map(|(family, kind)| {
+        let suffixes: &[&str] = match kind {
+            "counter" => &["_total"],
+            "histogram" => &["_count", "_sum", "_bucket"],
+            _ => &[""],
+        };
+        suffixes.iter().map(move |suffix| format!("{family}{suffix}"))
+    })
 }
 
 impl Deref for Gateway {

@@ -37,6 +37,14 @@ async fn metrics_count_runs_and_refusals_under_our_own_labels() {
 }
 
 #[tokio::test]
+#[should_panic(expected = "the gateway has no metric agui_runs")]
+async fn a_test_cannot_read_a_metric_that_does_not_exist() {
+    let gateway = Gateway::start("").await;
+    assert_eq!(gateway.metric("agui_runs_total{agent=\"absent\"").await, 0.0);
+    gateway.metric("agui_runs").await;
+}
+
+#[tokio::test]
 async fn counters_start_at_zero_also_for_an_agent_that_a_reload_adds() {
     let gateway = Gateway::start("[agents.first]\nkind = 'demo'").await;
     gateway.launch.write("gateway.toml", "[agents.second]\nkind = 'demo'");
