@@ -3,6 +3,7 @@
 //!     cargo bench --bench relay                       every workload
 //!     cargo bench --bench relay -- paced short        some of them
 //!     cargo bench --bench relay -- --peers            with CopilotKit's runtime and pydantic-ai
+//!     cargo bench --bench relay -- --gateway PATH     another build of the gateway
 
 mod chart;
 mod nginx;
@@ -39,19 +40,15 @@ struct Options {
     /// Where to write the chart
     #[arg(long, default_value = "target/relay.svg")]
     chart: PathBuf,
-    /// A build from before the usage ledger, which cannot be turned off, as the baseline of `tiers`
-    #[arg(long)]
-    earlier: Option<PathBuf>,
     #[command(flatten)]
     binary: Binary,
 }
 
 fn main() -> Result<()> {
     support::block_on(async {
-        let Options { workloads, runs, scale, peers, chart, earlier, binary } = Options::parse();
+        let Options { workloads, runs, scale, peers, chart, binary } = Options::parse();
         let peers = if peers { peers::install()? } else { Vec::new() };
-        let earlier = earlier.map(|path| binary.with_path(path));
-        let bench = Bench { binary, earlier, mock: Mock::start()?, peers, runs: runs.get(), scale };
+        let bench = Bench { binary, mock: Mock::start()?, peers, runs: runs.get(), scale };
 
         let mut rows = Vec::new();
         for workload in if workloads.is_empty() { Workload::value_variants() } else { &workloads } {

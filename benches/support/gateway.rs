@@ -60,10 +60,6 @@ impl Binary {
         Self { workers: self.workers.or(Some(count)), ..self }
     }
 
-    pub fn with_path(&self, gateway: PathBuf) -> Self {
-        Self { gateway, ..*self }
-    }
-
     pub async fn start(&self, upstream: SocketAddr, Settings { store, toml, env }: Settings<'_>) -> Result<Gateway> {
         let (address, admin_address) = (process::free_address()?, process::free_address()?);
         let workers = self.workers.map(|count| format!("workers = {count}")).unwrap_or_default();

@@ -91,7 +91,7 @@ async function startNginx(config, replicas) {
 }
 
 /** Both replicas have the agents `demo` and `puppet`. `toml` adds to their config; `server` to its [server] table. */
-export async function startCluster({ server = "", toml = "", nginxConfig = shippedNginxConfig, binary } = {}) {
+export async function startCluster({ server = "", toml = "", nginxConfig = shippedNginxConfig } = {}) {
   const [postgres, puppet] = await Promise.all([startPostgres(), startPuppet()]);
   const pooler = process.env.THROUGH_PGBOUNCER ? await startPooler(postgres) : undefined;
   const config = (index) => `
@@ -109,7 +109,7 @@ export async function startCluster({ server = "", toml = "", nginxConfig = shipp
     headers = { x-replica = "${index}" }
   `;
   // Together, so that both try to create the schema.
-  const replicas = await Promise.all([0, 1].map((index) => startGateway(config(index), { env: jwt.env, binary })));
+  const replicas = await Promise.all([0, 1].map((index) => startGateway(config(index), { env: jwt.env })));
   const nginx = await startNginx(nginxConfig, replicas);
 
   return {

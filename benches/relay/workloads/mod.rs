@@ -37,7 +37,7 @@ pub enum Workload {
     Auth,
     /// What an MCP tool's round trip adds to a run
     Tool,
-    /// What the ledger, the audit trail and tiers add to a short run
+    /// What tiers add to a short run
     Tiers,
     /// What a guard with patterns adds to a paced token
     Patterns,
@@ -91,8 +91,6 @@ impl Workload {
 
 pub struct Bench {
     pub binary: Binary,
-    /// A build that keeps no ledger.
-    pub earlier: Option<Binary>,
     pub mock: Mock,
     pub peers: Vec<Peer>,
     pub runs: usize,

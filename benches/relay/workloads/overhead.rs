@@ -67,11 +67,10 @@ pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub(super) async fn tiers(bench: &Bench) -> Result<Vec<Row>> {
-    let baseline = if bench.earlier.is_some() { Setup::LimitsOnEarlierBuild } else { Setup::Limits };
     let mut rows = Vec::new();
     for store in [MEMORY, SQLITE] {
         let server = |setup| Server::SignedIn { store, setup };
-        let entries = [server(baseline).entry(), server(Setup::Tiers).requiring(Ratio(1.15))];
+        let entries = [server(Setup::Limits).entry(), server(Setup::Tiers).requiring(Ratio(1.15))];
         rows.extend(cpu_per_run(bench, &format!("Tiers on {}", store_name(store)), short_load(bench), &entries).await?);
     }
     Ok(rows)

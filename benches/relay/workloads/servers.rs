@@ -56,7 +56,6 @@ const PATTERNS: &str = r#"
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Setup {
     Limits,
-    LimitsOnEarlierBuild,
     Tiers,
 }
 
@@ -92,7 +91,6 @@ impl Server<'_> {
             Self::GatewayToTls => "gateway, SQLite".to_owned(),
             Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
             Self::SignedIn { setup: Setup::Limits, .. } => "with JWT and limits".to_owned(),
-            Self::SignedIn { setup: Setup::LimitsOnEarlierBuild, .. } => "JWT and limits, no ledger".to_owned(),
             Self::SignedIn { setup: Setup::Tiers, .. } => "with ledger, audit and tiers".to_owned(),
             Self::WithPatterns => "with three patterns".to_owned(),
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
@@ -142,8 +140,7 @@ impl Server<'_> {
             Self::SignedIn { store, setup } => {
                 let toml = &if setup == Setup::Tiers { [TIERS, LIMITS].concat() } else { LIMITS.to_owned() };
                 let settings = Settings { store, toml, env: &[("JWT_SECRET", JWT_SECRET)] };
-                let earlier = bench.earlier.as_ref().filter(|_| setup == Setup::LimitsOnEarlierBuild);
-                let gateway = earlier.unwrap_or(&bench.binary).start(bench.mock.address, settings).await?;
+                let gateway = bench.binary.start(bench.mock.address, settings).await?;
                 let signed_in = |caller| Ok(Endpoint { token: Some(token(caller)?), ..gateway.endpoint(CHAT) });
                 let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
                 running.add(gateway.process, endpoints);

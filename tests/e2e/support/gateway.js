@@ -4,7 +4,7 @@ import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Child, freePort, tempFolder } from "./process.js";
 
-const current = resolve(
+const binary = resolve(
   process.env.AGUI_GATEWAY_BIN ?? fileURLToPath(new URL("../../../target/debug/agui-gateway", import.meta.url)),
 );
 
@@ -21,17 +21,17 @@ function folderWith(config) {
 }
 
 /** Serves a TOML config on a free port. `restart()` keeps the port and the store, so clients carry on. */
-export async function startGateway(config, { env, args = [], binary: first } = {}) {
+export async function startGateway(config, { env, args = [] } = {}) {
   const folder = folderWith(config);
   let child;
   let url;
 
-  async function start(listen, binary = current) {
+  async function start(listen) {
     child = new Child(binary, ["--config", "gateway.toml", "--listen", listen, ...args], { cwd: folder, env });
     [, url] = await child.waitFor("it listened", () => /agui-gateway listening on (\S+)\n/.exec(child.output));
   }
 
-  await start(`127.0.0.1:${await freePort()}`, first);
+  await start(`127.0.0.1:${await freePort()}`);
   return {
     url,
     folder,
@@ -53,15 +53,15 @@ export async function startGateway(config, { env, args = [], binary: first } = {
     waitForLog: (pattern) => child.waitFor(`it logged ${pattern}`, () => pattern.exec(child.output)),
     signal: (name) => child.signal(name),
     stop: (signal) => child.stop(signal),
-    async restart(signal, binary) {
+    async restart(signal) {
       await child.stop(signal);
-      await start(new URL(url).host, binary);
+      await start(new URL(url).host);
     },
   };
 }
 
 /** Runs a subcommand such as `check --probe` beside a config, and resolves to `{status, output}`. */
 export async function gatewayCommand(config, args, { env } = {}) {
-  const child = new Child(current, args, { cwd: folderWith(config), env });
+  const child = new Child(binary, args, { cwd: folderWith(config), env });
   return { status: await child.exited(), output: child.output };
 }

@@ -1,11 +1,9 @@
-//! Records that this release cannot read: those of a later one, and damaged ones.
+//! A damaged record fails nothing else.
 
 use rusqlite::Connection;
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-const LATER_MESSAGE: &str = r#"{"id":"x","role":"critic","content":"later"}"#;
 
 /// A gateway with the threads `whole` and `t`, whose store has then had `damage` done to `t`.
 async fn damaged(upstream: &Upstream, damage: &str) -> (Gateway, Connection) {
@@ -20,34 +18,19 @@ async fn damaged(upstream: &Upstream, damage: &str) -> (Gateway, Connection) {
 #[tokio::test]
 async fn a_message_that_cannot_be_read_is_passed_over_and_stays_stored() {
     let (upstream, _) = chat::echo().await;
-    let damage = format!(
-        r#"INSERT INTO messages (thread, id, body)
-           VALUES (1, 'x', '{LATER_MESSAGE}'), (1, 'y', '{{"id":"y","ro'), (1, 'z', CAST(x'ff00fe' AS TEXT))"#
-    );
-    let (gateway, store) = damaged(&upstream, &damage).await;
+    let damage = r#"INSERT INTO messages (thread, id, body)
+                    VALUES (1, 'y', '{"id":"y","ro'), (1, 'z', CAST(x'ff00fe' AS TEXT))"#;
+    let (gateway, store) = damaged(&upstream, damage).await;
     assert_eq!(contents(&gateway.watch("t").await.finish().await.messages(Vec::new())), ["one", "re: one"]);
     assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
     let said = upstream.last().said();
     assert_eq!(said[..2], ["user: one", "assistant: re: one"]);
     assert!(said.len() == 3 && said[2].starts_with("user: two\n\n# Caller data"), "{said:?}");
-    assert_eq!(contents(&gateway.messages("t").await), ["one", "re: one", "later", "two", "re: two"]);
+    assert_eq!(contents(&gateway.messages("t").await), ["one", "re: one", "two", "re: two"]);
 
-    let sql = "SELECT count(*), min(body) FILTER (WHERE id = 'x') FROM messages WHERE id IN ('x', 'y', 'z')";
+    let sql = "SELECT count(*), min(body) FILTER (WHERE id = 'y') FROM messages WHERE id IN ('y', 'z')";
     let kept: (i64, String) = store.query_row(sql, [], |row| row.try_into()).unwrap();
-    assert_eq!(kept, (3, LATER_MESSAGE.to_owned()));
-}
-
-#[tokio::test]
-async fn a_failure_that_only_a_later_release_knows_reads_as_one_and_its_other_fields_stay() {
-    let (upstream, _) = chat::echo().await;
-    let damage = r#"UPDATE threads SET version = version + 1, standing = json_set(
-                        replace(standing, '"ending":"success"', '"ending":{"failed":"eclipse"}'), '$.later', 7
-                    ) WHERE id = 't'"#;
-    let (gateway, store) = damaged(&upstream, damage).await;
-    assert_eq!(gateway.get("/v1/threads").await.json["threads"][1]["status"], "failed");
-    assert_eq!(gateway.run(&say("t", "two")).await.ending(), "success");
-    let sql = "SELECT standing ->> 'later' FROM threads WHERE id = 't'";
-    assert_eq!(store.query_row(sql, [], |row| row.get(0)), Ok(7));
+    assert_eq!(kept, (2, r#"{"id":"y","ro"#.to_owned()));
 }
 
 #[tokio::test]

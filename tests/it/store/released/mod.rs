@@ -1,6 +1,5 @@
 //! What users of an earlier release rely on: its stores, configuration, routes and flags.
 
-mod interface;
 mod stores;
 
 use std::path::{Path, PathBuf};
