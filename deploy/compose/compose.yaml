@@ -1,4 +1,5 @@
 # nginx, two replicas and PostgreSQL, on http://127.0.0.1:8080. Put POSTGRES_PASSWORD and JWT_SECRET in .env first.
+# For an upgrade that changes the store's format, stop both replicas first. docs/operations.md has the commands.
 name: agui-gateway
 
 x-gateway: &gateway

@@ -26,6 +26,10 @@ resources:
 # Each replica has its own pool of connections: keep the total within PostgreSQL's max_connections.
 replicas: { min: 2, max: 5 }
 
+# RollingUpdate leaves no gap. Use Recreate for an upgrade that changes the store's format, as CHANGELOG.md tells:
+# it stops every old pod before it starts a new one.
+strategy: RollingUpdate
+
 host: agents.example.com
 
 # A Gateway API route, made if it has a parent such as `{ name: public, namespace: gateways }`.

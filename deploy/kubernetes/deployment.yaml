@@ -4,6 +4,7 @@ metadata:
   name: agui-gateway
 spec:
   # The autoscaler sets the number of replicas.
+  # For an upgrade that changes the store's format, scale to 0 first. docs/operations.md has the commands.
   strategy:
     rollingUpdate:
       maxUnavailable: 0

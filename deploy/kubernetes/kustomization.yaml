@@ -9,7 +9,7 @@ resources:
 images:
   - name: agui-gateway
     newName: registry.example.com/agui-gateway
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: agui-gateway
     files: [gateway.toml]

@@ -5,9 +5,12 @@ metadata:
 spec:
   # The autoscaler sets the number of replicas.
   strategy:
+    type: {{ .Values.strategy }}
+    {{- if eq .Values.strategy "RollingUpdate" }}
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
+    {{- end }}
   selector:
     matchLabels:
       {{- include "labels" . | nindent 6 }}
