@@ -4,8 +4,8 @@ import { randomUUID } from "node:crypto";
 import { tokenFor } from "../e2e/support/tokens.js";
 
 export class User {
-  static async signIn() {
-    return Object.assign(new User(), { headers: { authorization: `Bearer ${await tokenFor(randomUUID())}` } });
+  static async signIn(subject = randomUUID()) {
+    return Object.assign(new User(), { headers: { authorization: `Bearer ${await tokenFor(subject)}` } });
   }
 
   request(server, method, path, { body, headers, signal } = {}) {
@@ -86,6 +86,12 @@ export class Stream {
     while (this.text !== text) assert.ok(await this.#read(), `the stream ended with "${this.text}", not "${text}"`);
   }
 
+  /** Reads up to the first event that `matches`, and returns it. */
+  async until(matches) {
+    while (!this.events.some(matches)) assert.ok(await this.#read(), "the stream ended without the event");
+    return this.events.find(matches);
+  }
+
   async toEnd() {
     while (await this.#read());
     return this;
@@ -95,7 +101,7 @@ export class Stream {
 async function* lines(text) {
   let unfinished = "";
   for await (const chunk of text) {
-    const complete = (unfinished + chunk).split("\n");
+    const complete = (unfinished + chunk).split(/\r?\n/);
     unfinished = complete.pop();
     yield* complete;
   }
