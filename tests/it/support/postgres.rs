@@ -10,7 +10,14 @@ pub fn new_database() -> String {
     format!("{server}/{name}")
 }
 
-pub fn psql(database: &str, flag: &str, value: &str) {
-    let output = Command::new("psql").args(["--set=ON_ERROR_STOP=1", flag, value, database]).output().unwrap();
+/// What a statement selects, without headings.
+pub fn query(database: &str, sql: &str) -> String {
+    psql(database, "--command", sql).trim().to_owned()
+}
+
+/// Returns what it prints.
+pub fn psql(database: &str, flag: &str, value: &str) -> String {
+    let output = Command::new("psql").args(["-XAtq", "--set=ON_ERROR_STOP=1", flag, value, database]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }

@@ -1,6 +1,7 @@
 //! The stores that releases wrote open whole, and their threads go on.
 
 mod chats;
+mod migration;
 mod sample;
 mod tools;
 
