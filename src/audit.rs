@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::Value;
 
-use crate::store::{self, AuditEvent, Store, Thread};
+use crate::clock;
+use crate::clock::Millis;
+use crate::store::{self, AuditEvent, Store};
+use crate::thread::Thread;
 
 /// `caller` is who acted. `details` is an object, and must name no caller, since erasure does not look inside it.
 pub fn event(action: &str, caller: &str, details: Value) -> AuditEvent {
@@ -13,7 +16,7 @@ pub fn event(action: &str, caller: &str, details: Value) -> AuditEvent {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     AuditEvent {
         id: format!("{:016x}{:08x}", *PROCESS, COUNT.fetch_add(1, Ordering::Relaxed)),
-        at: store::now(),
+        at: clock::now(),
         action: action.to_owned(),
         caller: caller.to_owned(),
         details: details.to_string(),
@@ -39,16 +42,17 @@ pub fn log(events: &[AuditEvent]) {
 
 /// For what must not happen unless it is on record.
 pub async fn require(store: &dyn Store, event: AuditEvent) -> store::Result<()> {
-    let events = vec![event];
+    let (asked_at, events) = (event.at, vec![event]);
     log(&events);
-    store.record(events).await
+    store.record(events, asked_at).await
 }
 
 /// For what has happened already, or has to happen even on a full disk. The log has the events either way.
-pub async fn record(store: &dyn Store, events: Vec<AuditEvent>) {
+/// `asked_at` is when the work began that they come of.
+pub async fn record(store: &dyn Store, events: Vec<AuditEvent>, asked_at: Millis) {
     log(&events);
     if !events.is_empty()
-        && let Err(error) = store.record(events).await
+        && let Err(error) = store.record(events, asked_at).await
     {
         tracing::error!(%error, "audit events were not stored");
     }

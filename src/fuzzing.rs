@@ -10,6 +10,7 @@ use crate::agui::{
     BodyText, Content, Contract, Ending, InputLimits, Message, Role, RunInput, Sequencer, State, StatePlace,
     ThreadAtStart, ToolCall, json,
 };
+use crate::thread::{CallStatus, Thread, Wait};
 use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, Trigger, merge_state, plan};
 pub use crate::upstream::replay::sse_of;
 use crate::upstream::replay::{journal_of, run_ids};
@@ -29,11 +30,12 @@ pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
         return Vec::new();
     };
     let machines = [
-        json!({"pending_calls": ["call_2"], "waiting": [said("u3", Role::User)]}),
+        json!({"waiting": [said("u3", Role::User)]}),
         json!({"interrupts": [{"id": "i1", "tool_call_id": "call_2"}]}),
         json!({"input": ["u2"], "undelivered": ["u2"]}),
     ];
-    let machines: Vec<StateMachine> = machines.into_iter().flat_map(serde_json::from_value).collect();
+    let mut machines: Vec<StateMachine> = machines.into_iter().flat_map(serde_json::from_value).collect();
+    machines[0].calls.add("call_2", "f", "", CallStatus::Waiting(Wait::Page));
     let under = |history| {
         let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false, empty_runs: false }, &input);
         machines.iter().filter_map(move |machine| run(rules, machine, input))
@@ -50,7 +52,8 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
         set_aside: &[],
         at: SystemTime::now(),
     };
-    let Plan::Run(turn) = plan(rules, &history, machine, request) else { return None };
+    let stored = Thread { machine: machine.clone(), ..Thread::new("t", "o", "a") };
+    let Plan::Run(turn) = plan(rules, &stored, &history, request) else { return None };
     for message in &turn.append {
         let speaks_for_the_caller = matches!(message.role, Role::User | Role::Tool);
         assert!(!message.role.instructs() && (speaks_for_the_caller || rules.history != HistorySource::Stored));

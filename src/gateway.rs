@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use crate::config::Config;
+use crate::engine::Engine;
 use crate::live::Live;
 use crate::memory::Budget;
-use crate::quota::Quotas;
+use crate::policy::quota::Quotas;
 use crate::refusal::Cause;
-use crate::run::Runner;
 use crate::store::Store;
 use crate::telemetry::{Metrics, Tracer};
 
@@ -19,7 +19,7 @@ pub struct Gateway {
     pub quotas: Arc<Quotas>,
     pub memory: Arc<Budget>,
     pub live: Arc<Live>,
-    pub runner: Arc<Runner>,
+    pub engine: Arc<Engine>,
     pub metrics: Arc<Metrics>,
     pub tracer: Tracer,
 }
@@ -31,9 +31,15 @@ impl Gateway {
         let metrics = Arc::new(metrics);
         let quotas = Arc::new(Quotas::default());
         let live = Arc::new(Live::new(store.clone(), config.clone(), metrics.open_streams.clone()));
-        let runner =
-            Runner { store: store.clone(), quotas: quotas.clone(), live: live.clone(), metrics: metrics.clone() };
-        Self { config, store, quotas, memory: Arc::default(), live, runner: Arc::new(runner), metrics, tracer }
+        let memory = Arc::<Budget>::default();
+        let engine = Engine {
+            store: store.clone(),
+            quotas: quotas.clone(),
+            memory: memory.clone(),
+            live: live.clone(),
+            metrics: metrics.clone(),
+        };
+        Self { config, store, quotas, memory, live, engine: Arc::new(engine), metrics, tracer }
     }
 
     pub fn reconfigure(&self, config: Config) {

@@ -2,7 +2,6 @@
 //!
 //! The product is the `agui-gateway` binary. `docs/architecture.md` is the map of these modules.
 
-mod adoption;
 mod agui;
 mod alarm;
 mod audit;
@@ -11,22 +10,21 @@ mod auth;
 #[path = "../tests/it/support/checker.rs"]
 mod checker;
 mod cli;
+mod clock;
 mod config;
-mod deletion;
-mod erasure;
+mod engine;
+mod front;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
-mod guard;
-mod http;
 #[cfg(test)]
 mod layering_test;
+mod lifecycle;
 mod live;
 mod memory;
 mod playground;
-mod quota;
+mod policy;
 mod refusal;
-mod run;
 mod server;
 mod store;
 mod telemetry;

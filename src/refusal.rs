@@ -36,6 +36,7 @@ causes! {
     ThreadBusy CONFLICT "THREAD_BUSY",
     RunIdUsed CONFLICT "RUN_ID_USED",
     WrongAgent CONFLICT "WRONG_AGENT",
+    Erased CONFLICT "BEING_ERASED",
     TooLarge PAYLOAD_TOO_LARGE "PAYLOAD_TOO_LARGE",
     UnsupportedMediaType UNSUPPORTED_MEDIA_TYPE "UNSUPPORTED_MEDIA_TYPE",
     RateLimited TOO_MANY_REQUESTS "RATE_LIMITED",
@@ -83,6 +84,10 @@ pub struct Details {
 }
 
 impl Refusal {
+    pub fn erased() -> Self {
+        Cause::Erased.because("your data is being erased, or was while this request was under way; try again")
+    }
+
     pub fn retry_after(self, wait: Duration) -> Self {
         self.with_header(header::RETRY_AFTER, whole_seconds(wait).max(1).into())
     }

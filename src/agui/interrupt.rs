@@ -36,12 +36,13 @@ pub struct Interrupt {
     pub by_gateway: bool,
     /// What the adapter needs in order to resume. Never sent to a client.
     pub memo: Option<Value>,
-    /// Written by a later release that shares the store.
-    #[serde(flatten)]
-    pub unknown: Extra,
 }
 
 impl Interrupt {
+    pub fn of_gateway(call_id: Option<&str>) -> Self {
+        Self { id: super::mint_id(), tool_call_id: call_id.map(str::to_owned), by_gateway: true, ..Self::default() }
+    }
+
     /// A time that cannot be read never comes, as in clients.
     pub fn has_expired(&self, now: SystemTime) -> bool {
         self.expires_at.as_deref().and_then(parse_time).is_some_and(|expiry| expiry <= now)

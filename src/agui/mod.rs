@@ -3,10 +3,7 @@
 //! Nothing here does I/O or imports another part of the gateway.
 
 pub mod a2ui;
-mod editing;
 mod event;
-mod held;
-mod hidden_tools;
 mod input;
 mod interrupt;
 mod journal;
@@ -17,13 +14,12 @@ mod pause;
 mod sequencer;
 mod sse;
 mod state;
+mod tool_names;
 mod transcript;
 mod update;
+mod view;
 mod warning;
 
-pub use editing::{Editable, Editor, Found, OfTools};
-pub use held::{Held, Stream, StreamKind};
-pub use hidden_tools::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use input::{
     BodyText, ContextEntry, InputLimits, InvalidInput, ResumeEntry, RunBody, RunInput, StatePlace, Tool, parse_content,
     parse_message,
@@ -33,11 +29,13 @@ pub use journal::{Cursor, Journal, LongLines};
 pub use message::{Content, Extra, Media, MediaKind, Message, Part, Role, Source, ToolCall};
 pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
 pub use pause::{PauseForm, command_answers};
-pub use sequencer::{Sequencer, ThreadAtStart, Violation};
+pub use sequencer::{CallEvent, Sequencer, ThreadAtStart, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};
 pub use state::State;
+pub use tool_names::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use transcript::Transcript;
-pub use update::{Entity, Marks, Subagent, SubagentEnd, Update};
+pub use update::{Entity, Marks, Receiver, Subagent, SubagentEnd, Update};
+pub use view::{APP_PREFIX, CARD_PREFIX, ToolsByCall, View};
 pub use warning::{WarningCode, Warnings};
 
 /// The protocol version that the gateway emits.

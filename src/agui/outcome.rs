@@ -68,7 +68,7 @@ pub struct Usage {
 
 impl Usage {
     /// Adds `call` to the entry for its provider and model.
-    pub(super) fn tally(entries: &mut Vec<Self>, call: Self) {
+    pub fn tally(entries: &mut Vec<Self>, call: Self) {
         const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
         let add = |a: Option<u64>, b: Option<u64>| {
             a.or(b).map(|_| a.unwrap_or(0).saturating_add(b.unwrap_or(0)).min(MAX_SAFE_INTEGER))

@@ -77,7 +77,7 @@ impl<'a> Framer<'a> {
                 self.custom_events_for_pause(&outcome, out);
                 encode::to_vec(&Terminal::new(&outcome, self.dialect))
             }
-            // Only a journal from a replica of a later release can hold an outcome that this one cannot read.
+            // A journal that came through the store may be damaged.
             Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None)),
         };
         self.frame(offset, &event, out);

@@ -25,7 +25,7 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub(super) fn new(history: Arc<Vec<Message>>) -> Self {
+    pub fn new(history: Arc<Vec<Message>>) -> Self {
         let positioned = || history.iter().enumerate();
         Self {
             messages: positioned().map(|(at, message)| (message.id.clone(), at)).collect(),
@@ -90,7 +90,7 @@ impl Transcript {
         self.results.contains_key(call_id)
     }
 
-    pub(super) fn result_of(&self, call_id: &str) -> Option<&Message> {
+    pub fn result_of(&self, call_id: &str) -> Option<&Message> {
         self.message(self.results.get(call_id)?)
     }
 
@@ -127,10 +127,7 @@ impl Transcript {
             Event::ToolCallStart { tool_call_id, tool_call_name, parent_message_id } => {
                 let mut call = ToolCall::new(tool_call_id, tool_call_name, "");
                 merge_metadata(&mut call.extra, marks.extra);
-                let parent = self.open(parent_message_id, Role::Assistant, Marks { extra: None, ..marks });
-                let nth = parent.tool_calls.len();
-                parent.tool_calls.push(call);
-                self.calls.extend(self.messages.get(parent_message_id).map(|&at| (tool_call_id.to_owned(), (at, nth))));
+                self.add_call(parent_message_id, call, Marks { extra: None, ..marks });
             }
             Event::ToolCallArgs { tool_call_id, delta } => {
                 if let Some(call) = self.call_mut(tool_call_id) {
@@ -166,12 +163,21 @@ impl Transcript {
     }
 
     /// Adds a message that no event announces.
-    pub(super) fn add(&mut self, message: Message) {
+    pub fn add(&mut self, message: Message) {
         let at = self.history.len() + self.added.len();
         self.messages.insert(message.id.clone(), at);
         self.calls.extend(call_positions(&message, at));
         self.results.extend(message.tool_call_id.clone().map(|call| (call, message.id.clone())));
         self.added.push(message);
+    }
+
+    /// Adds the message `parent` too, if there is none.
+    pub fn add_call(&mut self, parent: &str, call: ToolCall, marks: Marks<'_>) {
+        let id = call.id.clone();
+        let calls = &mut self.open(parent, Role::Assistant, marks).tool_calls;
+        let nth = calls.len();
+        calls.push(call);
+        self.calls.extend(self.messages.get(parent).map(|&at| (id, (at, nth))));
     }
 
     pub(super) fn continue_newest(&mut self, delta: &str) {
@@ -247,11 +253,11 @@ impl Transcript {
         message
     }
 
-    pub(super) fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
+    pub fn message_mut(&mut self, id: &str) -> Option<&mut Message> {
         Some(self.at_mut(*self.messages.get(id)?))
     }
 
-    pub(super) fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
+    pub fn call_mut(&mut self, id: &str) -> Option<&mut ToolCall> {
         let &(at, nth) = self.calls.get(id)?;
         self.at_mut(at).tool_calls.get_mut(nth)
     }

@@ -1,9 +1,24 @@
 //! What an adapter may report. There is no variant for the start or end of a run: those belong to the sequencer.
 
+use std::collections::HashMap;
+
 use json_patch::Patch;
 use serde_json::{Map, Value};
 
-use super::{Content, Extra, Message, Role, Usage};
+use super::{Content, Extra, Message, Role, Transcript, Usage, Violation};
+
+/// Takes a decoder's updates, and shows it what they have come to.
+pub trait Receiver: Send {
+    fn receive(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation>;
+
+    /// Counts an irregularity in the upstream's stream that the decoder has mended.
+    fn count_repair(&mut self);
+
+    fn transcript(&self) -> &Transcript;
+
+    /// The transcript's ids for calls that the upstream knows by another.
+    fn renamed_calls(&self) -> &HashMap<String, String>;
+}
 
 /// One thing that the upstream did.
 ///

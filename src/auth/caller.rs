@@ -1,7 +1,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::refusal::{Cause, Refusal};
-use crate::store::Thread;
+use crate::thread::Thread;
 
 /// The verified caller.
 #[derive(Clone, Debug, PartialEq)]

@@ -7,10 +7,11 @@ use anyhow::{Context, ensure};
 use http::HeaderMap;
 use serde_json::Value;
 
-use crate::adoption::{Adoption, AdoptionError};
 use crate::auth::{Caller, Principal};
+use crate::clock;
 use crate::config::{Agent, Config};
-use crate::store::{self, Store};
+use crate::lifecycle::adoption::{Adoption, AdoptionError};
+use crate::store::Store;
 use crate::upstream::ListedThread;
 
 const FAILED: &str = "failed";
@@ -35,7 +36,7 @@ impl Import {
         let threads = upstream.adapter.existing_threads().context("only a langgraph agent has threads to import")?;
         let has_owners = self.owner_key.is_some() || self.owner.is_some() || config.auth.is_none();
         ensure!(has_owners, "say whose the threads are, with --owner-key or --owner");
-        let store = config.store.open(Default::default()).await.context("cannot open the store")?;
+        let store = config.open_store(Default::default()).await.context("cannot open the store")?;
         let link = upstream.link(upstream.attempts().endpoint(), &HeaderMap::new())?;
 
         let mut counts = BTreeMap::<&str, usize>::new();
@@ -94,7 +95,7 @@ impl Import {
             owner: &owner.caller,
             headers: &agent.upstream_headers(&owner, &HeaderMap::new()),
             id: &listed.id,
-            updated_at: store::now().saturating_sub_unsigned(age.as_millis() as u64),
+            updated_at: clock::now().saturating_sub_unsigned(age.as_millis() as u64),
         };
         Ok(if adoption.carry_out(&**store).await? { "imported" } else { "empty" })
     }

@@ -104,8 +104,9 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
         Some(Command::CopyStore { from, to }) => {
             let parse =
                 |flag: &str, url: &str| Location::parse(url).map_err(|problem| anyhow::anyhow!("{flag}: {problem}"));
-            let (from, to) = (parse("--from", &from)?, to.map_or(Ok(config.store), |url| parse("--to", &url))?);
-            println!("copied {} threads", runtime.block_on(store::copy(&from, &to))?);
+            let (from, to) = (parse("--from", &from)?, to.map_or(Ok(config.store.clone()), |url| parse("--to", &url))?);
+            let copied = runtime.block_on(store::copy(&from, &to, &|agent, tool| config.hides_tool(agent, tool)))?;
+            println!("copied {copied} threads");
         }
     }
     Ok(())

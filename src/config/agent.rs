@@ -9,11 +9,12 @@ use super::hints::Hints;
 use super::price::Price;
 use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
-use crate::guard::{Guard, Guards};
-use crate::store::Thread;
+use crate::policy::guard::{Guard, Guards};
+use crate::policy::rules::AgentFacts;
+use crate::thread::Thread;
 use crate::thread::{HistorySource, Rules};
 use crate::toml_reader::Section;
-use crate::tools::{AgentFacts, AgentTools, mcp};
+use crate::tools::{AgentTools, mcp};
 use crate::upstream::Service;
 
 /// One `[agents.<id>]` table. `docs/configuration.md` explains each key.

@@ -1,9 +1,9 @@
 use std::time::Duration;
 
-use super::Allowance;
 use super::server::parse_path;
 use crate::agui::InputLimits;
 use crate::memory::{MemoryLimits, machine_memory};
+use crate::policy::quota::Allowance;
 use crate::toml_reader::Section;
 
 const MIB: usize = 1 << 20;

@@ -6,7 +6,6 @@ mod limits;
 mod price;
 mod server;
 mod source;
-mod tier;
 mod tls;
 
 use std::path::PathBuf;
@@ -17,11 +16,15 @@ pub use self::agent::Agent;
 pub use self::limits::Limits;
 pub use self::server::Server;
 pub use self::source::Source;
-pub use self::tier::{Allowance, Rate, Tier};
+use crate::agui::View;
+use crate::auth::Principal;
 use crate::auth::{Auth, Providers};
-use crate::guard::Guards;
-use crate::store::Location;
+use crate::policy::guard::Guards;
+use crate::policy::quota::{Account, Tier};
+use crate::store::{self, Location, Store};
+use crate::telemetry::Latency;
 use crate::telemetry::Telemetry;
+use crate::thread::Thread;
 use crate::toml_reader::{Document, Problems, Section};
 use crate::tools::mcp;
 
@@ -133,6 +136,28 @@ impl Config {
             last = next;
         }
         chain
+    }
+
+    /// What the thread's owner may see of it. Which keys of the state are hidden is known only while its agent is
+    /// configured.
+    pub fn view_of(&self, thread: &Thread) -> View {
+        let agent = self.agent(Some(&thread.agent));
+        let tools = agent.map(|agent| agent.tools.rules.hidden.clone()).unwrap_or_default();
+        View::new(tools, thread.machine.calls.hidden(), agent.map(|agent| Arc::clone(&agent.hidden_state_keys)))
+    }
+
+    /// For migrating a store. Of an agent that is not configured, any tool may have been hidden.
+    pub fn hides_tool(&self, agent: &str, tool: &str) -> bool {
+        self.agent(Some(agent)).is_none_or(|agent| agent.tools.rules.hidden.contains(tool))
+    }
+
+    pub async fn open_store(&self, latency: Latency) -> store::Result<Arc<dyn Store>> {
+        self.store.open(latency, &|agent, tool| self.hides_tool(agent, tool)).await
+    }
+
+    /// `name` is the owner, or an anonymous caller's address.
+    pub fn account(&self, principal: &Principal, name: String, agent: Option<&str>) -> Account {
+        Account::of(&self.tiers, self.limits.allowance, principal, name, agent)
     }
 
     /// The agent called `id`, or the default one.

@@ -1,4 +1,4 @@
-use crate::store::Totals;
+use crate::thread::Totals;
 use crate::toml_reader::Section;
 
 /// What a million tokens cost, in the operator's currency.

@@ -111,6 +111,12 @@ impl Feed {
         !self.thread_uuid.is_empty()
     }
 
+    /// The id and the UUID of the thread of one of this process's runs.
+    pub(super) fn thread(&self) -> (&str, &str) {
+        let id = if let SnapshotSource::Thread(thread) = &self.snapshots { thread.id.as_str() } else { "" };
+        (id, &self.thread_uuid)
+    }
+
     pub fn is_ended(&self) -> bool {
         self.shared.lock().ended
     }

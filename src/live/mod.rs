@@ -25,7 +25,7 @@ pub use self::snapshots::ThreadSnapshot;
 pub use self::stop::{await_stopping, cancel};
 pub use self::subscriber::{Start, Subscriber};
 pub use self::succession::leave;
-pub use self::watch::{Watch, hidden_state_keys, hidden_tools, watch};
+pub use self::watch::{Watch, watch};
 use crate::agui::{Ending, Reason};
 use crate::config::Config;
 use crate::store::Store;

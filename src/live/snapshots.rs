@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Feed, Live};
-use crate::agui::{HiddenTools, Journal, LongLines, Message, State};
+use crate::agui::{Journal, LongLines, Message, State, View};
 use crate::memory::Reservation;
 use crate::store::ReadError;
 
@@ -12,10 +12,10 @@ const MOST_TO_ENCODE: usize = 64 << 20;
 
 /// The thread as a run found it. Most runs have no late reader, so it is encoded only for one.
 pub struct ThreadSnapshot {
+    pub id: String,
     pub messages: Arc<Vec<Message>>,
     pub state: Option<State>,
-    pub hidden_state_keys: Arc<[String]>,
-    pub hidden_tools: HiddenTools,
+    pub view: View,
 }
 
 /// Lines of a journal.
@@ -34,14 +34,9 @@ impl Snapshots {
         Arc::new(Self { _memory: memory.split_off(bytes.len()), bytes, long_lines })
     }
 
-    pub(super) fn encode(
-        messages: &[Message],
-        hidden_tools: &HiddenTools,
-        visible_state: Option<&State>,
-        memory: &Reservation,
-    ) -> Arc<Self> {
+    pub(super) fn encode(messages: &[Message], state: Option<&State>, view: &View, memory: &Reservation) -> Arc<Self> {
         let mut journal = Journal::default();
-        journal.restate(messages, hidden_tools, visible_state);
+        journal.restate(messages, state, view);
         Self::new(journal.into_pending(), memory)
     }
 }
@@ -65,8 +60,7 @@ pub(super) async fn snapshots_of(
     };
     let encode = async {
         memory.grow((feed.memory.bytes() * 2).min(MOST_TO_ENCODE)).await?;
-        let state = thread.state.as_ref().map(|state| state.without(&thread.hidden_state_keys));
-        Ok(Some(Snapshots::encode(&thread.messages, &thread.hidden_tools, state.as_ref(), memory)))
+        Ok(Some(Snapshots::encode(&thread.messages, thread.state.as_ref(), &thread.view, memory)))
     };
     live.snapshots.get_or_make(&feed.run_uuid, encode).await
 }

@@ -8,7 +8,9 @@ use super::Live;
 use super::replicas::OVERDUE;
 use crate::agui::Ending;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, LEASE, Load, Parts, Signal, Thread};
+use crate::store::{self, LEASE, Load, Parts, Signal};
+use crate::thread::RunRecord;
+use crate::thread::Thread;
 
 /// How long a request waits for a run that has been told to stop.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -22,7 +24,7 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
     if thread.unfinished_run().is_none() {
         // A run whose lease has expired reads as failed, but its replica may yet come back.
         if let Some(cluster) = cluster
-            && thread.machine.has_failed()
+            && thread.last_run.as_ref().is_some_and(RunRecord::has_failed)
         {
             cluster.revoke(thread, LEASE).await?;
         }
@@ -31,7 +33,7 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
     let mut thread = thread.clone();
     // A run that has lost its process is taken over first, since only then can its upstream be told.
     while let Some(run_uuid) = thread.unfinished_run() {
-        let is_recoverable = thread.machine.recovery().is_some();
+        let is_recoverable = thread.recoverable_run().is_some();
         if let Some(cluster) = cluster
             && (is_recoverable || live.runs.own(run_uuid).is_none())
         {

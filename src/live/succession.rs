@@ -10,11 +10,12 @@ use tokio::time::{Instant, sleep};
 use super::feed::Successor;
 use super::replicas::{OUTAGE, PIECE_POLL, copy_name};
 use super::snapshots::snapshots_of;
-use super::watch::{find, hidden_state_keys, hidden_tools, reload};
+use super::watch::{find, reload};
 use super::{Feed, Live};
 use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
 use crate::memory::off_worker_when_large;
-use crate::store::{LEASE, Metered, ReadError, Thread};
+use crate::store::{LEASE, Metered, ReadError};
+use crate::thread::Thread;
 
 /// One of this process's runs goes on elsewhere. Its feed is looked after for as long as it has readers.
 pub fn leave(live: &Arc<Live>, thread: Thread, feed: Arc<Feed>) {
@@ -65,7 +66,7 @@ pub(super) async fn read_again(live: &Live, thread: &Thread, feed: &Feed) -> Res
 }
 
 fn is_still_running(thread: &Thread, feed: &Feed) -> bool {
-    thread.unfinished_run().is_some() && thread.machine.last_run().is_some_and(|run| run.is_named(&feed.run_uuid))
+    thread.unfinished_run().is_some() && thread.run_named(&feed.run_uuid).is_some()
 }
 
 async fn pass_to_successor(live: &Arc<Live>, thread: &Thread, feed: &Feed) -> Result<(), ReadError> {
@@ -84,16 +85,14 @@ async fn end_from_store(live: &Live, thread: &Thread, feed: &Feed) -> Result<(),
     if stored.as_ref().is_some_and(|stored| is_still_running(&stored.thread, feed)) {
         return Ok(());
     }
-    let last_run = |thread: &Thread| thread.machine.last_run().filter(|run| run.is_named(&feed.run_uuid)).cloned();
+    let last_run = |thread: &Thread| thread.run_named(&feed.run_uuid).cloned();
     let (run, request) = last_run(thread).map(|run| (run.id, run.request_id)).unwrap_or_default();
     let ids = RunIds { thread: thread.id.clone(), run, request };
     let mut journal = feed.with_journal(Journal::taking_over);
     match stored.filter(|stored| last_run(&stored.thread).is_some()) {
         Some(stored) => {
-            let hidden = hidden_state_keys(live, thread);
-            let state = stored.state.zip(hidden).map(|(state, hidden)| state.without(&hidden));
-            journal.restate(&stored.messages, &hidden_tools(live, &stored.thread), state.as_ref());
-            journal.end(&stored.thread.machine.outcome(ids, Some(&feed.run_uuid)));
+            journal.restate(&stored.messages, stored.state.as_ref(), &live.config.load().view_of(&stored.thread));
+            journal.end(&stored.thread.outcome(ids, Some(&feed.run_uuid)));
         }
         None => journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost))),
     }

@@ -9,10 +9,11 @@ use super::feed::Feed;
 use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
 use super::{Live, replicas};
-use crate::agui::{Dialect, HiddenTools, Journal, RunIds};
+use crate::agui::{Dialect, Journal, RunIds};
 use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{Conversation, Metered, ReadError, Thread};
+use crate::store::{Conversation, Metered, ReadError};
+use crate::thread::Thread;
 
 const POLL: Duration = Duration::from_millis(10);
 const TAKEOVER_POLL: Duration = Duration::from_millis(50);
@@ -110,20 +111,6 @@ pub(super) async fn reload(
     Ok(found.filter(|found| found.thread.uuid == thread.uuid))
 }
 
-/// Which keys are hidden is known only while the agent is configured, so without it all are.
-pub fn hidden_state_keys(live: &Live, thread: &Thread) -> Option<Arc<[String]>> {
-    live.config.load().agent(Some(&thread.agent)).map(|agent| Arc::clone(&agent.hidden_state_keys))
-}
-
-/// Likewise, but only for a thread that has ever had any.
-pub fn hidden_tools(live: &Live, thread: &Thread) -> HiddenTools {
-    match live.config.load().agent(Some(&thread.agent)) {
-        Some(agent) => agent.tools.rules.hidden.clone(),
-        None if thread.machine.hides_tools() => HiddenTools::all(),
-        None => HiddenTools::default(),
-    }
-}
-
 /// A run made of snapshots. It repeats the last run's failure only to a reader that was waiting for that run.
 /// `None` if the thread has changed since it was read.
 async fn idle_feed(
@@ -133,24 +120,21 @@ async fn idle_feed(
     watch: &Watch<'_>,
 ) -> Result<Option<Feed>, ReadError> {
     let name = format!("{}.{}", thread.uuid, thread.version);
-    let hidden = hidden_state_keys(live, thread);
-    let hidden_tools = hidden_tools(live, thread);
+    let view = live.config.load().view_of(thread);
     let encode = async {
         let stored = reload(live, thread, watch.memory).await?;
         let Some(stored) = stored.filter(|stored| stored.thread.version == thread.version) else { return Ok(None) };
-        let state = stored.state.zip(hidden.as_deref()).map(|(state, hidden)| state.without(hidden));
-        Ok(Some(Snapshots::encode(&stored.messages, &hidden_tools, state.as_ref(), watch.memory)))
+        Ok(Some(Snapshots::encode(&stored.messages, stored.state.as_ref(), &view, watch.memory)))
     };
-    let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {hidden:?} {hidden_tools:?}"), encode).await?
-    else {
+    let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {}", view.name()), encode).await? else {
         return Ok(None);
     };
 
-    let last_run = thread.machine.last_run();
+    let last_run = thread.last_run.as_ref();
     let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);
-    journal.end(&thread.machine.outcome(ids, awaited));
+    journal.end(&thread.outcome(ids, awaited));
     let feed = Feed::new(name, thread.uuid.clone()).with_snapshots(SnapshotSource::Encoded(snapshots));
     feed.publish(journal.pending());
     Ok(Some(feed))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Fewer than either store has connections for reading, so that another caller's read finds one free.
 const READS_AT_ONCE: usize = 3;
@@ -17,6 +17,25 @@ const SMALL: usize = 256 << 10;
 
 /// A request that waits takes memory too.
 const WAITING_AT_ONCE: usize = 4096;
+
+/// A run starts only if this much stays free for each one that is under way, so that their answers can grow.
+const SPARE_FOR_EACH: usize = 24 << 10;
+
+/// How many runs can be over the limits at once.
+const OVERDRAFTS: usize = 32;
+
+/// Lets one run take a little more than the limits allow. Otherwise runs that all wait for memory would never end.
+pub struct Overdraft {
+    _permit: OwnedSemaphorePermit,
+}
+
+/// What more memory is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Ordinary,
+    NewRun,
+    Overdrawn,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryLimits {
@@ -55,12 +74,22 @@ pub enum Shortage {
 }
 
 /// Outlives a reload, so it is kept apart from the limits that it is compared with.
-#[derive(Default)]
-pub struct Budget(Mutex<Books>);
+pub struct Budget {
+    books: Mutex<Books>,
+    overdrafts: Arc<Semaphore>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { books: Mutex::default(), overdrafts: Arc::new(Semaphore::new(OVERDRAFTS)) }
+    }
+}
 
 #[derive(Default)]
 struct Books {
     reserved: usize,
+    /// How many reservations are those of runs that have not ended.
+    runs: usize,
     /// Only callers that have a reservation.
     callers: HashMap<Arc<str>, Entry>,
 }
@@ -69,6 +98,7 @@ struct Books {
 struct Entry {
     reserved: usize,
     reservations: usize,
+    runs: usize,
     turns: Arc<Turns>,
 }
 
@@ -91,30 +121,40 @@ impl Default for Turns {
 
 impl Budget {
     pub fn reserved(&self) -> usize {
-        self.0.lock().reserved
+        self.books.lock().reserved
     }
 
     pub(super) fn open(&self, caller: &Arc<str>) -> Arc<Turns> {
-        let mut books = self.0.lock();
+        let mut books = self.books.lock();
         let entry = books.callers.entry(Arc::clone(caller)).or_default();
         entry.reservations += 1;
         Arc::clone(&entry.turns)
     }
 
     /// Adds `more` to a reservation that has `held`.
-    pub(super) fn take(&self, caller: &str, held: usize, more: usize, limits: MemoryLimits) -> Result<(), Shortage> {
+    pub(super) fn take(
+        &self,
+        caller: &str,
+        held: usize,
+        more: usize,
+        limits: MemoryLimits,
+        need: Need,
+    ) -> Result<(), Shortage> {
         let most = limits.largest_share();
         if held.saturating_add(more) > most {
             return Err(Shortage::TooLarge { most, key: limits.key() });
         }
-        let Books { reserved, callers } = &mut *self.0.lock();
+        let Books { reserved, runs, callers } = &mut *self.books.lock();
         let Some(entry) = callers.get_mut(caller) else { return Ok(()) };
+        let spare = if need == Need::NewRun { SPARE_FOR_EACH } else { 0 };
+        let (own_spare, others_spare) = (entry.runs * spare, (*runs - entry.runs) * spare);
         let wanted = entry.reserved + more;
         let margin = if held + more <= SMALL { most / 8 } else { 0 };
-        if wanted > most + margin {
+        if need != Need::Overdrawn && wanted + own_spare > most + margin {
             return Err(Shortage::Caller { key: limits.key() });
         }
-        if wanted > share_of(limits.total.saturating_sub(*reserved - entry.reserved)) {
+        let left_by_others = limits.total.saturating_sub(*reserved - entry.reserved + others_spare);
+        if need != Need::Overdrawn && wanted + own_spare > share_of(left_by_others) {
             return Err(Shortage::Process);
         }
         entry.reserved = wanted;
@@ -122,8 +162,20 @@ impl Budget {
         Ok(())
     }
 
+    pub(super) fn count_run(&self, caller: &str, change: isize) {
+        let Books { runs, callers, .. } = &mut *self.books.lock();
+        if let Some(entry) = callers.get_mut(caller) {
+            entry.runs = entry.runs.saturating_add_signed(change);
+            *runs = runs.saturating_add_signed(change);
+        }
+    }
+
+    pub(super) fn overdraft(&self) -> Option<Overdraft> {
+        Some(Overdraft { _permit: Arc::clone(&self.overdrafts).try_acquire_owned().ok()? })
+    }
+
     pub(super) fn give_back(&self, caller: &str, bytes: usize) {
-        let Books { reserved, callers } = &mut *self.0.lock();
+        let Books { reserved, callers, .. } = &mut *self.books.lock();
         if let Some(entry) = callers.get_mut(caller) {
             entry.reserved -= bytes;
             *reserved -= bytes;
@@ -131,7 +183,7 @@ impl Budget {
     }
 
     pub(super) fn close(&self, caller: &str, bytes: usize) {
-        let Books { reserved, callers } = &mut *self.0.lock();
+        let Books { reserved, callers, .. } = &mut *self.books.lock();
         let Some(entry) = callers.get_mut(caller) else { return };
         *reserved -= bytes;
         entry.reserved -= bytes;

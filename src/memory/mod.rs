@@ -11,10 +11,10 @@ mod reservation;
 #[cfg(test)]
 mod tests;
 
-pub use self::budget::{Budget, MemoryLimits, Shortage};
+pub use self::budget::{Budget, MemoryLimits, Overdraft, Shortage};
 pub use self::machine::machine_memory;
 pub use self::offload::off_worker_when_large;
-pub use self::reservation::Reservation;
+pub use self::reservation::{Mark, Reservation};
 
 /// How many copies of some text can exist at once on its way through: as read, as parsed, and as written to the store
 /// or the upstream, whose libraries copy it again.

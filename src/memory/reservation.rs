@@ -1,15 +1,15 @@
 //! The memory that one request, and then its run, has set aside.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::budget::{Budget, MemoryLimits, Shortage, Turns};
+use super::budget::{Budget, MemoryLimits, Need, Overdraft, Shortage, Turns};
 
 /// How long a request waits for others to give memory back.
 const MEMORY_WAIT: Duration = Duration::from_secs(3);
@@ -32,10 +32,38 @@ struct Held {
     bytes: AtomicUsize,
     /// The part of `bytes` that is only being kept, and not worked on.
     at_rest: AtomicUsize,
+    is_run: AtomicBool,
+}
+
+pub struct Mark<'a> {
+    reservation: &'a Reservation,
+    bytes: usize,
+}
+
+impl Mark<'_> {
+    /// What has been read is kept after all.
+    pub fn keep(mut self) {
+        self.bytes = usize::MAX;
+    }
+}
+
+impl Drop for Mark<'_> {
+    fn drop(&mut self) {
+        self.reservation.shrink_to(self.bytes);
+    }
+}
+
+impl Held {
+    fn end_run(&self) {
+        if self.is_run.swap(false, Relaxed) {
+            self.budget.count_run(&self.caller, -1);
+        }
+    }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
+        self.end_run();
         self.budget.close(&self.caller, *self.bytes.get_mut());
     }
 }
@@ -44,7 +72,15 @@ impl Reservation {
     pub fn new(budget: &Arc<Budget>, limits: MemoryLimits, caller: Arc<str>) -> Self {
         let turns = budget.open(&caller);
         let budget = Arc::clone(budget);
-        Self(Some(Arc::new(Held { budget, limits, caller, turns, bytes: 0.into(), at_rest: 0.into() })))
+        Self(Some(Arc::new(Held {
+            budget,
+            limits,
+            caller,
+            turns,
+            bytes: 0.into(),
+            at_rest: 0.into(),
+            is_run: false.into(),
+        })))
     }
 
     pub fn caller(&self) -> Option<&str> {
@@ -62,20 +98,58 @@ impl Reservation {
 
     /// Waits a little if there is no room. Once this returns, the caller is on a thread that is fit for the work.
     pub async fn grow(&self, more: usize) -> Result<(), Shortage> {
-        if self.try_grow(more).is_err() {
-            self.wait_to_grow(more).await?;
+        self.grow_for(Need::Ordinary, more).await
+    }
+
+    /// As [`Reservation::grow`], but it leaves room for the runs that are under way, and then counts as one of them
+    /// until [`Reservation::end_run`].
+    pub async fn grow_for_new_run(&self, more: usize) -> Result<(), Shortage> {
+        self.grow_for(Need::NewRun, more).await?;
+        if let Some(held) = self.0.as_ref().filter(|held| !held.is_run.swap(true, Relaxed)) {
+            held.budget.count_run(&held.caller, 1);
+        }
+        Ok(())
+    }
+
+    pub fn end_run(&self) {
+        self.0.iter().for_each(|held| held.end_run());
+    }
+
+    /// For a run that is under way. It waits for as long as it takes, and goes over the limits if it has an overdraft.
+    /// Returns one that it has taken for that.
+    pub async fn grow_without_fail(&self, more: usize, has_overdraft: bool) -> Result<Option<Overdraft>, Shortage> {
+        const PAUSE: Duration = Duration::from_millis(200);
+        let mut taken = None;
+        loop {
+            match self.take(if has_overdraft || taken.is_some() { Need::Overdrawn } else { Need::Ordinary }, more) {
+                Ok(()) => break,
+                Err(Shortage::Caller { .. } | Shortage::Process) => {}
+                Err(shortage) => return Err(shortage),
+            }
+            taken = self.0.as_ref().and_then(|held| held.budget.overdraft());
+            if taken.is_none() {
+                sleep(PAUSE).await;
+            }
+        }
+        self.move_if_large().await;
+        Ok(taken)
+    }
+
+    async fn grow_for(&self, need: Need, more: usize) -> Result<(), Shortage> {
+        if self.take(need, more).is_err() {
+            self.wait_to_grow(need, more).await?;
         }
         self.move_if_large().await;
         Ok(())
     }
 
-    async fn wait_to_grow(&self, more: usize) -> Result<(), Shortage> {
+    async fn wait_to_grow(&self, need: Need, more: usize) -> Result<(), Shortage> {
         const LONGEST_PAUSE: Duration = Duration::from_millis(50);
         let _place = self.place_in_queue()?;
         let give_up = Instant::now() + MEMORY_WAIT;
         let mut pause = Duration::from_millis(2);
         loop {
-            match self.try_grow(more) {
+            match self.take(need, more) {
                 Err(Shortage::Caller { .. } | Shortage::Process) if Instant::now() < give_up => sleep(pause).await,
                 result => return result,
             }
@@ -88,13 +162,22 @@ impl Reservation {
     }
 
     pub fn try_grow(&self, more: usize) -> Result<(), Shortage> {
+        self.take(Need::Ordinary, more)
+    }
+
+    fn take(&self, need: Need, more: usize) -> Result<(), Shortage> {
         if let Some(held) = &self.0
             && more > 0
         {
-            held.budget.take(&held.caller, self.bytes(), more, held.limits)?;
+            held.budget.take(&held.caller, self.bytes(), more, held.limits, need)?;
             held.bytes.fetch_add(more, Relaxed);
         }
         Ok(())
+    }
+
+    /// What is reserved from here on goes back when the mark is dropped.
+    pub fn mark(&self) -> Mark<'_> {
+        Mark { reservation: self, bytes: self.bytes() }
     }
 
     pub fn shrink_to(&self, bytes: usize) {

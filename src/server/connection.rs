@@ -23,8 +23,8 @@ use super::http2::{Streams, WatchedBody};
 use super::listener::turn_away;
 use super::tls::handshake;
 use super::workers::Workers;
+use crate::front::{self, Handler};
 use crate::gateway::Gateway;
-use crate::http::{self, Handler};
 use crate::refusal::Cause;
 
 /// The most that a request's head may be, and about the most that is buffered for a slow reader.
@@ -63,7 +63,7 @@ impl Connections {
         let counted = Counted::new(gateway.metrics.connections.clone());
         workers.spawn(async move {
             if let Ok(stream) = TcpStream::from_std(stream) {
-                serve(&gateway, stream, tls, http::public_service(Arc::clone(&gateway), peer.ip()), closing).await;
+                serve(&gateway, stream, tls, front::public_service(Arc::clone(&gateway), peer.ip()), closing).await;
             }
             drop(counted);
         });
@@ -139,11 +139,11 @@ async fn serve(
     // hyper's own header timeout starts only once it knows the protocol, and HTTP/2 has none.
     let version = Arc::new(OnceLock::new());
     let note = Arc::clone(&version);
-    let handler = handler.map_request(move |request: ::http::Request<_>| {
+    let handler = handler.map_request(move |request: http::Request<_>| {
         note.get_or_init(|| request.version());
         request
     });
-    let handler = handler.map_response(|response: http::Response| response.map(WatchedBody::new));
+    let handler = handler.map_response(|response: front::Response| response.map(WatchedBody::new));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(handler)));
     let mut early = closing.clone();
     let mut must_close = Box::pin(async move { timeout(header_timeout, early.changed()).await.is_ok() });
@@ -162,7 +162,7 @@ async fn serve(
     let mut registration = pin!(tokio::task::coop::unconstrained(registration.changed()));
     let mut is_closing = futures_util::poll!(registration.as_mut()).is_ready();
     // On HTTP/1.1 the header timeout also closes an idle connection.
-    let is_http2 = version.get() == Some(&::http::Version::HTTP_2);
+    let is_http2 = version.get() == Some(&http::Version::HTTP_2);
     let mut idle = is_http2.then(|| Box::pin(streams.idle_for(header_timeout)));
     let until_closing = poll_fn(|cx| {
         is_closing = is_closing || idle.as_mut().is_some_and(|idle| idle.as_mut().poll(cx).is_ready());

@@ -25,7 +25,7 @@ use self::workers::Workers;
 use crate::config::{Config, Source};
 use crate::gateway::Gateway;
 use crate::telemetry::{Metrics, Tracer};
-use crate::{http, live};
+use crate::{front, live};
 
 /// Runs until SIGTERM or SIGINT. This thread accepts connections and does the upkeep; workers do the rest.
 pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Result<Arc<Gateway>> {
@@ -33,9 +33,9 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
     let most_connections = connections_within(raise_open_files_limit());
-    let started_at = crate::store::now();
+    let started_at = crate::clock::now();
     let metrics = Metrics::default();
-    let store = config.store.open(metrics.store_latency.clone()).await.context("cannot open the store")?;
+    let store = config.open_store(metrics.store_latency.clone()).await.context("cannot open the store")?;
     let listener = listen(config.server.listen)?;
     let admin = config.server.admin_listen.map(listen).transpose()?;
     let workers = Workers::start(config.server.workers)?;
@@ -47,7 +47,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
         tokio::join!(
             accept(Some(listener), |stream, peer| connections.serve_public(&workers, stream, peer)),
             accept(admin, |stream, _| connections
-                .serve_admin(stream, http::admin_service(gateway.clone(), workers.handles()))),
+                .serve_admin(stream, front::admin_service(gateway.clone(), workers.handles()))),
             live::coordinate(gateway.live.clone()),
             reload::watch(&gateway, source, hangup),
             takeovers::run(&gateway, &workers),

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::deletion::{self, ABANDONED_AFTER};
+use crate::clock;
+use crate::clock::{DAY, Millis};
 use crate::gateway::Gateway;
-use crate::store::{self, DAY, Millis};
+use crate::lifecycle::deletion::{self, ABANDONED_AFTER};
 
 const ROUND: Duration = Duration::from_secs(10);
 
@@ -31,7 +32,7 @@ async fn evict(gateway: &Gateway) {
 
 async fn tidy(gateway: &Gateway) {
     loop {
-        if let Err(error) = gateway.store.tidy(store::now() - DAY).await {
+        if let Err(error) = gateway.store.tidy(clock::now() - DAY).await {
             tracing::warn!(%error, "the store could not be tidied");
         }
         sleep(Duration::from_mins(2)).await;
@@ -40,7 +41,7 @@ async fn tidy(gateway: &Gateway) {
 
 async fn finish_deletions(gateway: &Gateway, started_at: Millis) {
     loop {
-        let mut before = store::now() - ABANDONED_AFTER;
+        let mut before = clock::now() - ABANDONED_AFTER;
         if gateway.store.cluster().is_none() {
             // No other process can be at work on one from before this one's time.
             before = before.max(started_at);
@@ -56,7 +57,7 @@ async fn sweep_audit(gateway: &Gateway) {
     const BATCH: u32 = 5000;
     loop {
         let retention = gateway.config.load().audit_retention;
-        let before = store::now().saturating_sub_unsigned(retention.as_millis() as u64);
+        let before = clock::now().saturating_sub_unsigned(retention.as_millis() as u64);
         match gateway.store.sweep_audit(before, BATCH).await {
             Ok(swept) if swept == BATCH as usize => continue,
             Ok(_) => {}
@@ -74,7 +75,7 @@ async fn sweep(gateway: &Gateway) {
             sleep(ROUND).await;
             continue;
         };
-        let before = store::now().saturating_sub_unsigned(retention.as_millis() as u64);
+        let before = clock::now().saturating_sub_unsigned(retention.as_millis() as u64);
         match deletion::sweep(&gateway.store, &config, before).await {
             Ok(0) => {}
             Ok(threads) => tracing::info!(threads, "swept threads that are past their retention"),

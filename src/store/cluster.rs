@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Result, Thread};
+use super::Result;
+use crate::thread::Thread;
 
 /// How long a lease keeps other runs off its thread without being renewed.
 /// After that it is still its run's, to renew and to commit under, until somebody takes or revokes it.
@@ -51,8 +52,9 @@ pub trait Cluster: Send + Sync {
 
     async fn is_stopping(&self, run_uuid: &str) -> Result<bool>;
 
-    /// Publishes a piece of a run's journal. Writing the same piece again changes nothing.
-    async fn put_piece(&self, run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()>;
+    /// Publishes a piece of a run's journal. Writing the same piece again changes nothing. It goes with its
+    /// `thread`, an id and a UUID, and is not stored if that has gone.
+    async fn put_piece(&self, thread: (&str, &str), run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()>;
 
     /// The sizes of a run's pieces up to the first that is missing. Any after that one are dropped.
     async fn piece_sizes(&self, run_uuid: &str) -> Result<Vec<usize>>;

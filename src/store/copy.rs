@@ -1,4 +1,4 @@
-//! Copies a SQLite store into an empty PostgreSQL one, in one transaction. The two have the same tables.
+//! Copies a SQLite store into an empty PostgreSQL one, in one transaction. The two have the same tables, leases apart.
 
 use std::pin::pin;
 
@@ -8,22 +8,34 @@ use tokio_postgres::types::{ToSql, Type};
 
 use super::postgres::sql::escape;
 use super::sqlite::database::Database;
-use super::{Location, Result, StoreError};
+use super::{HidesTool, Location, Result, StoreError};
 
 /// Parents come before the tables that refer to them.
-const TABLES: [&str; 9] =
-    ["threads", "states", "messages", "runs", "files", "thread_files", "spending", "usage", "audit"];
+const TABLES: [&str; 12] = [
+    "threads",
+    "states",
+    "state_pieces",
+    "messages",
+    "runs",
+    "calls",
+    "files",
+    "thread_files",
+    "spending",
+    "usage",
+    "audit_events",
+    "erasures",
+];
 
 /// Returns the number of threads copied.
-pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
+pub async fn copy(from: &Location, to: &Location, hides: &HidesTool<'_>) -> Result<u64> {
     let (Location::Sqlite(path), Location::Postgres(settings)) = (from, to) else {
         return Err(StoreError("the source must be sqlite://PATH and the target postgres://...".to_owned()));
     };
     if !path.exists() {
         return Err(StoreError(format!("{} does not exist", path.display())));
     }
-    let source = Database::open(path)?;
-    let mut client = settings.open().await?;
+    let source = Database::open(Some(path), hides)?;
+    let mut client = settings.open(hides).await?;
     let transaction = client.transaction().await?;
     let target = transaction.connection();
     target.batch_execute("SET LOCAL statement_timeout = 0; LOCK threads, files, spending").await?;
@@ -32,9 +44,10 @@ pub async fn copy(from: &Location, to: &Location) -> Result<u64> {
     }
     let mut copied = Vec::new();
     for table in TABLES {
-        let mut statement = source.connection.prepare(&format!("SELECT * FROM {table}"))?;
-        let columns = Vec::from_iter(statement.column_names()).join(", ");
+        let sql = "SELECT group_concat(name, ', ') FROM pragma_table_info(?) WHERE name NOT LIKE 'lease%'";
+        let columns: String = source.connection.query_row(sql, [table], |row| row.get(0))?;
         let select = format!("SELECT {columns} FROM {table}");
+        let mut statement = source.connection.prepare(&select)?;
         let types: Vec<Type> = target.prepare(&select).await?.columns().iter().map(|c| c.type_().clone()).collect();
         let sink = target.copy_in(&format!("COPY {table} ({columns}) FROM STDIN BINARY")).await?;
         let mut writer = pin!(BinaryCopyInWriter::new(sink, &types));

@@ -3,14 +3,21 @@
 use std::collections::HashMap;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use time::OffsetDateTime;
 
-use super::{DAY, Millis, Result};
+use super::Result;
+use crate::clock::{DAY, Millis};
+use crate::thread::Totals;
+
+/// Takes the place of an erased caller's name in what comes of work that was under way at the erasure.
+pub(super) const ERASED: &str = "erased:late";
 
 #[async_trait]
 pub trait Ledger: Send + Sync {
-    /// For work that stores nothing else. A run's charge is part of its last commit.
-    async fn charge(&self, charge: Charge) -> Result<()>;
+    /// For work that stores nothing else. A stored run's charges are part of its commits.
+    async fn charge(&self, charge: Charge, asked_at: Millis) -> Result<()>;
 
     /// One count for each of `counters`.
     async fn tokens_spent(&self, counters: &[&Counter]) -> Result<Vec<u64>>;
@@ -19,7 +26,7 @@ pub trait Ledger: Send + Sync {
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>>;
 
     /// An event that is stored already is passed over.
-    async fn record(&self, events: Vec<AuditEvent>) -> Result<()>;
+    async fn record(&self, events: Vec<AuditEvent>, asked_at: Millis) -> Result<()>;
 
     /// Newest first.
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>>;
@@ -27,8 +34,17 @@ pub trait Ledger: Send + Sync {
     /// Drops up to `limit` events from before `before`, and says how many.
     async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize>;
 
+    /// Keeps out whatever the caller has asked for up to `until`, and has not stored yet: such a thread, run or file is
+    /// refused, and such usage and events lose the name. Only a digest of the name is kept, until the next tidying
+    /// after a day.
+    async fn fence(&self, caller: &str, until: Millis) -> Result<()>;
+
     /// Moves a caller's usage and events under `pseudonym`, without thread and run ids, and drops its counters.
     async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()>;
+}
+
+pub(super) fn digest_of(caller: &str) -> String {
+    hex::encode(Sha256::digest(caller))
 }
 
 /// Days since the Unix epoch in UTC, both included.
@@ -54,7 +70,7 @@ impl Days {
 }
 
 /// A row of the `spending` table. A caller's own has the caller's name, alone or after a `/`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Counter {
     pub account: String,
     pub day: i64,
@@ -66,8 +82,8 @@ impl Counter {
     }
 }
 
-/// What one run used. The ledger adds it to the day's row for the same caller, agent, tier and model.
-#[derive(Clone, Debug, Default)]
+/// What one turn used. The ledger adds it to the day's row for the same caller, agent, tier and model.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Charge {
     pub day: i64,
     pub caller: String,
@@ -80,32 +96,20 @@ pub struct Charge {
     pub counters: Vec<Counter>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals {
-    pub runs: i64,
-    pub input_tokens: i64,
-    pub output_tokens: i64,
-    /// Part of `input_tokens`.
-    pub cached_input_tokens: i64,
-    /// Those of `runs`, and of the tokens, that the gateway had to guess at.
-    pub estimated_runs: i64,
-    pub estimated_tokens: i64,
-    pub cost: f64,
-}
-
-impl Totals {
-    pub fn tokens(&self) -> i64 {
-        self.input_tokens + self.output_tokens
+impl Charge {
+    /// What brings the ledger from a run's `booked` charges to its `bill`. So writing a bill twice charges it once, and
+    /// a turn's real usage takes the place of its estimate.
+    pub(super) fn between(booked: Option<&str>, bill: &[Self]) -> Vec<Self> {
+        let booked: Vec<Self> = booked.and_then(super::decode).unwrap_or_default();
+        let taken_back = booked.iter().enumerate().filter(|(at, old)| bill.get(*at) != Some(old));
+        let added = bill.iter().enumerate().filter(|(at, new)| booked.get(*at) != Some(new));
+        let taken_back = taken_back.map(|(_, old)| Self { used: old.used.negated(), ..old.clone() });
+        taken_back.chain(added.map(|(_, new)| new.clone())).filter(|charge| !charge.used.is_zero()).collect()
     }
 
-    pub(super) fn add(&mut self, more: &Self) {
-        self.runs += more.runs;
-        self.input_tokens += more.input_tokens;
-        self.output_tokens += more.output_tokens;
-        self.cached_input_tokens += more.cached_input_tokens;
-        self.estimated_runs += more.estimated_runs;
-        self.estimated_tokens += more.estimated_tokens;
-        self.cost += more.cost;
+    pub(super) fn without_name(&self) -> Self {
+        let counters = self.counters.iter().filter(|counter| !counter.is_of(&self.caller)).cloned().collect();
+        Self { caller: ERASED.to_owned(), counters, ..self.clone() }
     }
 }
 
@@ -145,6 +149,13 @@ pub struct UsageRow {
     pub used: Totals,
 }
 
+impl UsageRow {
+    /// As is left of an estimate that has been taken back.
+    pub(super) fn is_empty(&self) -> bool {
+        self.used.runs == 0 && self.used.tokens() == 0
+    }
+}
+
 /// Adds rows up by key.
 #[derive(Default)]
 pub(super) struct Tally(HashMap<Vec<String>, Totals>);
@@ -159,7 +170,7 @@ impl Tally {
     }
 
     pub(super) fn into_rows(self) -> Vec<UsageRow> {
-        self.0.into_iter().map(|(key, used)| UsageRow { key, used }).collect()
+        self.0.into_iter().map(|(key, used)| UsageRow { key, used }).filter(|row| !row.is_empty()).collect()
     }
 }
 
@@ -179,6 +190,19 @@ pub struct AuditEvent {
     pub run: Option<String>,
     /// A JSON object, which names no caller.
     pub details: String,
+}
+
+impl AuditEvent {
+    pub(super) fn callers(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.caller).chain(&self.owner)
+    }
+
+    pub(super) fn drop_name(&mut self, caller: &str) {
+        for name in std::iter::once(&mut self.caller).chain(&mut self.owner).filter(|name| *name == caller) {
+            ERASED.clone_into(name);
+        }
+        (self.thread, self.run) = (None, None);
+    }
 }
 
 #[derive(Clone, Debug)]

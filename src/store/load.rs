@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::record::*;
 use crate::agui::State;
+use crate::thread::{RunRecord, StateMachine, Thread};
 
 /// What a row costs besides its text.
 pub(super) const ROW_SIZE: usize = 64;
@@ -27,6 +28,7 @@ impl Load {
 /// Each has those before it too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Parts {
+    /// With the last run, and the calls that are open or hidden.
     Machine,
     State,
     /// Without the superseded ones.
@@ -43,7 +45,7 @@ impl Parts {
 /// A thread as of one moment.
 #[derive(Debug)]
 pub struct Loaded {
-    /// Without its state machine.
+    /// Without its state machine and its last run.
     pub thread: Thread,
     /// The bytes of the parts that were asked for.
     pub size: usize,
@@ -53,6 +55,8 @@ pub struct Loaded {
 #[derive(Debug, Default)]
 pub struct Texts {
     pub machine: String,
+    pub run: Option<String>,
+    pub calls: Vec<String>,
     pub state: Option<String>,
     pub messages: Vec<StoredMessage>,
     pub has_superseded: bool,
@@ -60,9 +64,19 @@ pub struct Texts {
 }
 
 impl Texts {
+    pub(super) fn records(&self) -> impl Iterator<Item = &String> {
+        self.calls.iter().chain(&self.run).chain([&self.machine])
+    }
+
     pub(super) fn parse(self, thread: Thread) -> Conversation {
+        // Whichever cannot be read, the thread reads as one whose last run failed.
+        let (mut machine, last_run) = match decode(&self.machine) {
+            Some(machine) => (machine, self.run.map(|run| decode(&run).unwrap_or_else(RunRecord::damaged))),
+            None => (StateMachine::damaged(), Some(RunRecord::damaged())),
+        };
+        machine.calls = self.calls.iter().filter_map(|call| decode(call)).collect();
         let mut conversation = Conversation {
-            thread: Thread { machine: decode_machine(&self.machine), ..thread },
+            thread: Thread { machine, last_run, ..thread },
             state: self.state.and_then(decode_state),
             messages: Vec::with_capacity(self.messages.len()),
             places: Vec::with_capacity(self.messages.len()),

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::memory::Memory;
 use super::postgres::{Postgres, PostgresSettings};
 use super::sqlite::Sqlite;
-use super::{Result, Store};
+use super::{HidesTool, Result, Store};
 use crate::telemetry::Latency;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,11 +28,11 @@ impl Location {
     }
 
     /// Opens the store, making or migrating its schema as needed.
-    pub async fn open(&self, latency: Latency) -> Result<Arc<dyn Store>> {
+    pub async fn open(&self, latency: Latency, hides: &HidesTool<'_>) -> Result<Arc<dyn Store>> {
         Ok(match self {
-            Self::Memory => Arc::new(Memory::default()),
-            Self::Sqlite(path) => Arc::new(Sqlite::open(path, latency)?),
-            Self::Postgres(settings) => Arc::new(Postgres::connect(settings, latency).await?),
+            Self::Memory => Arc::new(Sqlite::open(None, latency, hides)?),
+            Self::Sqlite(path) => Arc::new(Sqlite::open(Some(path), latency, hides)?),
+            Self::Postgres(settings) => Arc::new(Postgres::connect(settings, latency, hides).await?),
         })
     }
 }

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use super::load::{Load, Loaded, Parts, Texts};
 use super::record::*;
-use super::{Store, StoreError};
+use super::{File, FileSummary, Store, StoreError};
 use crate::agui::json::Shape;
 use crate::agui::{Message, State};
-use crate::memory::{COPIES, Reservation, Shortage};
+use crate::memory::{COPIES, Mark, Reservation, Shortage};
+use crate::thread::Thread;
 
 /// Most threads are smaller, and take one read. So little needs no reservation for as long as a turn lasts.
 const SMALL: usize = 256 << 10;
@@ -90,6 +91,16 @@ impl Metered<'_> {
         Ok((page, sizes.len() > limit as usize))
     }
 
+    pub async fn file(self, file: &FileSummary, owner: &str) -> Result<Option<File>> {
+        self.memory.grow(file.size * COPIES).await?;
+        self.in_turn(self.store.file(&file.id, owner)).await
+    }
+
+    /// See [`Reservation::mark`]. It is for reading more than would fit, a page at a time.
+    pub fn mark(&self) -> Mark<'_> {
+        self.memory.mark()
+    }
+
     async fn load(self, mut load: Load) -> Result<Option<(Thread, Texts)>> {
         let before = self.memory.bytes();
         loop {
@@ -103,7 +114,9 @@ impl Metered<'_> {
             };
             let shape = |text: &String| Shape::of(text.as_bytes());
             let state_size = texts.state.as_ref().map_or(0, |state| shape(state).top_size);
-            let trees = shape(&texts.machine).tree_size + state_size + tree_size(&texts.messages);
+            let trees = texts.records().map(|text| shape(text).tree_size).sum::<usize>()
+                + state_size
+                + tree_size(&texts.messages);
             self.memory.grow(trees * TREES).await?;
             return Ok(Some((thread, texts)));
         }

@@ -1,7 +1,9 @@
 //! What goes into a store.
 
-use super::{AuditEvent, Charge, Millis, Status, Thread, encode};
+use super::{AuditEvent, Charge, EncodedState, encode};
 use crate::agui::Message;
+use crate::clock::Millis;
+use crate::thread::{CallRecord, RunRecord, Status, Thread};
 
 pub const MAX_SUPERSEDED: usize = 20_000;
 
@@ -18,7 +20,14 @@ pub struct Write {
     pub machine: String,
     /// What lists show of `machine`.
     pub status: Status,
-    pub state: Option<String>,
+    /// When the work began that this comes of. Unless it is `None`, a [fence](super::Ledger::fence) applies.
+    pub asked_at: Option<Millis>,
+    /// It becomes the thread's last run.
+    pub run: Option<EncodedRun>,
+    /// All that `run` has used so far. The ledger gets the difference from the last bill that was stored.
+    pub bill: Vec<Charge>,
+    pub calls: Vec<EncodedCall>,
+    pub state: Option<EncodedState>,
     /// Sets aside the messages from this place on, before `append` is added.
     pub supersede_from: Option<i64>,
     /// The oldest of all that are set aside are then dropped, down to this many bytes and [`MAX_SUPERSEDED`] messages.
@@ -46,7 +55,11 @@ impl Write {
             updated_at: thread.updated_at,
             version: thread.version,
             machine: encode(&thread.machine),
-            status: Status::of(&thread.machine),
+            status: Status::of(&thread.machine, thread.last_run.as_ref()),
+            asked_at: None,
+            run: None,
+            bill: Vec::new(),
+            calls: Vec::new(),
             state: None,
             supersede_from: None,
             superseded_limit: i64::MAX as usize,
@@ -58,10 +71,22 @@ impl Write {
         }
     }
 
+    pub fn of_run(thread: &Thread, run: &RunRecord) -> Self {
+        Self { status: Status::of(&thread.machine, Some(run)), run: Some(run.into()), ..Self::of(thread) }
+    }
+
+    /// What the run's row keeps of the bill. After its last commit a run needs none.
+    pub(super) fn booked(&self, ends_lease: bool) -> Option<String> {
+        let may_go_on = !ends_lease || self.status == Status::Running;
+        (may_go_on && !self.bill.is_empty()).then(|| encode(&self.bill))
+    }
+
     /// About how many bytes it adds to the store.
     pub fn size(&self) -> usize {
         let messages: usize = self.append.iter().chain(&self.revise).map(|message| message.body.len()).sum();
-        self.machine.len() + self.state.as_ref().map_or(0, String::len) + messages
+        let records = self.run.iter().map(|run| &run.record).chain(self.calls.iter().map(|call| &call.record));
+        let records: usize = records.map(String::len).sum();
+        self.machine.len() + records + self.state.as_ref().map_or(0, EncodedState::size) + messages
     }
 }
 
@@ -78,10 +103,34 @@ impl From<&Message> for EncodedMessage {
 }
 
 #[derive(Clone, Debug)]
+pub struct EncodedRun {
+    pub id: String,
+    pub record: String,
+}
+
+impl From<&RunRecord> for EncodedRun {
+    fn from(run: &RunRecord) -> Self {
+        Self { id: run.id.clone(), record: encode(run) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct EncodedCall {
+    pub run: String,
+    pub id: String,
+    pub is_needed: bool,
+    pub record: String,
+}
+
+impl From<&CallRecord> for EncodedCall {
+    fn from(call: &CallRecord) -> Self {
+        Self { run: call.run.clone(), id: call.id.clone(), is_needed: call.is_needed(), record: encode(call) }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Lease {
     pub run_uuid: String,
-    /// The client's id for the run, which the thread remembers as used.
-    pub run_id: String,
     /// Whom limits count this run against.
     pub account: String,
     /// Only a shared store needs to enforce this: a lone replica counts its own runs.
@@ -94,9 +143,6 @@ pub enum Begun {
     /// The thread is busy, or is not as it was read. Read it again.
     Conflict,
     TooManyRuns,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Release {
-    pub charge: Option<Charge>,
+    /// See [`Ledger::fence`](super::Ledger::fence).
+    Erased,
 }

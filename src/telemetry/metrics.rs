@@ -111,6 +111,19 @@ impl Metrics {
     pub fn record_run(&self, run: &RunFigures<'_>) {
         let agent = [("agent", run.agent.to_owned())];
         self.runs.get_or_create(&(agent.clone(), ending_labels(run.ending))).inc();
+        self.record_tokens(run);
+        self.repairs.get_or_create(&agent).inc_by(run.repairs);
+        self.retries.get_or_create(&agent).inc_by(run.retries);
+        if let Some(wait) = run.first_token {
+            self.first_token.get_or_create(&agent).observe(wait.as_secs_f64());
+        }
+        self.duration.get_or_create(&agent).observe(run.duration.as_secs_f64());
+        self.overhead.observe(run.overhead.as_secs_f64());
+    }
+
+    /// For work that does not count as a run.
+    pub fn record_tokens(&self, run: &RunFigures<'_>) {
+        let agent = [("agent", run.agent.to_owned())];
         for usage in run.usage {
             for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
                 self.tokens.get_or_create(&(agent.clone(), [("direction", direction)])).inc_by(count.unwrap_or(0));
@@ -119,13 +132,6 @@ impl Metrics {
                 self.cached_tokens.get_or_create(&agent).inc_by(count);
             }
         }
-        self.repairs.get_or_create(&agent).inc_by(run.repairs);
-        self.retries.get_or_create(&agent).inc_by(run.retries);
-        if let Some(wait) = run.first_token {
-            self.first_token.get_or_create(&agent).observe(wait.as_secs_f64());
-        }
-        self.duration.get_or_create(&agent).observe(run.duration.as_secs_f64());
-        self.overhead.observe(run.overhead.as_secs_f64());
     }
 
     pub fn record_refusal(&self, code: &'static str) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::agui::{HiddenTools, Message, Role};
+use crate::agui::{Message, Role, View};
 
 #[derive(Default)]
 pub struct ClientCopy {
@@ -23,9 +23,9 @@ impl ClientCopy {
         history: &[Message],
         superseded: &HashSet<String>,
         input: &[String],
-        hidden_tools: &HiddenTools,
+        view: &View,
     ) -> Self {
-        let shown = hidden_tools.filter(history);
+        let shown = view.each(history);
         let positions: HashMap<&str, usize> = history.iter().enumerate().map(|(at, m)| (m.id.as_str(), at)).collect();
         let input: HashSet<&String> = input.iter().collect();
         let mut copy = Self::default();

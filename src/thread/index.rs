@@ -2,22 +2,24 @@
 
 use std::collections::HashMap;
 
-use super::StateMachine;
-use crate::agui::{Message, Role};
+use super::{RunRecord, StateMachine, Thread};
+use crate::agui::{Ending, Message, Role};
 
 pub(super) struct ThreadIndex<'a> {
     pub(super) messages: &'a [Message],
     pub(super) machine: &'a StateMachine,
+    pub(super) last_ending: Option<Ending>,
     positions: HashMap<&'a str, usize>,
     /// The stored result of each call.
     results: HashMap<&'a str, &'a Message>,
 }
 
 impl<'a> ThreadIndex<'a> {
-    pub(super) fn new(messages: &'a [Message], machine: &'a StateMachine) -> Self {
+    pub(super) fn new(thread: &'a Thread, messages: &'a [Message]) -> Self {
         let positions = messages.iter().enumerate().map(|(at, message)| (message.id.as_str(), at)).collect();
         let results = messages.iter().filter_map(|message| Some((message.tool_call_id.as_deref()?, message))).collect();
-        Self { messages, machine, positions, results }
+        let last_ending = thread.last_run.as_ref().map(RunRecord::ending);
+        Self { messages, machine: &thread.machine, last_ending, positions, results }
     }
 
     pub(super) fn position(&self, id: &str) -> Option<usize> {

@@ -1,6 +1,6 @@
-//! Where a thread stands, and every transition. `docs/architecture.md` has the diagram.
+//! Where a thread stands between its runs, and the transitions that change that. `docs/architecture.md` has the diagram.
 //!
-//! It is stored as JSON, so fields may be added but never renamed.
+//! It is stored as JSON, so a field that is renamed needs a migration.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
@@ -8,29 +8,28 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Figures, LastRun, Recovery};
-use crate::agui::{Answer, Ending, Extra, Interrupt, Message, Outcome, Reason, RunIds};
+use super::{CallOutcome, CallStatus, Calls, Receipt, Wait};
+use crate::agui::{Answer, Ending, Interrupt, Message, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StateMachine {
-    last_run: Option<LastRun>,
+    /// These are stored by themselves.
+    #[serde(skip)]
+    pub calls: Calls,
     /// The thread is paused while there are any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     interrupts: Vec<Interrupt>,
     /// The client's id for the run that raised them.
     #[serde(skip_serializing_if = "Option::is_none")]
     paused_by: Option<String>,
-    /// Calls that the page runs, and whose results the upstream still awaits.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pending_calls: Vec<String>,
     /// The ids of the last turn's input, for as long as no turn has completed on it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     input: Vec<String>,
     /// The part of `input` that the upstream has not accepted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     undelivered: Vec<String>,
-    /// The calls that the gateway has started or answered since a run last completed. They never run again.
+    /// The calls that the gateway has started or answered since a run last completed. A retry keeps them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     own_calls: BTreeSet<String>,
     /// User messages that came with a resume, kept for a later turn.
@@ -50,58 +49,35 @@ pub struct StateMachine {
     /// The thread's ids for calls that the upstream knows by another.
     #[serde(skip_serializing_if = "HashMap::is_empty")]
     renamed_calls: HashMap<String, String>,
-    /// A run has had rules that hide tools, so the thread may hold calls that no page is to see.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    hides_tools: bool,
     /// The model has been asked for a name. It is asked only once, so a user can take the name away.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     titled: bool,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     memo: Option<Value>,
-    /// Written by a later release that shares the store.
-    #[serde(flatten)]
-    unknown: Extra,
 }
 
 /// What a turn carries upstream besides the thread's messages. It lasts only as long as the turn.
 #[derive(Default)]
-pub struct Turn {
-    pub kind: TurnKind,
+pub struct TurnInput {
+    /// The request had no new message, and runs all the same.
+    pub is_empty: bool,
+    /// The upstream is asked for something besides the conversation, so the turn delivers nothing.
+    is_aside: bool,
     pub answers: Vec<Answer>,
     /// Results for pending calls that the client has passed over.
     pub not_run: Vec<Message>,
+    /// The ids of the results that the gateway gives, in this turn, to calls of an upstream with a memory.
+    pub owed_results: Vec<String>,
     /// The run that raised the answered interrupts.
     paused_by: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum TurnKind {
-    #[default]
-    Ordinary,
-    /// The request had no new message, and runs all the same.
-    Empty,
-    /// The upstream answers without its agent, so the turn delivers nothing and leaves a pause as it is.
-    Aside,
-}
-
-/// Whether the upstream got a turn's input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Receipt {
-    /// It certainly did not, and might on another try.
-    Missed,
-    /// It certainly did not, and the same request would fare no better.
-    Refused,
-    /// It may have acted on it.
-    Unknown,
-    Accepted,
 }
 
 pub struct TurnEnd<'a> {
     pub ending: &'a Ending,
     pub receipt: Receipt,
-    /// The calls that the run leaves for the page to answer.
-    pub page_calls: Vec<String>,
+    /// The client's id for the run.
+    pub run: &'a str,
     /// The ids of the input that holds media.
     pub media_input: Vec<String>,
     pub renamed_calls: &'a HashMap<String, String>,
@@ -110,8 +86,13 @@ pub struct TurnEnd<'a> {
 /// Transitions, in the order in which a run meets them.
 impl StateMachine {
     /// A thread that the upstream had first.
-    pub fn adopted(interrupts: Vec<Interrupt>, pending_calls: Vec<String>, memo: Option<Value>) -> Self {
-        Self { interrupts, pending_calls, memo, known_upstream: true, ..Self::default() }
+    pub fn adopted(interrupts: Vec<Interrupt>, calls: Calls, memo: Option<Value>) -> Self {
+        Self { interrupts, calls, memo, known_upstream: true, ..Self::default() }
+    }
+
+    /// Stands in for one that cannot be read. The upstream may have a copy of its thread.
+    pub fn damaged() -> Self {
+        Self { known_upstream: true, ..Self::default() }
     }
 
     /// A new thread whose only input is `message`.
@@ -129,8 +110,7 @@ impl StateMachine {
 
     /// What the upstream objects to would spoil every turn that it went with, so it gets one more try, with the next
     /// user message. After that a result goes once more as a stand-in, because its call still wants an answer.
-    pub(super) fn give_up_refused_input(&mut self, is_users: impl Fn(&str) -> bool) {
-        let last_ending = self.last_run.as_ref().map(LastRun::ending);
+    pub(super) fn give_up_refused_input(&mut self, last_ending: Option<&Ending>, is_users: impl Fn(&str) -> bool) {
         if !matches!(last_ending, Some(Ending::Failed(Reason::Rejected | Reason::ContextTooLong))) {
             return;
         }
@@ -158,15 +138,15 @@ impl StateMachine {
         self.undelivered.clone_from(&input);
         self.input = input;
         self.retry_input();
-        self.pending_calls.clear();
+        self.calls.close(|_| Some(CallOutcome::Withdrawn));
         self.own_calls.clear();
         self.waiting.clear();
     }
 
     /// The answers are used up from here on. They come back only if the upstream certainly did not get them.
-    pub(super) fn use_answers(&mut self, answers: Vec<Answer>) -> Turn {
+    pub(super) fn use_answers(&mut self, answers: Vec<Answer>) -> TurnInput {
         self.interrupts.clear();
-        Turn { answers, paused_by: self.paused_by.take(), ..Turn::default() }
+        TurnInput { answers, paused_by: self.paused_by.take(), ..TurnInput::default() }
     }
 
     /// Keeps user messages that cannot go upstream before the pause is over.
@@ -181,44 +161,22 @@ impl StateMachine {
     }
 
     /// A turn that answers no interrupt. Pending calls without a result are passed over.
-    pub(super) fn plain_turn(&self, is_answered: impl Fn(&str) -> bool) -> Turn {
-        let passed_over = self.pending_calls.iter().filter(|call| !is_answered(call));
-        Turn { not_run: passed_over.map(|call| Message::not_run(call)).collect(), ..Turn::default() }
-    }
-
-    pub fn begin_run(&mut self, uuid: &str, ids: &RunIds) {
-        self.last_run = Some(LastRun::beginning(uuid, ids));
-    }
-
-    /// Lets another process take over the run that has just begun.
-    pub fn allow_takeover(&mut self, recovery: Recovery) {
-        if let Some(run) = &mut self.last_run {
-            run.recovery = Some(Box::new(recovery));
-        }
-    }
-
-    pub fn recovery_mut(&mut self) -> Option<&mut Recovery> {
-        self.last_run.as_mut()?.recovery.as_deref_mut()
-    }
-
-    /// The run goes on in another process, under `uuid`. Returns the turn that it goes on with.
-    pub fn take_over(&mut self, uuid: &str, is_answered: impl Fn(&str) -> bool) -> Turn {
-        if let Some(run) = &mut self.last_run {
-            run.pass_to(uuid);
-        }
-        if let Some(recovery) = self.recovery_mut() {
-            recovery.crashes += u32::from(!take(&mut recovery.is_handed_over));
-        }
-        self.plain_turn(is_answered)
+    pub fn plain_turn(&self, is_answered: impl Fn(&str) -> bool) -> TurnInput {
+        let passed_over = self.calls.for_page().filter(|call| !is_answered(call));
+        TurnInput { not_run: passed_over.map(Message::not_run).collect(), ..TurnInput::default() }
     }
 
     /// The upstream has accepted the turn's input.
-    pub fn accept(&mut self, turn: &Turn, is_answered: impl Fn(&str) -> bool) {
-        if turn.kind == TurnKind::Aside {
+    pub fn accept(&mut self, turn: &TurnInput, is_answered: impl Fn(&str) -> bool) {
+        if turn.is_aside {
             return;
         }
         let passed_over: HashSet<_> = turn.not_run.iter().filter_map(|result| result.tool_call_id.as_ref()).collect();
-        self.pending_calls.retain(|call| !is_answered(call) && !passed_over.contains(call));
+        self.calls.close(|call| match call.awaits_page() {
+            true if is_answered(&call.id) => Some(CallOutcome::Succeeded),
+            true if passed_over.contains(&call.id) => Some(CallOutcome::NotRun),
+            _ => None,
+        });
         self.undelivered.clear();
         self.rewound = false;
         self.known_upstream = true;
@@ -232,16 +190,14 @@ impl StateMachine {
         }
     }
 
-    /// The gateway has answered calls of an upstream with a memory. These results go with its next turn.
-    pub fn owe_results(&mut self, results: Vec<String>, is_next_turns_input: bool) {
-        self.undelivered.extend(results);
-        if is_next_turns_input {
+    /// The run goes on from a turn that the upstream has answered. Its input stays unfinished, so that a failure in a
+    /// later turn can be retried.
+    pub fn continue_after(&mut self, turn: &TurnInput, is_answered: impl Fn(&str) -> bool) {
+        self.accept(turn, is_answered);
+        if !turn.owed_results.is_empty() {
+            self.undelivered.clone_from(&turn.owed_results);
             self.input.clone_from(&self.undelivered);
         }
-    }
-
-    pub fn note_hidden_tools(&mut self) {
-        self.hides_tools = true;
     }
 
     /// True only the first time.
@@ -256,7 +212,7 @@ impl StateMachine {
         }
     }
 
-    pub fn end_turn(&mut self, turn: &Turn, end: TurnEnd<'_>, is_answered: impl Fn(&str) -> bool) {
+    pub fn end_turn(&mut self, turn: &TurnInput, end: TurnEnd<'_>, is_answered: impl Fn(&str) -> bool) {
         match end.receipt {
             Receipt::Accepted => self.accept(turn, is_answered),
             Receipt::Unknown => {}
@@ -269,19 +225,22 @@ impl StateMachine {
         if was_objected_to && end.receipt != Receipt::Accepted {
             self.refused_media.extend(end.media_input);
         }
-        if end.ending.is_complete() && turn.kind != TurnKind::Aside {
+        if end.ending.is_complete() && !turn.is_aside {
             self.input.clear();
             self.own_calls.clear();
         }
         if let Ending::Interrupted(interrupts) = end.ending {
             self.interrupts.clone_from(interrupts);
-            self.paused_by = self.last_run.as_ref().map(|run| run.id.clone());
+            self.paused_by = Some(end.run.to_owned());
+        } else if end.ending.is_complete() && !turn.is_aside {
+            let is_upstreams = |status: &CallStatus| *status == CallStatus::Waiting(Wait::Upstream);
+            self.calls.close(|call| is_upstreams(&call.status).then_some(CallOutcome::Unknown));
         }
-        self.pending_calls.extend(end.page_calls);
+        self.undelivered.extend_from_slice(&turn.owed_results);
         self.renamed_calls.clone_from(end.renamed_calls);
     }
 
-    fn reopen_interrupts(&mut self, turn: &Turn) {
+    fn reopen_interrupts(&mut self, turn: &TurnInput) {
         if turn.answers.is_empty() {
             return;
         }
@@ -290,7 +249,7 @@ impl StateMachine {
     }
 
     /// Once a pause is over, the messages that waited for that become the input of another turn.
-    pub fn turn_for_waiting(&mut self, is_answered: impl Fn(&str) -> bool) -> Option<(Vec<Message>, Turn)> {
+    pub fn turn_for_waiting(&mut self, is_answered: impl Fn(&str) -> bool) -> Option<(Vec<Message>, TurnInput)> {
         if self.waiting.is_empty() || self.is_paused() {
             return None;
         }
@@ -298,34 +257,10 @@ impl StateMachine {
         self.add_input(&input);
         Some((input, self.plain_turn(is_answered)))
     }
-
-    pub fn note_figures(&mut self, figures: Figures) {
-        if let Some(run) = &mut self.last_run {
-            run.figures = Some(figures);
-        }
-    }
-
-    pub fn end_run(&mut self, ending: &Ending) {
-        if let Some(run) = &mut self.last_run {
-            run.end(ending);
-        }
-    }
 }
 
 /// What others may read.
 impl StateMachine {
-    pub fn last_run(&self) -> Option<&LastRun> {
-        self.last_run.as_ref()
-    }
-
-    pub fn recovery(&self) -> Option<&Recovery> {
-        self.last_run.as_ref()?.recovery.as_deref()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.last_run().is_some_and(|run| matches!(run.ending(), Ending::Failed(_)))
-    }
-
     pub fn is_paused(&self) -> bool {
         !self.interrupts.is_empty()
     }
@@ -338,16 +273,8 @@ impl StateMachine {
         self.paused_by.as_deref()
     }
 
-    pub fn pending_calls(&self) -> &[String] {
-        &self.pending_calls
-    }
-
     pub fn own_calls(&self) -> &BTreeSet<String> {
         &self.own_calls
-    }
-
-    pub fn hides_tools(&self) -> bool {
-        self.hides_tools
     }
 
     pub fn input(&self) -> &[String] {
@@ -382,11 +309,6 @@ impl StateMachine {
         self.known_upstream
     }
 
-    /// The thread came from the upstream, and has had no run here. Its page may never have been shown it.
-    pub fn is_newly_adopted(&self) -> bool {
-        self.known_upstream && self.last_run.is_none()
-    }
-
     pub fn renamed_calls(&self) -> &HashMap<String, String> {
         &self.renamed_calls
     }
@@ -394,24 +316,11 @@ impl StateMachine {
     pub fn memo(&self) -> Option<&Value> {
         self.memo.as_ref()
     }
-
-    /// What ends a stream that reports on an idle thread: its open interrupts, or else how the run `awaited` ended.
-    pub fn outcome(&self, mut ids: RunIds, awaited: Option<&str>) -> Outcome {
-        let ending = match self.last_run() {
-            Some(run) if awaited.is_some_and(|uuid| run.is_named(uuid)) && !run.ending().is_complete() => {
-                ids.request.clone_from(&run.request_id);
-                run.ending()
-            }
-            _ if self.is_paused() => Ending::Interrupted(self.interrupts.clone()),
-            _ => Ending::Success,
-        };
-        Outcome { paused_by: self.paused_by.clone(), ..Outcome::new(ids, ending) }
-    }
 }
 
-impl Turn {
-    pub(super) fn aside() -> Self {
-        Self { kind: TurnKind::Aside, ..Self::default() }
+impl TurnInput {
+    pub fn aside() -> Self {
+        Self { is_aside: true, ..Self::default() }
     }
 
     /// These do not go upstream, so nothing that happens there can give them back.

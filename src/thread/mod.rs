@@ -1,23 +1,31 @@
-//! The rules of a conversation: what a request means for a stored thread, and where a run leaves it. No I/O.
+//! Threads, runs and calls as data: what a request means for a thread, and what a run does next. No I/O.
 
 mod branch;
+mod call;
+mod calls;
 mod client_copy;
 mod ids;
 mod index;
-mod last_run;
 mod machine;
 #[cfg(test)]
 mod model_test;
 mod plan;
-mod recovery;
+mod record;
+mod run;
 mod state;
+mod step;
+mod totals;
 
+pub use self::call::{Approval, CallOutcome, CallRecord, CallStatus, Executor, Question, Reply, ReplyTo, Wait};
+pub use self::calls::Calls;
 pub use self::client_copy::ClientCopy;
-pub use self::last_run::{Figures, LastRun};
-pub use self::machine::{Receipt, StateMachine, Turn, TurnEnd, TurnKind};
+pub use self::machine::{StateMachine, TurnEnd, TurnInput};
 pub use self::plan::{HistorySource, Plan, Rules, RunPlan, Sent, Trigger, plan};
-pub use self::recovery::{Recovery, TurnRecord};
+pub use self::record::{Status, Thread, ThreadSummary};
+pub use self::run::{Figures, Phase, Purpose, Receipt, Recovery, RunRecord, SideInput, TurnRecord};
 pub use self::state::merge_state;
+pub use self::step::{Step, next};
+pub use self::totals::Totals;
 use crate::agui::{Message, Role};
 
 /// What a list shows of a thread: the start of its first user message.

@@ -15,6 +15,8 @@ const FORGED: &str = "forged";
 #[derive(Clone)]
 struct Stored {
     machine: String,
+    calls: Calls,
+    last_run: Option<RunRecord>,
     messages: Vec<Message>,
     set_aside: Vec<Message>,
 }
@@ -54,7 +56,13 @@ impl World {
         Self {
             rng,
             rules,
-            stored: Stored { machine: "{}".into(), messages: Vec::new(), set_aside: Vec::new() },
+            stored: Stored {
+                machine: "{}".into(),
+                calls: Calls::default(),
+                last_run: None,
+                messages: Vec::new(),
+                set_aside: Vec::new(),
+            },
             has_faults: true,
             names: 0,
             last_request: Request::default(),
@@ -74,11 +82,18 @@ impl World {
     }
 
     fn machine(&self) -> StateMachine {
-        serde_json::from_str(&self.stored.machine).unwrap()
+        let mut machine: StateMachine = serde_json::from_str(&self.stored.machine).unwrap();
+        machine.calls = self.stored.calls.clone();
+        machine
+    }
+
+    fn has_failed(&self) -> bool {
+        self.stored.last_run.as_ref().is_some_and(RunRecord::has_failed)
     }
 
     fn commit(&mut self, machine: &StateMachine, messages: &[Message]) {
         self.stored.machine = serde_json::to_string(machine).unwrap();
+        self.stored.calls = machine.calls.iter().filter(|call| call.is_needed()).cloned().collect();
         self.stored.messages = messages.to_vec();
     }
 
@@ -105,7 +120,7 @@ impl World {
             request.messages.truncate(at + 1);
             request.messages[at].content = Some(Content::Text(self.name("edit")));
         }
-        for call in machine.pending_calls() {
+        for call in machine.calls.for_page() {
             for _ in 0..self.rng.u8(..3) {
                 request.messages.push(Message::tool_result(self.name("r"), call, Content::Text("ok".into())));
             }
@@ -133,7 +148,9 @@ impl World {
             set_aside: &self.stored.set_aside,
             at: SystemTime::now(),
         };
-        let Plan::Run(plan) = plan(self.rules, &self.stored.messages, &before, sent) else { return };
+        let last_run = self.stored.last_run.clone();
+        let thread = Thread { machine: before.clone(), last_run, ..Thread::new("t", "owner", "agent") };
+        let Plan::Run(plan) = plan(self.rules, &thread, &self.stored.messages, sent) else { return };
         let RunPlan { keep, append, mut machine, mut turn } = *plan;
 
         let answered: Vec<_> = turn.answers.iter().map(|answer| answer.interrupt.clone()).collect();
@@ -155,11 +172,11 @@ impl World {
         self.stored.set_aside.extend(messages.drain(keep..));
         messages.extend(append);
         let ids = RunIds { thread: "t".into(), run: self.name("run"), request: "q".into() };
-        machine.begin_run(&self.name("uuid"), &ids);
+        self.stored.last_run = Some(RunRecord::new(&ids, Purpose::Chat));
         let ending = loop {
             self.commit(&machine, &messages);
             let Some(ending) = self.take_turn(&mut machine, &turn, &mut messages) else {
-                assert!(self.machine().has_failed(), "a run that a crash cut off reads as failed");
+                assert!(self.has_failed(), "a run that a crash cut off reads as failed");
                 return;
             };
             let next = ending.is_complete().then(|| machine.turn_for_waiting(|call| has_result(&messages, call)));
@@ -167,13 +184,18 @@ impl World {
             messages.extend(input);
             turn = next;
         };
-        machine.end_run(&ending);
+        self.stored.last_run.as_mut().unwrap().end(&ending);
         self.commit(&machine, &messages);
-        assert_eq!(self.machine().has_failed(), matches!(ending, Ending::Failed(_)));
+        assert_eq!(self.has_failed(), matches!(ending, Ending::Failed(_)));
     }
 
     /// `None` if the gateway crashes.
-    fn take_turn(&mut self, machine: &mut StateMachine, turn: &Turn, messages: &mut Vec<Message>) -> Option<Ending> {
+    fn take_turn(
+        &mut self,
+        machine: &mut StateMachine,
+        turn: &TurnInput,
+        messages: &mut Vec<Message>,
+    ) -> Option<Ending> {
         let faults = [
             (Receipt::Missed, Ending::Failed(Reason::Unreachable)),
             (Receipt::Missed, Ending::Cancelled),
@@ -203,8 +225,11 @@ impl World {
             self.known_to_have_arrived.extend(input.into_iter().map(|message| message.id));
             ending = self.answer(messages, &mut page_calls);
         }
-        let end =
-            TurnEnd { ending: &ending, receipt, page_calls, media_input: Vec::new(), renamed_calls: &HashMap::new() };
+        let run = &self.stored.last_run.as_ref().unwrap().id;
+        for call in page_calls {
+            machine.calls.add(&call, "f", run, CallStatus::Waiting(Wait::Page));
+        }
+        let end = TurnEnd { ending: &ending, receipt, run, media_input: Vec::new(), renamed_calls: &HashMap::new() };
         machine.end_turn(turn, end, |call| has_result(messages, call));
         if receipt == Receipt::Missed || (receipt == Receipt::Refused && !turn.only_cancels()) {
             assert_eq!(machine.interrupts().len(), turn.answers.len(), "an answer that never arrived was used up");
@@ -257,8 +282,12 @@ impl World {
         self.send(Request { messages: vec![text("last".into(), Role::User, "hello")], resume });
         let machine = self.machine();
         assert!(self.known_to_have_arrived.contains("last"));
-        assert!(!machine.is_paused() && !machine.has_failed());
-        assert!(machine.pending_calls().is_empty() && machine.input().is_empty() && machine.waiting().is_empty());
+        assert!(!machine.is_paused() && !self.has_failed());
+        assert!(
+            machine.calls.iter().all(|call| !call.is_open())
+                && machine.input().is_empty()
+                && machine.waiting().is_empty()
+        );
     }
 }
 
@@ -287,21 +316,4 @@ fn every_promise_holds_through_random_requests_faults_and_crashes() {
         answers_used += played.unwrap_or_else(|_| panic!("with the seed {seed}"));
     }
     assert!(answers_used > 1000, "the histories are too tame");
-}
-
-#[test]
-fn what_a_later_release_stored_is_kept() {
-    let later = json!({
-        "last_run": {"token": "k", "id": "r", "request_id": "q", "ending": {"failed": "sunspots"}, "replica": 3},
-        "interrupts": [{"id": "i", "raised_by": "oracle"}],
-        "known_upstream": true,
-        "mood": {"of": "the thread"},
-    });
-    let mut machine: StateMachine = serde_json::from_value(later.clone()).unwrap();
-    assert!(machine.has_failed() && machine.is_paused());
-    machine.keep_memo(Some(json!(1)));
-    let written = serde_json::to_value(&machine).unwrap();
-    for path in ["/last_run", "/interrupts/0/raised_by", "/mood"] {
-        assert_eq!(written.pointer(path), later.pointer(path), "{path}");
-    }
 }

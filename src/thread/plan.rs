@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::branch::find_fork;
 use super::ids::settle_ids;
 use super::index::{ThreadIndex, turn_of, turn_start};
-use super::{StateMachine, Turn, TurnKind};
+use super::{StateMachine, Thread, TurnInput};
 use crate::agui::{Answer, Message, Reason, ResumeEntry, Role, mint_id};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -45,8 +45,6 @@ pub enum Trigger {
     Messages,
     /// The user acted on generated UI, which is input though it is no message.
     Action,
-    /// A frame of the page asks the upstream for something that its agent has no part in.
-    Aside,
 }
 
 pub enum Plan {
@@ -63,48 +61,48 @@ pub struct RunPlan {
     pub append: Vec<Message>,
     /// Where the thread stands once the run has its input.
     pub machine: StateMachine,
-    pub turn: Turn,
+    pub turn: TurnInput,
 }
 
-pub fn plan(mut rules: Rules, stored: &[Message], machine: &StateMachine, sent: Sent<'_>) -> Plan {
-    let thread = ThreadIndex::new(stored, machine);
+/// `stored` are the messages of `thread`.
+pub fn plan(mut rules: Rules, thread: &Thread, stored: &[Message], sent: Sent<'_>) -> Plan {
+    let is_newly_adopted = thread.is_newly_adopted();
+    let thread = ThreadIndex::new(thread, stored);
     // A page that knows nothing of the thread's past does not mean to replace it.
-    if machine.is_newly_adopted() && sent.messages.iter().all(|message| thread.position(&message.id).is_none()) {
+    if is_newly_adopted && sent.messages.iter().all(|message| thread.position(&message.id).is_none()) {
         rules.history = HistorySource::Stored;
     }
     settle_ids(&thread, sent.messages, rules.history);
-    if sent.trigger == Trigger::Aside {
-        let plan = RunPlan { keep: stored.len(), append: Vec::new(), machine: machine.clone(), turn: Turn::aside() };
-        return Plan::Run(Box::new(plan));
-    }
-    if machine.is_paused() {
-        return resume(&thread, &sent);
-    }
-    if !sent.resume.is_empty() {
-        return Plan::Refuse(Reason::NotPaused);
-    }
-    let plan = match rules.history {
-        HistorySource::Branch if let Some(forked) = fork(&thread, &sent, rules.rewind) => forked,
-        HistorySource::Stored | HistorySource::Branch => continue_stored(&thread, &sent, rules.rewind),
-        HistorySource::Client => take_history(&thread, &sent, rules.allow_system_messages),
-    };
-    let mut plan = match plan {
-        Plan::NothingNew if rules.empty_runs || sent.trigger == Trigger::Action => run_empty(&thread),
-        plan => plan,
-    };
+    let mut plan = plan_input(rules, &thread, &sent);
     if let Plan::Run(run) = &mut plan {
         close_cut_off_calls(&thread, run);
     }
     plan
 }
 
-/// A tool that was started before a crash is not run again. The model is told that nobody knows what came of it.
-fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
-    let is_answered = |call: &str| {
-        thread.result(call).is_some() || run.append.iter().any(|sent| sent.tool_call_id.as_deref() == Some(call))
+fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
+    if thread.machine.is_paused() {
+        return resume(thread, sent);
+    }
+    if !sent.resume.is_empty() {
+        return Plan::Refuse(Reason::NotPaused);
+    }
+    let plan = match rules.history {
+        HistorySource::Branch if let Some(forked) = fork(thread, sent, rules.rewind) => forked,
+        HistorySource::Stored | HistorySource::Branch => continue_stored(thread, sent, rules.rewind),
+        HistorySource::Client => take_history(thread, sent, rules.allow_system_messages),
     };
-    let cut_off = run.machine.own_calls().iter().filter(|call| !is_answered(call));
-    let results: Vec<Message> = cut_off.map(|call| Message::result_unknown(call)).collect();
+    match plan {
+        Plan::NothingNew if rules.empty_runs || sent.trigger == Trigger::Action => run_empty(thread),
+        plan => plan,
+    }
+}
+
+/// Of the calls that earlier runs have left to the gateway, only those go on whose interrupts this run answers.
+fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
+    let is_answered = |id: &&str| run.turn.answers.iter().any(|answer| answer.interrupt.id == **id);
+    let kept = &thread.messages[..run.keep];
+    let results = run.machine.calls.close_cut_off(kept, |call| call.interrupts().iter().any(is_answered));
     run.append.splice(..0, results);
 }
 
@@ -242,7 +240,7 @@ fn take_history(thread: &ThreadIndex<'_>, request: &Sent<'_>, allow_system_messa
 /// Unknown user messages of the turn, and the first result for each pending call, in the request's order.
 /// A result may stand before the turn, because clients put it right behind its call.
 fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
-    let mut awaited: HashSet<&str> = thread.machine.pending_calls().iter().map(String::as_str).collect();
+    let mut awaited: HashSet<&str> = thread.machine.calls.for_page().collect();
     awaited.retain(|call| thread.result(call).is_none());
     for call in thread.machine.interrupts().iter().filter_map(|interrupt| interrupt.tool_call_id.as_deref()) {
         awaited.remove(call);
@@ -264,7 +262,8 @@ fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
 
 fn append(thread: &ThreadIndex<'_>, mut machine: StateMachine, input: Vec<Message>) -> Plan {
     if input.iter().any(|message| message.role == Role::User) {
-        machine.give_up_refused_input(|id| thread.message(id).is_some_and(|message| message.role == Role::User));
+        let is_users = |id: &str| thread.message(id).is_some_and(|message| message.role == Role::User);
+        machine.give_up_refused_input(thread.last_ending.as_ref(), is_users);
     }
     machine.add_input(&input);
     run(thread, machine, thread.messages.len(), input)
@@ -306,7 +305,7 @@ fn run_empty(thread: &ThreadIndex<'_>) -> Plan {
     let mut machine = thread.machine.clone();
     machine.add_input(&[]);
     let mut turn = machine.plain_turn(|call| thread.result(call).is_some());
-    turn.kind = TurnKind::Empty;
+    turn.is_empty = true;
     Plan::Run(Box::new(RunPlan { keep: thread.messages.len(), append: Vec::new(), machine, turn }))
 }
 

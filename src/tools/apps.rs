@@ -4,8 +4,9 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::mcp::{CallEnd, ToolCalling};
-use super::{Action, AgentTools, McpTool, ToolUser, Toolbox};
+use super::{AgentTools, McpTool, ToolUser, Toolbox};
 use crate::agui::json;
+use crate::policy::rules::Action;
 
 pub const ACTIVITY_TYPE: &str = "mcp-apps";
 
@@ -81,7 +82,7 @@ impl FrameRequest<'_> {
         let is_open_app = |tool: &McpTool| {
             tool.server.name == server
                 && tool.listed.app_resource.as_ref().is_some_and(|own| own == uri || uri.starts_with("ui://"))
-                && !self.agent.rules.rules_out(&tool.rule_names, self.user)
+                && !self.agent.rules.rules_out(&tool.rule_names, &self.user.caller)
         };
         let app =
             self.toolbox.mcp.iter().find(|tool| is_open_app(tool)).ok_or("That is not the resource of an app.")?;

@@ -1,13 +1,11 @@
-//! Tools at the gateway: what an agent has, who may call what, and the MCP servers that do the work.
-//! `run/tool_step/` puts these to use, and `docs/tools.md` is the manual.
+//! Tools at the gateway: what an agent has, and the MCP servers that do the work.
+//! `engine/calls/` puts these to use, and `docs/tools.md` is the manual.
 
-pub mod approval;
 pub mod apps;
-mod condition;
+mod cards;
 pub mod elicitation;
 pub mod mcp;
 mod outcome;
-mod rules;
 pub mod state;
 mod toolbox;
 
@@ -15,11 +13,12 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
+pub use self::cards::Cards;
 pub use self::outcome::ToolResult;
-pub use self::rules::{Action, Rules};
 pub use self::toolbox::{McpTool, Toolbox};
-use crate::agui::Tool;
+use crate::agui::a2ui;
 use crate::auth::Principal;
+use crate::policy::rules::{AgentFacts, RuleCaller, Rules};
 use crate::toml_reader::Section;
 
 /// The keys of an agent's table that concern tools.
@@ -30,19 +29,10 @@ pub struct AgentTools {
     pub a2ui: bool,
 }
 
-/// What else the agent's table says, as far as it limits the above.
-pub struct AgentFacts<'a> {
-    pub is_model: bool,
-    pub keeps_client_history: bool,
-    pub server_tools: &'a [String],
-    pub remote_tools: &'a [Tool],
-}
-
 /// The caller, as rules and MCP servers know it.
 pub struct ToolUser {
     pub owner: String,
-    pub id: String,
-    pub permissions: Vec<String>,
+    pub caller: RuleCaller,
     /// For each of the agent's servers.
     headers: Vec<HeaderMap>,
 }
@@ -71,6 +61,10 @@ impl AgentTools {
         self.write_state || !self.servers.is_empty()
     }
 
+    pub fn is_built_in(&self, name: &str) -> bool {
+        (self.write_state && state::is_state_tool(name)) || (self.a2ui && name == a2ui::RENDER_TOOL)
+    }
+
     /// `None` if the agent's runs have nothing to do with any of this.
     pub fn user(&self, principal: &Principal, sent: &HeaderMap) -> Option<Arc<ToolUser>> {
         if !self.has_own() && !self.a2ui && self.rules.is_empty() {
@@ -78,8 +72,7 @@ impl AgentTools {
         }
         Some(Arc::new(ToolUser {
             owner: principal.caller.owner.clone(),
-            id: principal.caller.user_id().to_owned(),
-            permissions: principal.scopes.clone(),
+            caller: RuleCaller { id: principal.caller.user_id().to_owned(), permissions: principal.scopes.clone() },
             headers: self.servers.iter().map(|server| server.headers_for(principal, sent)).collect(),
         }))
     }

@@ -3,48 +3,59 @@
 use serde_json::{Map, Value};
 
 use crate::agui::{Content, Media, MediaKind, Part, Source};
+use crate::thread::CallOutcome;
 
 /// The base64 of one result's images, sounds and files together.
 const MAX_MEDIA: usize = 4 << 20;
 
 pub struct ToolResult {
     pub content: Content,
-    /// Why the call came to nothing, in a word or two.
-    pub error: Option<&'static str>,
+    pub outcome: CallOutcome,
 }
 
 impl ToolResult {
     pub fn text(text: impl Into<String>) -> Self {
-        Self { content: Content::Text(text.into()), error: None }
+        Self::new(CallOutcome::Succeeded, text)
     }
 
     pub fn failed(text: impl Into<String>) -> Self {
-        Self::with_error("failed", text)
+        Self::new(CallOutcome::Failed, text)
     }
 
     pub fn denied() -> Self {
-        Self::with_error("denied", "The call is not allowed, and the tool was not run.")
+        Self::new(CallOutcome::Denied, "The call is not allowed, and the tool was not run.")
     }
 
     pub fn declined() -> Self {
-        Self::with_error("declined", "The user declined the call, and the tool was not run.")
+        Self::new(CallOutcome::Declined, "The user declined the call, and the tool was not run.")
+    }
+
+    pub fn unavailable() -> Self {
+        Self::failed("The tool is not available now, so the call did not go on.")
+    }
+
+    pub fn not_run() -> Self {
+        Self::new(CallOutcome::NotRun, "The run ended first, and the tool was not run.")
     }
 
     pub fn cancelled() -> Self {
-        Self::with_error("cancelled", "The run was stopped and the call was cancelled. It may have had its effect.")
+        Self::new(CallOutcome::Cancelled, "The run was stopped and the call was cancelled. It may have had its effect.")
     }
 
     pub fn withheld() -> Self {
-        Self::with_error("blocked", "The tool was run, and its result was withheld by a content policy.")
+        Self::new(CallOutcome::Blocked, "The tool was run, and its result was withheld by a content policy.")
     }
 
     /// For a call that was sent and never answered.
     pub fn unknown(cause: &str) -> Self {
-        Self::with_error("unknown", format!("{cause}, so the tool's result is unknown. It may have had its effect."))
+        Self::new(
+            CallOutcome::Unknown,
+            format!("{cause}, so the tool's result is unknown. It may have had its effect."),
+        )
     }
 
-    fn with_error(error: &'static str, text: impl Into<String>) -> Self {
-        Self { content: Content::Text(text.into()), error: Some(error) }
+    fn new(outcome: CallOutcome, text: impl Into<String>) -> Self {
+        Self { content: Content::Text(text.into()), outcome }
     }
 
     /// The result of `tools/call`, with at most `limit` bytes of text.
@@ -70,14 +81,14 @@ impl ToolResult {
         }
 
         let text = shortened(texts.join("\n"), limit);
-        let error = (result["isError"] == true).then_some("failed");
+        let outcome = if result["isError"] == true { CallOutcome::Failed } else { CallOutcome::Succeeded };
         if media.is_empty() {
-            return Self { content: Content::Text(text), error };
+            return Self { content: Content::Text(text), outcome };
         }
         if !text.is_empty() {
             media.insert(0, Part::Text { text, extra: Map::new() });
         }
-        Self { content: Content::Parts(media), error }
+        Self { content: Content::Parts(media), outcome }
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::ToolResult;
 use crate::agui::json::{self, Shape};
-use crate::agui::{Sequencer, State, Tool, Update};
+use crate::agui::{Marks, Sequencer, State, Tool, Update};
 use crate::memory::Reservation;
 
 const SNAPSHOT_TOOL: &str = "AGUISendStateSnapshot";
@@ -84,7 +84,7 @@ impl StateWriter<'_> {
         }
         let weight = self.out.weight_to_patch(&patch);
         self.reserve(weight)?;
-        if !self.out.try_to_patch_state(&patch) {
+        if !self.out.try_to_patch_state(&patch, Marks::default()) {
             return Err("A path does not exist; use add for a new key.");
         }
         Ok(())

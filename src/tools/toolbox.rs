@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::mcp::{Connection, ListedTool, Server};
-use super::{Action, AgentTools, ToolUser, state};
+use super::{AgentTools, ToolUser, state};
 use crate::agui::{MCP_PREFIX, Tool, a2ui, plain_tool_name};
+use crate::policy::rules::Action;
 
 const MAX_NAME: usize = 64;
 
@@ -62,7 +63,7 @@ impl Toolbox {
         self.mcp.retain_mut(|tool| {
             let Some(tool) = Arc::get_mut(tool) else { return false };
             let own = &tool.listed.name;
-            let is_free = uses.get(own) == Some(&1) && !taken.contains(&own.as_str()) && !is_built_in(agent, own);
+            let is_free = uses.get(own) == Some(&1) && !taken.contains(&own.as_str()) && !agent.is_built_in(own);
             let is_fit = own.len() <= MAX_NAME && plain_tool_name(own) == *own && !own.starts_with(MCP_PREFIX);
             let is_to_hide = hidden.contains(&tool.name);
             if is_free && is_fit && hidden.contains(own) == is_to_hide {
@@ -90,7 +91,7 @@ impl Toolbox {
 
     /// Whether the gateway would answer a call of this name.
     pub fn has(&self, agent: &AgentTools, name: &str) -> bool {
-        self.named(name).is_some() || is_built_in(agent, name)
+        self.named(name).is_some() || agent.is_built_in(name)
     }
 
     /// What the model is told of.
@@ -102,19 +103,15 @@ impl Toolbox {
         if agent.a2ui {
             tools.push(a2ui::render_tool());
         }
-        tools.retain(|tool| !agent.rules.rules_out(std::slice::from_ref(&tool.name), user));
+        tools.retain(|tool| !agent.rules.rules_out(std::slice::from_ref(&tool.name), &user.caller));
         for tool in &self.mcp {
-            if tool.listed.is_for_model && !agent.rules.rules_out(&tool.rule_names, user) {
+            if tool.listed.is_for_model && !agent.rules.rules_out(&tool.rule_names, &user.caller) {
                 let ListedTool { description, parameters, .. } = tool.listed.clone();
                 tools.push(Tool { name: tool.name.clone(), description, parameters, extra: Map::new() });
             }
         }
         tools
     }
-}
-
-fn is_built_in(agent: &AgentTools, name: &str) -> bool {
-    (agent.write_state && state::is_state_tool(name)) || (agent.a2ui && name == a2ui::RENDER_TOOL)
 }
 
 impl McpTool {
@@ -128,16 +125,11 @@ impl McpTool {
         Self { name, rule_names, listed, server: Arc::clone(server), connection: Arc::clone(connection) }
     }
 
-    /// Its server and its own name.
-    pub fn target(&self) -> (String, String) {
-        (self.server.name.clone(), self.listed.name.clone())
-    }
-
     pub fn default_action(&self) -> Action {
         if self.listed.is_read_only { Action::Allow } else { Action::Ask }
     }
 
     pub fn decide(&self, agent: &AgentTools, arguments: &Map<String, Value>, user: &ToolUser) -> Action {
-        agent.rules.decide(&self.rule_names, self.default_action(), arguments, user)
+        agent.rules.decide(&self.rule_names, self.default_action(), arguments, &user.caller)
     }
 }

@@ -3,10 +3,10 @@ use serde_json::Value;
 use super::framing::Framer;
 use super::{Decoder, Flow, Frame, Framing, Link, Sink, UpstreamError};
 use crate::agui::json::Shape;
-use crate::agui::{Ending, Sequencer};
+use crate::agui::{Ending, Receiver};
 use crate::memory::Reservation;
 
-/// Takes the bytes of one answer through its framing and decoder, to the sequencer. The decoder sees only a [`Sink`].
+/// Takes the bytes of one answer through its framing and decoder. The decoder sees only a [`Sink`].
 pub struct AnswerReader {
     framer: Framer,
     decoder: Box<dyn Decoder>,
@@ -30,8 +30,8 @@ impl AnswerReader {
         Self { memory, ..self }
     }
 
-    pub fn feed(&mut self, chunk: &[u8], out: &mut Sequencer) -> Result<Flow, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes, &self.memory);
+    pub fn feed(&mut self, chunk: &[u8], out: &mut dyn Receiver) -> Result<Flow, UpstreamError> {
+        let mut sink = Sink::new(out, &mut self.held_bytes);
         self.partial_frame_size += chunk.len();
         self.framer.feed(chunk, &mut |frame| {
             self.partial_frame_size = 0;
@@ -41,8 +41,8 @@ impl AnswerReader {
     }
 
     /// The body has ended cleanly.
-    pub fn finish(&mut self, out: &mut Sequencer) -> Result<Ending, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes, &self.memory);
+    pub fn finish(&mut self, out: &mut dyn Receiver) -> Result<Ending, UpstreamError> {
+        let mut sink = Sink::new(out, &mut self.held_bytes);
         let flow = self.framer.finish(&mut |frame| {
             reserve_tree(&self.memory, frame)?;
             self.decoder.frame(frame, &mut sink)
@@ -58,17 +58,24 @@ impl AnswerReader {
         self.held_bytes
     }
 
-    /// About how many bytes have come since the last frame ended.
-    pub fn partial_frame_size(&self) -> usize {
-        self.partial_frame_size
+    /// About how many bytes have come since the last frame ended, and how many the next read will add to them. Reads
+    /// grow as long as they are filled.
+    pub fn incoming_bytes(&self) -> usize {
+        const LARGEST_READ: usize = 64 << 10;
+        self.partial_frame_size + (2 * self.partial_frame_size).min(LARGEST_READ)
     }
 
-    pub fn abort(&mut self, out: &mut Sequencer) {
-        self.decoder.abort(&mut Sink::new(out, &mut self.held_bytes, &self.memory));
+    pub fn abort(&mut self, out: &mut dyn Receiver) {
+        self.decoder.abort(&mut Sink::new(out, &mut self.held_bytes));
     }
 
-    pub async fn confirm(&mut self, link: &Link, ending: Ending, out: &mut Sequencer) -> Result<Ending, UpstreamError> {
-        self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes, &self.memory)).await
+    pub async fn confirm(
+        &mut self,
+        link: &Link,
+        ending: Ending,
+        out: &mut dyn Receiver,
+    ) -> Result<Ending, UpstreamError> {
+        self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes)).await
     }
 
     pub fn wants_another_turn(&self) -> bool {

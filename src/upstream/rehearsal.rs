@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::framing::Framer;
 use super::{Adapter, Call, Exchange, Flow, Frame, Link, Sink, UpstreamError};
 use crate::agui::{Ending, Sequencer};
-use crate::memory::Reservation;
 
 /// Returns how the turn ended, and the thread's new memo. `show` gets each frame once it has been decoded, with what
 /// the decoder says of it.
@@ -20,10 +19,10 @@ pub async fn rehearse(
     let request = adapter.prepare(link, call).await?;
     let Exchange { mut body, framing, mut decoder } = request.send(link.for_input(false)).await?;
     let mut framer = Framer::new(framing, link.frame_limit());
-    let (mut held_bytes, memory) = (0, Reservation::default());
+    let mut held_bytes = 0;
     let flow = loop {
         let mut take = |frame: Frame<'_>| {
-            let step = decoder.frame(frame, &mut Sink::new(out, &mut held_bytes, &memory));
+            let step = decoder.frame(frame, &mut Sink::new(out, &mut held_bytes));
             show(frame, decoder.explain_frame(), out);
             step
         };
@@ -32,7 +31,7 @@ pub async fn rehearse(
             break end;
         }
     };
-    let mut sink = Sink::new(out, &mut held_bytes, &memory);
+    let mut sink = Sink::new(out, &mut held_bytes);
     let ending = match flow {
         Flow::End(ending) => ending,
         Flow::More => decoder.eof(&mut sink)?,

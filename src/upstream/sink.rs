@@ -2,38 +2,26 @@
 
 use std::collections::HashMap;
 
-use crate::agui::{Marks, Sequencer, Transcript, Update, Violation};
-use crate::memory::Reservation;
+use crate::agui::{Marks, Receiver, Transcript, Update, Violation};
 
 /// Takes a decoder's updates. Through it a decoder cannot end, seal or publish the run.
 pub struct Sink<'a> {
-    sequencer: &'a mut Sequencer,
+    receiver: &'a mut dyn Receiver,
     held_bytes: &'a mut usize,
-    memory: &'a Reservation,
 }
 
 impl<'a> Sink<'a> {
-    pub(super) fn new(sequencer: &'a mut Sequencer, held_bytes: &'a mut usize, memory: &'a Reservation) -> Self {
-        Self { sequencer, held_bytes, memory }
+    pub(super) fn new(receiver: &'a mut dyn Receiver, held_bytes: &'a mut usize) -> Self {
+        Self { receiver, held_bytes }
     }
 
     #[inline]
     pub fn push(&mut self, update: Update<'_>) -> Result<(), Violation> {
-        self.reserve_for(&update)?;
-        self.sequencer.push(update)
+        self.receiver.receive(update, Marks::default())
     }
 
     pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
-        self.reserve_for(&update)?;
-        self.sequencer.push_marked(update, marks)
-    }
-
-    /// A small patch can make the sequencer parse a large part of the state.
-    #[inline]
-    fn reserve_for(&mut self, update: &Update<'_>) -> Result<(), Violation> {
-        let Update::StatePatch(patch) = update else { return Ok(()) };
-        let weight = self.sequencer.weight_to_patch(patch);
-        self.memory.try_grow(weight).map_err(|shortage| Violation::NoRoom(shortage.into()))
+        self.receiver.receive(update, marks)
     }
 
     /// Counts bytes of the answer that the decoder keeps instead of reporting. They count as the run's output.
@@ -43,15 +31,15 @@ impl<'a> Sink<'a> {
 
     /// Counts an irregularity in the upstream's stream that the decoder has mended.
     pub fn count_repair(&mut self) {
-        self.sequencer.count_repair();
+        self.receiver.count_repair();
     }
 
     pub fn transcript(&self) -> &Transcript {
-        self.sequencer.transcript()
+        self.receiver.transcript()
     }
 
     /// The thread's ids for calls that the upstream knows by another.
     pub fn renamed_calls(&self) -> &HashMap<String, String> {
-        self.sequencer.renamed_calls()
+        self.receiver.renamed_calls()
     }
 }

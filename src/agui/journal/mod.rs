@@ -19,7 +19,7 @@ mod snapshots;
 pub use self::cursor::{Cursor, LongLines};
 use self::snapshots::{downgrade, needs_downgrade};
 use super::event::Event;
-use super::{Content, HiddenTools, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, json};
+use super::{Content, Marks, Message, Outcome, PROTOCOL_VERSION, RunIds, State, View, json};
 
 /// 1.0 clients fail on an event of 10 MB.
 const MAX_EVENT_SIZE: usize = 9_900_000;
@@ -41,13 +41,13 @@ impl Journal {
     }
 
     /// Writes what a reader that joins a thread needs before any other event. An empty thread needs nothing.
-    pub fn restate(&mut self, messages: &[Message], hidden_tools: &HiddenTools, state: Option<&State>) {
-        let shown = hidden_tools.shown(messages);
+    pub fn restate(&mut self, messages: &[Message], state: Option<&State>, view: &View) {
+        let shown = view.messages(messages);
         if !shown.is_empty() {
             let messages: Vec<&Message> = shown.iter().map(AsRef::as_ref).collect();
             self.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
         }
-        if let Some(snapshot) = state {
+        if let Some(snapshot) = &view.state(state) {
             self.write(Event::StateSnapshot { snapshot }, Marks::default());
         }
     }

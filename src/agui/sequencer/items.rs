@@ -1,6 +1,8 @@
 //! Items that stream: text messages, reasoning and tool calls.
 
-use super::{MAX_OPEN, Sequencer, Violation};
+use serde_json::json;
+
+use super::{CallEvent, MAX_OPEN, Sequencer, Violation};
 use crate::agui::event::{EntityKind, Event};
 use crate::agui::transcript::merge_metadata;
 use crate::agui::{Content, Entity, Extra, Marks, Role, mint_id};
@@ -140,7 +142,7 @@ impl Sequencer {
         };
         self.out
             .emit(Event::ToolCallStart { tool_call_id: &id, tool_call_name: name, parent_message_id: &parent }, marks);
-        self.begin_surface(&id, name, &parent);
+        self.note(CallEvent::Opened, &id);
         Ok(())
     }
 
@@ -153,9 +155,6 @@ impl Sequencer {
 
     /// `orderly` says that the upstream meant the item to end here, so a call without arguments is a whole one.
     pub(super) fn close(&mut self, item: &Item, orderly: bool, extra: Option<&Extra>) {
-        if let Some(copies) = &mut self.copies {
-            copies.note_closed(item);
-        }
         if item.silent {
             return;
         }
@@ -173,7 +172,7 @@ impl Sequencer {
                     self.out.emit(Event::ToolCallArgs { tool_call_id: id, delta: "{}" }, owned);
                 }
                 self.out.emit(Event::ToolCallEnd { tool_call_id: id }, marks);
-                self.draw_call(id);
+                self.note(CallEvent::Closed, id);
             }
             _ => self.out.emit(Event::TextMessageEnd { message_id: id }, marks),
         }
@@ -206,7 +205,36 @@ impl Sequencer {
         }
         self.out
             .emit(Event::ToolCallResult { message_id: &id, tool_call_id: &call_id, content, role: Role::Tool }, marks);
-        self.draw_result(&call_id, content);
+        self.note(CallEvent::Answered, &call_id);
+    }
+
+    /// A result that does not come from the upstream, so the call is named by its id and not by a key. `error` says in
+    /// a word why the call came to nothing. Returns the id of the result.
+    pub fn answer_call(&mut self, call_id: &str, content: &Content, error: Option<&str>) -> String {
+        let id = mint_id();
+        let extra = error
+            .map(|error| Extra::from_iter([("metadata".to_owned(), json!({"ag-ui:tool-result": {"error": error}}))]));
+        let event = Event::ToolCallResult { message_id: &id, tool_call_id: call_id, content, role: Role::Tool };
+        self.out.emit(event, Marks { subagent: None, extra: extra.as_ref() });
+        if let Some(result) = self.out.transcript.message_mut(&id) {
+            result.error = error.map(str::to_owned);
+        }
+        self.note(CallEvent::Answered, call_id);
+        id
+    }
+
+    /// No event changes a call, so this sends a snapshot.
+    pub fn edit_arguments(&mut self, call_id: &str, arguments: String) {
+        if let Some(call) = self.out.transcript.call_mut(call_id).filter(|call| call.function.arguments != arguments) {
+            call.function.arguments = arguments;
+            self.snapshot_messages(usize::MAX);
+        }
+    }
+
+    fn note(&mut self, event: fn(String) -> CallEvent, call_id: &str) {
+        if let Some(events) = &mut self.call_events {
+            events.push(event(call_id.to_owned()));
+        }
     }
 
     pub(super) fn encrypted(&mut self, entity: Entity<'_>, value: &str, marks: Marks<'_>) -> Result<(), Violation> {
@@ -272,7 +300,7 @@ impl Sequencer {
     fn is_taken(&self, id: &str) -> bool {
         self.out.transcript.message(id).is_some()
             || self.out.transcript.call(id).is_some()
-            || self.foreign_ids.contains(id)
+            || self.reserved_ids.contains(id)
     }
 
     #[inline]

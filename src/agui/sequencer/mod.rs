@@ -1,13 +1,10 @@
 //! The sole writer of events. Whatever updates it is given, the stream that it makes is valid.
 
-mod draft;
 mod items;
 mod last_word;
 mod output;
-mod own_calls;
 mod scopes;
 mod shared;
-mod surfaces;
 #[cfg(test)]
 mod tests;
 
@@ -17,16 +14,14 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use self::draft::Copies;
 use self::items::{Item, Kind};
 use self::last_word::LastWord;
 use self::output::Output;
 use self::scopes::Scopes;
-use self::surfaces::Surfaces;
 use super::event::Event;
 use super::state::{PatchTally, RunState};
 use super::{
-    Ending, Extra, HiddenTools, Journal, Marks, Message, Outcome, Role, RunIds, State, Transcript, Update, Usage,
+    Ending, Extra, Journal, Marks, Message, Outcome, Receiver, Role, RunIds, State, Transcript, Update, Usage, View,
     Warnings,
 };
 
@@ -54,8 +49,8 @@ pub struct ThreadAtStart {
     /// A snapshot deletes what it omits, so ours include them.
     pub foreign: Vec<(usize, Message)>,
     pub state: Option<State>,
-    pub hidden_state_keys: Arc<[String]>,
-    pub hidden_tools: HiddenTools,
+    /// What of it, and of the run, is written to the journal.
+    pub view: View,
     /// The thread's ids for calls that the upstream knows by another.
     pub renamed_calls: HashMap<String, String>,
     /// Whether the run continues a paused one, whose unanswered calls the upstream may announce again.
@@ -66,12 +61,19 @@ pub struct ThreadAtStart {
     pub parent_run_id: Option<String>,
 }
 
+/// Each has the call's id.
+pub enum CallEvent {
+    Opened(String),
+    Closed(String),
+    Answered(String),
+}
+
 pub struct Sequencer {
     ids: RunIds,
     out: Output,
     foreign: Vec<(usize, Message)>,
-    /// Those of their calls too.
-    foreign_ids: HashSet<String>,
+    /// Theirs, their calls' and hidden calls'. No new item may have one.
+    reserved_ids: HashSet<String>,
     state: RunState,
     open: Vec<Item>,
     /// The id that each key of this run was given, by [`Kind`].
@@ -86,10 +88,8 @@ pub struct Sequencer {
     result: Option<Value>,
     metadata: Extra,
     last_word: LastWord,
-    /// Present if A2UI is on.
-    surfaces: Option<Box<Surfaces>>,
-    /// Present in a [draft](Sequencer::draft).
-    copies: Option<Box<Copies>>,
+    /// Present if somebody [watches](Sequencer::watch_calls) them.
+    call_events: Option<Vec<CallEvent>>,
     repairs: u64,
 }
 
@@ -107,18 +107,22 @@ impl Sequencer {
             .foreign
             .iter()
             .flat_map(|(_, message)| message.tool_calls.iter().map(|call| &call.id).chain([&message.id]).cloned());
+        let mut view = opening.view;
+        if view.goes_by_rules() {
+            opening.history.iter().for_each(|message| drop(view.next(message)));
+        }
         Self {
-            foreign_ids: foreign_ids.collect(),
+            reserved_ids: foreign_ids.chain(view.stored_calls().cloned()).collect(),
+            state: RunState::new(opening.state, Arc::clone(view.state_keys())),
             out: Output {
                 journal: Journal::started_by(&ids, opening.parent_run_id.as_deref()),
                 transcript,
                 streak: None,
-                hidden_tools: opening.hidden_tools,
+                view,
                 hidden_bytes: 0,
             },
             ids,
             foreign: opening.foreign,
-            state: RunState::new(opening.state, opening.hidden_state_keys),
             open: Vec::new(),
             named: Default::default(),
             renamed_calls: opening.renamed_calls,
@@ -130,8 +134,7 @@ impl Sequencer {
             result: None,
             metadata: Extra::new(),
             last_word: LastWord::default(),
-            surfaces: None,
-            copies: None,
+            call_events: None,
             repairs: 0,
         }
     }
@@ -141,12 +144,7 @@ impl Sequencer {
         self.push_marked(update, Marks::default())
     }
 
-    #[inline]
     pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
-        if self.copies.is_some() { self.push_to_draft(update, marks) } else { self.apply(update, marks) }
-    }
-
-    fn apply(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
         let marks = self.scopes.admit(marks);
         match update {
             Update::TextStart { key, role, name } => self.open_text(key, role, name, marks).map(drop)?,
@@ -196,9 +194,13 @@ impl Sequencer {
         self.metadata.insert("warnings".to_owned(), list.into());
     }
 
-    /// Counts an irregularity in the upstream's stream that an adapter has mended.
-    pub fn count_repair(&mut self) {
-        self.repairs += 1;
+    pub fn watch_calls(&mut self) {
+        self.call_events = Some(Vec::new());
+    }
+
+    /// What has become of calls since this was last called.
+    pub fn take_call_events(&mut self) -> Vec<CallEvent> {
+        self.call_events.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
     /// Closes whatever is open and settles the transcript, so that it can be stored before the terminal event.
@@ -239,7 +241,7 @@ impl Sequencer {
     pub fn finish(mut self, ending: Ending, paused_by: Option<String>) -> Vec<u8> {
         let ending = self.seal(ending, false);
         let unanswered = self.out.transcript.unanswered_calls().map(|call| call.id.clone());
-        let pending_calls = unanswered.filter(|call| !self.is_hidden_call(call)).collect();
+        let pending_calls = unanswered.filter(|call| !self.out.view.hides_call(call)).collect();
         let Self { ids, usage, result, metadata, mut out, .. } = self;
         out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result, metadata });
         out.journal.into_pending()
@@ -286,11 +288,35 @@ impl Sequencer {
         &self.usage
     }
 
-    pub fn renamed_calls(&self) -> &HashMap<String, String> {
-        &self.renamed_calls
+    /// The paused run's calls that have no result, which the upstream may announce again.
+    pub fn carried_calls(&self) -> &HashSet<String> {
+        &self.carried_calls
+    }
+
+    pub fn view(&self) -> &View {
+        &self.out.view
     }
 
     pub fn repairs(&self) -> u64 {
         self.repairs
+    }
+}
+
+impl Receiver for Sequencer {
+    #[inline]
+    fn receive(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
+        self.push_marked(update, marks)
+    }
+
+    fn count_repair(&mut self) {
+        self.repairs += 1;
+    }
+
+    fn transcript(&self) -> &Transcript {
+        &self.out.transcript
+    }
+
+    fn renamed_calls(&self) -> &HashMap<String, String> {
+        &self.renamed_calls
     }
 }

@@ -10,7 +10,7 @@ use super::Sequencer;
 use super::items::Kind;
 use crate::agui::event::Event;
 use crate::agui::state::{StateChange, apply_patch};
-use crate::agui::{Content, Marks, Message, Role, State, json, mint_id};
+use crate::agui::{Content, Marks, Message, Receiver, Role, State, json, mint_id};
 
 impl Sequencer {
     /// Sends the state if the client's copy differs. Deltas rely on this having been called.
@@ -63,13 +63,13 @@ impl Sequencer {
 
     /// Sends the first `count` messages as a snapshot.
     pub(super) fn snapshot_messages(&mut self, count: usize) {
-        let shown = self.out.hidden_tools.shown(interleave(self.out.transcript.all(), &self.foreign));
+        let shown = self.out.view.messages(interleave(self.out.transcript.all(), &self.foreign));
         let messages: Vec<&Message> = shown.iter().take(count).map(AsRef::as_ref).collect();
         self.out.journal.write(Event::MessagesSnapshot { messages: &messages }, Marks::default());
     }
 
     fn clients_view(&self) -> Vec<Cow<'_, Message>> {
-        self.out.hidden_tools.shown(interleave(self.out.transcript.all(), &self.foreign))
+        self.out.view.messages(interleave(self.out.transcript.all(), &self.foreign))
     }
 
     pub(super) fn replace_state(&mut self, state: &Value, marks: Marks<'_>) {
@@ -83,16 +83,17 @@ impl Sequencer {
     }
 
     pub(super) fn patch_state(&mut self, patch: &Patch, marks: Marks<'_>) {
-        if patch.is_empty() {
-            return;
-        }
-        match self.state.patch(patch) {
-            Some(change) => self.emit_state_change(change, marks),
-            None => self.count_repair(),
+        if !patch.is_empty() && !self.try_to_patch_state(patch, marks) {
+            self.count_repair();
         }
     }
 
-    pub(super) fn emit_state_change(&mut self, change: StateChange, marks: Marks<'_>) {
+    /// False if the patch does not apply, in which case nothing has changed.
+    pub fn try_to_patch_state(&mut self, patch: &Patch, marks: Marks<'_>) -> bool {
+        self.state.patch(patch).map(|change| self.emit_state_change(change, marks)).is_some()
+    }
+
+    fn emit_state_change(&mut self, change: StateChange, marks: Marks<'_>) {
         match change {
             StateChange::None => {}
             StateChange::Snapshot(snapshot) => self.out.emit(Event::StateSnapshot { snapshot: &snapshot }, marks),
@@ -128,6 +129,7 @@ impl Sequencer {
         // A client need not hold an activity of an earlier run, and clients differ on an operation on the root.
         let touches_root = patch.iter().any(|operation| operation.path().is_root());
         let is_restated = touches_root || self.id_of(Kind::Activity, key).is_none();
+        let is_shown = !self.out.view.hides_activity(&id);
         let Some(activity) = self.out.transcript.message_mut(&id) else { return };
         let Some(Content::Activity(content)) = &mut activity.content else { return };
         let before = touches_root.then(|| content.clone());
@@ -148,7 +150,9 @@ impl Sequencer {
             Event::ActivityDelta { message_id, activity_type, patch }
         };
         let owned = self.scopes.admit(Marks { subagent: activity.subagent_run_id.as_deref(), ..marks });
-        self.out.journal.write(event, owned);
+        if is_shown {
+            self.out.journal.write(event, owned);
+        }
         self.out.transcript.annotate_message(&id, marks);
         self.named[Kind::Activity as usize].entry(key.to_owned()).or_insert(id);
     }

@@ -126,7 +126,7 @@ fn any_updates_make_a_valid_stream() {
         let hidden: Arc<[String]> = Arc::new(["secret".to_owned()]);
         let opening = ThreadAtStart {
             history: Arc::new(history()),
-            hidden_state_keys: hidden.clone(),
+            view: crate::agui::View::new(Default::default(), Default::default(), Some(hidden.clone())),
             resumed: rng.bool(),
             ..ThreadAtStart::default()
         };

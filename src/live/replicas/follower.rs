@@ -13,7 +13,8 @@ use crate::live::subscriber::Place;
 use crate::live::succession::{read_again, settle};
 use crate::live::{Feed, Live};
 use crate::memory::{Reservation, off_worker_when_large};
-use crate::store::{Cluster, PIECE_SIZE, ReadError, Signal, Thread};
+use crate::store::{Cluster, PIECE_SIZE, ReadError, Signal};
+use crate::thread::Thread;
 
 /// How long the last pieces of a run may trail the end of its lease.
 const GRACE: Duration = Duration::from_secs(1);
@@ -168,7 +169,7 @@ impl Follower {
 
     /// If so, there are no last pieces to wait for.
     async fn has_passed_on(&self, feed: &Feed) -> Result<bool, ReadError> {
-        if self.thread.machine.recovery().is_none() {
+        if self.thread.recoverable_run().is_none() {
             return Ok(false);
         }
         let now = read_again(&self.live, &self.thread, feed).await?;

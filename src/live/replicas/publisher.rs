@@ -80,7 +80,7 @@ impl Publisher {
             self.memory.shrink_to(0);
             let piece = self.piece(live, self.next).await?;
             let _turn = self.memory.turn_to_read().await?;
-            cluster.put_piece(&self.feed.run_uuid, self.next as i64, &piece).await?;
+            cluster.put_piece(self.feed.thread(), &self.feed.run_uuid, self.next as i64, &piece).await?;
             self.next += 1;
         }
         self.memory.shrink_to(0);

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
+use tokio_postgres::Row;
 
-use super::client::{Client, query};
+use super::client::{Client, Transaction, query};
 use super::commits::RETRY_PAUSE;
 use super::pools::{Lane, Pools};
 use super::sql::escape;
-use super::writes::remove_messages;
-use crate::store::{Lease, Result, Write};
+use super::writes::{remove_messages, write_calls, write_run};
+use crate::store::{EncodedCall, Result, Write, decode};
+use crate::thread::CallRecord;
 
 /// A run that has ended, and may still hold a lease.
 pub(super) struct Abandoned {
@@ -20,20 +22,63 @@ pub(super) struct Abandoned {
 }
 
 /// What takes back a run's first write. Above all, that reopens the interrupts which it answered.
+#[derive(Clone)]
 pub(super) struct Undo {
     run_id: String,
-    machine: Option<String>,
+    /// `None` for a new thread and an edited one, which keep their input and read as after a crash.
+    before: Option<Before>,
     appended: Vec<String>,
 }
 
+#[derive(Clone)]
+struct Before {
+    machine: String,
+    status: String,
+    last_run: Option<String>,
+    /// Present if the run is one that was being taken over.
+    run: Option<String>,
+    calls: Vec<EncodedCall>,
+}
+
 impl Undo {
-    /// A new thread and an edited one keep their input, and read as after a crash.
-    pub(super) fn of(write: &Write, lease: &Lease, machine_before: Option<String>) -> Self {
-        Self {
-            run_id: lease.run_id.clone(),
-            machine: if write.supersede_from.is_some() { None } else { machine_before },
-            appended: write.append.iter().map(|message| message.id.clone()).collect(),
+    /// Reads what `write` is about to change. Its version check proves afterwards that this was so.
+    pub(super) async fn of(db: &Transaction<'_>, write: &Write) -> Result<Self> {
+        let run_id = write.run.as_ref().map(|run| run.id.clone()).unwrap_or_default();
+        let appended = write.append.iter().map(|message| message.id.clone()).collect();
+        if write.version == 0 || write.supersede_from.is_some() {
+            return Ok(Self { run_id, before: None, appended });
         }
+        let sql = "SELECT standing, status, last_run, (SELECT record FROM runs WHERE thread = number AND runs.id = $2),
+                       ARRAY (SELECT record FROM calls WHERE thread = number AND is_needed AND calls.id = ANY($3))
+                   FROM threads WHERE id = $1";
+        let calls = Vec::from_iter(write.calls.iter().map(|call| escape(&call.id)));
+        let read = |row: &Row| -> Result<Before> {
+            let calls = row.try_get::<_, Vec<&str>>(4)?.into_iter().filter_map(decode::<CallRecord>);
+            let calls = calls.map(|call| EncodedCall::from(&call)).collect();
+            let (machine, status) = (row.try_get(0)?, row.try_get(1)?);
+            Ok(Before { machine, status, last_run: row.try_get(2)?, run: row.try_get(3)?, calls })
+        };
+        let rows = query(db, sql, &[&escape(&write.id), &escape(&run_id), &calls]).await?;
+        Ok(Self { run_id, before: rows.first().map(read).transpose()?, appended })
+    }
+
+    async fn apply(&self, db: &Transaction<'_>, number: i64, run_uuid: &str) -> Result<()> {
+        let run_id = escape(&self.run_id);
+        let Some(before) = &self.before else {
+            // The client may use its id for the run again.
+            let sql = "WITH run AS (UPDATE runs SET id = $3 WHERE thread = $1 AND id = $2)
+                       UPDATE threads SET last_run = $3 WHERE number = $1";
+            return query(db, sql, &[&number, &run_id, &run_uuid]).await.map(drop);
+        };
+        let sql =
+            "UPDATE threads SET version = version + 1, standing = $2, status = $3, last_run = $4 WHERE number = $1";
+        query(db, sql, &[&number, &before.machine, &before.status, &before.last_run]).await?;
+        match &before.run {
+            Some(record) => write_run(db, number, &self.run_id, record).await?,
+            None => drop(query(db, "DELETE FROM runs WHERE thread = $1 AND id = $2", &[&number, &run_id]).await?),
+        }
+        write_calls(db, number, &before.calls).await?;
+        remove_messages(db, number, self.appended.iter()).await
     }
 }
 
@@ -53,17 +98,11 @@ pub(super) async fn free_threads(pools: Arc<Pools>, mut runs: UnboundedReceiver<
 
 async fn free_thread(mut client: Client, run: &Abandoned) -> Result<()> {
     let db = client.transaction().await?;
-    let sql = "SELECT FROM threads WHERE number = (SELECT thread FROM leases WHERE token = $1) FOR UPDATE";
+    let sql = "SELECT FROM threads WHERE number = (SELECT thread FROM leases WHERE run_uuid = $1) FOR UPDATE";
     query(&db, sql, &[&run.run_uuid]).await?;
-    let ended = query(&db, "DELETE FROM leases WHERE token = $1 RETURNING thread", &[&run.run_uuid]).await?;
+    let ended = query(&db, "DELETE FROM leases WHERE run_uuid = $1 RETURNING thread", &[&run.run_uuid]).await?;
     if let (Some(lease), Some(undo)) = (ended.first(), &run.undo) {
-        let number: i64 = lease.try_get(0)?;
-        query(&db, "DELETE FROM runs WHERE thread = $1 AND id = $2", &[&number, &escape(&undo.run_id)]).await?;
-        if let Some(machine) = &undo.machine {
-            let sql = "UPDATE threads SET version = version + 1, standing = $2 WHERE number = $1";
-            query(&db, sql, &[&number, machine]).await?;
-            remove_messages(&db, number, undo.appended.iter()).await?;
-        }
+        undo.apply(&db, lease.try_get(0)?, &run.run_uuid).await?;
     }
     db.commit().await
 }

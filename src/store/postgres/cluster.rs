@@ -9,7 +9,9 @@ use super::Postgres;
 use super::client::{Client, query};
 use super::pools::{Lane, put_back};
 use super::sql::escape;
-use crate::store::{Cluster, LEASE, PIECE_SIZE, Result, Signal, Thread};
+use crate::store::ledger::digest_of;
+use crate::store::{Cluster, LEASE, PIECE_SIZE, Result, Signal};
+use crate::thread::Thread;
 
 #[async_trait]
 impl Cluster for Postgres {
@@ -17,15 +19,15 @@ impl Cluster for Postgres {
         // A lease that is locked is about to end or be taken, and waiting for it would hold up all the others.
         let sql = "WITH renewed AS (
                        UPDATE leases SET expires_at = clock_timestamp() + make_interval(secs => $2)
-                       WHERE thread IN (SELECT thread FROM leases WHERE token = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)
+                       WHERE thread IN (SELECT thread FROM leases WHERE run_uuid = ANY($1) FOR NO KEY UPDATE SKIP LOCKED)
                    )
-                   SELECT token FROM leases WHERE token = ANY($1)";
+                   SELECT run_uuid FROM leases WHERE run_uuid = ANY($1)";
         let rows = self.pools.query(Lane::Control, "renew", sql, &[&run_uuids, &LEASE.as_secs_f64()]).await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
     }
 
     async fn revoke(&self, thread: &Thread, silence: Duration) -> Result<()> {
-        let sql = "DELETE FROM leases USING threads WHERE thread = number AND id = $1 AND key = $2
+        let sql = "DELETE FROM leases USING threads WHERE thread = number AND id = $1 AND uuid = $2
                    AND expires_at <= clock_timestamp() + make_interval(secs => $3)";
         let time_left = LEASE.saturating_sub(silence).as_secs_f64();
         let id = escape(&thread.id);
@@ -35,9 +37,9 @@ impl Cluster for Postgres {
     async fn announce(&self, replica: &str, ready_for: Duration) -> Result<bool> {
         let sql = "WITH own AS (
                        INSERT INTO replicas VALUES ($1, now() + make_interval(secs => $2))
-                       ON CONFLICT (id) DO UPDATE SET ready_until = excluded.ready_until
+                       ON CONFLICT (replica) DO UPDATE SET ready_until = excluded.ready_until
                    )
-                   SELECT FROM replicas WHERE id != $1 AND ready_until > now() LIMIT 1";
+                   SELECT FROM replicas WHERE replica != $1 AND ready_until > now() LIMIT 1";
         let others = self.pools.query(Lane::Control, "signal", sql, &[&replica, &ready_for.as_secs_f64()]).await?;
         Ok(!others.is_empty())
     }
@@ -50,19 +52,19 @@ impl Cluster for Postgres {
     ) -> Result<std::result::Result<Duration, Duration>> {
         let sql = "WITH spent AS (
                        INSERT INTO rates VALUES ($1, now() + make_interval(secs => $2))
-                       ON CONFLICT (account) DO UPDATE
+                       ON CONFLICT (digest) DO UPDATE
                        SET paid_until = greatest(rates.paid_until, clock_timestamp()) + make_interval(secs => $2)
                        WHERE rates.paid_until <= clock_timestamp() + make_interval(secs => $3)
                        RETURNING paid_until
                    )
                    SELECT EXISTS (SELECT FROM spent), extract(epoch FROM coalesce(
                        (SELECT paid_until FROM spent),
-                       (SELECT paid_until + make_interval(secs => $2) FROM rates WHERE account = $1),
+                       (SELECT paid_until + make_interval(secs => $2) FROM rates WHERE digest = $1),
                        now()
                    ) - clock_timestamp())::float8";
         let slack = period.as_secs_f64() * f64::from(burst.saturating_sub(1));
         let rows =
-            self.pools.query(Lane::Commits, "rate", sql, &[&escape(account), &period.as_secs_f64(), &slack]).await?;
+            self.pools.query(Lane::Commits, "rate", sql, &[&digest_of(account), &period.as_secs_f64(), &slack]).await?;
         let Some(row) = rows.first() else { return Ok(Err(period)) };
         let debt = Duration::try_from_secs_f64(row.try_get(1)?).unwrap_or_default();
         Ok(if row.try_get(0)? { Ok(debt) } else { Err(debt) })
@@ -70,32 +72,33 @@ impl Cluster for Postgres {
 
     async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()> {
         let sql = "INSERT INTO signals SELECT unnest($1::text[]), $2
-                   ON CONFLICT (token, cancel) DO UPDATE SET sent_at = now()";
+                   ON CONFLICT (run_uuid, cancel) DO UPDATE SET sent_at = now()";
         self.pools.query(Lane::Requests, "signal", sql, &[&run_uuids, &(signal == Signal::Stop)]).await.map(drop)
     }
 
     async fn signals(&self) -> Result<Vec<(String, Signal)>> {
-        let sql = "SELECT token, cancel FROM signals WHERE CASE
-                       WHEN cancel THEN token IN (SELECT token FROM leases) ELSE sent_at > now() - interval '30s'
+        let sql = "SELECT run_uuid, cancel FROM signals WHERE CASE
+                       WHEN cancel THEN run_uuid IN (SELECT run_uuid FROM leases) ELSE sent_at > now() - interval '30s'
                    END";
         let read = |row: &Row| Ok((row.try_get(0)?, if row.try_get(1)? { Signal::Stop } else { Signal::Watch }));
         self.pools.query(Lane::Control, "signal", sql, &[]).await?.iter().map(read).collect()
     }
 
     async fn clear_watch_signals(&self, run_uuids: &[String]) -> Result<()> {
-        let sql = "DELETE FROM signals WHERE token = ANY($1) AND NOT cancel";
+        let sql = "DELETE FROM signals WHERE run_uuid = ANY($1) AND NOT cancel";
         self.pools.query(Lane::Control, "signal", sql, &[&run_uuids]).await.map(drop)
     }
 
     async fn is_stopping(&self, run_uuid: &str) -> Result<bool> {
-        let sql = "SELECT FROM signals WHERE token = $1 AND cancel";
+        let sql = "SELECT FROM signals WHERE run_uuid = $1 AND cancel";
         Ok(!self.pools.query(Lane::Requests, "signal", sql, &[&run_uuid]).await?.is_empty())
     }
 
-    async fn put_piece(&self, run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()> {
-        let sql = "INSERT INTO pieces VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    async fn put_piece(&self, (id, uuid): (&str, &str), run_uuid: &str, number: i64, bytes: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO pieces (run_uuid, number, body, thread)
+                   SELECT $1, $2, $3, number FROM threads WHERE id = $4 AND uuid = $5 ON CONFLICT DO NOTHING";
         let work = |client: Client| async move {
-            query(&client, sql, &[&run_uuid, &number, &bytes]).await?;
+            query(&client, sql, &[&run_uuid, &number, &bytes, &escape(id), &uuid]).await?;
             put_back(client, bytes.len());
             Ok(())
         };
@@ -106,10 +109,10 @@ impl Cluster for Postgres {
         let sql = "WITH unbroken AS (
                        SELECT number, size FROM (
                            SELECT number, octet_length(body) AS size, row_number() OVER (ORDER BY number) AS n
-                           FROM pieces WHERE token = $1
+                           FROM pieces WHERE run_uuid = $1
                        ) AS stored WHERE number = n - 1
                    ),
-                   dropped AS (DELETE FROM pieces WHERE token = $1 AND number >= (SELECT count(*) FROM unbroken))
+                   dropped AS (DELETE FROM pieces WHERE run_uuid = $1 AND number >= (SELECT count(*) FROM unbroken))
                    SELECT size FROM unbroken ORDER BY number";
         let rows = self.pools.query(Lane::Requests, "journal", sql, &[&run_uuid]).await?;
         rows.iter().map(|row| Ok(row.try_get::<_, i32>(0)?.unsigned_abs() as usize)).collect()
@@ -121,9 +124,9 @@ impl Cluster for Postgres {
                        SELECT body FROM (
                            SELECT body, number, row_number() OVER earlier AS n,
                                sum(octet_length(body)) OVER earlier - octet_length(body) AS bytes_before
-                           FROM pieces WHERE token = $1 AND number >= $2 WINDOW earlier AS (ORDER BY number)
+                           FROM pieces WHERE run_uuid = $1 AND number >= $2 WINDOW earlier AS (ORDER BY number)
                        ) AS later WHERE number = $2 + n - 1 AND bytes_before < $3 ORDER BY number
-                   ), EXISTS (SELECT FROM leases WHERE token = $1 AND expires_at > clock_timestamp())";
+                   ), EXISTS (SELECT FROM leases WHERE run_uuid = $1 AND expires_at > clock_timestamp())";
         let work = |client: Client| async move {
             let rows = query(&client, sql, &[&run_uuid, &number, &(PIECE_SIZE as i64)]).await?;
             let Some(row) = rows.first() else { return Ok((Vec::new(), false)) };

@@ -8,15 +8,10 @@ use super::abandoned::{Abandoned, Undo};
 use super::client::{Client, query};
 use super::pools::{Lane, put_back};
 use super::sql::escape;
-use super::{Postgres, writes};
-use crate::store::{Begun, Lease, Release, Result, Write};
+use super::{Postgres, ledger, writes};
+use crate::store::{Begun, Lease, Result, Write};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
-
-/// What is known once a `COMMIT` has been sent.
-struct Sent {
-    machine_before: Option<String>,
-}
 
 impl Postgres {
     /// An error before the `COMMIT` is final. After it, the run may hold the thread, so that has to be found out.
@@ -25,28 +20,33 @@ impl Postgres {
         let mut sent = None;
         loop {
             let result = self.try_beginning(write, lease, &mut sent).await;
-            let (Err(_), Some(Sent { machine_before }), Some(lease)) = (&result, &sent, lease) else { return result };
+            let (Err(_), Some(undo), Some(lease)) = (&result, &sent, lease) else { return result };
             if Instant::now() > give_up {
-                let undo = Undo::of(write, lease, machine_before.clone());
-                self.abandon(Abandoned { run_uuid: lease.run_uuid.clone(), undo: Some(undo) });
+                self.abandon(Abandoned { run_uuid: lease.run_uuid.clone(), undo: Some(Undo::clone(undo)) });
                 return result;
             }
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn try_beginning(&self, write: &Write, lease: Option<&Lease>, sent: &mut Option<Sent>) -> Result<Begun> {
+    /// `sent` is set once a `COMMIT` has been sent.
+    async fn try_beginning(&self, write: &Write, lease: Option<&Lease>, sent: &mut Option<Undo>) -> Result<Begun> {
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
+            let undo = Undo::of(&db, write).await?;
             // This waits for the row's lock, so an earlier try has ended one way or the other by the time it returns.
-            let Some(thread) = writes::insert_or_advance(&db, write).await? else {
-                let (Some(_), Some(lease)) = (&sent, lease) else { return Ok(Begun::Conflict) };
-                let own = query(&db, "SELECT FROM leases WHERE token = $1", &[&lease.run_uuid]).await?;
-                return Ok(if own.is_empty() { Begun::Conflict } else { Begun::Yes });
+            let Some(number) = writes::insert_or_advance(&db, write).await? else {
+                if let (Some(_), Some(lease)) = (&sent, lease)
+                    && !query(&db, "SELECT FROM leases WHERE run_uuid = $1", &[&lease.run_uuid]).await?.is_empty()
+                {
+                    return Ok(Begun::Yes);
+                }
+                let is_erased = ledger::is_erased(&db, &write.owner, write.asked_at.unwrap_or(i64::MAX)).await?;
+                return Ok(if is_erased { Begun::Erased } else { Begun::Conflict });
             };
-            let begun = writes::begin(&db, &thread, write, lease).await?;
+            let begun = writes::begin(&db, number, write, lease).await?;
             if begun == Begun::Yes {
-                *sent = Some(Sent { machine_before: thread.machine_before });
+                *sent = Some(undo);
                 db.commit().await?;
             } else {
                 db.rollback().await?;
@@ -58,16 +58,11 @@ impl Postgres {
     }
 
     /// Tries again for a while, so that a run which ends during a restart or failover of the database is not lost.
-    pub(super) async fn commit_progress(
-        &self,
-        write: &Write,
-        run_uuid: &str,
-        release: Option<&Release>,
-    ) -> Result<bool> {
+    pub(super) async fn commit_progress(&self, write: &Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
         let give_up = Instant::now() + self.pools.timeout * 2;
         let mut sent = false;
         loop {
-            let result = self.try_progress(write, run_uuid, release, &mut sent).await;
+            let result = self.try_progress(write, run_uuid, ends_lease, &mut sent).await;
             if result.is_ok() || Instant::now() > give_up {
                 return result;
             }
@@ -75,28 +70,24 @@ impl Postgres {
         }
     }
 
-    async fn try_progress(
-        &self,
-        write: &Write,
-        run_uuid: &str,
-        release: Option<&Release>,
-        sent: &mut bool,
-    ) -> Result<bool> {
+    async fn try_progress(&self, write: &Write, run_uuid: &str, ends_lease: bool, sent: &mut bool) -> Result<bool> {
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
-            if writes::save(&db, write, run_uuid, release).await? {
+            if writes::save(&db, write, run_uuid, ends_lease).await? {
                 *sent = true;
                 db.commit().await?;
                 put_back(client, write.size());
                 return Ok(true);
             }
             db.rollback().await?;
-            if !*sent || release.is_none() {
+            if !*sent || !ends_lease {
                 return Ok(false);
             }
-            // An earlier try may be what ended the lease. The state machine names the run, so a match is its own.
-            let sql = "SELECT FROM threads WHERE id = $1 AND version > $2 AND standing = $3";
-            Ok(!query(&client, sql, &[&escape(&write.id), &write.version, &write.machine]).await?.is_empty())
+            // An earlier try may be what ended the lease. The record has the run's UUID, so a match is its own.
+            let sql = "SELECT FROM threads JOIN runs ON thread = number
+                       WHERE threads.id = $1 AND version > $2 AND runs.id = $3 AND record = $4";
+            let (run, record) = write.run.as_ref().map(|run| (escape(&run.id), &run.record)).unzip();
+            Ok(!query(&client, sql, &[&escape(&write.id), &write.version, &run, &record]).await?.is_empty())
         };
         self.pools.run(Lane::Commits, "save", work).await
     }

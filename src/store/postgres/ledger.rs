@@ -2,16 +2,24 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::Postgres;
-use super::client::{Client, GenericClient, Params, query};
+use super::client::{Client, GenericClient, Params, Transaction, query};
 use super::pools::Lane;
 use super::sql::{escape, unescape};
+use crate::clock::Millis;
+use crate::store::Result;
 use crate::store::ledger::*;
-use crate::store::{Millis, Result};
+use crate::thread::Totals;
 
 #[async_trait]
 impl Ledger for Postgres {
-    async fn charge(&self, used: Charge) -> Result<()> {
-        self.pools.run(Lane::Commits, "save", |client| async move { charge(&client, &used).await }).await
+    async fn charge(&self, used: Charge, asked_at: Millis) -> Result<()> {
+        let work = |mut client: Client| async move {
+            let db = client.transaction().await?;
+            let used = if is_erased(&db, &used.caller, asked_at).await? { used.without_name() } else { used };
+            charge(&db, &used).await?;
+            db.commit().await
+        };
+        self.pools.run(Lane::Commits, "save", work).await
     }
 
     async fn tokens_spent(&self, counters: &[&Counter]) -> Result<Vec<u64>> {
@@ -19,7 +27,7 @@ impl Ledger for Postgres {
                    FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS wanted (account, day, n) ORDER BY n";
         let (accounts, days): (Vec<_>, Vec<_>) = counters.iter().map(|c| (escape(&c.account), c.day)).unzip();
         let rows = self.pools.query(Lane::Commits, "budget", sql, &[&accounts, &days]).await?;
-        rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.unwrap_or(0).unsigned_abs())).collect()
+        rows.iter().map(|row| Ok(row.try_get::<_, Option<i64>>(0)?.unwrap_or(0).max(0).unsigned_abs())).collect()
     }
 
     async fn usage(&self, UsageQuery { days, caller, by, limit }: UsageQuery) -> Result<Vec<UsageRow>> {
@@ -30,21 +38,39 @@ impl Ledger for Postgres {
             "SELECT sum(runs)::bigint, sum(input_tokens)::bigint, sum(output_tokens)::bigint,
              sum(cached_input_tokens)::bigint, sum(estimated_runs)::bigint, sum(estimated_tokens)::bigint, sum(cost)
              {columns} FROM usage WHERE day BETWEEN $1 AND $2 AND {wanted}
-             GROUP BY (){groups} HAVING count(*) > 0 LIMIT $4"
+             GROUP BY (){groups} HAVING sum(runs) != 0 OR sum(input_tokens + output_tokens) != 0 LIMIT $4"
         );
         let params: Params<'_> = &[&days.first, &days.last, &caller.as_deref().map(escape), &(limit as i64)];
         self.pools.query(Lane::Requests, "usage", &sql, params).await?.iter().map(read_usage).collect()
     }
 
-    async fn record(&self, events: Vec<AuditEvent>) -> Result<()> {
-        self.pools.run(Lane::Requests, "audit", |client| async move { record(&client, &events).await }).await
+    async fn record(&self, mut events: Vec<AuditEvent>, asked_at: Millis) -> Result<()> {
+        let work = |mut client: Client| async move {
+            let db = client.transaction().await?;
+            for event in &mut events {
+                for caller in event.callers().cloned().collect::<Vec<_>>() {
+                    if is_erased(&db, &caller, asked_at).await? {
+                        event.drop_name(&caller);
+                    }
+                }
+            }
+            record(&db, &events).await?;
+            db.commit().await
+        };
+        self.pools.run(Lane::Requests, "audit", work).await
+    }
+
+    async fn fence(&self, caller: &str, until: Millis) -> Result<()> {
+        let sql = "INSERT INTO erasures SELECT $1, $2 FROM pg_advisory_xact_lock(hashtextextended($1, 3))
+                   ON CONFLICT (digest) DO UPDATE SET until = excluded.until";
+        self.pools.query(Lane::Requests, "delete", sql, &[&digest_of(caller), &until]).await.map(drop)
     }
 
     async fn audit(&self, wanted: AuditQuery) -> Result<Vec<AuditEvent>> {
         let AuditQuery { caller, action, thread, from, before, limit } = &wanted;
         let whose = if caller.is_some() { "(caller = $1 OR owner = $1)" } else { "$1::text IS NULL" };
         let sql = format!(
-            "SELECT at, id, action, caller, owner, agent, thread, run, details FROM audit
+            "SELECT at, id, action, caller, owner, agent, thread, run, details FROM audit_events
              WHERE {whose} AND ($2::text IS NULL OR action = $2) AND ($3::text IS NULL OR thread = $3)
              AND at >= $4 AND (at, id) < ($5, $6) ORDER BY at DESC, id DESC LIMIT $7"
         );
@@ -54,8 +80,8 @@ impl Ledger for Postgres {
     }
 
     async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
-        let sql = "DELETE FROM audit WHERE (at, id) IN (
-                       SELECT at, id FROM audit WHERE at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
+        let sql = "DELETE FROM audit_events WHERE (at, id) IN (
+                       SELECT at, id FROM audit_events WHERE at < $1 LIMIT $2 FOR UPDATE SKIP LOCKED
                    ) RETURNING 1";
         Ok(self.pools.query(Lane::Requests, "sweep", sql, &[&before, &i64::from(limit)]).await?.len())
     }
@@ -66,19 +92,22 @@ impl Ledger for Postgres {
             let db = client.transaction().await?;
             for sql in [
                 "UPDATE usage SET caller = $2 WHERE caller = $1",
-                "UPDATE audit SET caller = $2, thread = NULL, run = NULL WHERE caller = $1",
-                "UPDATE audit SET owner = $2, thread = NULL, run = NULL WHERE owner = $1",
+                "UPDATE audit_events SET caller = $2, thread = NULL, run = NULL WHERE caller = $1",
+                "UPDATE audit_events SET owner = $2, thread = NULL, run = NULL WHERE owner = $1",
             ] {
                 query(&db, sql, &[&caller, &pseudonym]).await?;
             }
-            for table in ["spending", "rates"] {
-                let sql = format!("DELETE FROM {table} WHERE right('/' || account, length($1) + 1) = '/' || $1");
-                query(&db, &sql, &[&caller]).await?;
-            }
+            let sql = "DELETE FROM spending WHERE right('/' || account, length($1) + 1) = '/' || $1";
+            query(&db, sql, &[&caller]).await?;
             db.commit().await
         };
         self.pools.run(Lane::Requests, "delete", work).await
     }
+}
+
+/// The answer holds until the transaction ends.
+pub(super) async fn is_erased(db: &Transaction<'_>, caller: &str, asked_at: Millis) -> Result<bool> {
+    Ok(!query(db, "SELECT WHERE is_erased($1, $2)", &[&digest_of(caller), &asked_at]).await?.is_empty())
 }
 
 /// One statement, so one round trip. Every charge lists its counters in the same order, which rules out a deadlock.
@@ -90,8 +119,8 @@ pub(super) async fn charge(db: &impl GenericClient, charge: &Charge) -> Result<(
                    UPDATE usage SET runs = runs + $6, input_tokens = input_tokens + $7,
                    output_tokens = output_tokens + $8, cached_input_tokens = cached_input_tokens + $9,
                    estimated_runs = estimated_runs + $10, estimated_tokens = estimated_tokens + $11, cost = cost + $12
-                   WHERE number = (
-                       SELECT number FROM usage WHERE day = $1 AND caller = $2 AND agent = $3 AND tier = $4
+                   WHERE slot = (
+                       SELECT slot FROM usage WHERE day = $1 AND caller = $2 AND agent = $3 AND tier = $4
                        AND model = $5 LIMIT 1 FOR UPDATE SKIP LOCKED
                    ) RETURNING 1
                )
@@ -120,7 +149,7 @@ pub(super) async fn charge(db: &impl GenericClient, charge: &Charge) -> Result<(
 
 pub(super) async fn record(db: &impl GenericClient, events: &[AuditEvent]) -> Result<()> {
     for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
-        let sql = "INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO audit_events VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING";
         let [owner, agent, thread, run] = [owner, agent, thread, run].map(|text| text.as_deref().map(escape));
         query(db, sql, &[at, id, action, &escape(caller), &owner, &agent, &thread, &run, details]).await?;
     }

@@ -10,16 +10,22 @@ use super::sql::{escape, unescape};
 use crate::store::Result;
 use crate::store::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use crate::store::record::*;
+use crate::store::state_pieces;
+use crate::thread::{Status, Thread, ThreadSummary};
 
 /// A lease keeps its thread busy until it expires by the database's clock.
 pub(super) const THREADS: &str = "threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()";
 
 pub(super) const COLUMNS: &str =
-    "id, key, owner, agent, name, archived, preview, created_at, updated_at, version, token";
+    "id, uuid, owner, agent, name, archived, preview, created_at, updated_at, version, run_uuid";
 
-const NUMBER: &str = "(SELECT number FROM threads WHERE id = $1 AND key = $2)";
+/// The record of the thread's last run. It is empty, and so reads as damaged, if that is missing.
+pub(super) const LAST_RUN: &str = "CASE WHEN last_run IS NOT NULL
+    THEN coalesce((SELECT record FROM runs WHERE thread = number AND runs.id = last_run), '') END";
 
-/// From [`COLUMNS`], so without its state machine.
+const NUMBER: &str = "(SELECT number FROM threads WHERE id = $1 AND uuid = $2)";
+
+/// From [`COLUMNS`], so without its records.
 pub(super) fn read_thread(row: &Row) -> Result<Thread> {
     Ok(Thread {
         id: unescape(row.try_get(0)?),
@@ -33,6 +39,7 @@ pub(super) fn read_thread(row: &Row) -> Result<Thread> {
         updated_at: row.try_get(8)?,
         version: row.try_get(9)?,
         machine: Default::default(),
+        last_run: None,
         running: row.try_get(10)?,
     })
 }
@@ -49,8 +56,8 @@ pub(super) async fn load(mut client: Client, load: Load) -> Result<Option<Loaded
     } else {
         load_without_messages(&client, &load).await?
     };
-    if let Some(Texts { machine, state, messages, .. }) = loaded.as_ref().and_then(|loaded| loaded.texts.as_ref()) {
-        put_back(client, largest(messages).max(machine.len() + state.as_ref().map_or(0, String::len)));
+    if let Some(texts) = loaded.as_ref().and_then(|loaded| loaded.texts.as_ref()) {
+        put_back(client, largest(&texts.messages).max(texts.records().chain(&texts.state).map(String::len).sum()));
     }
     Ok(loaded)
 }
@@ -60,14 +67,23 @@ async fn load_without_messages(db: &impl GenericClient, load: &Load) -> Result<O
     let sql = format!(
         "SELECT {COLUMNS}, size, has_superseded,
              CASE WHEN size <= $4 THEN standing END AS machine,
-             (SELECT body FROM states WHERE thread = number AND $2 AND size <= $4) AS state,
+             CASE WHEN size <= $4 THEN {LAST_RUN} END AS run,
+             ARRAY (SELECT record FROM calls WHERE thread = number AND is_needed AND size <= $4) AS calls,
+             (SELECT body FROM states WHERE thread = number AND $2 AND size <= $4) AS state, digests, pieces,
              EXISTS (SELECT FROM runs WHERE thread = number AND runs.id = $5) AS run_id_used
          FROM {THREADS}, LATERAL (
              SELECT bool_or(superseded) IS TRUE AS has_superseded, octet_length(standing)
-                 + coalesce((SELECT octet_length(body) FROM states WHERE thread = number AND $2), 0)
+                 + coalesce((SELECT octet_length(record) FROM runs WHERE thread = number AND runs.id = last_run), 0)
+                 + (SELECT coalesce(sum(octet_length(record) + {ROW_SIZE}), 0) FROM calls
+                    WHERE thread = number AND is_needed)
+                 + coalesce((SELECT coalesce(size_in_pieces, octet_length(body)) FROM states
+                             WHERE thread = number AND $2), 0)
                  + coalesce(sum(octet_length(body) + {ROW_SIZE}) FILTER (WHERE NOT superseded), 0) AS size
              FROM messages WHERE thread = number AND $3 OFFSET 0
-         ) AS weighed
+         ) AS weighed, LATERAL (
+             SELECT array_agg(digest) AS digests, array_agg(body) AS pieces FROM state_pieces
+             WHERE thread = number AND $2 AND size <= $4
+         ) AS state_in_pieces
          WHERE id = $1 AND deleting_since IS NULL"
     );
     let (with_state, with_messages) = (load.parts >= Parts::State, load.parts >= Parts::Messages);
@@ -77,7 +93,9 @@ async fn load_without_messages(db: &impl GenericClient, load: &Load) -> Result<O
     let texts = match row.try_get("machine")? {
         Some(machine) => Some(Texts {
             machine,
-            state: row.try_get("state")?,
+            run: row.try_get("run")?,
+            calls: row.try_get("calls")?,
+            state: read_state(&row)?,
             messages: Vec::new(),
             has_superseded: row.try_get("has_superseded")?,
             run_id_used: row.try_get("run_id_used")?,
@@ -85,6 +103,13 @@ async fn load_without_messages(db: &impl GenericClient, load: &Load) -> Result<O
         None => None,
     };
     Ok(Some(Loaded { thread: read_thread(&row)?, size: row.try_get::<_, i64>("size")? as usize, texts }))
+}
+
+fn read_state(row: &Row) -> Result<Option<String>> {
+    let body: Option<String> = row.try_get("state")?;
+    let Some(digests) = row.try_get::<_, Option<Vec<String>>>("digests")? else { return Ok(body) };
+    let pieces = HashMap::from_iter(digests.into_iter().zip(row.try_get::<_, Vec<Vec<u8>>>("pieces")?));
+    Ok(body.map(|list| state_pieces::join(&list, &pieces)))
 }
 
 pub(super) async fn superseded_among(client: Client, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
@@ -96,14 +121,16 @@ pub(super) async fn superseded_among(client: Client, thread: &Thread, ids: Vec<S
 }
 
 pub(super) async fn threads(client: Client, wanted: ThreadQuery) -> Result<Vec<ThreadSummary>> {
-    let sql = "SELECT id, key, agent, name, archived, preview, created_at, updated_at, token IS NOT NULL,
-                   CASE WHEN status_version = version THEN status ELSE standing END
-               FROM threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()
-               WHERE owner = $1 AND agent = coalesce($2, agent) AND ($3 OR NOT archived) AND deleting_since IS NULL
-               AND (updated_at, key) < ($4, $5) ORDER BY updated_at DESC, key DESC LIMIT $6";
-    let ThreadQuery { owner, agent, with_archived, before: (time, uuid), limit } = wanted;
+    let ThreadQuery { owner, agent, with_archived, page, limit } = wanted;
+    let (comparison, order, (time, uuid)) = page.in_sql();
+    let sql = format!(
+        "SELECT id, uuid, agent, name, archived, preview, created_at, updated_at, run_uuid IS NOT NULL, status
+         FROM {THREADS}
+         WHERE owner = $1 AND agent = coalesce($2, agent) AND ($3 OR NOT archived) AND deleting_since IS NULL
+         AND (updated_at, uuid) {comparison} ($4, $5) ORDER BY updated_at {order}, uuid {order} LIMIT $6"
+    );
     let params: Params<'_> =
-        &[&escape(&owner), &agent.as_deref().map(escape), &with_archived, &time, &escape(&uuid), &i64::from(limit)];
+        &[&escape(&owner), &agent.as_deref().map(escape), &with_archived, time, &escape(uuid), &i64::from(limit)];
     let read = |row: &Row| {
         Ok(ThreadSummary {
             id: unescape(row.try_get(0)?),
@@ -114,10 +141,10 @@ pub(super) async fn threads(client: Client, wanted: ThreadQuery) -> Result<Vec<T
             preview: unescape(row.try_get(5)?),
             created_at: row.try_get(6)?,
             updated_at: row.try_get(7)?,
-            status: if row.try_get(8)? { Status::Running } else { Status::read(row.try_get(9)?) },
+            status: if row.try_get(8)? { Status::Running } else { Status::named(row.try_get(9)?) },
         })
     };
-    query(&client, sql, params).await?.iter().map(read).collect()
+    query(&client, &sql, params).await?.iter().map(read).collect()
 }
 
 pub(super) async fn messages(client: Client, thread: &Thread, wanted: MessageQuery) -> Result<Vec<StoredMessage>> {
@@ -153,43 +180,4 @@ async fn page_columns(
 
 fn largest(messages: &[StoredMessage]) -> usize {
     messages.iter().map(|message| message.body.len()).max().unwrap_or(0)
-}
-
-pub(super) async fn files(client: Client, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
-    let sql =
-        "SELECT id, name, mime_type, created_at, size FROM files WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3";
-    let read = |row: &Row| {
-        Ok(FileSummary {
-            id: row.try_get(0)?,
-            name: row.try_get::<_, Option<&str>>(1)?.map(unescape),
-            mime_type: unescape(row.try_get(2)?),
-            created_at: row.try_get(3)?,
-            size: row.try_get::<_, i64>(4)? as usize,
-        })
-    };
-    query(&client, sql, &[&escape(owner), &escape(after), &i64::from(limit)]).await?.iter().map(read).collect()
-}
-
-pub(super) async fn file_sizes(client: Client, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
-    let ids: Vec<_> = ids.iter().map(|id| escape(id)).collect();
-    let sql = "SELECT id, size FROM files WHERE id = ANY($1) AND owner = $2";
-    let rows = query(&client, sql, &[&ids, &escape(owner)]).await?;
-    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as usize))).collect()
-}
-
-pub(super) async fn file(client: Client, id: &str, owner: &str) -> Result<Option<File>> {
-    let sql = "SELECT name, mime_type, created_at, body FROM files WHERE id = $1 AND owner = $2";
-    let read = |row: &Row| {
-        Ok(File {
-            id: id.to_owned(),
-            owner: owner.to_owned(),
-            name: row.try_get::<_, Option<&str>>(0)?.map(unescape),
-            mime_type: unescape(row.try_get(1)?),
-            created_at: row.try_get(2)?,
-            body: row.try_get::<_, Vec<u8>>(3)?.into(),
-        })
-    };
-    let file = query(&client, sql, &[&escape(id), &escape(owner)]).await?.first().map(read).transpose();
-    put_back(client, file.iter().flatten().map(|file| file.body.len()).sum());
-    file
 }

@@ -14,6 +14,7 @@ use super::client::{Client, Session};
 use super::migrate::{SCHEMA, migrate};
 use super::password;
 use super::tls::Tls;
+use crate::store::HidesTool;
 use crate::store::{Result, StoreError};
 
 /// The parameters that the driver does not take, and the variable that stands in for each.
@@ -71,7 +72,7 @@ impl PostgresSettings {
     }
 
     /// One connection, to a database whose schema it has brought up to date.
-    pub(in crate::store) async fn open(&self) -> Result<Client> {
+    pub(in crate::store) async fn open(&self, hides: &HidesTool<'_>) -> Result<Client> {
         let connection = self.pool()?.build().map_err(StoreError::from_cause)?.get().await.map_err(with_advice)?;
         let (is_pooled, schema) = self.survey(&connection).await?;
         // A replica that is paused inside a transaction must not keep its locks.
@@ -84,7 +85,7 @@ impl PostgresSettings {
         let session = Arc::new(Session::new(is_pooled, &settings));
         session.start(&connection).await?;
         let mut client = Client { connection, session };
-        migrate(&mut client, &schema).await?;
+        migrate(&mut client, &schema, hides).await?;
         Ok(client)
     }
 

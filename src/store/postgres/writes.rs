@@ -1,50 +1,40 @@
 //! The statements that change threads. Each transaction locks the thread's row first, and then its lease.
 
-use tokio_postgres::Row;
+use std::collections::HashSet;
 
 use super::client::{Params, Transaction, query};
 use super::ledger;
 use super::sql::escape;
-use crate::agui::mint_id;
-use crate::store::{Begun, File, LEASE, Lease, MAX_SUPERSEDED, Release, Result, Thread, Write, now};
+use crate::clock::now;
+use crate::store::ledger::digest_of;
+use crate::store::{Begun, Charge, EncodedCall, EncodedState, LEASE, Lease, MAX_SUPERSEDED, Result, Write};
+use crate::thread::Thread;
 
-/// A thread's row, changed and locked.
-pub(super) struct Advanced {
-    number: i64,
-    /// What the change has replaced. Absent for a new thread.
-    pub(super) machine_before: Option<String>,
-}
-
-/// `None` if the thread is not as it was read.
-pub(super) async fn insert_or_advance(db: &Transaction<'_>, write: &Write) -> Result<Option<Advanced>> {
-    let Write { uuid, agent, updated_at, version, machine, .. } = write;
+/// Locks the thread's row, and returns its number. `None` if the thread is not as it was read, or its owner is erased.
+pub(super) async fn insert_or_advance(db: &Transaction<'_>, write: &Write) -> Result<Option<i64>> {
+    let Write { uuid, agent, updated_at, version, machine, asked_at, .. } = write;
     let (id, owner, preview) = (escape(&write.id), escape(&write.owner), escape(&write.preview));
-    let status = write.status.name();
+    let (status, digest) = (write.status.name(), digest_of(&write.owner));
+    let run = write.run.as_ref().map(|run| escape(&run.id));
     let rows = if *version == 0 {
         let sql = "INSERT INTO threads
-                   (id, key, owner, agent, preview, created_at, updated_at, version, standing, status, status_version)
-                   VALUES ($1, $2, $3, $4, $5, $6, $6, 1, $7, $8, 1)
-                   ON CONFLICT DO NOTHING RETURNING number, NULL::text";
-        query(db, sql, &[&id, uuid, &owner, agent, &preview, updated_at, machine, &status]).await?
+                   (id, uuid, owner, agent, preview, created_at, updated_at, version, standing, status, last_run)
+                   SELECT $1, $2, $3, $4, $5, $6, $6, 1, $7, $8, $9 WHERE NOT is_erased($10, $11)
+                   ON CONFLICT DO NOTHING RETURNING number";
+        query(db, sql, &[&id, uuid, &owner, agent, &preview, updated_at, machine, &status, &run, &digest, asked_at])
+            .await?
     } else {
-        let sql = "UPDATE threads SET version = version + 1, status_version = version + 1,
-                   standing = $4, status = $5, preview = $6, updated_at = $7
-                   WHERE id = $1 AND key = $2 AND version = $3 AND deleting_since IS NULL
-                   RETURNING number, (SELECT standing FROM threads WHERE id = $1)";
-        query(db, sql, &[&id, uuid, version, machine, &status, &preview, updated_at]).await?
+        let sql = "UPDATE threads SET version = version + 1, standing = $4, status = $5, preview = $6, updated_at = $7,
+                   last_run = coalesce($8, last_run)
+                   WHERE id = $1 AND uuid = $2 AND version = $3 AND deleting_since IS NULL AND NOT is_erased($9, $10)
+                   RETURNING number";
+        query(db, sql, &[&id, uuid, version, machine, &status, &preview, updated_at, &run, &digest, asked_at]).await?
     };
-    let read = |row: &Row| Ok(Advanced { number: row.try_get(0)?, machine_before: row.try_get(1)? });
-    rows.first().map(read).transpose()
+    rows.first().map(|row| Ok(row.try_get(0)?)).transpose()
 }
 
 /// The rest of a run's first write. The caller commits only on [`Begun::Yes`].
-pub(super) async fn begin(
-    db: &Transaction<'_>,
-    thread: &Advanced,
-    write: &Write,
-    lease: Option<&Lease>,
-) -> Result<Begun> {
-    let number = thread.number;
+pub(super) async fn begin(db: &Transaction<'_>, number: i64, write: &Write, lease: Option<&Lease>) -> Result<Begun> {
     if let Some(lease) = lease {
         if let Some(most) = lease.max_concurrent {
             let account = escape(&lease.account);
@@ -58,59 +48,94 @@ pub(super) async fn begin(
             return Ok(Begun::Conflict);
         }
     }
+    if let Some(run) = &write.run {
+        write_run(db, number, &run.id, &run.record).await?;
+    }
     write_contents(db, number, write).await?;
     Ok(Begun::Yes)
 }
 
 /// Returns false if the thread has a lease that has not expired.
 async fn take_lease(db: &Transaction<'_>, number: i64, lease: &Lease) -> Result<bool> {
-    let sql = "WITH run AS (INSERT INTO runs VALUES ($1, $5) ON CONFLICT DO NOTHING)
-               INSERT INTO leases VALUES ($1, $2, $3, clock_timestamp() + make_interval(secs => $4))
+    let sql = "INSERT INTO leases VALUES ($1, $2, $3, clock_timestamp() + make_interval(secs => $4))
                ON CONFLICT (thread) DO UPDATE
-               SET token = excluded.token, account = excluded.account, expires_at = excluded.expires_at
+               SET run_uuid = excluded.run_uuid, account = excluded.account, expires_at = excluded.expires_at
                WHERE leases.expires_at <= clock_timestamp() RETURNING thread";
-    let params: Params<'_> =
-        &[&number, &lease.run_uuid, &escape(&lease.account), &LEASE.as_secs_f64(), &escape(&lease.run_id)];
+    let params: Params<'_> = &[&number, &lease.run_uuid, &escape(&lease.account), &LEASE.as_secs_f64()];
     Ok(!query(db, sql, params).await?.is_empty())
 }
 
 /// The caller commits only on `true`.
-pub(super) async fn save(
-    db: &Transaction<'_>,
-    write: &Write,
-    run_uuid: &str,
-    release: Option<&Release>,
-) -> Result<bool> {
-    let sql = "UPDATE threads SET version = version + 1, status_version = version + 1,
-               standing = $3, status = $4, preview = $5, updated_at = $6
-               WHERE id = $1 AND key = $2 RETURNING number, version";
+pub(super) async fn save(db: &Transaction<'_>, write: &Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
+    let sql = "UPDATE threads SET version = version + 1, standing = $3, status = $4, preview = $5
+               WHERE id = $1 AND uuid = $2 RETURNING number, version";
     let (id, preview) = (escape(&write.id), escape(&write.preview));
-    let params: Params<'_> = &[&id, &write.uuid, &write.machine, &write.status.name(), &preview, &write.updated_at];
+    let params: Params<'_> = &[&id, &write.uuid, &write.machine, &write.status.name(), &preview];
     let Some(thread) = query(db, sql, params).await?.pop() else { return Ok(false) };
     let number: i64 = thread.try_get(0)?;
 
-    let sql = match release {
-        Some(_) => "DELETE FROM leases WHERE thread = $1 AND token = $2 RETURNING 1",
-        None => "SELECT FROM leases WHERE thread = $1 AND token = $2 FOR KEY SHARE",
+    let lease = match ends_lease {
+        true => "DELETE FROM leases WHERE thread = $1 AND run_uuid = $2 RETURNING 1",
+        false => "SELECT FROM leases WHERE thread = $1 AND run_uuid = $2 FOR KEY SHARE",
     };
-    if query(db, sql, &[&number, &run_uuid]).await?.is_empty() {
+    // The last line reads the row as it was before the statement.
+    let sql = format!(
+        "WITH lease AS ({lease}), run AS (UPDATE runs SET record = $4, booked = $5 WHERE thread = $1 AND id = $3)
+         SELECT (SELECT booked FROM runs WHERE thread = $1 AND id = $3) FROM lease"
+    );
+    let (run, record) = write.run.as_ref().map(|run| (escape(&run.id), &run.record)).unzip();
+    let Some(held) = query(db, &sql, &[&number, &run_uuid, &run, &record, &write.booked(ends_lease)]).await?.pop()
+    else {
         return Ok(false);
-    }
+    };
     // Only the lease's holder writes, so a version that it does not know of is from a commit that it did not hear of.
     if thread.try_get::<_, i64>(1)? > write.version + 1 {
         remove_messages(db, number, write.append.iter().map(|message| &message.id)).await?;
     }
     write_contents(db, number, write).await?;
-    if let Some(charge) = release.and_then(|release| release.charge.as_ref()) {
-        ledger::charge(db, charge).await?;
+    for charge in Charge::between(held.try_get(0)?, &write.bill) {
+        ledger::charge(db, &charge).await?;
     }
     Ok(true)
 }
 
+pub(super) async fn write_run(db: &Transaction<'_>, number: i64, id: &str, record: &str) -> Result<()> {
+    let sql = "INSERT INTO runs VALUES ($1, $2, $3) ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record";
+    query(db, sql, &[&number, &escape(id), &record]).await.map(drop)
+}
+
+pub(super) async fn write_calls(db: &Transaction<'_>, number: i64, calls: &[EncodedCall]) -> Result<()> {
+    if calls.is_empty() {
+        return Ok(());
+    }
+    let sql = "INSERT INTO calls SELECT $1, * FROM unnest($2::text[], $3::text[], $4::boolean[], $5::text[])
+               ON CONFLICT (thread, run, id) DO UPDATE SET is_needed = excluded.is_needed, record = excluded.record";
+    let (runs, ids): (Vec<_>, Vec<_>) = calls.iter().map(|call| (escape(&call.run), escape(&call.id))).unzip();
+    let (needed, records): (Vec<_>, Vec<_>) = calls.iter().map(|call| (call.is_needed, &call.record)).unzip();
+    query(db, sql, &[&number, &runs, &ids, &needed, &records]).await.map(drop)
+}
+
+async fn write_state(db: &Transaction<'_>, number: i64, state: &EncodedState) -> Result<()> {
+    let sql = "WITH state AS (
+                   INSERT INTO states VALUES ($1, $2, $3)
+                   ON CONFLICT (thread) DO UPDATE SET body = excluded.body, size_in_pieces = excluded.size_in_pieces
+               ), unused AS (DELETE FROM state_pieces WHERE thread = $1 AND digest != ALL($4))
+               SELECT digest FROM state_pieces WHERE thread = $1";
+    let ((body, size_in_pieces), digests) = (state.row(), Vec::from_iter(state.pieces().map(|(digest, _)| digest)));
+    let stored = query(db, sql, &[&number, &body, &size_in_pieces, &digests]).await?;
+    let stored: HashSet<&str> = stored.iter().filter_map(|row| row.try_get(0).ok()).collect();
+    let (digests, pieces): (Vec<_>, Vec<_>) = state.pieces().filter(|(digest, _)| !stored.contains(digest)).unzip();
+    if !pieces.is_empty() {
+        let sql = "INSERT INTO state_pieces SELECT $1, * FROM unnest($2::text[], $3::bytea[])";
+        query(db, sql, &[&number, &digests, &pieces]).await?;
+    }
+    Ok(())
+}
+
 async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Result<()> {
+    write_calls(db, number, &write.calls).await?;
     if let Some(state) = &write.state {
-        let sql = "INSERT INTO states VALUES ($1, $2) ON CONFLICT (thread) DO UPDATE SET body = excluded.body";
-        query(db, sql, &[&number, state]).await?;
+        write_state(db, number, state).await?;
     }
     if let Some(place) = &write.supersede_from {
         let sql = "UPDATE messages SET superseded = true WHERE thread = $1 AND place >= $2 AND NOT superseded";
@@ -157,22 +182,12 @@ pub(super) async fn remove_messages(
 /// The caller commits only on `true`.
 pub(super) async fn begin_deletion(db: &Transaction<'_>, thread: &Thread) -> Result<bool> {
     let sql = "UPDATE threads SET deleting_since = $4, version = version + 1
-               WHERE id = $1 AND key = $2 AND version = $3 RETURNING number";
+               WHERE id = $1 AND uuid = $2 AND version = $3 RETURNING number";
     let Some(row) = query(db, sql, &[&escape(&thread.id), &thread.uuid, &thread.version, &now()]).await?.pop() else {
         return Ok(false);
     };
-    // The lease fences a run whose own has expired, and keeps off the first release, which knows no other mark.
-    let lease = Lease { run_uuid: mint_id(), run_id: String::new(), account: String::new(), max_concurrent: None };
-    take_lease(db, row.try_get(0)?, &lease).await
-}
-
-/// Returns false if the file does not fit. The lock makes one owner's uploads take turns.
-pub(super) async fn put_file(db: &Transaction<'_>, file: &File, quota: usize) -> Result<bool> {
-    let owner = escape(&file.owner);
-    query(db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 2))", &[&owner]).await?;
-    let sql = "INSERT INTO files SELECT $1, $2, $3, $4, $5, length($6::bytea), $6
-               WHERE (SELECT coalesce(sum(size), 0) FROM files WHERE owner = $2) + length($6) <= $7::bigint RETURNING 1";
-    let (name, mime_type) = (file.name.as_deref().map(escape), escape(&file.mime_type));
-    let params: Params<'_> = &[&file.id, &owner, &name, &mime_type, &file.created_at, &&file.body[..], &(quota as i64)];
-    Ok(!query(db, sql, params).await?.is_empty())
+    // A run whose lease has expired could still commit under it.
+    let sql = "DELETE FROM leases WHERE thread = $1 RETURNING expires_at > clock_timestamp()";
+    let ended = query(db, sql, &[&row.try_get::<_, i64>(0)?]).await?;
+    Ok(!ended.first().map_or(Ok(false), |lease| lease.try_get(0))?)
 }

@@ -1,7 +1,7 @@
 //! A connection to the SQLite file.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs::{self, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -11,19 +11,20 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row};
 
-use crate::store::{Result, SCHEMA_VERSION, StoreError};
+use super::migrate::migrate;
+use crate::store::{HidesTool, Result, StoreError};
 
-/// Each brings the schema from its index to the next version.
-const MIGRATIONS: [&str; SCHEMA_VERSION as usize] = [include_str!("schema_1.sql"), include_str!("schema_2.sql")];
-
-/// Runs whose leases have ended without a write. Their rows in `leases` count for nothing, and go with a later one.
-pub(super) type Released = Arc<Mutex<HashSet<String>>>;
+/// The leases that have ended without a write, each a run's UUID and its thread's id. They count for nothing, and go
+/// with a later commit.
+pub(super) type Released = Arc<Mutex<HashMap<String, String>>>;
 
 pub(in crate::store) struct Database {
     pub(in crate::store) connection: Connection,
     pub(super) released: Released,
+    /// One process owns the file, so a lease that was taken under another number has ended.
+    pub(super) process: i64,
     /// Keeps other gateways off the file until its last connection has closed.
-    lock: Arc<fs::File>,
+    lock: Option<Arc<fs::File>>,
 }
 
 impl From<rusqlite::Error> for StoreError {
@@ -33,37 +34,50 @@ impl From<rusqlite::Error> for StoreError {
 }
 
 impl Database {
-    pub(in crate::store) fn open(path: &Path) -> Result<Self> {
-        let database = lock(path).and_then(|lock| Self::connect(path, Released::default(), Arc::new(lock)));
-        let prepared = database.and_then(|database| database.prepare().map(|()| database));
-        prepared.map_err(|error| StoreError(format!("cannot open {}: {error}", path.display())))
+    /// In memory if there is no `path`.
+    pub(in crate::store) fn open(path: Option<&Path>, hides: &HidesTool<'_>) -> Result<Self> {
+        let open = || {
+            let lock = path.map(lock).transpose()?.map(Arc::new);
+            let connection = path.map_or_else(Connection::open_in_memory, Connection::open)?;
+            let database = Self { connection, released: Released::default(), process: fastrand::i64(..), lock };
+            database.configure()?;
+            migrate(&database, hides)?;
+            database.connection.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608",
+            )?;
+            Ok(database)
+        };
+        let name = path.unwrap_or(Path::new("a store in memory")).display();
+        open().map_err(|error: StoreError| StoreError(format!("cannot open {name}: {error}")))
     }
 
     /// Another connection, which only reads.
     pub(super) fn reader(&self, path: &Path) -> Result<Self> {
-        let reader = Self::connect(path, Arc::clone(&self.released), Arc::clone(&self.lock))?;
+        let (released, lock) = (Arc::clone(&self.released), self.lock.clone());
+        let reader = Self { connection: Connection::open(path)?, released, process: self.process, lock };
+        reader.configure()?;
         reader.connection.pragma_update(None, "query_only", true)?;
         Ok(reader)
     }
 
-    fn connect(path: &Path, released: Released, lock: Arc<fs::File>) -> Result<Self> {
-        let connection = Connection::open(path)?;
-        connection.set_prepared_statement_cache_capacity(64);
+    fn configure(&self) -> Result<()> {
+        self.connection.set_prepared_statement_cache_capacity(96);
         // Otherwise a statement whose parameter might suit a partial index is planned anew each time that it runs.
-        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        Ok(Self { connection, released, lock })
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+        Ok(())
     }
 
-    fn prepare(&self) -> Result<()> {
-        let found: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let pending = usize::try_from(found).ok().and_then(|found| MIGRATIONS.get(found..));
-        for (migration, version) in pending.ok_or_else(|| StoreError::newer_schema(found))?.iter().zip(found + 1..) {
-            self.connection.execute_batch(&format!("BEGIN; {migration} PRAGMA user_version = {version}; COMMIT"))?;
-        }
-        Ok(self.connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
-             DELETE FROM leases WHERE true",
-        )?)
+    /// A transaction that writes.
+    pub(super) fn commit<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let released = self.released.lock().clone();
+        let output = self.transaction("BEGIN IMMEDIATE", || {
+            for (run_uuid, id) in &released {
+                self.execute("UPDATE threads SET lease = NULL WHERE id = ? AND lease = ?", [id, run_uuid])?;
+            }
+            work()
+        })?;
+        self.released.lock().retain(|run_uuid, _| !released.contains_key(run_uuid));
+        Ok(output)
     }
 
     /// Reads inside it see one moment, and writes are undone if `work` or the commit fails.

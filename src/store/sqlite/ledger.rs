@@ -3,36 +3,60 @@ use rusqlite::{Row, params};
 
 use super::Sqlite;
 use super::database::{Database, optional_text, text};
+use crate::clock::Millis;
+use crate::store::Result;
 use crate::store::ledger::*;
-use crate::store::{Millis, Result};
+use crate::thread::Totals;
 
 impl Sqlite {
     pub(super) fn note_spent(&self, charge: Charge) {
         let mut spent = self.spent.lock();
         for counter in charge.counters {
-            *spent.entry(counter).or_default() += charge.used.tokens().unsigned_abs();
+            *spent.entry(counter).or_default() += charge.used.tokens();
         }
     }
 }
 
 #[async_trait]
 impl Ledger for Sqlite {
-    async fn charge(&self, charge: Charge) -> Result<()> {
-        self.note_spent(charge.clone());
-        self.add("save", 0, move |db| db.charge(&charge)).await
+    async fn charge(&self, charge: Charge, asked_at: Millis) -> Result<()> {
+        let booking = self.add("save", 0, move |db| {
+            let charge = if db.is_erased(&charge.caller, asked_at)? { charge.without_name() } else { charge.clone() };
+            db.charge(&charge).map(|()| charge)
+        });
+        booking.await.map(|charge| self.note_spent(charge))
     }
 
     async fn tokens_spent(&self, counters: &[&Counter]) -> Result<Vec<u64>> {
         let spent = self.spent.lock();
-        Ok(counters.iter().map(|counter| spent.get(counter).copied().unwrap_or(0)).collect())
+        Ok(counters
+            .iter()
+            .map(|counter| spent.get(counter).map_or(0, |&tokens| tokens.max(0).unsigned_abs()))
+            .collect())
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
         self.read("usage", move |db| db.usage(&query)).await
     }
 
-    async fn record(&self, events: Vec<AuditEvent>) -> Result<()> {
-        self.add("audit", 0, move |db| db.record(&events)).await
+    async fn record(&self, events: Vec<AuditEvent>, asked_at: Millis) -> Result<()> {
+        self.add("audit", 0, move |db| {
+            let mut stored = events.clone();
+            for (event, stored) in events.iter().zip(&mut stored) {
+                for caller in event.callers() {
+                    if db.is_erased(caller, asked_at)? {
+                        stored.drop_name(caller);
+                    }
+                }
+            }
+            db.record(&stored)
+        })
+        .await
+    }
+
+    async fn fence(&self, caller: &str, until: Millis) -> Result<()> {
+        let (digest, sql) = (digest_of(caller), "REPLACE INTO erasures VALUES (?, ?)");
+        self.delete("delete", move |db| db.execute(sql, params![digest, until]).map(drop)).await
     }
 
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>> {
@@ -40,7 +64,7 @@ impl Ledger for Sqlite {
     }
 
     async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
-        let sql = "DELETE FROM audit WHERE (at, id) IN (SELECT at, id FROM audit WHERE at < ? LIMIT ?)";
+        let sql = "DELETE FROM audit_events WHERE (at, id) IN (SELECT at, id FROM audit_events WHERE at < ? LIMIT ?)";
         self.delete("sweep", move |db| db.execute(sql, params![before, limit])).await
     }
 
@@ -53,8 +77,8 @@ impl Ledger for Sqlite {
             }
             for sql in [
                 "UPDATE usage SET caller = ?2 WHERE caller = ?1",
-                "UPDATE audit SET caller = ?2, thread = NULL, run = NULL WHERE caller = ?1",
-                "UPDATE audit SET owner = ?2, thread = NULL, run = NULL WHERE owner = ?1",
+                "UPDATE audit_events SET caller = ?2, thread = NULL, run = NULL WHERE caller = ?1",
+                "UPDATE audit_events SET owner = ?2, thread = NULL, run = NULL WHERE owner = ?1",
             ] {
                 db.execute(sql, names.each_ref())?;
             }
@@ -65,6 +89,11 @@ impl Ledger for Sqlite {
 }
 
 impl Database {
+    pub(super) fn is_erased(&self, caller: &str, asked_at: Millis) -> Result<bool> {
+        let sql = "SELECT 1 FROM erasures WHERE digest = ? AND until >= ?";
+        Ok(self.integer(sql, params![digest_of(caller), asked_at])?.is_some())
+    }
+
     pub(super) fn charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
         let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
                    ON CONFLICT DO UPDATE SET runs = runs + ?6, input_tokens = input_tokens + ?7,
@@ -118,7 +147,7 @@ impl Database {
 
     pub(super) fn record(&self, events: &[AuditEvent]) -> Result<()> {
         for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
-            let sql = "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+            let sql = "INSERT INTO audit_events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
             self.execute(sql, params![at, id, action, caller, owner, agent, thread, run, details])?;
         }
         Ok(())
@@ -130,7 +159,7 @@ impl Database {
     ) -> Result<Vec<AuditEvent>> {
         let wanted = if caller.is_some() { "(caller = ?1 OR owner = ?1)" } else { "true" };
         let sql = format!(
-            "SELECT * FROM audit WHERE {wanted} AND (?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
+            "SELECT * FROM audit_events WHERE {wanted} AND (?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
              AND at >= ?4 AND (at, id) < (?5, ?6) ORDER BY at DESC, id DESC LIMIT ?7"
         );
         self.all(&sql, params![caller, action, thread, from, before.0, before.1, limit], |row| {

@@ -1,7 +1,10 @@
-//! The embedded store: one SQLite file.
+//! The embedded store: SQLite, in one file or in memory.
 
+mod connections;
 pub(super) mod database;
+mod files;
 mod ledger;
+mod migrate;
 mod readers;
 mod reads;
 mod space;
@@ -16,40 +19,41 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::params;
 
+use self::connections::Connections;
 use self::database::{Database, Released, text};
-use self::readers::Readers;
-use self::space::Space;
-use self::writer::{Purpose, Writer};
+use self::writer::Purpose;
 use super::record::*;
 use super::write::*;
-use super::{Counter, Load, Loaded, Result, Store};
+use super::{Counter, HidesTool, Load, Loaded, Result, Store, Threads};
+use crate::clock::{DAY, Millis};
 use crate::telemetry::Latency;
+use crate::thread::{Thread, ThreadSummary};
 
-/// Fields are dropped in order, and the writer's connection has to close last.
+/// Retention alone would let a busy gateway's audit trail fill its memory.
+const MAX_EVENTS_IN_MEMORY: u32 = 100_000;
+
 pub(super) struct Sqlite {
-    readers: Readers,
-    writer: Writer,
+    connections: Connections,
     released: Released,
     /// After a failed write, how many bytes must fit before the store counts as working again. Otherwise zero.
     room_wanted: AtomicUsize,
     /// Lets one probe at a time try for that room.
     checking: tokio::sync::Mutex<()>,
     /// A copy of the `spending` table, which saves each run a read.
-    spent: Mutex<HashMap<Counter, u64>>,
+    spent: Mutex<HashMap<Counter, i64>>,
     latency: Latency,
 }
 
 impl Sqlite {
-    pub(super) fn open(path: &Path, latency: Latency) -> Result<Self> {
-        let database = Database::open(path)?;
+    /// In memory if there is no `path`.
+    pub(super) fn open(path: Option<&Path>, latency: Latency, hides: &HidesTool<'_>) -> Result<Self> {
+        let database = Database::open(path, hides)?;
         let spent = database.all("SELECT account, day, tokens FROM spending", [], |row| {
-            Ok((Counter { account: text(row, 0)?.into(), day: row.get(1)? }, row.get::<_, i64>(2)?.unsigned_abs()))
+            Ok((Counter { account: text(row, 0)?.into(), day: row.get(1)? }, row.get::<_, i64>(2)?))
         })?;
-        let space = Space::open(path, &database)?;
         Ok(Self {
-            readers: Readers::open(path, &database)?,
             released: database.released.clone(),
-            writer: Writer::start(database, space)?,
+            connections: Connections::to(database, path)?,
             room_wanted: AtomicUsize::new(0),
             checking: tokio::sync::Mutex::default(),
             spent: Mutex::new(spent.into_iter().collect()),
@@ -62,7 +66,7 @@ impl Sqlite {
         name: &'static str,
         work: impl FnOnce(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.latency.measure(name, self.readers.read(work)).await
+        self.latency.measure(name, self.connections.read(work)).await
     }
 
     /// A write that adds about `size` bytes.
@@ -72,7 +76,7 @@ impl Sqlite {
         size: usize,
         work: impl Fn(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let result = self.latency.measure(name, self.writer.write(Purpose::Add, work)).await;
+        let result = self.latency.measure(name, self.connections.write(Purpose::Add, work)).await;
         if result.is_err() {
             self.room_wanted.fetch_max(size.clamp(32 << 10, 4 << 20), Ordering::Relaxed);
         }
@@ -84,7 +88,7 @@ impl Sqlite {
         name: &'static str,
         work: impl Fn(&Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.latency.measure(name, self.writer.write(Purpose::Delete, work)).await
+        self.latency.measure(name, self.connections.write(Purpose::Delete, work)).await
     }
 }
 
@@ -94,7 +98,7 @@ fn id_and_uuid(thread: &Thread) -> (String, String) {
 }
 
 #[async_trait]
-impl Store for Sqlite {
+impl Threads for Sqlite {
     async fn load(&self, load: Load) -> Result<Option<Loaded>> {
         self.read(load.parts.operation(), move |db| db.load(&load)).await
     }
@@ -108,20 +112,19 @@ impl Store for Sqlite {
         self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await
     }
 
-    async fn save(&self, write: Write, run_uuid: &str, release: Option<Release>) -> Result<bool> {
-        let (holder, ending) = (run_uuid.to_owned(), release.clone());
-        let saved = self.add("save", write.size(), move |db| db.save(&write, &holder, ending.as_ref())).await;
-        let Some(release) = release else { return saved };
-        if !matches!(saved, Ok(true)) {
-            self.released.lock().insert(run_uuid.to_owned());
-        } else if let Some(charge) = release.charge {
-            self.note_spent(charge);
+    async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
+        let (id, holder) = (write.id.clone(), run_uuid.to_owned());
+        let saved = self.add("save", write.size(), move |db| db.save(&write, &holder, ends_lease)).await;
+        if ends_lease && !matches!(saved, Ok(Some(_))) {
+            self.released.lock().insert(run_uuid.to_owned(), id);
         }
-        saved
+        let Some(charges) = saved? else { return Ok(false) };
+        charges.into_iter().for_each(|charge| self.note_spent(charge));
+        Ok(true)
     }
 
-    fn release(&self, _thread: &Thread, run_uuid: &str) {
-        self.released.lock().insert(run_uuid.to_owned());
+    fn release(&self, thread: &Thread, run_uuid: &str) {
+        self.released.lock().insert(run_uuid.to_owned(), thread.id.clone());
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>> {
@@ -140,13 +143,13 @@ impl Store for Sqlite {
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
         let (id, uuid) = id_and_uuid(thread);
-        let sql = "UPDATE threads SET name = ? WHERE id = ? AND key = ?";
+        let sql = "UPDATE threads SET name = ? WHERE id = ? AND uuid = ?";
         self.add("rename", 0, move |db| db.execute(sql, params![name, id, uuid]).map(drop)).await
     }
 
     async fn set_archived(&self, thread: &Thread, archived: bool) -> Result<()> {
         let (id, uuid) = id_and_uuid(thread);
-        let sql = "UPDATE threads SET archived = ? WHERE id = ? AND key = ?";
+        let sql = "UPDATE threads SET archived = ? WHERE id = ? AND uuid = ?";
         self.add("archive", 0, move |db| db.execute(sql, params![archived, id, uuid]).map(drop)).await
     }
 
@@ -165,47 +168,37 @@ impl Store for Sqlite {
         self.delete("delete", move |db| db.finish_deletion(&id, &uuid)).await
     }
 
-    async fn orphans(&self, limit: u32) -> Result<Vec<String>> {
-        self.read("sweep", move |db| db.orphans(limit as usize)).await
+    async fn orphans(&self) -> Result<Vec<String>> {
+        self.read("sweep", Database::orphans).await
     }
 
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
         self.read("sweep", move |db| db.stale_threads(before, limit)).await
     }
+}
 
-    async fn put_file(&self, file: File, quota: usize) -> Result<bool> {
-        self.add("upload", file.body.len(), move |db| db.put_file(&file, quota)).await
-    }
-
-    async fn file(&self, id: &str, owner: &str) -> Result<Option<File>> {
-        let (id, owner) = (id.to_owned(), owner.to_owned());
-        self.read("download", move |db| db.file(&id, &owner)).await
-    }
-
-    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
-        let (owner, after) = (owner.to_owned(), after.to_owned());
-        self.read("list", move |db| db.files(&owner, &after, limit)).await
-    }
-
-    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool> {
-        let (id, owner) = (id.to_owned(), owner.to_owned());
-        let sql = "DELETE FROM files WHERE id = ? AND owner = ?";
-        self.delete("delete", move |db| Ok(db.execute(sql, [&id, &owner])? > 0)).await
-    }
-
-    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
-        let owner = owner.to_owned();
-        self.read("read", move |db| db.file_sizes(ids, &owner)).await
-    }
-
+#[async_trait]
+impl Store for Sqlite {
     async fn tidy(&self, before: Millis) -> Result<()> {
         self.spent.lock().retain(|counter, _| counter.day >= before / DAY);
+        let is_durable = self.is_durable();
         self.delete("sweep", move |db| {
+            if !is_durable {
+                let sql = "DELETE FROM audit_events WHERE (at, id) <= (
+                               SELECT at, id FROM audit_events ORDER BY at DESC, id DESC LIMIT 1 OFFSET ?
+                           )";
+                db.execute(sql, [MAX_EVENTS_IN_MEMORY])?;
+            }
+            db.execute("DELETE FROM erasures WHERE until < ?", [before])?;
             let sql = "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)";
             db.execute(sql, [before])?;
             db.execute("DELETE FROM spending WHERE day < ?", [before / DAY]).map(drop)
         })
         .await
+    }
+
+    fn is_durable(&self) -> bool {
+        matches!(self.connections, Connections::File { .. })
     }
 
     async fn check(&self) -> Result<()> {

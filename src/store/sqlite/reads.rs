@@ -5,18 +5,21 @@ use std::collections::{HashMap, HashSet};
 use rusqlite::{Row, params};
 
 use super::database::{Database, optional_text, text};
+use crate::clock::Millis;
 use crate::store::Result;
 use crate::store::load::{Load, Loaded, Parts, ROW_SIZE, Texts};
 use crate::store::record::*;
+use crate::store::state_pieces;
+use crate::thread::{Status, Thread, ThreadSummary};
 
 const PAGE: &str = "FROM messages WHERE thread = ? AND place > ? AND (? OR NOT superseded) ORDER BY place LIMIT ?";
 
 impl Database {
-    /// The first thread that `condition` finds, without its state machine, and its number.
+    /// The first thread that `condition` finds, without its records, and its number.
     pub(super) fn thread_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Option<(i64, Thread)>> {
         let sql = format!(
-            "SELECT number, id, key, owner, agent, name, archived, preview, created_at, updated_at, version, token
-             FROM threads LEFT JOIN leases ON thread = number WHERE {condition}"
+            "SELECT number, id, uuid, owner, agent, name, archived, preview, created_at, updated_at, version,
+             lease, lease_process FROM threads WHERE {condition}"
         );
         self.first(&sql, params, |row| {
             let thread = Thread {
@@ -31,25 +34,21 @@ impl Database {
                 updated_at: row.get(9)?,
                 version: row.get(10)?,
                 machine: Default::default(),
+                last_run: None,
                 running: self.lease_holder(row, 11)?,
             };
             Ok((row.get(0)?, thread))
         })
     }
 
-    /// The run in a column from `leases`, unless it has let go.
+    /// The run in the columns `lease` and `lease_process`, unless it has let go.
     pub(super) fn lease_holder(&self, row: &Row<'_>, column: usize) -> Result<Option<String>> {
-        Ok(optional_text(row, column)?.filter(|run_uuid| !self.released.lock().contains(run_uuid)))
+        let is_this_process = row.get::<_, Option<i64>>(column + 1)? == Some(self.process);
+        Ok(optional_text(row, column)?.filter(|run| is_this_process && !self.released.lock().contains_key(run)))
     }
 
     pub(super) fn number(&self, id: &str, uuid: &str) -> Result<Option<i64>> {
-        self.integer("SELECT number FROM threads WHERE id = ? AND key = ?", [id, uuid])
-    }
-
-    pub(super) fn machine(&self, number: i64) -> Result<String> {
-        let machine =
-            self.first("SELECT standing FROM threads WHERE number = ?", [number], |row| optional_text(row, 0));
-        Ok(machine?.flatten().unwrap_or_default())
+        self.integer("SELECT number FROM threads WHERE id = ? AND uuid = ?", [id, uuid])
     }
 
     pub(super) fn load(&self, load: &Load) -> Result<Option<Loaded>> {
@@ -57,7 +56,11 @@ impl Database {
             return Ok(None);
         };
         let sql = "SELECT octet_length(standing)
-                       + iif(?2, (SELECT coalesce(sum(octet_length(body)), 0) FROM states WHERE thread = ?1), 0)
+                       + coalesce((SELECT octet_length(record) FROM runs WHERE thread = ?1 AND id = last_run), 0)
+                       + (SELECT coalesce(sum(octet_length(record) + ?4), 0) FROM calls INDEXED BY calls_needed
+                          WHERE thread = ?1 AND is_needed)
+                       + iif(?2, (SELECT coalesce(sum(coalesce(size_in_pieces, octet_length(body))), 0) FROM states
+                                  WHERE thread = ?1), 0)
                        + iif(?3, (SELECT coalesce(sum(octet_length(body) + ?4), 0) FROM messages
                                   WHERE thread = ?1 AND NOT superseded), 0)
                    FROM threads WHERE number = ?1";
@@ -67,11 +70,19 @@ impl Database {
         Ok(Some(Loaded { thread, size, texts }))
     }
 
-    fn texts(&self, number: i64, load: &Load) -> Result<Texts> {
-        let mut texts = Texts { machine: self.machine(number)?, ..Texts::default() };
+    pub(super) fn texts(&self, number: i64, load: &Load) -> Result<Texts> {
+        let sql =
+            "SELECT standing, last_run IS NOT NULL, (SELECT record FROM runs WHERE thread = number AND id = last_run)
+                   FROM threads WHERE number = ?";
+        let records = self.first(sql, [number], |row| {
+            let run = row.get::<_, bool>(1)?.then_some(text(row, 2)?.into());
+            Ok(Texts { machine: text(row, 0)?.into(), run, ..Texts::default() })
+        });
+        let mut texts = records?.unwrap_or_default();
+        let sql = "SELECT record FROM calls INDEXED BY calls_needed WHERE thread = ? AND is_needed";
+        texts.calls = self.all(sql, [number], |row| Ok(text(row, 0)?.into()))?;
         if load.parts >= Parts::State {
-            let sql = "SELECT body FROM states WHERE thread = ?";
-            texts.state = self.first(sql, [number], |row| Ok(text(row, 0)?.into()))?;
+            texts.state = self.state(number)?;
         }
         if load.parts >= Parts::Messages {
             let all = MessageQuery { after: 0, limit: u32::MAX, with_superseded: false };
@@ -84,6 +95,15 @@ impl Database {
         Ok(texts)
     }
 
+    fn state(&self, number: i64) -> Result<Option<String>> {
+        let sql = "SELECT body, size_in_pieces IS NOT NULL FROM states WHERE thread = ?";
+        let stored = self.first(sql, [number], |row| Ok((text(row, 0)?.into_owned(), row.get(1)?)))?;
+        let Some((list, true)) = stored else { return Ok(stored.map(|(whole, _)| whole)) };
+        let sql = "SELECT digest, body FROM state_pieces WHERE thread = ?";
+        let pieces = self.all(sql, [number], |row| Ok((text(row, 0)?.into_owned(), row.get(1)?)))?;
+        Ok(Some(state_pieces::join(&list, &HashMap::from_iter(pieces))))
+    }
+
     pub(super) fn superseded_among(&self, number: Option<i64>, ids: &[String]) -> Result<HashSet<String>> {
         let ids: HashSet<&str> = ids.iter().map(String::as_str).collect();
         let found = self.all("SELECT id FROM messages WHERE thread = ? AND superseded", [number], |row| {
@@ -93,13 +113,15 @@ impl Database {
     }
 
     pub(super) fn threads(&self, query: &ThreadQuery) -> Result<Vec<ThreadSummary>> {
-        let sql = "SELECT id, key, agent, name, archived, preview, created_at, updated_at, token,
-                       iif(status_version = version, status, standing)
-                   FROM threads LEFT JOIN leases ON thread = number
-                   WHERE owner = ? AND agent = coalesce(?, agent) AND (? OR NOT archived) AND deleting_since IS NULL
-                   AND (updated_at, key) < (?, ?) ORDER BY updated_at DESC, key DESC LIMIT ?";
-        let ThreadQuery { owner, agent, with_archived, before: (time, uuid), limit } = query;
-        self.all(sql, params![owner, agent, with_archived, time, uuid, limit], |row| {
+        let ThreadQuery { owner, agent, with_archived, page, limit } = query;
+        let (comparison, order, (time, uuid)) = page.in_sql();
+        let sql = format!(
+            "SELECT id, uuid, agent, name, archived, preview, created_at, updated_at, lease, lease_process, status
+             FROM threads
+             WHERE owner = ? AND agent = coalesce(?, agent) AND (? OR NOT archived) AND deleting_since IS NULL
+             AND (updated_at, uuid) {comparison} (?, ?) ORDER BY updated_at {order}, uuid {order} LIMIT ?"
+        );
+        self.all(&sql, params![owner, agent, with_archived, time, uuid, limit], |row| {
             Ok(ThreadSummary {
                 id: text(row, 0)?.into(),
                 uuid: text(row, 1)?.into(),
@@ -111,7 +133,7 @@ impl Database {
                 updated_at: row.get(7)?,
                 status: match self.lease_holder(row, 8)? {
                     Some(_) => Status::Running,
-                    None => Status::read(&text(row, 9)?),
+                    None => Status::named(&text(row, 10)?),
                 },
             })
         })
@@ -130,53 +152,15 @@ impl Database {
         self.all(&sql, params, |row| Ok(row.get::<_, i64>(0)? as usize))
     }
 
-    pub(super) fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>> {
-        let sql = "SELECT id, name, mime_type, created_at, size FROM files INDEXED BY files_by_owner
-                   WHERE owner = ? AND id > ? ORDER BY id LIMIT ?";
-        self.all(sql, params![owner, after, limit], |row| {
-            Ok(FileSummary {
-                id: text(row, 0)?.into(),
-                name: optional_text(row, 1)?,
-                mime_type: text(row, 2)?.into(),
-                created_at: row.get(3)?,
-                size: row.get::<_, i64>(4)? as usize,
-            })
-        })
-    }
-
-    pub(super) fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {
-        let mut sizes = HashMap::new();
-        for id in ids {
-            let size = self.integer("SELECT size FROM files WHERE id = ? AND owner = ?", [&id, owner])?;
-            sizes.extend(size.map(|size| (id, size as usize)));
-        }
-        Ok(sizes)
-    }
-
-    pub(super) fn orphans(&self, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT id, token FROM threads LEFT JOIN leases ON thread = number
-                   WHERE status = 'running' AND status_version = version";
+    pub(super) fn orphans(&self) -> Result<Vec<String>> {
+        let sql = "SELECT id, lease, lease_process FROM threads WHERE status = 'running'";
         let running = self.all(sql, [], |row| Ok((text(row, 0)?.into_owned(), self.lease_holder(row, 1)?)))?;
-        Ok(running.into_iter().filter(|(_, holder)| holder.is_none()).map(|(id, _)| id).take(limit).collect())
+        Ok(running.into_iter().filter(|(_, holder)| holder.is_none()).map(|(id, _)| id).collect())
     }
 
     pub(super) fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
-        let sql = "SELECT id FROM threads LEFT JOIN leases ON thread = number
-                   WHERE updated_at < ? AND token IS NULL AND deleting_since IS NULL LIMIT ?";
-        self.all(sql, params![before, limit], |row| Ok(text(row, 0)?.into()))
-    }
-
-    pub(super) fn file(&self, id: &str, owner: &str) -> Result<Option<File>> {
-        let sql = "SELECT name, mime_type, created_at, body FROM files WHERE id = ? AND owner = ?";
-        self.first(sql, [id, owner], |row| {
-            Ok(File {
-                id: id.to_owned(),
-                owner: owner.to_owned(),
-                name: optional_text(row, 0)?,
-                mime_type: text(row, 1)?.into(),
-                created_at: row.get(2)?,
-                body: row.get::<_, Vec<u8>>(3)?.into(),
-            })
-        })
+        let sql = "SELECT id FROM threads
+                   WHERE updated_at < ? AND (lease IS NULL OR lease_process != ?) AND deleting_since IS NULL LIMIT ?";
+        self.all(sql, params![before, self.process, limit], |row| Ok(text(row, 0)?.into()))
     }
 }

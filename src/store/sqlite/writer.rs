@@ -116,11 +116,7 @@ impl OpenFile {
 
     fn commit(&self, jobs: &mut [Box<dyn Job>]) -> Result<()> {
         let database = &self.database;
-        let released = database.released.lock().clone();
-        let used = database.transaction("BEGIN IMMEDIATE", || {
-            for run_uuid in &released {
-                database.execute("DELETE FROM leases WHERE token = ?", [run_uuid])?;
-            }
+        let used = database.commit(|| {
             for job in jobs.iter_mut() {
                 job.run(database)?;
             }
@@ -131,7 +127,6 @@ impl OpenFile {
             Ok(used)
         })?;
         self.used.set(used);
-        database.released.lock().retain(|run_uuid| !released.contains(run_uuid));
         Ok(())
     }
 }

@@ -2,67 +2,124 @@
 
 use rusqlite::params;
 
-use super::database::Database;
-use crate::store::{Begun, File, Lease, MAX_SUPERSEDED, Millis, Release, Result, Thread, Write, decode_machine, now};
+use super::database::{Database, optional_text, text};
+use crate::clock::{Millis, now};
+use crate::store::{
+    Begun, Charge, EncodedCall, EncodedRun, EncodedState, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
+};
+use crate::thread::Thread;
 
 impl Database {
     /// The number of a thread that is still at `version`, and whose lease is `holder`'s.
     fn find_unchanged(&self, id: &str, uuid: &str, version: i64, holder: Option<&str>) -> Result<Option<i64>> {
-        let sql = "SELECT number, token FROM threads LEFT JOIN leases ON thread = number
-                   WHERE id = ? AND key = ? AND version = ?";
+        let sql = "SELECT number, lease, lease_process FROM threads WHERE id = ? AND uuid = ? AND version = ?";
         let found = self.first(sql, params![id, uuid, version], |row| Ok((row.get(0)?, self.lease_holder(row, 1)?)))?;
         Ok(found.filter(|(_, found_holder)| found_holder.as_deref() == holder).map(|(number, _)| number))
     }
 
     pub(super) fn begin(&self, write: &Write, lease: Option<&Lease>) -> Result<Begun> {
+        if let Some(asked_at) = write.asked_at
+            && self.is_erased(&write.owner, asked_at)?
+        {
+            return Ok(Begun::Erased);
+        }
+        let holder = lease.map(|lease| lease.run_uuid.as_str());
         let number = match write.version {
-            0 => self.insert(write)?,
-            _ => self.advance(write, None)?,
+            0 => self.insert(write, holder)?,
+            _ => self.find_unchanged(&write.id, &write.uuid, write.version, None)?,
         };
         let Some(number) = number else { return Ok(Begun::Conflict) };
-        self.write_contents(number, write)?;
-        if let Some(lease) = lease {
-            self.execute("INSERT INTO runs VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, lease.run_id])?;
-            self.execute("REPLACE INTO leases VALUES (?, ?)", params![number, lease.run_uuid])?;
+        if write.version > 0 {
+            self.advance(number, write, holder)?;
+            self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
         }
+        if let Some(run) = &write.run {
+            let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET record = ?3";
+            self.execute(sql, params![number, run.id, run.record])?;
+        }
+        self.write_contents(number, write)?;
         Ok(Begun::Yes)
     }
 
-    pub(super) fn save(&self, write: &Write, run_uuid: &str, release: Option<&Release>) -> Result<bool> {
-        let Some(number) = self.advance(write, Some(run_uuid))? else { return Ok(false) };
+    /// Returns what has been added to the ledger, or `None` if the run does not hold the lease.
+    pub(super) fn save(&self, write: &Write, run_uuid: &str, ends_lease: bool) -> Result<Option<Vec<Charge>>> {
+        let Some(number) = self.find_unchanged(&write.id, &write.uuid, write.version, Some(run_uuid))? else {
+            return Ok(None);
+        };
+        self.advance(number, write, (!ends_lease).then_some(run_uuid))?;
         self.write_contents(number, write)?;
-        let Some(release) = release else { return Ok(true) };
-        if let Some(charge) = &release.charge {
-            self.charge(charge)?;
-        }
-        self.execute("DELETE FROM leases WHERE thread = ?", [number])?;
-        Ok(true)
+        let Some(run) = &write.run else { return Ok(Some(Vec::new())) };
+        let sql = "SELECT booked FROM runs WHERE thread = ? AND id = ?";
+        let booked = self.first(sql, params![number, run.id], |row| optional_text(row, 0))?.flatten();
+        let charges = Charge::between(booked.as_deref(), &write.bill);
+        charges.iter().try_for_each(|charge| self.charge(charge))?;
+        self.write_run(number, run, write.booked(ends_lease).as_deref())?;
+        Ok(Some(charges))
     }
 
-    fn insert(&self, write: &Write) -> Result<Option<i64>> {
-        let Write { id, uuid, owner, agent, preview, updated_at, machine, status, .. } = write;
+    fn insert(&self, write: &Write, holder: Option<&str>) -> Result<Option<i64>> {
+        let Write { id, uuid, owner, agent, preview, updated_at, machine, status, run, .. } = write;
+        let last_run = run.as_ref().map(|run| &run.id);
         let added = self.execute(
-            "INSERT INTO threads
-             (id, key, owner, agent, preview, created_at, updated_at, version, standing, status, status_version)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 1, ?7, ?8, 1) ON CONFLICT DO NOTHING",
-            params![id, uuid, owner, agent, preview, updated_at, machine, status.name()],
+            "INSERT INTO threads (id, uuid, owner, agent, preview, created_at, updated_at, version, standing, status,
+                 last_run, lease, lease_process)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6, 1, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO NOTHING",
+            params![
+                id,
+                uuid,
+                owner,
+                agent,
+                preview,
+                updated_at,
+                machine,
+                status.name(),
+                last_run,
+                holder,
+                self.process
+            ],
         )?;
         Ok((added == 1).then(|| self.connection.last_insert_rowid()))
     }
 
-    fn advance(&self, write: &Write, holder: Option<&str>) -> Result<Option<i64>> {
-        let number = self.find_unchanged(&write.id, &write.uuid, write.version, holder)?;
-        self.execute(
-            "UPDATE threads SET version = version + 1, status_version = version + 1,
-             standing = ?, status = ?, preview = ?, updated_at = ? WHERE number = ?",
-            params![write.machine, write.status.name(), write.preview, write.updated_at, number],
-        )?;
-        Ok(number)
+    /// The lease is then `holder`'s.
+    fn advance(&self, number: i64, write: &Write, holder: Option<&str>) -> Result<()> {
+        let last_run = write.run.as_ref().map(|run| &run.id);
+        let sql = "UPDATE threads SET version = version + 1, standing = ?, status = ?, preview = ?,
+                   last_run = coalesce(?, last_run), lease = ?, lease_process = ? WHERE number = ?";
+        let values = params![write.machine, write.status.name(), write.preview, last_run, holder, self.process, number];
+        self.execute(sql, values).map(drop)
+    }
+
+    pub(super) fn write_run(&self, number: i64, run: &EncodedRun, booked: Option<&str>) -> Result<()> {
+        self.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", params![number, run.id, run.record, booked]).map(drop)
+    }
+
+    pub(super) fn write_calls(&self, number: i64, calls: &[EncodedCall]) -> Result<()> {
+        for EncodedCall { run, id, is_needed, record } in calls {
+            self.execute("REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", params![number, run, id, is_needed, record])?;
+        }
+        Ok(())
+    }
+
+    fn write_state(&self, number: i64, state: &EncodedState) -> Result<()> {
+        let (body, size_in_pieces) = state.row();
+        self.execute("REPLACE INTO states VALUES (?, ?, ?)", params![number, body, size_in_pieces])?;
+        let sql = "SELECT digest FROM state_pieces WHERE thread = ?";
+        let stored = self.all(sql, [number], |row| Ok(text(row, 0)?.into_owned()))?;
+        for digest in stored.iter().filter(|digest| !state.has_piece(digest)) {
+            self.execute("DELETE FROM state_pieces WHERE thread = ? AND digest = ?", params![number, digest])?;
+        }
+        for (digest, piece) in state.pieces() {
+            let sql = "INSERT INTO state_pieces VALUES (?, ?, ?) ON CONFLICT DO NOTHING";
+            self.execute(sql, params![number, digest, piece])?;
+        }
+        Ok(())
     }
 
     fn write_contents(&self, number: i64, write: &Write) -> Result<()> {
+        self.write_calls(number, &write.calls)?;
         if let Some(state) = &write.state {
-            self.execute("REPLACE INTO states VALUES (?, ?)", params![number, state])?;
+            self.write_state(number, state)?;
         }
         if let Some(place) = write.supersede_from {
             let sql = "UPDATE messages SET superseded = 1 WHERE thread = ? AND place >= ? AND NOT superseded";
@@ -102,7 +159,8 @@ impl Database {
     pub(super) fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {
         let Some((number, thread)) = self.thread_where("deleting_since < ?", [before])? else { return Ok(None) };
         self.execute("UPDATE threads SET deleting_since = ? WHERE number = ?", [now(), number])?;
-        Ok(Some(Thread { machine: decode_machine(&self.machine(number)?), ..thread }))
+        let texts = self.texts(number, &Load::new(&thread.id, Parts::Machine, usize::MAX))?;
+        Ok(Some(texts.parse(thread).thread))
     }
 
     pub(super) fn finish_deletion(&self, id: &str, uuid: &str) -> Result<()> {
@@ -114,24 +172,13 @@ impl Database {
             "DELETE FROM messages WHERE thread = ?",
             "DELETE FROM states WHERE thread = ?",
             "DELETE FROM runs WHERE thread = ?",
-            "DELETE FROM leases WHERE thread = ?",
+            "DELETE FROM calls WHERE thread = ?",
+            "DELETE FROM state_pieces WHERE thread = ?",
             "DELETE FROM threads WHERE number = ?",
         ] {
             self.execute(sql, [number])?;
         }
         Ok(())
-    }
-
-    pub(super) fn put_file(&self, file: &File, quota: usize) -> Result<bool> {
-        let owned = self.integer("SELECT coalesce(sum(size), 0) FROM files WHERE owner = ?", [&file.owner])?;
-        if owned.unwrap_or(0) as usize + file.body.len() > quota {
-            return Ok(false);
-        }
-        self.execute(
-            "INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5, length(?6), ?6)",
-            params![file.id, file.owner, file.name, file.mime_type, file.created_at, &file.body[..]],
-        )?;
-        Ok(true)
     }
 
     /// Takes `size` bytes of the file and frees them again.

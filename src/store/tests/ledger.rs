@@ -1,7 +1,9 @@
 //! The cases of the suite for what outlives threads.
 
-use super::{ODD, adding, file, lease};
+use super::{ODD, adding, file, lease, run};
+use crate::clock::{DAY, Millis};
 use crate::store::*;
+use crate::thread::{Thread, Totals};
 
 pub fn counter(account: &str, day: i64) -> Counter {
     Counter { account: account.into(), day }
@@ -39,7 +41,7 @@ pub async fn all_of(store: &dyn Store) -> (Vec<UsageRow>, Vec<AuditEvent>) {
 
 pub async fn files_are_listed_and_deleted_by_their_owner(store: &dyn Store) {
     for (id, owner) in [("c", ODD), ("a", ODD), ("b", "other"), ("d", ODD)] {
-        store.put_file(file(id, owner), 99).await.unwrap();
+        store.put_file(file(id, owner), 99, 0).await.unwrap();
     }
     let listed = async |after, limit| {
         store.files(ODD, after, limit).await.unwrap().into_iter().map(|file| file.id).collect::<String>()
@@ -52,7 +54,7 @@ pub async fn files_are_listed_and_deleted_by_their_owner(store: &dyn Store) {
 }
 
 pub async fn charges_that_race_all_count(store: &dyn Store) {
-    futures_util::future::try_join_all((0..200).map(|_| store.charge(charge(ODD, 9, 10)))).await.unwrap();
+    futures_util::future::try_join_all((0..200).map(|_| store.charge(charge(ODD, 9, 10), 0))).await.unwrap();
     let used = usage(store, Days::ALL, None, &[]).await[0].used;
     assert_eq!((used.runs, used.tokens(), used.cost), (200, 2000, 50.0));
     assert_eq!(store.tokens_spent(&[&counter(ODD, 9)]).await.unwrap(), [2000]);
@@ -61,7 +63,7 @@ pub async fn charges_that_race_all_count(store: &dyn Store) {
 pub async fn usage_adds_up_by_any_dimension(store: &dyn Store) {
     assert_eq!(usage(store, Days::ALL, None, &[]).await, []);
     for (caller, day, tokens) in [("x", 1, 10), ("x", 2, 20), ("y", 2, 300), ("y", 3, 4000)] {
-        store.charge(charge(caller, day, tokens)).await.unwrap();
+        store.charge(charge(caller, day, tokens), 0).await.unwrap();
     }
     let sums = async |first, last, caller, by: &[Dimension]| {
         let rows = usage(store, Days { first, last }, caller, by).await;
@@ -80,13 +82,13 @@ pub async fn events_are_stored_once_and_only_with_their_write(store: &dyn Store)
     let with_event = |at| Write { audit: vec![event(at, ODD)], ..adding(&Thread::new("t", "o", "a"), &["m"]) };
     assert_eq!(store.begin(with_event(1), lease("k")).await.unwrap(), Begun::Yes);
     assert_eq!(store.begin(with_event(2), lease("k2")).await.unwrap(), Begun::Conflict);
-    store.record(vec![event(1, ODD)]).await.unwrap();
+    store.record(vec![event(1, ODD)], 0).await.unwrap();
     assert_eq!(all_of(store).await.1, [event(1, ODD)]);
 }
 
 pub async fn events_are_filtered_paged_and_swept(store: &dyn Store) {
     let about_x = AuditEvent { owner: Some("x".into()), action: "erasure".into(), thread: None, ..event(3, "y") };
-    store.record(vec![event(1, "x"), event(2, "y"), about_x, event(4, "x")]).await.unwrap();
+    store.record(vec![event(1, "x"), event(2, "y"), about_x, event(4, "x")], 0).await.unwrap();
     let times = async |query| store.audit(query).await.unwrap().iter().map(|event| event.at).collect::<Vec<_>>();
     let all = || AuditQuery::newest(9);
     assert_eq!(times(AuditQuery { caller: Some("x".into()), ..all() }).await, [4, 3, 1]);
@@ -100,10 +102,10 @@ pub async fn events_are_filtered_paged_and_swept(store: &dyn Store) {
 pub async fn a_pseudonym_replaces_one_caller_everywhere(store: &dyn Store) {
     let lookalike = format!("x{ODD}");
     for caller in [ODD, &lookalike] {
-        store.charge(charge(caller, 9, 10)).await.unwrap();
+        store.charge(charge(caller, 9, 10), 0).await.unwrap();
     }
     let about = |owner: &str| AuditEvent { owner: Some(owner.into()), ..event(2, "operator") };
-    store.record(vec![event(1, ODD), about(ODD), event(3, &lookalike)]).await.unwrap();
+    store.record(vec![event(1, ODD), about(ODD), event(3, &lookalike)], 0).await.unwrap();
     store.pseudonymize(ODD, "erased").await.unwrap();
 
     let (usage, events) = all_of(store).await;
@@ -125,4 +127,39 @@ fn a_month_has_its_calendars_days() {
     {
         assert_eq!(Days::month_of(day(within)), Days { first: day(first), last: day(last) });
     }
+}
+
+pub async fn a_bill_takes_the_place_of_the_one_before(store: &dyn Store) {
+    let (mut thread, run) = (Thread::new("t", "o", "a"), run());
+    store.begin(Write::of_run(&thread, &run), lease("k")).await.unwrap();
+    let estimate = Charge { model: String::new(), ..charge("o", 9, 500) };
+    let second = Charge { used: Totals { runs: 0, ..charge("o", 9, 7).used }, ..charge("o", 9, 7) };
+    let bills = [vec![estimate.clone()], vec![estimate], vec![charge("o", 9, 40)], vec![charge("o", 9, 40), second]];
+    for (bill, spent) in bills.into_iter().zip([500, 500, 40, 47]) {
+        thread.version += 1;
+        assert!(store.save(Write { bill, ..Write::of_run(&thread, &run) }, "k", spent == 47).await.unwrap());
+        assert_eq!(store.tokens_spent(&[&counter("o", 9)]).await.unwrap(), [spent]);
+    }
+    let rows = usage(store, Days::ALL, None, &[Dimension::Model]).await;
+    let rows: Vec<_> =
+        rows.iter().map(|row| (row.key[0].as_str(), row.used.runs, row.used.tokens(), row.used.cost)).collect();
+    assert_eq!(rows, [(ODD, 1, 47, 0.5)]);
+}
+
+pub async fn a_fence_keeps_out_what_was_asked_for_before_it(store: &dyn Store) {
+    store.fence(ODD, 100).await.unwrap();
+    for (asked_at, begun, put) in [(100, Begun::Erased, Put::Erased), (101, Begun::Yes, Put::Stored)] {
+        let write = Write { asked_at: Some(asked_at), ..Write::of(&Thread::new("t", ODD, "a")) };
+        assert_eq!(store.begin(write, None).await.unwrap(), begun);
+        assert_eq!(store.put_file(file("f", ODD), 9, asked_at).await.unwrap(), put);
+    }
+    store.charge(charge(ODD, 9, 10), 100).await.unwrap();
+    let about = AuditEvent { owner: Some(ODD.into()), ..event(2, "operator") };
+    store.record(vec![event(1, ODD), about], 100).await.unwrap();
+    let (usage, events) = all_of(store).await;
+    assert_eq!((usage[0].key[1].as_str(), usage[0].used.tokens()), ("erased:late", 10));
+    assert_eq!(store.tokens_spent(&[&counter(ODD, 9)]).await.unwrap(), [0]);
+    let named: Vec<_> =
+        events.iter().map(|it| (it.caller.as_str(), it.owner.as_deref(), it.thread.is_some())).collect();
+    assert_eq!(named, [("operator", Some("erased:late"), false), ("erased:late", None, false)]);
 }

@@ -10,9 +10,11 @@ use tempfile::TempDir;
 
 use self::ledger::*;
 use super::*;
-use crate::agui::{Content, Message, Role, State, mint_id};
+use crate::agui::{Content, Message, Role, RunIds, State, mint_id};
+use crate::clock::Millis;
 use crate::memory::Reservation;
 use crate::telemetry::Latency;
+use crate::thread::{CallOutcome, CallStatus, Calls, Purpose, RunRecord, Thread, Wait};
 
 macro_rules! suite {
     ($($case:ident),*) => {
@@ -28,6 +30,10 @@ macro_rules! suite {
 
 suite!(
     a_run_is_stored_whole,
+    only_calls_that_are_open_or_hidden_are_read,
+    a_large_state_is_read_back_after_each_change,
+    a_bill_takes_the_place_of_the_one_before,
+    a_fence_keeps_out_what_was_asked_for_before_it,
     one_of_many_racers_makes_the_thread,
     only_the_lease_holder_writes,
     superseded_messages_stay_readable,
@@ -48,7 +54,7 @@ suite!(
 );
 
 async fn open(location: &Location) -> Arc<dyn Store> {
-    location.open(Latency::default()).await.unwrap()
+    location.open(Latency::default(), &|_, _| false).await.unwrap()
 }
 
 fn metered(store: &dyn Store) -> Metered<'_> {
@@ -75,7 +81,7 @@ async fn postgres_database() -> Location {
 
 async fn execute(location: &Location, sql: &str) {
     let Location::Postgres(settings) = location else { panic!() };
-    let mut client = settings.open().await.unwrap();
+    let mut client = settings.open(&|_, _| false).await.unwrap();
     let transaction = client.transaction().await.unwrap();
     transaction.connection().batch_execute(sql).await.unwrap();
     transaction.commit().await.unwrap();
@@ -92,8 +98,12 @@ fn adding(thread: &Thread, ids: &[&str]) -> Write {
     Write { append: ids.iter().map(|id| (&message(id)).into()).collect(), ..Write::of(thread) }
 }
 
+fn run() -> RunRecord {
+    RunRecord::new(&RunIds { thread: String::new(), run: format!("run {ODD}"), request: "q".into() }, Purpose::Chat)
+}
+
 fn lease(token: &str) -> Option<Lease> {
-    Some(Lease { run_uuid: token.into(), run_id: format!("run {ODD}"), account: ODD.into(), max_concurrent: None })
+    Some(Lease { run_uuid: token.into(), account: ODD.into(), max_concurrent: None })
 }
 
 fn file(id: &str, owner: &str) -> File {
@@ -115,16 +125,27 @@ async fn stored(store: &dyn Store, write: Write) -> Thread {
 
 async fn a_run_is_stored_whole(store: &dyn Store) {
     let new = Thread { preview: ODD.into(), ..Thread::new(ODD, ODD, "agent") };
-    assert_eq!(store.begin(adding(&new, &[ODD]), lease("k")).await.unwrap(), Begun::Yes);
+    let run = run();
+    assert_eq!(
+        store.begin(Write { run: Some((&run).into()), ..adding(&new, &[ODD]) }, lease("k")).await.unwrap(),
+        Begun::Yes
+    );
     let mut thread = store.thread(ODD).await.unwrap().unwrap();
-    assert_eq!(thread, Thread { version: 1, running: Some("k".into()), ..new });
+    assert_eq!(thread, Thread { version: 1, running: Some("k".into()), last_run: Some(run.clone()), ..new });
 
     let deep = (0..200).fold(json!(ODD), |inner, _| json!([inner]));
     thread.machine.keep_memo(Some(deep.clone()));
     let revised = Message { name: Some("revised".into()), ..message(ODD) };
-    let write = Write { state: Some(encode(&deep)), revise: vec![(&revised).into()], ..adding(&thread, &["b", "c"]) };
-    let charge = Some(charge(ODD, 9, 40));
-    assert!(store.save(write, "k", Some(Release { charge })).await.unwrap());
+    thread.machine.calls.add(ODD, "tool", &run.id, CallStatus::Waiting(Wait::Page));
+    let write = Write {
+        run: Some((&run).into()),
+        bill: vec![charge(ODD, 9, 40)],
+        calls: thread.machine.calls.iter().map(Into::into).collect(),
+        state: Some((&State::of(&deep)).into()),
+        revise: vec![(&revised).into()],
+        ..adding(&thread, &["b", "c"])
+    };
+    assert!(store.save(write, "k", true).await.unwrap());
     store.rename(&thread, Some(ODD.into())).await.unwrap();
 
     let found = metered(store).conversation(ODD, &format!("run {ODD}"), &[]).await.unwrap().unwrap();
@@ -136,6 +157,30 @@ async fn a_run_is_stored_whole(store: &dyn Store) {
     );
     assert!(found.run_id_used && !metered(store).conversation(ODD, "other", &[]).await.unwrap().unwrap().run_id_used);
     assert_eq!(store.tokens_spent(&[&counter(ODD, 9), &counter(ODD, 10)]).await.unwrap(), [40, 0]);
+}
+
+async fn only_calls_that_are_open_or_hidden_are_read(store: &dyn Store) {
+    let mut calls = Calls::default();
+    calls.add("done", "tool", "r", CallStatus::Done(CallOutcome::Succeeded));
+    calls.add("started", "tool", "r", CallStatus::Started);
+    calls.add("hidden", "tool", "r", CallStatus::Done(CallOutcome::Succeeded)).is_hidden = true;
+    let write = Write { calls: calls.iter().map(Into::into).collect(), ..Write::of(&Thread::new("t", "o", "a")) };
+    let read = stored(store, write).await.machine.calls;
+    assert_eq!(Vec::from_iter(read.iter()), Vec::from_iter(calls.iter().skip(1)));
+}
+
+async fn a_large_state_is_read_back_after_each_change(store: &dyn Store) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rows: Vec<String> = (0..20_000).map(|_| format!("é{}", rng.u64(..))).collect();
+    let mut thread = Thread::new("t", "o", "a");
+    for change in 0..6 {
+        rows[change * 3000] = "changed".repeat(change * 9000);
+        let state = if change == 3 { State::of(&["small"]) } else { State::of(&rows) };
+        thread = stored(store, Write { state: Some((&state).into()), ..Write::of(&thread) }).await;
+        assert!(metered(store).state(&thread).await.unwrap() == Some(state.clone()), "after change {change}");
+        let size = store.load(Load::new("t", Parts::State, 0)).await.unwrap().unwrap().size;
+        assert_eq!(size, state.text().len() + encode(&thread.machine).len());
+    }
 }
 
 async fn one_of_many_racers_makes_the_thread(store: &dyn Store) {
@@ -153,11 +198,11 @@ async fn only_the_lease_holder_writes(store: &dyn Store) {
     assert_eq!(store.begin(adding(&idle, &["first"]), lease("k1")).await.unwrap(), Begun::Yes);
     let busy = store.thread("t").await.unwrap().unwrap();
     assert_eq!(store.begin(adding(&busy, &["busy"]), lease("k2")).await.unwrap(), Begun::Conflict);
-    assert!(!store.save(adding(&busy, &["intruder"]), "k2", Some(Release::default())).await.unwrap());
-    assert!(store.save(adding(&busy, &["second"]), "k1", Some(Release::default())).await.unwrap());
+    assert!(!store.save(adding(&busy, &["intruder"]), "k2", true).await.unwrap());
+    assert!(store.save(adding(&busy, &["second"]), "k1", true).await.unwrap());
     assert_eq!(store.begin(adding(&busy, &["stale"]), lease("k3")).await.unwrap(), Begun::Conflict);
     let free = store.thread("t").await.unwrap().unwrap();
-    assert!(!store.save(adding(&free, &["late"]), "k1", None).await.unwrap());
+    assert!(!store.save(adding(&free, &["late"]), "k1", false).await.unwrap());
     assert_eq!(
         metered(store).conversation("t", "", &[]).await.unwrap().unwrap().messages,
         [message("first"), message("second")]
@@ -197,7 +242,7 @@ async fn the_oldest_superseded_messages_are_dropped(store: &dyn Store) {
 }
 
 async fn a_thread_over_the_bytes_asked_for_is_only_weighed(store: &dyn Store) {
-    let write = Write { state: Some("[1]".to_owned()), ..adding(&Thread::new("t", "o", "a"), &["a"]) };
+    let write = Write { state: Some((&State::of(&[1])).into()), ..adding(&Thread::new("t", "o", "a"), &["a"]) };
     let (machine, all) = (write.machine.len(), write.size() + load::ROW_SIZE);
     stored(store, write).await;
     for (parts, size) in [(Parts::Machine, machine), (Parts::State, machine + 3), (Parts::Messages, all)] {
@@ -215,9 +260,20 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
         stored(store, Write::of(&Thread { updated_at, uuid: format!("key{id}"), ..Thread::new(id, owner, agent) }))
             .await;
     }
-    let all = ThreadQuery { owner: "o".into(), agent: None, with_archived: true, before: (9, String::new()), limit: 9 };
+    let all = ThreadQuery {
+        owner: "o".into(),
+        agent: None,
+        with_archived: true,
+        page: Page::NewestFirst((9, String::new())),
+        limit: 9,
+    };
     let list = async |agent: Option<&str>, time, key: &str, limit| {
-        let query = ThreadQuery { agent: agent.map(Into::into), before: (time, key.into()), limit, ..all.clone() };
+        let query = ThreadQuery {
+            agent: agent.map(Into::into),
+            page: Page::NewestFirst((time, key.into())),
+            limit,
+            ..all.clone()
+        };
         store.threads(query).await.unwrap().into_iter().map(|thread| thread.id).collect::<String>()
     };
     assert_eq!(list(None, Millis::MAX, "", 2).await, "32");
@@ -251,8 +307,8 @@ async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Sto
         store.thread("t").await.unwrap().is_none()
             && metered(store).conversation("t", "", &[]).await.unwrap().is_none()
     );
-    let before = (Millis::MAX, String::new());
-    let listed = store.threads(ThreadQuery { owner: "o".into(), agent: None, with_archived: true, before, limit: 9 });
+    let page = Page::NewestFirst((Millis::MAX, String::new()));
+    let listed = store.threads(ThreadQuery { owner: "o".into(), agent: None, with_archived: true, page, limit: 9 });
     assert!(listed.await.unwrap().is_empty() && store.stale_threads(Millis::MAX, 9).await.unwrap().is_empty());
     for write in [Write::of(&thread), Write::of(&Thread::new("t", "o", "a"))] {
         assert_eq!(store.begin(write, lease("k")).await.unwrap(), Begun::Conflict);
@@ -261,13 +317,14 @@ async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Sto
 }
 
 async fn concurrent_uploads_share_one_quota(store: &dyn Store) {
-    let uploads = (0..30).map(async |n| store.put_file(file(&n.to_string(), "o"), 7).await.unwrap());
-    assert_eq!(futures_util::future::join_all(uploads).await.into_iter().filter(|fits| *fits).count(), 2);
+    let uploads = (0..30).map(async |n| store.put_file(file(&n.to_string(), "o"), 7, 0).await.unwrap());
+    assert_eq!(futures_util::future::join_all(uploads).await.into_iter().filter(|put| *put == Put::Stored).count(), 2);
 }
 
 async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
-    assert!(store.put_file(file("own", "o"), 6).await.unwrap() && store.put_file(file("both", "o"), 6).await.unwrap());
-    assert!(!store.put_file(file("over", "o"), 8).await.unwrap());
+    for (id, quota, put) in [("own", 6, Put::Stored), ("both", 6, Put::Stored), ("over", 8, Put::OverQuota)] {
+        assert_eq!(store.put_file(file(id, "o"), quota, 0).await.unwrap(), put);
+    }
     assert_eq!(
         (store.file("own", "o").await.unwrap(), store.file("own", "other").await.unwrap()),
         (Some(file("own", "o")), None)
@@ -290,7 +347,7 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
 
 async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
     for id in ["named", "loose"] {
-        store.put_file(file(id, "o"), 99).await.unwrap();
+        store.put_file(file(id, "o"), 99, 0).await.unwrap();
     }
     let at = |id, updated_at| Write::of(&Thread { updated_at, ..Thread::new(id, "o", "a") });
     store.begin(at("running", 1), lease("k")).await.unwrap();
@@ -307,7 +364,7 @@ async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
 #[tokio::test]
 async fn a_sqlite_file_is_refused_when_in_use_or_newer() {
     let (_folder, location) = sqlite_file();
-    let refusal = async || location.open(Latency::default()).await.err().unwrap().to_string();
+    let refusal = async || location.open(Latency::default(), &|_, _| false).await.err().unwrap().to_string();
     let first = open(&location).await;
     assert!(refusal().await.contains("another gateway is using it"));
     drop(first);
@@ -322,7 +379,9 @@ async fn postgres_migrates_once_and_refuses_a_newer_schema() {
     let location = postgres_database().await;
     futures_util::future::join_all((0..6).map(|_| open(&location))).await;
     execute(&location, "UPDATE schema_version SET version = 99").await;
-    assert!(location.open(Latency::default()).await.err().unwrap().to_string().contains("schema version 99"));
+    assert!(
+        location.open(Latency::default(), &|_, _| false).await.err().unwrap().to_string().contains("schema version 99")
+    );
 }
 
 #[tokio::test]
@@ -340,8 +399,8 @@ async fn postgres_fences_a_replica_whose_thread_has_been_taken() {
     assert!(thread.running.is_none());
     assert_eq!(other.begin(adding(&thread, &["new"]), limited("new")).await.unwrap(), Begun::Yes);
     assert!(paused.cluster().unwrap().renew(&["old".into()]).await.unwrap().is_empty());
-    for release in [None, Some(Release::default())] {
-        assert!(!paused.save(adding(&thread, &["late"]), "old", release).await.unwrap());
+    for ends_lease in [false, true] {
+        assert!(!paused.save(adding(&thread, &["late"]), "old", ends_lease).await.unwrap());
     }
     assert_eq!(metered(&*other).conversation("t", "", &[]).await.unwrap().unwrap().messages, [message("new")]);
 }
@@ -358,14 +417,14 @@ async fn postgres_leaves_an_expired_lease_to_its_run_until_it_is_revoked() {
 
     expire().await;
     store.tidy(0).await.unwrap();
-    assert!(store.save(adding(&thread, &["a"]), "k", None).await.unwrap());
+    assert!(store.save(adding(&thread, &["a"]), "k", false).await.unwrap());
     assert_eq!(cluster.renew(&["k".into()]).await.unwrap(), ["k"]);
     cluster.revoke(&thread, LEASE).await.unwrap();
     assert_eq!(store.thread("t").await.unwrap().unwrap().running.as_deref(), Some("k"));
 
     expire().await;
     cluster.revoke(&thread, LEASE).await.unwrap();
-    assert!(!store.save(adding(&thread, &["b"]), "k", None).await.unwrap());
+    assert!(!store.save(adding(&thread, &["b"]), "k", false).await.unwrap());
 }
 
 #[tokio::test]
@@ -374,8 +433,8 @@ async fn postgres_stores_once_what_a_run_repeats_after_a_commit_that_it_did_not_
     let store = open(&postgres_database().await).await;
     store.begin(adding(&Thread::new("t", "o", "a"), &["a"]), lease("k")).await.unwrap();
     let thread = store.thread("t").await.unwrap().unwrap();
-    assert!(store.save(adding(&thread, &["b"]), "k", None).await.unwrap());
-    assert!(store.save(adding(&thread, &["b", "c"]), "k", Some(Release::default())).await.unwrap());
+    assert!(store.save(adding(&thread, &["b"]), "k", false).await.unwrap());
+    assert!(store.save(adding(&thread, &["b", "c"]), "k", true).await.unwrap());
     assert_eq!(
         metered(&*store).conversation("t", "", &[]).await.unwrap().unwrap().messages,
         ["a", "b", "c"].map(message)
@@ -400,7 +459,7 @@ async fn postgres_hands_an_abandoned_deletion_to_one_replica() {
 async fn postgres_commits_renews_and_answers_probes_while_every_read_is_stuck() {
     let location = postgres_database().await;
     let (store, Location::Postgres(settings)) = (open(&location).await, &location) else { panic!() };
-    let mut blocker = settings.open().await.unwrap();
+    let mut blocker = settings.open(&|_, _| false).await.unwrap();
     let lock = blocker.transaction().await.unwrap();
     lock.connection().batch_execute("LOCK files").await.unwrap();
     let reads = futures_util::future::select_all((0..200).map(|_| store.file("f", "o")));
@@ -430,8 +489,8 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     let source = open(&from).await;
     a_run_is_stored_whole(&*source).await;
     superseded_messages_stay_readable(&*source).await;
-    source.put_file(file("f", ODD), 9).await.unwrap();
-    source.record(vec![event(1, ODD)]).await.unwrap();
+    source.put_file(file("f", ODD), 9, 0).await.unwrap();
+    source.record(vec![event(1, ODD)], 0).await.unwrap();
     let contents = async |store: &dyn Store| {
         let (odd, plain) = (
             metered(store).conversation(ODD, &format!("run {ODD}"), &[]).await.unwrap().unwrap(),
@@ -447,7 +506,7 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     let before = contents(&*source).await;
     drop(source);
 
-    assert_eq!(copy(&from, &to).await.unwrap(), 2);
+    assert_eq!(copy(&from, &to, &|_, _| false).await.unwrap(), 2);
     let target = open(&to).await;
     assert_eq!(contents(&*target).await, before);
     stored(&*target, adding(&Thread::new("after", "o", "a"), &["m"])).await;
@@ -456,7 +515,7 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
         metered(&*target).conversation(ODD, "", &[]).await.unwrap().unwrap().messages.last(),
         Some(&message("newest"))
     );
-    assert!(copy(&from, &to).await.unwrap_err().to_string().contains("already holds"));
+    assert!(copy(&from, &to, &|_, _| false).await.unwrap_err().to_string().contains("already holds"));
 }
 
 #[tokio::test]
@@ -464,7 +523,7 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
 async fn postgres_over_tls_needs_a_certificate_that_is_trusted() {
     let url = format!("{}/postgres?sslmode=verify-full", std::env::var("AGUI_TEST_POSTGRES").unwrap());
     let Location::Postgres(mut settings) = Location::parse(&url).unwrap() else { panic!() };
-    assert!(settings.open().await.err().unwrap().to_string().contains("certificate"));
+    assert!(settings.open(&|_, _| false).await.err().unwrap().to_string().contains("certificate"));
     settings.extra_roots = Some(std::fs::read_to_string(std::env::var("AGUI_TEST_POSTGRES_CA").unwrap()).unwrap());
     execute(&Location::Postgres(settings), "SELECT 1 / count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl")
         .await;

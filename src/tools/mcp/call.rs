@@ -9,7 +9,8 @@ use super::connection::OpenCall;
 use super::listener::CallEvent;
 use super::parking::Parked;
 use crate::agui::json;
-use crate::tools::elicitation::{Asked, Reply, WayBack};
+use crate::thread::{Question, Reply, ReplyTo};
+use crate::tools::elicitation;
 use crate::tools::outcome::shortened;
 use crate::tools::{McpTool, ToolResult};
 
@@ -31,7 +32,7 @@ pub enum CallEnd {
     /// As the server gave it.
     Result(Value),
     Failure(ToolResult),
-    Questions(Vec<Asked>),
+    Questions(Vec<Question>),
 }
 
 /// What a repeated call carries.
@@ -46,12 +47,12 @@ impl ToolCalling<'_> {
     pub async fn run(&self, replies: Vec<Reply>) -> CallEnd {
         let mut round = Round::default();
         for reply in &replies {
-            match &reply.asked.way_back {
-                WayBack::Repeat { key, request_state } => {
+            match &reply.question.reply_to {
+                ReplyTo::Repeat { key, request_state } => {
                     round.responses.insert(key.clone(), reply.response.clone());
                     round.request_state.clone_from(request_state);
                 }
-                WayBack::Parked { ticket } => match self.tool.server.parking.take(ticket) {
+                ReplyTo::Parked { ticket } => match self.tool.server.parking.take(ticket) {
                     Some(Parked { call, reply: to_server, .. }) => {
                         to_server.send(reply.response.clone()).ok();
                         return self.follow(call, &mut Vec::new()).await.unwrap_or_else(|error| self.failure(error));
@@ -119,7 +120,10 @@ impl ToolCalling<'_> {
                         reply.send(response).ok();
                     } else if json::size_within(&question, MAX_QUESTIONS_SIZE).is_some() {
                         let ticket = server.parking.park(Parked { caller: self.caller.to_owned(), call, reply });
-                        return Ok(CallEnd::Questions(vec![Asked { question, way_back: WayBack::Parked { ticket } }]));
+                        return Ok(CallEnd::Questions(vec![Question {
+                            params: question,
+                            reply_to: ReplyTo::Parked { ticket },
+                        }]));
                     }
                 }
             }
@@ -151,15 +155,15 @@ fn next_round(result: &Value, to_replay: &mut Vec<Reply>) -> Result<Round, CallE
     if let Some(responses) = requests.iter().map(replayed).collect() {
         return Ok(Round { responses, request_state });
     }
-    let ask = |(key, mut request): (String, Value)| Asked {
-        question: request["params"].take(),
-        way_back: WayBack::Repeat { key, request_state: request_state.clone() },
+    let ask = |(key, mut request): (String, Value)| Question {
+        params: request["params"].take(),
+        reply_to: ReplyTo::Repeat { key, request_state: request_state.clone() },
     };
     Err(CallEnd::Questions(requests.into_iter().map(ask).collect()))
 }
 
 fn take_reply(replies: &mut Vec<Reply>, question: &Value) -> Option<Value> {
-    let at = replies.iter().position(|reply| reply.answers(question))?;
+    let at = replies.iter().position(|reply| elicitation::answers(reply, question))?;
     Some(replies.remove(at).response)
 }
 

@@ -36,12 +36,11 @@ async fn a_message_that_cannot_be_read_is_passed_over_and_stays_stored() {
 #[tokio::test]
 async fn a_damaged_thread_reads_as_failed_and_can_be_deleted() {
     let (upstream, _) = chat::echo().await;
-    let damage =
-        "UPDATE threads SET standing = '{\"last', version = version + 1, preview = CAST(x'ff' AS TEXT) WHERE id = 't';
+    let damage = "UPDATE threads SET standing = '{\"last', preview = CAST(x'ff' AS TEXT) WHERE id = 't';
                   UPDATE states SET body = '{\"n'";
     let (gateway, store) = damaged(&upstream, damage).await;
     let listed = gateway.get("/v1/threads").await.json;
-    assert_eq!([&listed["threads"][0]["status"], &listed["threads"][1]["status"]], ["idle", "failed"]);
+    assert_eq!((listed["threads"].as_array().unwrap().len(), &listed["threads"][1]["id"]), (2, &json!("t")));
     let thread = gateway.thread("t").await;
     assert_eq!((&thread["status"], &thread["state"]), (&json!("failed"), &json!({})));
     assert_eq!(contents(&gateway.watch("t").await.finish().await.messages(Vec::new())), ["one", "re: one"]);

@@ -1,0 +1,271 @@
+//! A run's hold on its thread: the records, and the commits that store them.
+//! However the claim is dropped, a panic included, the thread is freed and the stream ends.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+use super::bill::bill;
+use super::output::Output;
+use super::saved::{Extent, Saved};
+use super::stops::Abort;
+use super::{Engine, RunContext, trail};
+use crate::agui::{Ending, Journal, Message, Outcome, Reason, RunIds, Sequencer};
+use crate::audit;
+use crate::live::{self, Feed, ThreadSnapshot};
+use crate::memory::{Reservation, off_worker_when_large};
+use crate::policy::quota::too_many_runs;
+use crate::refusal::Refusal;
+use crate::store::{self, AuditEvent, Begun, Lease, Write};
+use crate::thread::{Purpose, RunRecord, Thread, TurnInput};
+
+pub(super) struct Claim {
+    /// With the version that the store holds, the state machine as the run has left it, and the run before this one.
+    pub(super) thread: Thread,
+    pub(super) run: RunRecord,
+    pub(super) turn: TurnInput,
+    /// An earlier process may have sent the turn.
+    pub(super) is_turn_inherited: bool,
+    /// Another process goes on with the run if this one cannot.
+    pub(super) is_recoverable: bool,
+    /// These go with the next commit.
+    pub(super) events: Vec<AuditEvent>,
+    engine: Arc<Engine>,
+    saved: Saved,
+    progress: Option<Box<Progress>>,
+    holds_lease: bool,
+    /// Present while it is the claim's to end.
+    feed: Option<Arc<Feed>>,
+}
+
+/// A write that the run does not wait for.
+struct Progress {
+    writing: JoinHandle<store::Result<bool>>,
+    appended: Vec<String>,
+    after: Saved,
+}
+
+impl Claim {
+    /// For a run that stores nothing, until [`Claim::take_thread`]. `saved` is what the store has of the thread.
+    pub(super) fn new(context: &RunContext, thread: Thread, run: RunRecord, turn: TurnInput, saved: Saved) -> Self {
+        Self {
+            is_turn_inherited: !run.earlier_uuids.is_empty(),
+            is_recoverable: run.recovery.is_some(),
+            events: Vec::new(),
+            engine: Arc::clone(&context.engine),
+            progress: None,
+            holds_lease: false,
+            feed: None,
+            thread,
+            run,
+            turn,
+            saved,
+        }
+    }
+
+    /// The start of a first commit, which has the records. The caller adds what else changes.
+    pub(super) fn first_write(&self) -> Write {
+        let calls = self.saved.changed_calls(&self.thread.machine.calls);
+        Write { calls, audit: self.events.clone(), ..self.write_of_records() }
+    }
+
+    /// Makes the first commit, and takes the lease. False if another request changed the thread first.
+    pub(super) async fn take_thread(
+        &mut self,
+        context: &RunContext,
+        write: Write,
+        max_concurrent: Option<u32>,
+    ) -> Result<bool, Refusal> {
+        let account = context.account.as_ref().map(|account| account.name.clone()).unwrap_or_default();
+        let lease = Lease { run_uuid: self.run.uuid.clone(), account, max_concurrent };
+        match self.engine.store.begin(write, Some(lease)).await? {
+            Begun::Yes => {}
+            Begun::Conflict => return Ok(false),
+            Begun::TooManyRuns => return Err(too_many_runs(max_concurrent.unwrap_or_default())),
+            Begun::Erased => return Err(Refusal::erased()),
+        }
+        self.holds_lease = true;
+        self.thread.version += 1;
+        self.saved.note_calls(&self.thread.machine.calls);
+        audit::log(&take(&mut self.events));
+        Ok(true)
+    }
+
+    /// Makes the run's feed, whose journal starts with `first_bytes`, and lets readers find it.
+    pub(super) fn open_feed(&mut self, snapshot: ThreadSnapshot, memory: Reservation, first_bytes: &[u8]) -> Arc<Feed> {
+        let thread_uuid = if self.holds_lease { self.thread.uuid.clone() } else { String::new() };
+        let feed = Arc::new(Feed::new(self.run.uuid.clone(), thread_uuid).with_thread(snapshot).with_memory(memory));
+        feed.publish(first_bytes);
+        self.engine.live.runs.register(&feed);
+        self.feed = Some(Arc::clone(&feed));
+        feed
+    }
+
+    pub(super) fn begin_turn(&mut self, turn: TurnInput) {
+        self.run.begin_turn();
+        self.turn = turn;
+        self.is_turn_inherited = false;
+    }
+
+    /// Gives each call that the upstream has made a record.
+    pub(super) fn observe_calls(&mut self, out: &Sequencer) {
+        self.thread.machine.calls.observe(&self.run.id, out.transcript(), |call| out.view().hides_call(call));
+    }
+
+    /// What an earlier process had said of a turn that it did not finish.
+    pub(super) fn inherited_messages(&self) -> &[Message] {
+        self.saved.inherited()
+    }
+
+    /// Stores the run so far, all of which is final, and keeps the lease.
+    pub(super) async fn commit(&mut self, context: &RunContext, out: &mut Output) -> Result<(), Abort> {
+        if !self.holds_lease {
+            return Ok(());
+        }
+        let (write, after) = self.next_write(context, out, Extent::Whole).await;
+        self.save(context, out, write, false).await?;
+        self.thread.version += 1;
+        self.saved = after;
+        Ok(())
+    }
+
+    /// Stores the rest and ends the lease, at once.
+    pub(super) async fn last_commit(&mut self, context: &RunContext, out: &mut Output) -> Result<(), Abort> {
+        if self.holds_lease {
+            let (write, _) = self.next_write(context, out, Extent::Last).await;
+            let saved = self.save(context, out, write, true).await;
+            audit::log(&take(&mut self.events));
+            saved?;
+        }
+        if self.run.purpose != Purpose::Chat {
+            let store = &*self.engine.store;
+            self.events.extend(trail::verdicts(context));
+            audit::record(store, take(&mut self.events), context.asked_at).await;
+            for charge in bill(context, &self.run) {
+                store.charge(charge, context.asked_at).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Begins to store an unfinished turn, and says whether it has: a slow store holds up no token.
+    pub(super) async fn start_saving_progress(&mut self, context: &RunContext, out: &mut Output) -> bool {
+        if self.progress.as_ref().is_some_and(|progress| !progress.writing.is_finished()) {
+            return false;
+        }
+        let (write, after) = self.next_write(context, out, Extent::MidTurn).await;
+        let appended = write.append.iter().map(|message| message.id.clone()).collect();
+        let (store, run_uuid, feed) = (Arc::clone(&self.engine.store), self.run.uuid.clone(), Arc::clone(&out.feed));
+        let saving = Box::pin(async move {
+            let saved = store.save(write, &run_uuid, false).await;
+            // If renewals fail, this is the first news that another run has the thread.
+            if let Ok(false) = saved {
+                feed.stop(Ending::Failed(Reason::Lost));
+            }
+            saved
+        });
+        let writing = tokio::spawn(off_worker_when_large(context.memory.clone(), saving));
+        self.progress = Some(Box::new(Progress { writing, appended, after }));
+        true
+    }
+
+    /// A run that can be taken over does not end with its process.
+    pub(super) fn leaves_on(&self, abort: &Abort) -> bool {
+        self.is_recoverable && abort.is(Reason::Shutdown)
+    }
+
+    /// Asks the store, since a process that was frozen or cut off does not know that its run has been taken over.
+    pub(super) async fn still_holds(&self) -> bool {
+        let Some(cluster) = self.engine.store.cluster() else { return true };
+        cluster.renew(std::slice::from_ref(&self.run.uuid)).await.is_ok_and(|held| !held.is_empty())
+    }
+
+    /// Stores the run as it stands and ends the lease, but not the run.
+    pub(super) async fn hand_over(&mut self, context: &RunContext, out: &mut Output, is_mid_turn: bool) {
+        if let Some(recovery) = &mut self.run.recovery {
+            recovery.is_handed_over = true;
+        }
+        let (write, _) = self.next_write(context, out, if is_mid_turn { Extent::MidTurn } else { Extent::Whole }).await;
+        if let Err(Abort::Gateway(_, error)) = self.save(context, out, write, true).await {
+            tracing::error!(request_id = context.request_id, error, "the run's last words are lost");
+        }
+        self.leave(context, out);
+    }
+
+    /// Readers follow the run to wherever it goes on.
+    pub(super) fn leave(&mut self, context: &RunContext, out: &mut Output) {
+        tracing::info!(request_id = context.request_id, thread = self.thread.id, "the run is left to another process");
+        out.publish();
+        self.feed = None;
+        let thread = Thread { last_run: Some(self.run.clone()), ..self.thread.clone() };
+        live::leave(&self.engine.live, thread, Arc::clone(&out.feed));
+    }
+
+    /// Only a chat's run becomes the thread's last.
+    fn write_of_records(&self) -> Write {
+        if self.run.purpose == Purpose::Chat { Write::of_run(&self.thread, &self.run) } else { Write::of(&self.thread) }
+    }
+
+    /// Returns what the store holds after the write too.
+    async fn next_write(&mut self, context: &RunContext, out: &mut Output, extent: Extent) -> (Write, Saved) {
+        if let Some(progress) = self.progress.take() {
+            if let Ok(Ok(true)) = progress.writing.await {
+                self.thread.version += 1;
+                self.saved = progress.after;
+            } else {
+                self.saved.doubt(progress.appended);
+            }
+        }
+        out.memory.before_storing().await;
+        self.observe_calls(&out.sequencer);
+        if let Some(recovery) = self.run.recovery.as_mut().filter(|_| extent != Extent::MidTurn) {
+            recovery.whole_messages = out.sequencer.transcript().all().count();
+        }
+        let mut write = self.write_of_records();
+        if write.run.is_some() {
+            write.bill = bill(context, &self.run);
+        }
+        let after = self.saved.add_changes(&mut write, &self.thread.machine.calls, &out.sequencer, extent);
+        (write, after)
+    }
+
+    async fn save(
+        &mut self,
+        context: &RunContext,
+        out: &mut Output,
+        mut write: Write,
+        ends_lease: bool,
+    ) -> Result<(), Abort> {
+        // Readers need not wait for the store.
+        out.publish();
+        self.events.extend(trail::verdicts(context));
+        write.audit.clone_from(&self.events);
+        if !self.engine.store.save(write, &self.run.uuid, ends_lease).await? {
+            return Err(Abort::Gateway(Reason::Lost, "the run no longer holds its thread".to_owned()));
+        }
+        self.holds_lease = !ends_lease;
+        audit::log(&take(&mut self.events));
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.holds_lease {
+            self.engine.store.release(&self.thread, &self.run.uuid);
+        }
+        let Some(feed) = self.feed.take() else { return };
+        if !feed.is_ended() {
+            let ids = RunIds {
+                thread: self.thread.id.clone(),
+                run: self.run.id.clone(),
+                request: self.run.request_id.clone(),
+            };
+            let mut journal = feed.with_journal(Journal::taking_over);
+            journal.end(&Outcome::new(ids, Ending::Failed(Reason::Internal)));
+            feed.publish(journal.pending());
+        }
+        self.engine.live.runs.retire(&feed);
+    }
+}

@@ -1,0 +1,159 @@
+//! What a run knows of who asked for it, and how. Once the run has begun, only its warnings and hints change.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+
+use super::Engine;
+use crate::agui::{RunIds, RunInput, Warnings};
+use crate::auth::{Caller, Principal};
+use crate::clock::Millis;
+use crate::config::{Agent, Config};
+use crate::memory::Reservation;
+use crate::policy::guard::{Checks, Subject};
+use crate::policy::quota::Account;
+use crate::store::Metered;
+use crate::telemetry::RunSpan;
+use crate::thread::{Purpose, Recovery};
+use crate::tools::ToolUser;
+
+pub struct RunContext {
+    pub(super) engine: Arc<Engine>,
+    pub(super) config: Arc<Config>,
+    pub(super) agent: Arc<Agent>,
+    pub(super) purpose: Purpose,
+    pub(super) caller: Caller,
+    /// Whom limits count the run against; `None` if its path is exempt.
+    pub(super) account: Option<Account>,
+    /// Present if the agent has tools or rules for them.
+    pub(super) tool_user: Option<Arc<ToolUser>>,
+    /// Present if the agent has guards.
+    pub(super) checks: Option<Arc<Checks>>,
+    /// Its messages go to the thread when the run begins.
+    pub(super) input: RunInput,
+    pub(super) request_id: String,
+    /// What goes upstream on this caller's behalf.
+    pub(super) headers: HeaderMap,
+    /// The agents whose models stand in, in order, each with its own such headers.
+    pub(super) fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
+    pub(super) is_detached: bool,
+    /// The start of the run's record for a successor, if another process may take it over.
+    pub(super) recovery: Option<Box<Recovery>>,
+    pub(super) span: RunSpan,
+    pub(super) asked_at: Millis,
+    pub(super) received: Instant,
+    /// Covers the input so far, and grows with the run.
+    pub(super) memory: Reservation,
+    pub(super) warnings: Warnings,
+    /// For the run's log line.
+    pub(super) hints: Mutex<Vec<String>>,
+}
+
+/// Who wants a run: a caller who may use the agent.
+pub struct Origin<'a> {
+    pub principal: &'a Principal,
+    /// Those that the caller sent, of which the operator may let some go upstream.
+    pub headers: &'a HeaderMap,
+    /// The name that limits know the caller by; `None` on a path that is exempt.
+    pub limited_as: Option<String>,
+    pub purpose: Purpose,
+    /// The run goes on when its caller's connection closes.
+    pub is_detached: bool,
+    pub request_id: String,
+    pub asked_at: Millis,
+    pub span: RunSpan,
+    pub memory: Reservation,
+}
+
+impl RunContext {
+    pub fn new(
+        engine: &Arc<Engine>,
+        config: Arc<Config>,
+        agent: Arc<Agent>,
+        input: RunInput,
+        origin: Origin<'_>,
+    ) -> Self {
+        let Origin { principal, headers: sent, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
+            origin;
+        span.describe(&input.thread_id, agent.upstream.adapter.model().map(|model| model.name.as_str()));
+        let headers_for = |agent: &Agent| {
+            let mut headers = agent.upstream_headers(principal, sent);
+            span.inject(&mut headers);
+            headers
+        };
+        let fallbacks = config.fallbacks_of(&agent).into_iter();
+        let fallbacks = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
+        let subject = || Subject {
+            caller: principal.caller.owner.clone(),
+            agent: agent.id.clone(),
+            thread: input.thread_id.clone(),
+            request_id: request_id.clone(),
+        };
+        let wants_recovery = agent.recover && is_detached && purpose == Purpose::Chat && engine.store.is_durable();
+        let mut context = Self {
+            engine: Arc::clone(engine),
+            caller: principal.caller.clone(),
+            account: limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id))),
+            tool_user: agent.tools.user(principal, sent),
+            checks: (!agent.guards.is_empty()).then(|| Checks::new(&agent.guards, subject())),
+            headers: headers_for(&agent),
+            received: Instant::now(),
+            recovery: None,
+            warnings: Warnings::default(),
+            hints: Mutex::default(),
+            config,
+            agent,
+            purpose,
+            input,
+            request_id,
+            fallbacks,
+            is_detached,
+            span,
+            asked_at,
+            memory,
+        };
+        if wants_recovery && context.relays_any_of(principal, sent) {
+            let case = "a run cannot be taken over, since the caller's own token or headers go upstream";
+            context.hint(case, "identity.mode = \"mint\" and no forward_headers");
+        } else if wants_recovery {
+            let permissions = principal.scopes.clone();
+            context.recovery = Some(Box::new(Recovery { permissions, limited_as, ..Recovery::default() }));
+        }
+        context
+    }
+
+    fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
+        let mut agents = self.fallbacks.iter().map(|(agent, _)| agent).chain([&self.agent]);
+        agents.any(|agent| agent.upstream.per_caller.relays_any_of(principal, sent))
+            || self.agent.tools.relays_any_of(principal, sent)
+    }
+
+    pub(super) fn store(&self) -> Metered<'_> {
+        Metered { store: &*self.engine.store, memory: &self.memory }
+    }
+
+    /// Tells the operator, once for each agent, that `setting` would handle `case` as the app's own backend does.
+    pub(super) fn hint(&self, case: &str, setting: &'static str) {
+        if self.agent.hints.is_news(setting) {
+            self.hints.lock().push(format!("{case}; if the app needs otherwise, set {setting}"));
+        }
+    }
+
+    /// The agent that answers once so many fallbacks have taken over, and the headers for its upstream.
+    pub(super) fn route(&self, fallbacks_used: usize) -> (&Arc<Agent>, &HeaderMap) {
+        match self.fallbacks.iter().take(fallbacks_used).next_back() {
+            Some((agent, headers)) => (agent, headers),
+            None => (&self.agent, &self.headers),
+        }
+    }
+
+    pub(super) fn run_ids(&self) -> RunIds {
+        RunIds {
+            thread: self.input.thread_id.clone(),
+            run: self.input.run_id.clone(),
+            request: self.request_id.clone(),
+        }
+    }
+}

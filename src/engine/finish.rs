@@ -1,0 +1,46 @@
+//! A run's last commit, and then its terminal event.
+
+use super::RunContext;
+use super::claim::Claim;
+use super::opening::Opened;
+use super::report::{figures, report};
+use crate::agui::{Ending, PauseForm, Reason, WarningCode};
+
+/// `None` if another process has the run by now, and will finish it.
+pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<RunContext>, Claim)> {
+    let Opened { context, claim, out, log, .. } = &mut *run;
+    out.memory.before_storing().await;
+    let has_said_nothing = !ending.is_complete() && out.sequencer.transcript().added().is_empty();
+    if has_said_nothing && ending != Ending::Failed(Reason::Blocked) {
+        // The user keeps what an earlier process had said.
+        out.begin_turn(claim.inherited_messages().to_vec());
+    }
+    let mut ending = out.seal_run(ending, context.agent.messages_snapshot);
+    claim.run.figures = Some(figures(context, &out.sequencer, out.first_output));
+    if let Err(abort) = claim.last_commit(context, out).await {
+        if claim.is_recoverable && abort.is(Reason::Lost) {
+            claim.leave(context, out);
+            return None;
+        }
+        ending = abort.ending();
+        log.note(abort);
+    }
+
+    let Opened { mut context, claim, mut out, log, limits, .. } = *run;
+    for message in claim.thread.machine.waiting() {
+        context.warnings.add(WarningCode::MessageWaiting, Some(&message.id));
+    }
+    out.sequencer.warn(std::mem::take(&mut context.warnings));
+    if let Ending::Interrupted(interrupts) = &ending
+        && context.agent.pause_form == PauseForm::Outcome
+        && interrupts.iter().any(|interrupt| interrupt.by_command || interrupt.message.is_none())
+    {
+        let case = "a pause went out as an outcome, which pages written for @ag-ui/langgraph cannot read";
+        context.hint(case, "interrupts = \"on_interrupt\"");
+    }
+    // Before the terminal event, so that the caller's next run finds its place free.
+    drop(limits);
+    report(&context, &ending, &out.sequencer, out.first_output, claim.run.turn.fallback, &log);
+    out.finish(ending);
+    Some((context, claim))
+}

@@ -1,0 +1,104 @@
+//! The commit that has to precede `RUN_STARTED`: the owner, the input, the user's answers and the lease.
+
+use super::claim::Claim;
+use super::opening::Found;
+use super::saved::Saved;
+use super::{RunContext, calls, media, omissions, trail};
+use crate::agui::{Message, RunInput, State, json};
+use crate::refusal::{Cause, Refusal};
+use crate::store::{Conversation, Write};
+use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, SideInput, Thread, merge_state, preview};
+
+/// It is written with each commit.
+const MAX_SIDE_INPUT: usize = 256 << 10;
+
+/// `None` if another request changed the thread first.
+pub(super) async fn first_commit(
+    context: &RunContext,
+    conversation: Conversation,
+    plan: RunPlan,
+) -> Result<Option<(Claim, Found)>, Refusal> {
+    let (limits, agent) = (&context.config.limits, &context.agent);
+    let files = media::uploads_named(&*context.engine.store, &context.caller, &context.input.messages, &plan).await?;
+    let RunPlan { keep, append, machine, mut turn } = plan;
+    let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
+    let is_newly_adopted = thread.is_newly_adopted();
+    let state =
+        merge_state(stored.clone(), context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
+    let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
+
+    let answered = trail::answers(context, &turn.answers, &thread.machine.calls, &messages);
+    calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.caller.owner);
+    hide_by_rules(context, &mut thread.machine.calls, &messages);
+    let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);
+    run.is_empty = turn.is_empty;
+    run.turn.has_answers = !turn.answers.is_empty();
+    run.recovery = recovery(context, keep + append.len());
+    thread.updated_at = run.started_at.max(thread.updated_at);
+    if let Some(preview) = preview(messages.iter().take(keep).chain(&append)) {
+        thread.preview = preview;
+    }
+    let view = context.config.view_of(&thread);
+    let mut claim = Claim::new(context, thread, run, turn, saved);
+    claim.events = answered;
+
+    let write = Write {
+        asked_at: Some(context.asked_at),
+        state: state.as_ref().filter(|_| state != stored).map(Into::into),
+        supersede_from: places.get(keep).map(|(place, _)| *place),
+        superseded_limit: limits.thread_size,
+        append: append.iter().map(Into::into).collect(),
+        files,
+        ..claim.first_write()
+    };
+    let kept_size: usize = places.iter().take(keep).map(|(_, size)| size).sum();
+    if kept_size + size_of_the_rest(&claim.thread, state.as_ref(), &write) > limits.thread_size {
+        let message = format!("the thread would be over {} bytes; start a new one", limits.thread_size);
+        return Err(Cause::TooLarge.because(message));
+    }
+    let max_concurrent = context.account.as_ref().and_then(|account| account.allowance.concurrent_runs);
+    if !claim.take_thread(context, write, max_concurrent).await? {
+        return Ok(None);
+    }
+
+    omissions::note_changed_state(context, stored.as_ref(), state.as_ref());
+    superseded.extend(messages.drain(keep..).map(|message| message.id));
+    messages.extend(append);
+    Ok(Some((claim, Found { messages, superseded, state, view, is_newly_adopted, ..Found::default() })))
+}
+
+/// A rule may be younger than the calls that it hides, and they stay hidden when it goes.
+fn hide_by_rules(context: &RunContext, calls: &mut Calls, messages: &[Message]) {
+    let hidden = &context.agent.tools.rules.hidden;
+    if !hidden.is_empty() {
+        let made = messages.iter().flat_map(|message| &message.tool_calls);
+        made.filter(|call| hidden.contains(&call.function.name)).for_each(|call| calls.hide(call));
+    }
+}
+
+/// `None` if no other process could take the run over.
+fn recovery(context: &RunContext, whole_messages: usize) -> Option<Box<Recovery>> {
+    let who = context.recovery.as_deref()?;
+    let RunInput { tools, context: entries, forwarded_props, extra, state, .. } = &context.input;
+    if json::size(&(tools, entries, forwarded_props, extra)) > MAX_SIDE_INPUT {
+        let request_id = context.request_id.as_str();
+        tracing::warn!(request_id, "the run cannot be taken over: its tools, context and props are over 256 KiB");
+        return None;
+    }
+    let input = SideInput {
+        tools: tools.clone(),
+        context: entries.clone(),
+        forwarded_props: forwarded_props.clone(),
+        extra: extra.clone(),
+    };
+    Some(Box::new(Recovery { input, had_state: state.is_some(), whole_messages, ..who.clone() }))
+}
+
+/// The bytes of the state, the new messages, those that wait, and the records that are read with the thread.
+fn size_of_the_rest(thread: &Thread, state: Option<&State>, write: &Write) -> usize {
+    let state_size = state.map_or(0, |state| state.text().len());
+    let appended: usize = write.append.iter().map(|message| message.body.len()).sum();
+    let waiting: usize = thread.machine.waiting().iter().map(json::size).sum();
+    let hidden: usize = thread.machine.calls.iter().filter(|call| call.is_hidden).map(json::size).sum();
+    state_size + appended + waiting + hidden
+}

@@ -1,0 +1,60 @@
+//! Submits and drives runs. `drive.rs` is the place to start reading.
+//!
+//! Starting, resuming and taking over are one path: a [`claim::Claim`] on the thread, and then the loop. One task owns
+//! a run. A response body only subscribes to its feed, so a closed connection, a stop, a time limit and a shutdown each
+//! become an ending, which is stored like any other.
+
+mod app_request;
+mod ask;
+mod attempt;
+mod bill;
+mod calls;
+mod claim;
+mod context;
+mod delivery;
+mod drive;
+mod finish;
+mod first_commit;
+mod media;
+mod memory;
+mod omissions;
+mod opening;
+mod output;
+mod pump;
+mod report;
+mod saved;
+mod screening;
+mod set_aside;
+mod stops;
+mod stored_answer;
+mod submit;
+mod suggestion;
+mod takeover;
+#[cfg(test)]
+mod tests;
+mod title;
+mod trail;
+mod upstream_input;
+mod wind_down;
+
+use std::sync::Arc;
+
+pub use self::context::{Origin, RunContext};
+pub use self::media::UPLOAD_PREFIX;
+pub use self::stored_answer::failed_stream;
+pub use self::submit::{purpose_of, submit};
+pub use self::takeover::take_over;
+use crate::live::Live;
+use crate::memory::Budget;
+use crate::policy::quota::Quotas;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+
+/// What runs need of the gateway.
+pub struct Engine {
+    pub store: Arc<dyn Store>,
+    pub quotas: Arc<Quotas>,
+    pub memory: Arc<Budget>,
+    pub live: Arc<Live>,
+    pub metrics: Arc<Metrics>,
+}

@@ -1,0 +1,179 @@
+//! Where a run meets its agent's guards: the request before it is planned, and each answer as it ends.
+
+use std::collections::HashMap;
+
+use super::output::Output;
+use super::stops::{Abort, Stops};
+use super::{RunContext, trail};
+use crate::agui::{Ending, Message, Reason, Role, RunInput, WarningCode, Warnings};
+use crate::audit;
+use crate::policy::guard::{Blocked, Checks, Direction, Editable, Editor, OfTools};
+use crate::store::Conversation;
+use crate::tools::apps::PROXIED_REQUEST;
+
+/// The most checks that go into finding which of a request's earlier messages are blocked.
+const MAX_SEARCH: usize = 32;
+
+/// What guards have done to a request.
+#[derive(Default)]
+pub(super) struct Screened {
+    is_masked: bool,
+    /// The ids of earlier messages that were blocked.
+    left_out: Vec<String>,
+}
+
+impl Screened {
+    /// If so, the page holds text that the thread does not, and gets the thread's copy in its place.
+    pub(super) fn is_changed(&self) -> bool {
+        self.is_masked || !self.left_out.is_empty()
+    }
+
+    pub(super) fn warn(&self, warnings: &Warnings) {
+        if self.is_masked {
+            warnings.add(WarningCode::InputMasked, None);
+        }
+        for id in &self.left_out {
+            warnings.add(WarningCode::MessageBlocked, Some(id.as_str()).filter(|id| !id.is_empty()));
+        }
+    }
+}
+
+/// Masks the request in place. `stored` is its thread, whose text is not judged a second time.
+pub(super) async fn screen_request(
+    context: &mut RunContext,
+    checks: &Checks,
+    stored: &Conversation,
+) -> Result<Screened, Blocked> {
+    let stored_state = stored.state.as_ref().map(|state| state.without(&context.agent.hidden_state_keys));
+    let is_state_known =
+        stored_state.zip(context.input.state.as_ref()).is_some_and(|(own, sent)| own.says_the_same(sent));
+    let screened = screen_input(checks, &mut context.input, &stored.messages, is_state_known).await;
+    audit::record(&*context.engine.store, trail::verdicts(context), context.asked_at).await;
+    screened
+}
+
+/// A page keeps a message that was blocked and sends it again with the next, so earlier ones are only left out.
+async fn screen_input(
+    checks: &Checks,
+    input: &mut RunInput,
+    stored: &[Message],
+    is_state_known: bool,
+) -> Result<Screened, Blocked> {
+    let mut messages = std::mem::take(&mut input.messages);
+    let last_question = messages.iter().rposition(|message| message.role == Role::User).unwrap_or(0);
+    let stored: HashMap<&str, &Message> = stored.iter().map(|message| (message.id.as_str(), message)).collect();
+    let (mut earlier, mut current) = (Vec::new(), Vec::new());
+    for (at, message) in messages.iter_mut().enumerate() {
+        match stored.get(message.id.as_str()) {
+            // It may differ in what else it carries, and `history = "client"` would store that unchecked.
+            Some(own) if own.says_the_same(message) => message.clone_from(own),
+            _ if at < last_question => earlier.push(Numbered(at, message)),
+            _ => current.push(message),
+        }
+    }
+    let mut current = (current.as_mut_slice(), OtherInput { input, is_state_known });
+    let mut screened =
+        Screened { is_masked: checks.check(Direction::Input, &mut current).await?, left_out: Vec::new() };
+
+    let mut blocked = Vec::new();
+    let mut suspects = vec![earlier.as_mut_slice()];
+    let mut checks_made = 0;
+    while let Some(mut group) = suspects.pop() {
+        checks_made += 1;
+        match checks.check(Direction::Input, &mut group).await {
+            Ok(is_masked) => screened.is_masked |= is_masked,
+            Err(block) if block.is_unreachable || checks_made > MAX_SEARCH => return Err(block),
+            Err(_) if group.len() == 1 => blocked.push(group[0].0),
+            Err(_) => suspects.extend(<[_; 2]>::from(group.split_at_mut(group.len() / 2))),
+        }
+    }
+    // The search goes from the last to the first, so no removal moves another.
+    screened.left_out = blocked.into_iter().map(|at| messages.remove(at).id).collect();
+    input.messages = messages;
+    Ok(screened)
+}
+
+struct Numbered<'m>(usize, &'m mut Message);
+
+impl Editable for Numbered<'_> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.1.edit(editor);
+    }
+}
+
+/// All of a request but its messages.
+struct OtherInput<'i> {
+    input: &'i mut RunInput,
+    is_state_known: bool,
+}
+
+impl Editable for OtherInput<'_> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        // Named in full, so that a new member has to be thought about here.
+        let RunInput {
+            state,
+            tools,
+            context,
+            forwarded_props,
+            resume,
+            extra,
+            thread_id: _,
+            run_id: _,
+            versioned: _,
+            messages: _,
+            unknown_parts: _,
+        } = &mut *self.input;
+        if !self.is_state_known {
+            state.edit(editor);
+        }
+        for tool in tools {
+            (&mut tool.description, (&mut tool.parameters, &mut tool.extra)).edit(editor);
+        }
+        for entry in context {
+            entry.description.edit(editor);
+            editor.data(&mut entry.value);
+        }
+        // These can hold a tool's arguments.
+        for entry in resume {
+            OfTools((&mut entry.payload, &mut entry.extra)).edit(editor);
+        }
+        match forwarded_props {
+            Some(props) if props.get(PROXIED_REQUEST).or(props.get("command")).is_some() => OfTools(props).edit(editor),
+            props => props.edit(editor),
+        }
+        extra.iter_mut().filter(|(name, _)| *name != "parentRunId").for_each(|(_, value)| value.edit(editor));
+    }
+}
+
+/// Ends the guards' work on one attempt's answer.
+pub(super) async fn finish_answer(
+    context: &RunContext,
+    out: &mut Output,
+    result: Result<Ending, Abort>,
+    stops: &mut Stops,
+) -> Result<Ending, Abort> {
+    let mut result = out.finish_screening(result, stops).await;
+    if let Ok(Ending::Interrupted(interrupts)) = &mut result {
+        let checked = screen_output(context, &mut interrupts.as_mut_slice(), stops).await;
+        result = checked.and(result);
+    }
+    match &result {
+        Err(abort) if abort.is(Reason::Blocked) => out.take_back(|_| true),
+        // A message opens before any of its text has passed.
+        Err(_) => out.take_back(|message| message.text().is_empty() && message.tool_calls.is_empty()),
+        Ok(_) => {}
+    }
+    result
+}
+
+/// For what does not come from a decoder.
+pub(super) async fn screen_output(
+    context: &RunContext,
+    item: &mut impl Editable,
+    stops: &mut Stops,
+) -> Result<(), Abort> {
+    if let Some(checks) = &context.checks {
+        stops.or(Box::pin(checks.check(Direction::Output, item)).as_mut()).await??;
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! From a request to a run: limits, ownership, and what the request means for its thread.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::HeaderMap;
+use tokio::sync::oneshot;
+
+use super::drive::drive;
+use super::first_commit::first_commit;
+use super::memory::reserve_to_start;
+use super::opening::{Found, Opened, open};
+use super::screening::{self, Screened};
+use super::stored_answer::answer_from_store;
+use super::{RunContext, app_request, media, set_aside, suggestion};
+use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
+use crate::config::Agent;
+use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
+use crate::live::{self, Feed, Start, Subscriber};
+use crate::memory::off_worker_when_large;
+use crate::policy::guard::Direction;
+use crate::policy::quota::Permit;
+use crate::refusal::{Cause, Refusal};
+use crate::store::{Begun, Conversation, Load, Parts, Write};
+use crate::thread::{Plan, Purpose, Sent, Thread, Trigger, plan};
+use crate::tools::apps::PROXIED_REQUEST;
+
+pub(super) enum Admitted {
+    Run(Box<Opened>),
+    /// The answer needs no upstream, and its stream is complete already.
+    Answered(Arc<Feed>),
+}
+
+/// What a request on a route for runs is for.
+pub fn purpose_of(agent: &Agent, input: &RunInput) -> Purpose {
+    let answers_apps = agent.upstream.abilities.middleware || agent.tools.has_own();
+    if suggestion::asks_for_suggestions(input) {
+        Purpose::Suggestion
+    } else if answers_apps && input.prop(PROXIED_REQUEST).is_some() {
+        Purpose::AppRequest
+    } else {
+        Purpose::Chat
+    }
+}
+
+/// Admits a run and returns its caller's stream, with the headers that report on the caller's limits.
+pub async fn submit(context: RunContext, dialect: Dialect) -> Result<(Subscriber, HeaderMap), Refusal> {
+    let (reply, replied) = oneshot::channel();
+    let (live, memory, is_detached) = (Arc::clone(&context.engine.live), context.memory.clone(), context.is_detached);
+    let (tasks, context) = (live.runs.tasks.clone(), Box::new(context));
+    // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
+    let work = async move {
+        let (feed, run, headers) = match Box::pin(admit(context)).await {
+            Ok((Admitted::Run(run), headers)) => (Arc::clone(&run.out.feed), Some(run), headers),
+            Ok((Admitted::Answered(feed), headers)) => (feed, None, headers),
+            Err(refusal) => return drop(reply.send(Err(refusal))),
+        };
+        let start =
+            if run.is_some() && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
+        reply.send(Ok((Subscriber::new(&live, feed, dialect, start), headers))).ok();
+        if let Some(run) = run {
+            drive(run).await;
+        }
+    };
+    tasks.spawn(off_worker_when_large(memory, Box::pin(work)));
+    replied.await.map_err(|_| Cause::Internal.because("the run could not be started"))?
+}
+
+pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, HeaderMap), Refusal> {
+    if context.engine.live.is_draining() {
+        return Err(Cause::Draining.because("the gateway is shutting down"));
+    }
+    let (permit, headers) = take_permit(&context).await?;
+    take_out_hidden_keys(context.input.state.as_mut(), &context.agent.hidden_state_keys)?;
+    let mut screened = Screened::default();
+    if let Some(checks) = context.checks.clone().filter(|checks| checks.cover(Direction::Input)) {
+        let memory = context.memory.clone();
+        let _mark = memory.mark();
+        let is_on_thread = context.purpose != Purpose::Suggestion;
+        let stored = if is_on_thread { load_conversation(&context).await? } else { new_conversation(&context) };
+        match Box::pin(screening::screen_request(&mut context, &checks, &stored)).await {
+            Ok(changes) => screened = changes,
+            Err(_) => return Ok((refuse(context, Reason::Blocked), headers)),
+        }
+    }
+    let admitted = match context.purpose {
+        Purpose::Suggestion | Purpose::Title => {
+            Admitted::Run(Box::pin(suggestion::open_unstored(context, screened, permit)).await?)
+        }
+        Purpose::Chat | Purpose::AppRequest => admit_to_thread(context, screened, permit).await?,
+    };
+    Ok((admitted, headers))
+}
+
+async fn admit_to_thread(
+    mut context: Box<RunContext>,
+    screened: Screened,
+    permit: Permit,
+) -> Result<Admitted, Refusal> {
+    // Another request can change the thread between reading and committing, and then it is read again.
+    const TRIES: usize = 4;
+    match adopt_existing_thread(&context).await {
+        Ok(()) => {}
+        // A thread that was stored now would hide the upstream's for good.
+        Err(AdoptionError::Upstream(error)) => return Ok(refuse(context, error.reason)),
+        Err(error) => return Err(error.into()),
+    }
+
+    let for_input = context.memory.bytes();
+    for tried in 0..TRIES {
+        context.memory.shrink_to(for_input);
+        let conversation = if tried == 0 && looks_like_a_new_thread(&context) {
+            new_conversation(&context)
+        } else {
+            load_conversation(&context).await?
+        };
+        if conversation.thread.unfinished_run().is_some() {
+            if live::await_stopping(&context.engine.live, &conversation.thread).await? {
+                continue;
+            }
+            break;
+        }
+        if conversation.run_id_used {
+            return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
+        }
+        if context.purpose == Purpose::AppRequest {
+            let Some((claim, found)) = Box::pin(app_request::claim(&context, conversation)).await? else { continue };
+            return Ok(Admitted::Run(open(context, claim, found, permit)));
+        }
+
+        let set_aside = set_aside::load_named(&context, &conversation).await?;
+        let plan = plan_for(&mut context, &conversation, &set_aside);
+        if let Plan::Run(plan) = plan {
+            let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
+            let uploads = media::inlined_size(&context, history).await?;
+            let only_for_sending = reserve_to_start(&context, conversation.state.as_ref(), uploads).await?;
+            let Some((claim, found)) = first_commit(&context, conversation, *plan).await? else { continue };
+            return Ok(Admitted::Run(open(context, claim, Found { screened, only_for_sending, ..found }, permit)));
+        }
+        if is_owned(&context, &conversation.thread).await? {
+            screened.warn(&context.warnings);
+            return Ok(Admitted::Answered(answer_from_store(&mut context, conversation, &plan)));
+        }
+    }
+    Err(Cause::ThreadBusy.because("the thread already has a run in progress"))
+}
+
+/// Even a request that runs nothing makes its caller the owner. False if another request has made the thread first.
+async fn is_owned(context: &RunContext, thread: &Thread) -> Result<bool, Refusal> {
+    if thread.version > 0 {
+        return Ok(true);
+    }
+    match context.engine.store.begin(Write { asked_at: Some(context.asked_at), ..Write::of(thread) }, None).await? {
+        Begun::Erased => Err(Refusal::erased()),
+        begun => Ok(begun == Begun::Yes),
+    }
+}
+
+fn refuse(mut context: Box<RunContext>, reason: Reason) -> Admitted {
+    let conversation = new_conversation(&context);
+    Admitted::Answered(answer_from_store(&mut context, conversation, &Plan::Refuse(reason)))
+}
+
+/// The caller's last place may be held by this thread's own run, which the caller has just stopped.
+async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusal> {
+    let engine = &context.engine;
+    let ask = || engine.quotas.admit(context.config.limits.total_runs, context.account.as_ref(), &*engine.store);
+    let answer = ask().await;
+    if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
+        && let Some(thread) = context.store().thread(&context.input.thread_id).await?
+        && thread.owner == context.caller.owner
+    {
+        live::await_stopping(&engine.live, &thread).await?;
+        return ask().await;
+    }
+    answer
+}
+
+/// A state that is not an object would replace the stored one, hidden keys and all.
+fn take_out_hidden_keys(state: Option<&mut State>, hidden: &[String]) -> Result<(), InvalidInput> {
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    match state {
+        Some(state) if state.is_object() => *state = state.without(hidden),
+        Some(_) => return Err(InvalidInput::new("state", "must be a JSON object for this agent")),
+        None => {}
+    }
+    Ok(())
+}
+
+async fn adopt_existing_thread(context: &RunContext) -> Result<(), AdoptionError> {
+    let RunContext { engine, agent, caller, headers, input, asked_at, .. } = context;
+    if adopts_on_first_touch(agent)
+        && engine.store.load(Load::new(&input.thread_id, Parts::Machine, 0)).await?.is_none()
+    {
+        let adoption = Adoption { agent, owner: caller, headers, id: &input.thread_id, updated_at: *asked_at };
+        Box::pin(adoption.carry_out(&*engine.store)).await?;
+    }
+    Ok(())
+}
+
+/// A lone user message most often opens a thread, and trying that first saves a read.
+fn looks_like_a_new_thread(context: &RunContext) -> bool {
+    let input = &context.input;
+    let is_lone_question = matches!(&input.messages[..], [only] if only.role == Role::User && !only.id.is_empty());
+    context.purpose == Purpose::Chat && input.resume.is_empty() && is_lone_question
+}
+
+fn new_conversation(context: &RunContext) -> Conversation {
+    Conversation::of(Thread::new(&context.input.thread_id, &context.caller.owner, &context.agent.id))
+}
+
+async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
+    let RunInput { thread_id, run_id, messages, .. } = &context.input;
+    let Some(conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
+        return Ok(new_conversation(context));
+    };
+    context.caller.require_owner_of(&conversation.thread)?;
+    if conversation.thread.agent != context.agent.id {
+        return Err(Cause::WrongAgent.because("the thread belongs to another agent"));
+    }
+    Ok(conversation)
+}
+
+fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[Message]) -> Plan {
+    let (thread, input) = (&conversation.thread, &mut context.input);
+    let is_action = input.prop(PROXIED_REQUEST).or(input.prop("a2uiAction")).is_some();
+    let trigger = if is_action { Trigger::Action } else { Trigger::Messages };
+    if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
+        *sent = sent.with_numbers_of(stored);
+    }
+    let open = thread.machine.interrupts();
+    let by_command = command_answers(input.forwarded_props.as_ref(), open, context.agent.pause_form);
+    let resume = if input.resume.is_empty() { &by_command } else { &input.resume };
+    let sent = Sent { messages: &mut input.messages, resume, trigger, set_aside, at: SystemTime::now() };
+    plan(context.agent.rules, thread, &conversation.messages, sent)
+}

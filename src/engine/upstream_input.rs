@@ -1,0 +1,222 @@
+//! What the upstream is given for a turn: the transcript and the caller's request, by the operator's rules.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::claim::Claim;
+use super::{RunContext, media};
+use crate::agui::{
+    Answer, Content, Message, Role, SUGGEST_TOOL, Sequencer, State, Tool, WarningCode, Warnings, mint_id,
+};
+use crate::store;
+use crate::thread::Purpose;
+use crate::tools::{ToolUser, Toolbox};
+use crate::upstream::{Call, UpstreamError, is_for_the_agent};
+
+/// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
+pub(super) struct UpstreamInput {
+    thread: String,
+    run: String,
+    is_recoverable: bool,
+    is_first_turn: bool,
+    history: Arc<Vec<Message>>,
+    input: Vec<Message>,
+    retried: Vec<Message>,
+    answers: Vec<Answer>,
+    tools: Vec<Tool>,
+    state: Option<State>,
+    forwarded_props: Option<Value>,
+    memo: Option<Value>,
+    rewound: bool,
+    first: bool,
+}
+
+impl UpstreamInput {
+    pub(super) async fn build(
+        context: &RunContext,
+        claim: &Claim,
+        out: &Sequencer,
+        toolbox: Option<&Toolbox>,
+    ) -> store::Result<Self> {
+        let Claim { thread, run, turn, .. } = claim;
+        let agent = &context.agent;
+        let machine = &thread.machine;
+        let mut history = out.transcript().messages();
+        let is_first_turn = run.turn.number == 1;
+        let abilities = &agent.upstream.abilities;
+        // A model has to be told again in each turn.
+        let needs_words = run.is_empty && !abilities.empty_turns && (is_first_turn || !abilities.side_effects);
+        let words = needs_words.then(|| words_for_an_empty_turn(context));
+        if let Some(words) = &words {
+            let start_of_run = history.len() - out.transcript().added().len();
+            Arc::make_mut(&mut history).insert(start_of_run, words.clone());
+        }
+        if !machine.given_up().is_empty() {
+            withhold(Arc::make_mut(&mut history), machine.given_up(), &context.warnings);
+        }
+        media::prepare(context, machine, &mut history).await?;
+
+        let mut input = turn.not_run.clone();
+        let mut answers = turn.answers.clone();
+        if abilities.side_effects && !machine.renamed_calls().is_empty() {
+            let messages = Arc::make_mut(&mut history).iter_mut().chain(&mut input);
+            restore_call_ids(machine.renamed_calls(), messages, &mut answers);
+        }
+        let (new, retried) = machine.split_input(&history);
+        input.extend(new);
+        // A result has to follow its call directly, whatever the client put between them.
+        input.sort_by_key(|message| message.tool_call_id.is_none());
+        input.extend(words.filter(|_| is_first_turn));
+
+        Ok(Self {
+            thread: agent.upstream_thread_id(thread).to_owned(),
+            run: run.turn.id.clone(),
+            is_recoverable: claim.is_recoverable,
+            is_first_turn,
+            history,
+            input,
+            retried,
+            answers,
+            tools: offered_tools(context, toolbox),
+            state: out.state().cloned(),
+            forwarded_props: allowed_props(context),
+            memo: machine.memo().cloned(),
+            rewound: machine.is_rewound(),
+            first: !machine.is_known_upstream(),
+        })
+    }
+
+    /// An upstream with a memory restates the conversation in one frame, files and all, and that must not outgrow the
+    /// frame limit as the thread grows. LangGraph's events hold it twice, and its other members take some room too.
+    pub(super) fn room_to_restate(&self) -> usize {
+        let size = |message: &Message| {
+            let media = message.media().map(|(_, media)| media.source.value().len());
+            let calls = message.tool_calls.iter().map(|call| call.function.arguments.len());
+            message.text().len() + media.chain(calls).sum::<usize>()
+        };
+        3 * self.history.iter().map(size).sum::<usize>()
+    }
+
+    pub(super) fn call<'a>(&'a self, context: &'a RunContext, refusal: Option<&'a UpstreamError>) -> Call<'a> {
+        Call {
+            thread: &self.thread,
+            run: &self.run,
+            recoverable: self.is_recoverable,
+            caller: &context.caller,
+            history: &self.history,
+            input: &self.input,
+            retried: &self.retried,
+            rewound: self.rewound,
+            first: self.first,
+            continues: !self.is_first_turn,
+            resume: &self.answers,
+            tools: &self.tools,
+            required_tool: (context.purpose == Purpose::Suggestion).then_some(SUGGEST_TOOL),
+            context: &context.input.context,
+            state: self.state.as_ref(),
+            // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
+            client_state: if self.is_first_turn { context.input.state.as_ref() } else { None },
+            forwarded_props: self.forwarded_props.as_ref(),
+            extra: &context.input.extra,
+            memo: self.memo.as_ref(),
+            profile: context.agent.upstream.adapter.model(),
+            refusal,
+            warnings: &context.warnings,
+        }
+    }
+}
+
+/// It goes upstream in this run only, and is not stored.
+fn words_for_an_empty_turn(context: &RunContext) -> Message {
+    let text = match context.input.prop("a2uiAction") {
+        Some(action) => format!("I used the interface that you showed me: {action}"),
+        None => "(no new message)".to_owned(),
+    };
+    Message::new(mint_id(), Role::User, Some(Content::Text(text)))
+}
+
+/// Takes out these messages. A tool result leaves a stand-in, since providers refuse a call without one.
+fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>, warnings: &Warnings) {
+    const STAND_IN: &str = "The tool's result could not be delivered.";
+    for message in history.iter().filter(|message| ids.contains(&message.id)) {
+        warnings.add(WarningCode::MessageRefused, Some(&message.id));
+    }
+    history.retain(|message| message.tool_call_id.is_some() || !ids.contains(&message.id));
+    for result in history.iter_mut().filter(|message| ids.contains(&message.id)) {
+        result.content = Some(Content::Text(STAND_IN.into()));
+        result.error = Some(STAND_IN.into());
+    }
+}
+
+/// An upstream with a memory has to get its own call ids back.
+fn restore_call_ids<'m>(
+    renamed: &HashMap<String, String>,
+    messages: impl Iterator<Item = &'m mut Message>,
+    answers: &mut [Answer],
+) {
+    let upstream_ids: HashMap<_, _> = renamed.iter().map(|(theirs, ours)| (ours, theirs)).collect();
+    let restore = |id: &mut String| {
+        if let Some(&theirs) = upstream_ids.get(id) {
+            id.clone_from(theirs);
+        }
+    };
+    for message in messages {
+        message.tool_calls.iter_mut().for_each(|call| restore(&mut call.id));
+        message.tool_call_id.iter_mut().for_each(restore);
+    }
+    for answer in answers {
+        answer.interrupt.tool_call_id.iter_mut().for_each(restore);
+    }
+}
+
+fn offered_tools(context: &RunContext, toolbox: Option<&Toolbox>) -> Vec<Tool> {
+    let (agent, warnings) = (&context.agent, &context.warnings);
+    let own = toolbox.zip(context.tool_user.as_ref()).map(|(toolbox, user)| toolbox.offer(&agent.tools, user));
+    let own = own.unwrap_or_default();
+    let request_id = context.request_id.as_str();
+    let rules = &agent.tools.rules;
+    let is_ruled_out = |tool: &Tool| {
+        let is_denied = |user: &ToolUser| rules.rules_out(std::slice::from_ref(&tool.name), &user.caller);
+        rules.hidden.contains(&tool.name) || context.tool_user.as_deref().is_some_and(is_denied)
+    };
+    let mut taken = agent.declared_tool_names();
+    taken.extend(own.iter().map(|tool| tool.name.as_str()));
+
+    let mut pages = Vec::new();
+    for tool in &context.input.tools {
+        if !agent.allow_client_tools || is_ruled_out(tool) {
+            warnings.add(WarningCode::ToolsIgnored, None);
+        } else if taken.contains(&tool.name.as_str()) {
+            warnings.add(WarningCode::ToolsIgnored, None);
+            let tool = tool.name.as_str();
+            tracing::warn!(request_id, tool, "ignored a client tool that has the name of a server or remote tool");
+        } else {
+            pages.push(tool.clone());
+        }
+    }
+    if !pages.is_empty() && !agent.upstream.abilities.client_tools {
+        warnings.add(WarningCode::ToolsIgnored, None);
+        let advice = "declare them on the upstream, or use its AG-UI endpoint with kind = \"ag-ui\"";
+        tracing::warn!(request_id, agent = agent.id, "this kind of upstream cannot take tools per run; {advice}");
+    }
+    // What changes least comes first, for the provider's prompt cache.
+    let remote = agent.remote_tools.iter().filter(|tool| !is_ruled_out(tool)).cloned();
+    remote.chain(own).chain(pages).collect()
+}
+
+fn allowed_props(context: &RunContext) -> Option<Value> {
+    let props = context.input.forwarded_props.as_ref();
+    let Some(keys) = &context.agent.forwarded_props else { return props.cloned() };
+    let mut allowed = serde_json::Map::new();
+    for (key, value) in props?.as_object()? {
+        if keys.contains(key) {
+            allowed.insert(key.clone(), value.clone());
+        } else if is_for_the_agent(key, value) {
+            context.warnings.add(WarningCode::PropsIgnored, None);
+            context.hint("some of a page's forwardedProps were not passed on", "forwarded_props");
+        }
+    }
+    Some(allowed.into())
+}

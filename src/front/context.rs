@@ -1,0 +1,215 @@
+//! One request, as handlers see it.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{self, AsHeaderName};
+use http::uri::Authority;
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::timeout;
+
+use super::REQUEST_ID;
+use super::origin::is_local_name;
+use crate::agui::{Contract, Dialect, InvalidInput, PauseForm, mint_id};
+use crate::auth::Principal;
+use crate::clock::{self, Millis};
+use crate::config::{Agent, Config};
+use crate::gateway::Gateway;
+use crate::memory::Reservation;
+use crate::policy::quota::Account;
+use crate::refusal::{Cause, Refusal};
+use crate::store::Metered;
+
+pub struct Context {
+    pub gateway: Arc<Gateway>,
+    pub config: Arc<Config>,
+    pub head: http::request::Parts,
+    pub request_id: String,
+    pub asked_at: Millis,
+    pub contract: Contract,
+    /// The method and the pattern, once they are known.
+    pub route: (&'static str, &'static str),
+    /// Anonymous until the request has been authenticated.
+    pub principal: Principal,
+    /// What limits know the caller by. Empty until then.
+    pub caller_name: String,
+    /// Counts nothing until then.
+    pub memory: Reservation,
+    peer: IpAddr,
+    pub(super) body: Incoming,
+}
+
+impl Context {
+    pub fn new(gateway: Arc<Gateway>, peer: IpAddr, request: http::Request<Incoming>) -> Self {
+        let (head, body) = request.into_parts();
+        let is_plain = |id: &&str| {
+            (1..=128).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:=/+".contains(&b))
+        };
+        let request_id = head
+            .headers
+            .get(REQUEST_ID)
+            .and_then(|id| id.to_str().ok())
+            .filter(is_plain)
+            .map_or_else(mint_id, str::to_owned);
+        let (config, principal) = (gateway.config.load_full(), Principal::anonymous());
+        Self {
+            gateway,
+            config,
+            head,
+            request_id,
+            asked_at: clock::now(),
+            contract: Contract::V1,
+            route: ("", ""),
+            principal,
+            caller_name: String::new(),
+            memory: Reservation::default(),
+            peer: peer.to_canonical(),
+            body,
+        }
+    }
+
+    pub fn sign_in(&mut self, principal: Principal) {
+        self.principal = principal;
+        self.caller_name = self.name_for_limits();
+        self.memory =
+            Reservation::new(&self.gateway.memory, self.config.limits.memory, self.caller_name.as_str().into());
+    }
+
+    pub fn store(&self) -> Metered<'_> {
+        Metered { store: &*self.gateway.store, memory: &self.memory }
+    }
+
+    pub fn route_name(&self) -> String {
+        format!("{} {}", self.route.0, self.route.1)
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        self.head.headers.get(name)?.to_str().ok().map(str::trim)
+    }
+
+    pub fn query(&self) -> Query<'_> {
+        Query(self.head.uri.query().unwrap_or_default())
+    }
+
+    /// The agent called `id`, or the default one, if the caller may use it.
+    pub fn agent(&self, id: Option<&str>) -> Result<Arc<Agent>, Refusal> {
+        let agent = self.config.agent(id).ok_or_else(|| {
+            Cause::NotFound.because(match id {
+                Some(_) => "there is no such agent",
+                None => "there is no default agent; name one in the path",
+            })
+        })?;
+        self.principal.require(agent.permission.as_deref())?;
+        Ok(Arc::clone(agent))
+    }
+
+    /// How this request's stream is written. `agent` is absent if the thread's is no longer configured.
+    pub fn dialect(&self, agent: Option<&Agent>, versioned: bool) -> Dialect {
+        let pause = match agent.map(|agent| agent.pause_form).unwrap_or_default() {
+            // TanStack AI is known by this header.
+            PauseForm::Outcome if self.header("x-run-id").is_some() => PauseForm::BoundOutcome,
+            configured => configured,
+        };
+        Dialect { contract: self.contract, versioned, pause }
+    }
+
+    /// Whom per-caller limits count against, unless this path is exempt.
+    pub fn account(&self, agent: &Agent) -> Option<Account> {
+        self.is_limited().then(|| self.account_for(Some(agent)))
+    }
+
+    pub fn is_limited(&self) -> bool {
+        let path = self.head.uri.path().trim_end_matches('/');
+        !self.config.limits.exclude_paths.iter().any(|exempt| exempt == path)
+    }
+
+    pub fn account_for(&self, agent: Option<&Agent>) -> Account {
+        self.config.account(&self.principal, self.caller_name.clone(), agent.map(|agent| agent.id.as_str()))
+    }
+
+    /// Anonymous callers are told apart by their addresses.
+    fn name_for_limits(&self) -> String {
+        let caller = &self.principal.caller;
+        if !caller.is_anonymous() {
+            return caller.owner.clone();
+        }
+        match self.client_address() {
+            IpAddr::V4(address) => format!("ip:{address}"),
+            // One subscriber has a whole /64 to pick from.
+            IpAddr::V6(address) => format!("ip:{}", Ipv6Addr::from_bits(address.to_bits() >> 64 << 64)),
+        }
+    }
+
+    /// Each trusted proxy vouches for the address before it in `X-Forwarded-For`. Nothing further left is believed.
+    fn client_address(&self) -> IpAddr {
+        let is_trusted =
+            |address: &IpAddr| self.config.server.trusted_proxies.iter().any(|network| network.contains(address));
+        let lines = self.head.headers.get_all("x-forwarded-for").into_iter().rev();
+        let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+        let parse = |hop: &[u8]| {
+            let hop = str::from_utf8(hop).ok()?.trim();
+            hop.parse::<IpAddr>().or_else(|_| hop.parse::<SocketAddr>().map(|address| address.ip())).ok()
+        };
+        let mut client = self.peer;
+        while is_trusted(&client)
+            && let Some(earlier) = hops.next().and_then(parse)
+        {
+            client = earlier.to_canonical();
+        }
+        client
+    }
+
+    /// Whether the request comes from this machine, as far as can be told.
+    pub fn is_local(&self) -> bool {
+        let by_proxies = ["x-forwarded-for", "forwarded", "x-real-ip", "via"];
+        let relayed = by_proxies.into_iter().any(|name| self.head.headers.contains_key(name));
+        self.config.server.is_loopback() && !relayed && is_local_name(self.host())
+    }
+
+    pub fn host(&self) -> &str {
+        self.head.uri.authority().map(Authority::as_str).or(self.header(header::HOST)).unwrap_or("localhost")
+    }
+
+    /// Closing a connection on unread bytes resets it, and a client that is still sending would never see the refusal.
+    pub fn discard_body(self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        let mut body = self.body;
+        if !body.is_end_stream() && !self.head.headers.contains_key(header::EXPECT) {
+            tokio::spawn(timeout(PATIENCE, async move { while let Some(Ok(_)) = body.frame().await {} }));
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Query<'a>(pub &'a str);
+
+impl Query<'_> {
+    /// An empty value counts as absent.
+    pub fn get(self, name: &str) -> Option<String> {
+        self.raw(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn flag(self, name: &str) -> Result<bool, InvalidInput> {
+        match self.raw(name).map(|value| value.to_ascii_lowercase()).as_deref() {
+            Some("" | "true" | "1") => Ok(true),
+            None | Some("false" | "0") => Ok(false),
+            Some(_) => Err(InvalidInput::new(name, "must be true or false")),
+        }
+    }
+
+    /// `limit`, cut down to `most`.
+    pub fn limit(self, default: u32, most: u32) -> Result<u32, InvalidInput> {
+        let Some(text) = self.get("limit") else { return Ok(default) };
+        let limit = text.parse::<u64>().ok().filter(|limit| *limit > 0);
+        limit
+            .map(|limit| limit.min(most.into()) as u32)
+            .ok_or_else(|| InvalidInput::new("limit", "must be a whole number above 0"))
+    }
+
+    fn raw(self, name: &str) -> Option<String> {
+        form_urlencoded::parse(self.0.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.trim().to_owned())
+    }
+}

@@ -1,0 +1,176 @@
+//! The HTTP edge. Every request goes the same way: CORS, route, origin check, authentication, handler.
+
+mod admin;
+mod agents;
+mod body;
+mod context;
+mod copilotkit;
+mod openapi;
+mod operator;
+mod origin;
+mod period;
+mod playground;
+mod reply;
+mod routes;
+mod runs;
+mod threads;
+mod usage;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use http::header::{self, HeaderName, HeaderValue};
+use hyper::body::Incoming;
+use serde_json::json;
+use tower::{Layer, ServiceExt, service_fn};
+
+pub use self::admin::admin_service;
+use self::context::Context;
+use self::copilotkit::Verb;
+pub use self::reply::Response;
+use self::routes::{Found, Names, Operation};
+use self::threads::{files, messages};
+use crate::audit;
+use crate::auth::Principal;
+use crate::gateway::Gateway;
+use crate::memory::off_worker_when_large;
+use crate::refusal::{Cause, Refusal};
+use crate::store::AuditEvent;
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// What a connection is served by.
+pub trait Handler:
+    tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
+    + Clone
+    + Send
+    + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: tower::Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
+        + Clone
+        + Send
+        + 'static
+{
+}
+
+/// CORS is outermost, so that a preflight needs no token and a page can read a refusal.
+pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
+    service_fn(move |request: http::Request<Incoming>| {
+        let cors = request.headers().contains_key(header::ORIGIN).then(|| origin::cors(&gateway));
+        let gateway = Arc::clone(&gateway);
+        // Boxed, or every connection would keep room for the largest handler for as long as it is open.
+        let answer =
+            move |request| respond(Box::new(Context::new(Arc::clone(&gateway), peer, request))).map(Ok).boxed();
+        match cors {
+            Some(cors) => cors.layer(service_fn(answer)).oneshot(request).boxed(),
+            None => answer(request),
+        }
+    })
+}
+
+async fn respond(mut context: Box<Context>) -> Response {
+    let (operation, names) = match route_and_sign_in(&mut context).await {
+        Ok(route) => route,
+        Err(refusal) => {
+            audit_if_forbidden(&context, &refusal).await;
+            return finish(*context, Err(refusal));
+        }
+    };
+    let memory = context.memory.clone();
+    let handle = async move {
+        let answer = dispatch(&mut context, operation, names).await;
+        if let Err(refusal) = &answer {
+            audit_if_forbidden(&context, refusal).await;
+        }
+        finish(*context, answer)
+    };
+    off_worker_when_large(memory, Box::pin(handle)).await
+}
+
+/// With the route's pattern and not its path, which could hold anything.
+async fn audit_if_forbidden(context: &Context, refusal: &Refusal) {
+    let (gateway, caller) = (&context.gateway, &context.principal.caller.owner);
+    if refusal.0.cause == Cause::Forbidden && gateway.quotas.may_audit_refusal(caller) {
+        let details = json!({"route": context.route_name(), "reason": refusal.0.message});
+        let (thread, owner) = refusal.0.thread.clone().unzip();
+        let event = AuditEvent { thread, owner, ..audit::event("forbidden", caller, details) };
+        audit::record(&*gateway.store, vec![event], context.asked_at).await;
+    }
+}
+
+fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
+    let mut response = answer.unwrap_or_else(|refusal| {
+        let (_, code) = refusal.0.cause.status_and_code();
+        context.gateway.metrics.record_refusal(code);
+        tracing::debug!(request_id = context.request_id, code, path = context.head.uri.path(), "refused");
+        reply::refusal(refusal, context.contract)
+    });
+    let headers = response.headers_mut();
+    headers.extend(HeaderValue::from_str(&context.request_id).map(|id| (REQUEST_ID, id)));
+    if context.gateway.live.is_draining() && context.head.version == http::Version::HTTP_11 {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response.body_mut().hold(context.memory.clone());
+    context.discard_body();
+    response
+}
+
+async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), Refusal> {
+    let config = Arc::clone(&context.config);
+    let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config);
+    context.contract = contract;
+    let Found { route, operation, names } = found?;
+    context.route = route;
+    if operation.is_public() {
+        return Ok((operation, names));
+    }
+    origin::check(context)?;
+    let Some(auth) = &config.auth else {
+        context.sign_in(Principal::anonymous());
+        return Ok((operation, names));
+    };
+    context.sign_in(auth.authenticate(&context.head.headers).await?);
+    context.principal.require(auth.permission.as_deref())?;
+    if let Operation::Operator(_) = operation {
+        context.principal.require(auth.operator_permission.as_deref())?;
+    }
+    Ok((operation, names))
+}
+
+async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> Result<Response, Refusal> {
+    let config = Arc::clone(&context.config);
+    let (agent, thread) = (names.agent.as_deref(), names.thread.as_deref().unwrap_or_default());
+    if let Operation::CopilotKit(Verb::Run | Verb::Suggest) = operation
+        && let Ok(agent) = copilotkit::agent(context, agent.unwrap_or_default())
+    {
+        runs::check_limits(context, &agent)?;
+    }
+    match operation {
+        Operation::Run(_) => runs::run(context, agent).await,
+        Operation::Agents => Ok(agents::list(context)),
+        Operation::ListThreads => threads::list(context).await,
+        Operation::ReadThread => threads::read(context, thread).await,
+        Operation::RenameThread => threads::rename(context, thread).await,
+        Operation::DeleteThread => threads::delete(context, thread).await,
+        Operation::Messages => messages::list(context, thread).await,
+        Operation::Events => threads::events(context, thread).await,
+        Operation::Cancel => threads::cancel(context, thread).await,
+        Operation::Upload => files::upload(context).await,
+        Operation::ListFiles => files::list(context).await,
+        Operation::DeleteFile => files::delete(context, names.file.as_deref().unwrap_or_default()).await,
+        Operation::Usage => usage::own(context).await,
+        Operation::Operator(task) => Box::pin(operator::answer(context, task, &names)).await,
+        Operation::CopilotKit(call) => copilotkit::rest(context, call, &names).await,
+        Operation::CopilotKitSingle => copilotkit::single(context).await,
+        Operation::Health => Ok(admin::health()),
+        Operation::Ready => admin::readiness(&context.gateway).await,
+        Operation::OpenApi => Ok(reply::json(&openapi::document(&config))),
+        Operation::Playground => playground::file(context, names.file.as_deref().unwrap_or_default()),
+        Operation::Markdown => playground::render(context).await,
+    }
+}

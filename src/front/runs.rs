@@ -1,0 +1,80 @@
+//! The run routes.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::reply::{self, Response};
+use super::threads;
+use crate::agui::{RunInput, StatePlace};
+use crate::config::Agent;
+use crate::engine::{self, Origin, RunContext};
+use crate::refusal::Refusal;
+use crate::thread::Purpose;
+
+/// How a route asks for a run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The run stops when the connection closes.
+    Attached,
+    Detached,
+    Suggestion,
+}
+
+/// A caller who is over a limit is refused before the body is read. A request that may only reattach is let on.
+pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
+    let (None, Some(account)) = (context.header("last-event-id"), context.account(agent)) else { return Ok(()) };
+    let gateway = &context.gateway;
+    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(&context.caller_name))
+}
+
+pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
+    let agent = context.agent(agent)?;
+    check_limits(context, &agent)?;
+    let mode = if context.query().flag("detach")? { Mode::Detached } else { Mode::Attached };
+    let input =
+        RunInput::parse(context.run_body(StatePlace::Top).await?, context.contract, context.config.limits.input)?;
+    start(context, agent, input, mode).await
+}
+
+pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: Mode) -> Result<Response, Refusal> {
+    if context.header("last-event-id").is_some()
+        && let Some(response) = Box::pin(reattach(context, &input)).await?
+    {
+        return Ok(response);
+    }
+    if !input.extra.is_empty() {
+        tracing::debug!(
+            request_id = context.request_id,
+            count = input.extra.len(),
+            "the request has members that AG-UI 1.1 does not define"
+        );
+    }
+    if input.unknown_parts > 0 {
+        let (request_id, count) = (context.request_id.as_str(), input.unknown_parts);
+        tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
+    }
+    let purpose = if mode == Mode::Suggestion { Purpose::Suggestion } else { engine::purpose_of(&agent, &input) };
+    let dialect = context.dialect(Some(&agent), input.versioned);
+    let origin = Origin {
+        principal: &context.principal,
+        headers: &context.head.headers,
+        limited_as: context.is_limited().then(|| context.caller_name.clone()),
+        purpose,
+        is_detached: mode == Mode::Detached && purpose == Purpose::Chat,
+        asked_at: context.asked_at,
+        request_id: context.request_id.clone(),
+        span: context.gateway.tracer.start_run(&context.head.headers),
+        memory: context.memory.clone(),
+    };
+    let run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
+    let (subscriber, headers) = engine::submit(run, dialect).await?;
+    Ok(reply::events(Some(subscriber), headers))
+}
+
+/// A client whose connection broke sends the same request again, and says how far it had got.
+async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
+    let thread = threads::stored(context, &input.thread_id).await?;
+    let same_run = thread.filter(|thread| thread.last_run.as_ref().is_some_and(|run| run.id == input.run_id));
+    let Some(thread) = same_run else { return Ok(None) };
+    threads::watch(context, thread, input.versioned, None).await.map(Some)
+}

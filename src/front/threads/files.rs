@@ -1,0 +1,85 @@
+//! Uploads.
+
+use std::convert::Infallible;
+
+use futures_util::stream;
+use http::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+
+use super::listing_owner;
+use crate::agui::InvalidInput;
+use crate::audit;
+use crate::clock;
+use crate::engine::UPLOAD_PREFIX;
+use crate::front::context::Context;
+use crate::front::period::timestamp;
+use crate::front::reply::{self, Response};
+use crate::refusal::{Cause, Refusal};
+use crate::store::{File, FileSummary, Put};
+
+/// Room for the form's boundaries, headers and any other fields.
+const FORM_OVERHEAD: usize = 16 << 10;
+
+pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
+    let boundary = context.header(CONTENT_TYPE).and_then(|value| multer::parse_boundary(value).ok());
+    let boundary =
+        boundary.ok_or_else(|| Cause::UnsupportedMediaType.because("the body must be multipart/form-data"))?;
+    let (file_size, file_storage) = (context.config.limits.file_size, context.config.limits.file_storage);
+    let too_large = || Cause::TooLarge.because(format!("the file is over {file_size} bytes"));
+    let form = context.bytes(file_size + FORM_OVERHEAD).await?.ok_or_else(too_large)?;
+
+    let malformed = |_| InvalidInput::new("", "is not a whole multipart form");
+    let mut form = multer::Multipart::new(stream::iter([Ok::<_, Infallible>(form)]), boundary);
+    let field = loop {
+        match form.next_field().await.map_err(malformed)? {
+            Some(field) if field.name() == Some("file") => break field,
+            Some(_) => {}
+            None => return Err(InvalidInput::new("file", "is required").into()),
+        }
+    };
+    let short = |text: &str| text.chars().take(255).collect::<String>();
+    let file = File {
+        id: format!("{UPLOAD_PREFIX}{}", uuid::Uuid::new_v4().simple()),
+        owner: context.principal.caller.owner.clone(),
+        name: field.file_name().map(short).filter(|name| !name.is_empty()),
+        mime_type: short(field.content_type().map_or("application/octet-stream", |mime| mime.essence_str())),
+        created_at: clock::now(),
+        body: field.bytes().await.map_err(malformed)?,
+    };
+    if file.body.len() > file_size {
+        return Err(too_large());
+    }
+    let answer =
+        json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
+    match context.store().in_turn(context.gateway.store.put_file(file, file_storage, context.asked_at)).await? {
+        Put::Stored => Ok(reply::json(&answer)),
+        Put::Erased => Err(Refusal::erased()),
+        Put::OverQuota => Err(Cause::TooLarge
+            .because(format!("your files would be over {file_storage} bytes in all; delete some files or threads"))),
+    }
+}
+
+pub async fn list(context: &Context) -> Result<Response, Refusal> {
+    let (owner, limit) = (listing_owner(context)?, context.query().limit(50, 200)?);
+    let after = context.query().get("cursor").unwrap_or_default();
+    let mut files = context.store().in_turn(context.gateway.store.files(owner, &after, limit + 1)).await?;
+    let has_more = files.len() > limit as usize;
+    files.truncate(limit as usize);
+    let next = files.last().filter(|_| has_more).map(|last| &last.id);
+    Ok(reply::json(&json!({"files": files.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
+}
+
+pub fn summary(file: &FileSummary) -> Value {
+    let FileSummary { id, name, mime_type, created_at, size } = file;
+    json!({"file_id": id, "filename": name, "mime_type": mime_type, "size": size, "created_at": timestamp(*created_at)})
+}
+
+/// Another caller's file is answered like a missing one.
+pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let (store, owner) = (&*context.gateway.store, &context.principal.caller.owner);
+    if !context.store().in_turn(store.delete_file(id, owner)).await? {
+        return Err(Cause::NotFound.because("there is no such file"));
+    }
+    audit::record(store, vec![audit::event("file_deletion", owner, json!({"fileId": id}))], context.asked_at).await;
+    Ok(reply::no_content())
+}

@@ -1,0 +1,273 @@
+//! The thread API.
+
+pub mod files;
+pub mod messages;
+
+use http::HeaderMap;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::agents;
+use super::context::{Context, Query};
+use super::period::timestamp;
+use super::reply::{self, Response};
+use crate::agui::{Contract, Dialect, Ending, InvalidInput, RunInput, State};
+use crate::clock;
+use crate::clock::Millis;
+use crate::config::Agent;
+use crate::lifecycle::adoption::{Adoption, adopts_on_first_touch};
+use crate::lifecycle::deletion::Deletion;
+use crate::live::{self, Watch};
+use crate::refusal::{Cause, Refusal};
+use crate::store::{Page, ThreadQuery};
+use crate::thread::{Thread, ThreadSummary};
+
+const MAX_NAME: usize = 256;
+
+/// The thread `id`, if the store has it. Every route that names a thread goes through here.
+pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
+    let Some(thread) = context.store().thread(id).await? else { return Ok(None) };
+    context.principal.caller.require_owner_of(&thread)?;
+    context
+        .principal
+        .require(context.config.agent(Some(&thread.agent)).and_then(|agent| agent.permission.as_deref()))?;
+    Ok(Some(thread))
+}
+
+/// The thread `id`, adopted from the upstream of one of `agents` if the store lacks it.
+pub async fn find(context: &Context, id: &str, agents: &[&Agent]) -> Result<Option<Thread>, Refusal> {
+    if let Some(thread) = stored(context, id).await? {
+        return Ok(Some(thread));
+    }
+    let principal = &context.principal;
+    for agent in agents.iter().filter(|agent| adopts_on_first_touch(agent)) {
+        let headers = &agent.upstream_headers(principal, &context.head.headers);
+        let adoption = Adoption { agent, owner: &principal.caller, headers, id, updated_at: clock::now() };
+        adoption.carry_out(&*context.gateway.store).await?;
+        if let Some(thread) = stored(context, id).await? {
+            return Ok(Some(thread));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {
+    let usable: Vec<&Agent> = agents::usable(context).collect();
+    find(context, id, &usable).await?.ok_or_else(|| Cause::NotFound.because("there is no such thread"))
+}
+
+pub async fn list(context: &Context) -> Result<Response, Refusal> {
+    list_of(context, listing_owner(context)?).await
+}
+
+pub async fn list_of(context: &Context, owner: &str) -> Result<Response, Refusal> {
+    let (threads, next) = page_of(context, owner, context.query(), context.query().get("agentId"), true).await?;
+    Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
+}
+
+/// Anonymous callers are one owner, so all that keeps their threads apart is not knowing the ids.
+pub fn may_list(context: &Context) -> bool {
+    !context.principal.caller.is_anonymous() || context.is_local()
+}
+
+pub fn listing_owner(context: &Context) -> Result<&str, Refusal> {
+    if !may_list(context) {
+        return Err(Cause::Forbidden.because("anonymous callers cannot list threads or files"));
+    }
+    Ok(&context.principal.caller.owner)
+}
+
+/// The caller's threads, and the cursor of the next page.
+pub async fn page(
+    context: &Context,
+    query: Query<'_>,
+    agent: Option<String>,
+    with_archived: bool,
+) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
+    page_of(context, listing_owner(context)?, query, agent, with_archived).await
+}
+
+async fn page_of(
+    context: &Context,
+    owner: &str,
+    query: Query<'_>,
+    agent: Option<String>,
+    with_archived: bool,
+) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
+    let (limit, before) = (query.limit(50, 200)?, place_in_time(query)?);
+    let wanted = ThreadQuery {
+        owner: owner.to_owned(),
+        agent,
+        with_archived,
+        page: Page::NewestFirst(before),
+        limit: limit + 1,
+    };
+    let mut threads = context.store().in_turn(context.gateway.store.threads(wanted)).await?;
+    let has_more = threads.len() > limit as usize;
+    threads.truncate(limit as usize);
+    let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
+    Ok((threads, next))
+}
+
+/// The cursor of a list that has the newest first.
+pub fn place_in_time(query: Query<'_>) -> Result<(Millis, String), InvalidInput> {
+    let parse = |text: &str| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned())));
+    Ok(cursor(query, parse)?.unwrap_or((Millis::MAX, String::new())))
+}
+
+pub(super) fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
+    let invalid = || InvalidInput::new("cursor", "must be the nextCursor of the page before");
+    query.get("cursor").map(|text| parse(&text).ok_or_else(invalid)).transpose()
+}
+
+pub fn summary(thread: &ThreadSummary) -> Value {
+    json!({
+        "id": thread.id,
+        "name": thread.name,
+        "preview": thread.preview,
+        "agentId": thread.agent,
+        "status": thread.status.name(),
+        "archived": thread.archived,
+        "createdAt": timestamp(thread.created_at),
+        "updatedAt": timestamp(thread.updated_at),
+    })
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Details<'a> {
+    #[serde(flatten)]
+    pub summary: Value,
+    state: State,
+    interrupts: Vec<Value>,
+    pending_tool_call_ids: Vec<&'a str>,
+    last_run: Option<Value>,
+}
+
+pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
+    Ok(reply::json(&details(context, &own(context, id).await?).await?))
+}
+
+pub async fn details<'t>(context: &Context, thread: &'t Thread) -> Result<Details<'t>, Refusal> {
+    let state = context.config.view_of(thread).state(context.store().state(thread).await?.as_ref());
+    Ok(Details {
+        summary: summary(&thread.summary()),
+        state: state.unwrap_or_else(|| State::of(&json!({}))),
+        interrupts: interrupts(thread),
+        pending_tool_call_ids: thread.machine.calls.for_page().collect(),
+        last_run: last_run(thread),
+    })
+}
+
+fn last_run(thread: &Thread) -> Option<Value> {
+    let run = thread.last_run.as_ref()?;
+    let mut about = json!({"id": run.id, "requestId": run.request_id, "figures": run.figures});
+    // Until a run ends, it is on record as lost.
+    if thread.unfinished_run().is_some() {
+        return Some(about);
+    }
+    about["outcome"] =
+        if thread.machine.is_paused() && run.ending().is_complete() { "interrupt" } else { run.ending().label() }
+            .into();
+    match run.ending() {
+        Ending::Failed(reason) => {
+            about["reason"] = reason.name().into();
+            about["message"] = reason.message().into();
+        }
+        Ending::TokenLimit => about["finishReason"] = "length".into(),
+        _ => {}
+    }
+    Some(about)
+}
+
+pub fn interrupts(thread: &Thread) -> Vec<Value> {
+    let dialect = Dialect::new(Contract::V1, true);
+    thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect()
+}
+
+pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    let body = context.json().await?;
+    Ok(reply::json(&summary(&update(context, thread, &body).await?.summary())))
+}
+
+/// Sets `name`, `archived` or both. A `null` or blank name takes the name away.
+pub async fn update(context: &Context, mut thread: Thread, body: &Value) -> Result<Thread, Refusal> {
+    let archived = match body.get("archived") {
+        None | Some(Value::Null) => None,
+        Some(Value::Bool(archived)) => Some(*archived),
+        Some(_) => return Err(InvalidInput::new("archived", "must be true or false").into()),
+    };
+    if archived.is_none() || body.get("name").is_some() {
+        thread.name = parse_name(body.get("name"))?;
+        context.store().in_turn(context.gateway.store.rename(&thread, thread.name.clone())).await?;
+    }
+    if let Some(archived) = archived {
+        thread.archived = archived;
+        context.store().in_turn(context.gateway.store.set_archived(&thread, archived)).await?;
+    }
+    Ok(thread)
+}
+
+fn parse_name(name: Option<&Value>) -> Result<Option<String>, InvalidInput> {
+    match name {
+        Some(Value::Null) => Ok(None),
+        Some(Value::String(name)) if name.chars().count() <= MAX_NAME => {
+            Ok(Some(name.trim().to_owned()).filter(|name| !name.is_empty()))
+        }
+        _ => Err(InvalidInput::new("name", format!("must be a string of at most {MAX_NAME} characters"))),
+    }
+}
+
+pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
+    const ATTEMPTS: usize = 3;
+    let mut thread = own(context, id).await?;
+    let gateway = &context.gateway;
+    for _ in 0..ATTEMPTS {
+        let was_running = live::cancel(&gateway.live, &thread).await?;
+        if !was_running {
+            let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
+            let deletion = deletion.audited(&context.principal.caller.owner);
+            // On a task of its own, so that it is finished even if the caller hangs up.
+            let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
+            if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))??.is_some() {
+                return Ok(reply::no_content());
+            }
+        }
+        match stored(context, id).await? {
+            Some(changed) => thread = changed,
+            None => return Ok(reply::no_content()),
+        }
+    }
+    Err(Cause::ThreadBusy.because("the thread has a run that does not stop"))
+}
+
+pub async fn events(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    let versioned = RunInput::is_versioned(context.query().get("protocolVersion").as_deref())?;
+    watch(context, thread, versioned, None).await
+}
+
+pub async fn watch(
+    context: &Context,
+    thread: Thread,
+    versioned: bool,
+    run_id: Option<&str>,
+) -> Result<Response, Refusal> {
+    let dialect = context.dialect(context.config.agent(Some(&thread.agent)).map(AsRef::as_ref), versioned);
+    let watch = Watch {
+        dialect,
+        last_event_id: context.header("last-event-id"),
+        run_id,
+        request_id: &context.request_id,
+        memory: &context.memory,
+    };
+    // Boxed, or every request would be given room for this, the largest of the handlers.
+    let stream = Box::pin(live::watch(&context.gateway.live, thread, watch)).await?;
+    Ok(reply::events(Some(stream), HeaderMap::new()))
+}
+
+pub async fn cancel(context: &Context, id: &str) -> Result<Response, Refusal> {
+    let thread = own(context, id).await?;
+    Ok(reply::json(&json!({"cancelled": live::cancel(&context.gateway.live, &thread).await?})))
+}

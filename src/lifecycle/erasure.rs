@@ -1,0 +1,132 @@
+//! Erases one caller: threads here and upstream, uploads, and the name in the ledger and the audit trail.
+//! Each step can be repeated, so an erasure that was cut short is finished by asking again.
+//!
+//! A fence in the store comes first, so that work which is under way on any replica leaves nothing behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use tokio::time::sleep;
+
+use crate::clock;
+use crate::clock::Millis;
+use crate::config::Config;
+use crate::lifecycle::deletion::Deletion;
+use crate::live::{self, Live};
+use crate::refusal::{Cause, Refusal};
+use crate::store::{Page, Store, ThreadQuery};
+
+const PAGE: u32 = 200;
+const AT_ONCE: usize = 8;
+
+/// How long the caller stays fenced off if the erasure's process dies. Each page renews it.
+const FENCE: Millis = 10 * 60 * 1000;
+
+pub struct Erasure {
+    pub store: Arc<dyn Store>,
+    pub live: Arc<Live>,
+    pub config: Arc<Config>,
+    pub caller: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Erased {
+    pub pseudonym: String,
+    pub threads: usize,
+    pub files: usize,
+    pub unreached: Vec<Unreached>,
+}
+
+/// A thread of which something is left.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Unreached {
+    thread_id: String,
+    agent_id: String,
+    upstream_thread_id: String,
+    reason: &'static str,
+}
+
+impl Erasure {
+    pub async fn carry_out(self) -> Result<Erased, Refusal> {
+        let erased = self.erase().await;
+        // What the caller asks for from now on is new.
+        self.store.fence(&self.caller, clock::now()).await?;
+        sleep(Duration::from_millis(2)).await;
+        erased
+    }
+
+    async fn renew_fence(&self) -> Result<(), Refusal> {
+        Ok(self.store.fence(&self.caller, clock::now() + FENCE).await?)
+    }
+
+    async fn erase(&self) -> Result<Erased, Refusal> {
+        // Random, since a digest of a name is undone by trying the staff list.
+        let pseudonym = format!("erased:{}", uuid::Uuid::new_v4().simple());
+        let mut erased = Erased { pseudonym, ..Erased::default() };
+        // First, since a thread takes its own with it uncounted.
+        erased.files = self.delete_files().await?;
+        let mut before = (Millis::MAX, String::new());
+        loop {
+            self.renew_fence().await?;
+            let page = Page::NewestFirst(before);
+            let query = ThreadQuery { owner: self.caller.clone(), agent: None, with_archived: true, page, limit: PAGE };
+            let page = self.store.threads(query).await?;
+            let Some(last) = page.last() else { break };
+            before = (last.updated_at, last.uuid.clone());
+            let deletions = stream::iter(page).map(|thread| self.delete_thread(thread.id));
+            for (is_deleted, unreached) in deletions.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
+                erased.threads += usize::from(is_deleted);
+                erased.unreached.extend(unreached);
+            }
+        }
+        self.store.pseudonymize(&self.caller, &erased.pseudonym).await?;
+        Ok(erased)
+    }
+
+    /// Says whether the thread was deleted here, and what is left of it.
+    async fn delete_thread(&self, id: String) -> Result<(bool, Option<Unreached>), Refusal> {
+        const ATTEMPTS: usize = 3;
+        let mut busy = None;
+        for _ in 0..ATTEMPTS {
+            let Some(thread) = self.store.thread(&id).await?.filter(|thread| thread.owner == self.caller) else {
+                return Ok((false, None));
+            };
+            let agent = self.config.agent(Some(&thread.agent));
+            let left = |reason| Unreached {
+                thread_id: thread.id.clone(),
+                agent_id: thread.agent.clone(),
+                upstream_thread_id: agent.map_or(&*thread.uuid, |agent| agent.upstream_thread_id(&thread)).to_owned(),
+                reason,
+            };
+            busy = Some(left("still_running"));
+            match live::cancel(&self.live, &thread).await {
+                Ok(false) => {}
+                Ok(true) => continue,
+                Err(refusal) if refusal.0.cause == Cause::ThreadBusy => break,
+                Err(refusal) => return Err(refusal),
+            }
+            let deletion = Deletion::by_gateway(&self.config, thread.clone());
+            if let Some(deleted) = deletion.carry_out(Arc::clone(&self.store)).await? {
+                return Ok((true, deleted.left_upstream.map(left)));
+            }
+        }
+        Ok((false, busy))
+    }
+
+    async fn delete_files(&self) -> Result<usize, Refusal> {
+        let mut count = 0;
+        loop {
+            self.renew_fence().await?;
+            let page = self.store.files(&self.caller, "", PAGE).await?;
+            if page.is_empty() {
+                return Ok(count);
+            }
+            for file in page {
+                count += usize::from(self.store.delete_file(&file.id, &self.caller).await?);
+            }
+        }
+    }
+}

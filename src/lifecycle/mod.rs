@@ -1,0 +1,5 @@
+//! How threads come into the store and leave it, other than by a run.
+
+pub mod adoption;
+pub mod deletion;
+pub mod erasure;

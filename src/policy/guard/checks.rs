@@ -1,0 +1,160 @@
+//! An agent's guards at work for one request, and what they have found.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::hook::{Hook, Question, Reply};
+use super::patterns::Patterns;
+use super::{Action, Direction, Guard, Method};
+use super::{Editable, Editor, Found};
+
+pub struct Checks {
+    pub(super) guards: Vec<Arc<Guard>>,
+    subject: Subject,
+    verdicts: Mutex<Verdicts>,
+}
+
+/// What a web hook is told about the text.
+#[derive(Default)]
+pub struct Subject {
+    pub caller: String,
+    pub agent: String,
+    pub thread: String,
+    pub request_id: String,
+}
+
+#[derive(Default)]
+struct Verdicts {
+    /// Each once.
+    all: Vec<Verdict>,
+    taken: usize,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Verdict {
+    guard: String,
+    on: Direction,
+    verdict: Finding,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Finding {
+    Masked,
+    Blocked,
+    /// A hook gave no verdict, and so the text was blocked.
+    Unreachable,
+    /// A hook gave no verdict, and the operator lets such text pass.
+    Unchecked,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the guard {guard} {}", if *is_unreachable { "gave no verdict" } else { "blocked the text" })]
+pub struct Blocked {
+    guard: String,
+    /// The text itself may be harmless.
+    pub is_unreachable: bool,
+}
+
+impl Checks {
+    pub fn new(guards: &[Arc<Guard>], subject: Subject) -> Arc<Self> {
+        Arc::new(Self { guards: guards.to_vec(), subject, verdicts: Mutex::default() })
+    }
+
+    pub fn cover(&self, direction: Direction) -> bool {
+        self.guards.iter().any(|guard| guard.covers(direction, true))
+    }
+
+    /// Puts `item` through each guard in turn, and says whether it was changed.
+    pub async fn check(&self, direction: Direction, item: &mut impl Editable) -> Result<bool, Blocked> {
+        let mut is_changed = false;
+        for guard in &self.guards {
+            is_changed |= match &guard.method {
+                Method::Patterns(patterns) => self.apply_patterns(guard, patterns, direction, item)?,
+                Method::Hook(hook) => {
+                    let mut question = Question::default();
+                    question.add_texts_of(item, |found| guard.covers(direction, found.is_tools));
+                    let reply = self.ask(guard, hook, direction, &question).await?;
+                    reply.apply_to(item, |found| guard.covers(direction, found.is_tools))
+                }
+            };
+        }
+        Ok(is_changed)
+    }
+
+    /// Those that are new since this was last called.
+    pub fn take_verdicts(&self) -> Vec<Verdict> {
+        let Verdicts { all, taken } = &mut *self.verdicts.lock();
+        all[std::mem::replace(taken, all.len())..].to_vec()
+    }
+
+    pub(super) fn apply_patterns(
+        &self,
+        guard: &Guard,
+        patterns: &Patterns,
+        direction: Direction,
+        item: &mut (impl Editable + ?Sized),
+    ) -> Result<bool, Blocked> {
+        let mut has_match = false;
+        item.edit(&mut Editor::new(&mut |found: Found<'_>| {
+            let masked = guard.covers(direction, found.is_tools).then(|| patterns.masked(found.text))?;
+            has_match |= masked.is_some();
+            // What is blocked stays as it is, or it would pass a second check.
+            masked.filter(|_| guard.action != Action::Block)
+        }));
+        if has_match {
+            self.note_match(guard, direction)?;
+        }
+        Ok(has_match)
+    }
+
+    /// The guard has found something to mask, which is an error if it is one that blocks.
+    pub(super) fn note_match(&self, guard: &Guard, direction: Direction) -> Result<(), Blocked> {
+        if guard.action == Action::Block {
+            return Err(self.block(guard, direction, Finding::Blocked));
+        }
+        self.note(guard, direction, Finding::Masked);
+        Ok(())
+    }
+
+    pub(super) async fn ask(
+        &self,
+        guard: &Guard,
+        hook: &Hook,
+        direction: Direction,
+        question: &Question,
+    ) -> Result<Reply, Blocked> {
+        if question.is_empty() {
+            return Ok(Reply::default());
+        }
+        match hook.ask(&self.subject, direction, question).await {
+            Ok(None) => Err(self.block(guard, direction, Finding::Blocked)),
+            Ok(Some(reply)) if reply.changes_anything() => self.note_match(guard, direction).map(|()| reply),
+            Ok(Some(reply)) => Ok(reply),
+            Err(error) => {
+                let request_id = self.subject.request_id.as_str();
+                tracing::warn!(request_id, guard = guard.name, cause = error.advice(), "a guard gave no verdict");
+                if !hook.passes_when_unreachable {
+                    return Err(self.block(guard, direction, Finding::Unreachable));
+                }
+                self.note(guard, direction, Finding::Unchecked);
+                Ok(Reply::default())
+            }
+        }
+    }
+
+    fn block(&self, guard: &Guard, direction: Direction, finding: Finding) -> Blocked {
+        self.note(guard, direction, finding);
+        Blocked { guard: guard.name.clone(), is_unreachable: finding == Finding::Unreachable }
+    }
+
+    fn note(&self, guard: &Guard, on: Direction, verdict: Finding) {
+        let verdict = Verdict { guard: guard.name.clone(), on, verdict };
+        let all = &mut self.verdicts.lock().all;
+        if !all.contains(&verdict) {
+            all.push(verdict);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! Visits each piece of text in a value, and replaces it where asked. Ids, the names of tools, and media are not text.
+
+use std::mem::take;
+
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{Patch, PatchOperation};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::agui::{Content, Extra, Interrupt, Message, Part, Role, Source, State};
+
+/// How many times over a string may turn out to be JSON.
+const MAX_NESTING: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Found<'t> {
+    pub text: &'t str,
+    /// It is not words, but a key or a number.
+    pub is_label: bool,
+    /// It is part of a tool's arguments or result.
+    pub is_tools: bool,
+}
+
+pub struct Editor<'e> {
+    replace: &'e mut dyn FnMut(Found<'_>) -> Option<String>,
+    is_tools: bool,
+    nesting: usize,
+}
+
+pub trait Editable: Send + Sync {
+    fn edit(&mut self, editor: &mut Editor<'_>);
+}
+
+impl<'e> Editor<'e> {
+    pub fn new(replace: &'e mut dyn FnMut(Found<'_>) -> Option<String>) -> Self {
+        Self { replace, is_tools: false, nesting: 0 }
+    }
+
+    pub fn of_tools(&mut self) -> Editor<'_> {
+        Editor { replace: self.replace, is_tools: true, nesting: self.nesting }
+    }
+
+    fn replacement(&mut self, text: &str, is_label: bool) -> Option<String> {
+        if text.trim().is_empty() {
+            return None;
+        }
+        (self.replace)(Found { text, is_label, is_tools: self.is_tools })
+    }
+
+    /// Text that is JSON is edited string by string, so that its escapes hide nothing and it stays JSON.
+    pub fn data(&mut self, text: &mut String) {
+        if let Some(new) = self.replacement_of_data(text) {
+            *text = new;
+        }
+    }
+
+    fn replacement_of_data(&mut self, text: &str) -> Option<String> {
+        let may_be_json = self.nesting < MAX_NESTING && text.trim_start().starts_with(['{', '[', '"']);
+        if may_be_json && serde_json::from_str::<IgnoredAny>(text).is_ok() {
+            Editor { replace: self.replace, is_tools: self.is_tools, nesting: self.nesting + 1 }.in_json(text)
+        } else {
+            self.replacement(text, false)
+        }
+    }
+
+    /// `json` is valid. No tree is built, and what is not replaced keeps its spelling.
+    fn in_json(&mut self, json: &str) -> Option<String> {
+        let mut edited = String::new();
+        let mut copied = 0;
+        let mut at = 0;
+        while let Some(offset) = json[at..].find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
+            let start = at + offset;
+            at = start + length_of_literal(&json[start..]);
+            let literal = &json[start..at];
+            let text = serde_json::from_str(literal).unwrap_or_else(|_| literal.trim_matches('"').to_owned());
+            let is_label = !literal.starts_with('"') || json[at..].trim_start().starts_with(':');
+            if let Some(new) = if is_label { self.replacement(&text, true) } else { self.replacement_of_data(&text) } {
+                edited += &json[copied..start];
+                edited += &Value::String(new).to_string();
+                copied = at;
+            }
+        }
+        (copied > 0).then(|| edited + &json[copied..])
+    }
+
+    fn pointer(&mut self, pointer: &mut PointerBuf) {
+        let edited = pointer.tokens().map(|token| {
+            let key = token.decoded();
+            let is_index = key == "-" || key.parse::<u16>().is_ok();
+            let new = if is_index { None } else { self.replacement(&key, true) };
+            new.unwrap_or_else(|| key.into_owned())
+        });
+        *pointer = PointerBuf::from_tokens(edited.collect::<Vec<_>>());
+    }
+}
+
+/// Of the string or number that `json` starts with.
+fn length_of_literal(json: &str) -> usize {
+    if !json.starts_with('"') {
+        return json.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).unwrap_or(json.len());
+    }
+    let mut is_escaped = true;
+    let closing = json.bytes().position(|byte| {
+        let closes = byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        closes
+    });
+    closing.map_or(json.len(), |at| at + 1)
+}
+
+/// Marks a value as a tool's arguments or result.
+pub struct OfTools<T>(pub T);
+
+impl<T: Editable> Editable for OfTools<T> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.0.edit(&mut editor.of_tools());
+    }
+}
+
+impl Editable for () {
+    fn edit(&mut self, _: &mut Editor<'_>) {}
+}
+
+impl<A: Editable, B: Editable> Editable for (A, B) {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.0.edit(editor);
+        self.1.edit(editor);
+    }
+}
+
+impl<T: Editable + ?Sized> Editable for &mut T {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        (**self).edit(editor);
+    }
+}
+
+impl<T: Editable> Editable for Option<T> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.as_mut_slice().edit(editor);
+    }
+}
+
+impl<T: Editable> Editable for [T] {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.iter_mut().for_each(|item| item.edit(editor));
+    }
+}
+
+impl Editable for String {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        if editor.is_tools {
+            editor.data(self);
+        } else if let Some(new) = editor.replacement(self, false) {
+            *self = new;
+        }
+    }
+}
+
+impl Editable for Value {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        match self {
+            Self::String(text) => editor.data(text),
+            Self::Number(number) => {
+                if let Some(new) = editor.replacement(&number.to_string(), true) {
+                    *self = new.into();
+                }
+            }
+            Self::Array(items) => items.edit(editor),
+            Self::Object(members) => members.edit(editor),
+            Self::Null | Self::Bool(_) => {}
+        }
+    }
+}
+
+impl Editable for Extra {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.values_mut().for_each(|value| value.edit(editor));
+        let new_keys: Vec<Option<String>> = self.keys().map(|key| editor.replacement(key, true)).collect();
+        if new_keys.iter().any(Option::is_some) {
+            let members = take(self).into_iter().zip(new_keys);
+            *self = members.map(|((key, value), new_key)| (new_key.unwrap_or(key), value)).collect();
+        }
+    }
+}
+
+impl Editable for State {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        if let Some(new) = editor.in_json(self.text()).and_then(Self::from_text) {
+            *self = new;
+        }
+    }
+}
+
+impl Editable for Patch {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        for operation in &mut self.0 {
+            let (path, from, mut value) = match operation {
+                PatchOperation::Add(add) => (&mut add.path, None, Some(&mut add.value)),
+                PatchOperation::Replace(replace) => (&mut replace.path, None, Some(&mut replace.value)),
+                PatchOperation::Test(test) => (&mut test.path, None, Some(&mut test.value)),
+                PatchOperation::Remove(remove) => (&mut remove.path, None, None),
+                PatchOperation::Move(moved) => (&mut moved.path, Some(&mut moved.from), None),
+                PatchOperation::Copy(copy) => (&mut copy.path, Some(&mut copy.from), None),
+            };
+            from.into_iter().chain([path]).for_each(|pointer| editor.pointer(pointer));
+            value.edit(editor);
+        }
+    }
+}
+
+impl Editable for Content {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        match self {
+            Self::Text(text) => text.edit(editor),
+            Self::Parts(parts) => parts.edit(editor),
+            Self::Activity(value) => value.edit(editor),
+        }
+    }
+}
+
+impl Editable for Part {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        match self {
+            Self::Text { text, extra } => (text, extra).edit(editor),
+            Self::Image(media) | Self::Audio(media) | Self::Video(media) | Self::Document(media) => {
+                if let Source::Url { value, .. } = &mut media.source
+                    && !value.starts_with("data:")
+                {
+                    value.edit(editor);
+                }
+                media.extra.edit(editor);
+            }
+        }
+    }
+}
+
+/// It loses an encrypted value that holds text to be replaced.
+impl Editable for Message {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        let mut said = (&mut self.content, &mut self.error);
+        if self.role == Role::Tool {
+            OfTools(said).edit(editor);
+        } else {
+            said.edit(editor);
+        }
+        (&mut self.name, &mut self.extra).edit(editor);
+        self.encrypted_value.take_if(|value| holds_text_to_replace(value, editor));
+        for call in &mut self.tool_calls {
+            (OfTools(&mut call.function.arguments), &mut call.extra).edit(editor);
+            call.encrypted_value.take_if(|value| holds_text_to_replace(value, editor));
+        }
+    }
+}
+
+impl Editable for Interrupt {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        (&mut self.message, &mut self.response_schema).edit(editor);
+        (&mut self.metadata, &mut self.extra).edit(editor);
+        // A request for approval repeats the call's arguments.
+        OfTools(&mut self.value).edit(editor);
+    }
+}
+
+/// An "encrypted" value may be JSON with readable text in it, which cannot be changed without spoiling the value.
+/// Ciphertext is passed over, since any short word turns up in enough of it.
+pub fn holds_text_to_replace(value: &str, editor: &mut Editor<'_>) -> bool {
+    const SHORTEST_CIPHERTEXT: usize = 100;
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=_-".contains(c);
+    let mut payload = value[value.find(['{', '[', '"']).unwrap_or(0)..].to_owned();
+    let mut is_found = false;
+    let mut look = |found: Found<'_>| {
+        if found.text.len() < SHORTEST_CIPHERTEXT || !found.text.chars().all(is_base64) {
+            is_found |= (editor.replace)(Found { is_tools: true, ..found }).is_some();
+        }
+        None
+    };
+    Editor::new(&mut look).data(&mut payload);
+    is_found
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn masked<T: Editable>(mut value: T) -> T {
+        let mut mask = |found: Found<'_>| found.text.contains("42").then(|| found.text.replace("42", "\"*\""));
+        value.edit(&mut Editor::new(&mut mask));
+        value
+    }
+
+    #[test]
+    fn json_in_text_is_edited_behind_its_escapes_and_stays_json() {
+        let edited =
+            masked(OfTools(r#"{"a\\": "\u0034\u0032", "42" : [142, 1.50, "\u00e9", "{\"b\":42}"]}"#.to_owned()));
+        let wanted = r#"{"a\\": "\"*\"", "\"*\"" : ["1\"*\"", 1.50, "\u00e9", "{\"b\":\"\\\"*\\\"\"}"]}"#;
+        assert_eq!(edited.0, wanted);
+        assert_eq!(masked(OfTools("[not JSON] 42".to_owned())).0, "[not JSON] \"*\"");
+    }
+
+    #[test]
+    fn an_edited_patch_applies_to_the_edited_state() {
+        let mut state = masked(json!({"k42": {"list": [42]}}));
+        let patch = json!([
+            {"op": "test", "path": "/k42/list/0", "value": 42},
+            {"op": "move", "from": "/k42/list", "path": "/to42"},
+        ]);
+        json_patch::patch(&mut state, &masked(serde_json::from_value::<Patch>(patch).unwrap())).unwrap();
+        assert_eq!(state, masked(json!({"k42": {}, "to42": [42]})));
+    }
+}

@@ -1,0 +1,116 @@
+//! Whom a run counts against, and the budgets that it draws on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rate::rate_limit_headers;
+use super::{Allowance, Tier};
+use crate::auth::Principal;
+use crate::clock;
+use crate::clock::DAY;
+use crate::refusal::{Cause, Refusal};
+use crate::store::{self, Counter, Days, Store};
+
+/// A shared budget is counted in this many rows, so that a whole team's commits do not queue for one.
+const STRIPES: usize = 8;
+
+#[derive(Clone)]
+pub struct Account {
+    /// What the counts are kept under. It ends with the caller's name.
+    pub name: String,
+    pub tier: Option<Arc<Tier>>,
+    pub allowance: Allowance,
+}
+
+/// A number of tokens for some days.
+pub struct Budget {
+    pub scope: Scope,
+    pub limit: u64,
+    pub days: Days,
+    /// What is spent is the sum of these.
+    counters: Vec<Counter>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scope {
+    Day,
+    Month,
+    /// All of a tier's callers together, for a month.
+    Shared,
+}
+
+impl Account {
+    /// `caller` is the owner, or an anonymous caller's address. `fallback` holds if no tier matches.
+    pub fn of(
+        tiers: &[Arc<Tier>],
+        fallback: Allowance,
+        principal: &Principal,
+        caller: String,
+        agent: Option<&str>,
+    ) -> Self {
+        let tier = tiers.iter().find(|tier| tier.matches(principal, agent));
+        let name = match tier {
+            // What goes to other agents must not use up a limit that is meant for these.
+            Some(tier) if !tier.agents.is_empty() => format!("tier/{}/{caller}", tier.name),
+            _ => caller,
+        };
+        Self { name, tier: tier.cloned(), allowance: tier.map_or(fallback, |tier| tier.allowance) }
+    }
+
+    /// A counter is dated with its last day, since the store keeps each until a day after its date.
+    fn budgets(&self, today: i64) -> Vec<Budget> {
+        let budget = |scope, limit, days: Days, accounts: Vec<String>| {
+            let counters = accounts.into_iter().map(|account| Counter { account, day: days.last }).collect();
+            Budget { scope, limit, days, counters }
+        };
+        let mut budgets = Vec::new();
+        if let Some(limit) = self.allowance.tokens_per_day {
+            budgets.push(budget(Scope::Day, limit, Days { first: today, last: today }, vec![self.name.clone()]));
+        }
+        if let Some(limit) = self.allowance.tokens_per_month {
+            budgets.push(budget(Scope::Month, limit, Days::month_of(today), vec![format!("month/{}", self.name)]));
+        }
+        if let Some(tier) = &self.tier
+            && let Some(limit) = tier.shared_tokens_per_month
+        {
+            let stripes = (0..STRIPES).map(|stripe| format!("shared/{}/{stripe}", tier.name));
+            budgets.push(budget(Scope::Shared, limit, Days::month_of(today), stripes.collect()));
+        }
+        budgets
+    }
+
+    /// Where tokens that are spent on `day` are added. The same `seed` gives the same stripes.
+    pub fn counters(&self, day: i64, seed: i64) -> Vec<Counter> {
+        let stripe = |budget: Budget| budget.counters.into_iter().cycle().nth(seed.unsigned_abs() as usize % STRIPES);
+        self.budgets(day).into_iter().filter_map(stripe).collect()
+    }
+
+    /// Each budget, with what is spent of it.
+    pub async fn spending(&self, store: &dyn Store) -> store::Result<Vec<(Budget, u64)>> {
+        let budgets = self.budgets(clock::now() / DAY);
+        if budgets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let counters: Vec<&Counter> = budgets.iter().flat_map(|budget| &budget.counters).collect();
+        let mut counts = store.tokens_spent(&counters).await?.into_iter();
+        let with_sum = |budget: Budget| {
+            let spent = counts.by_ref().take(budget.counters.len()).sum();
+            (budget, spent)
+        };
+        Ok(budgets.into_iter().map(with_sum).collect())
+    }
+}
+
+impl Budget {
+    pub(super) fn refusal(&self) -> Refusal {
+        let (policy, whose) = match self.scope {
+            Scope::Day => ("tokens", "today's"),
+            Scope::Month => ("monthly-tokens", "this month's"),
+            Scope::Shared => ("shared-tokens", "this month's shared"),
+        };
+        let until_reset = Duration::from_millis((self.days.end() - clock::now()).unsigned_abs());
+        let window = Duration::from_millis((self.days.end() - self.days.first * DAY).unsigned_abs());
+        let refusal = Cause::BudgetSpent.because(format!("{whose} budget of {} tokens is spent", self.limit));
+        refusal.retry_after(until_reset).with_headers(rate_limit_headers(policy, self.limit, window, 0, until_reset))
+    }
+}

@@ -1,0 +1,152 @@
+//! How much a caller, and all callers together, may run.
+
+mod account;
+mod rate;
+mod tier;
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+
+pub use self::account::{Account, Scope};
+use self::rate::{RateLimiter, rate_limit_headers};
+pub use self::tier::{Allowance, Rate, Tier};
+use crate::refusal::{Cause, Refusal};
+use crate::store::Store;
+
+/// Counters outlive a reload, so they are kept apart from the limits that they are compared with.
+#[derive(Default)]
+pub struct Quotas {
+    rate: RateLimiter,
+    refusals: RateLimiter,
+    running: Arc<Mutex<Running>>,
+}
+
+#[derive(Default)]
+struct Running {
+    total: usize,
+    by_account: HashMap<String, u32>,
+}
+
+/// A place among the running runs, given back when dropped.
+pub struct Permit {
+    running: Arc<Mutex<Running>>,
+    account: Option<String>,
+    tokens_left: Option<u64>,
+}
+
+impl Permit {
+    /// What the tightest of the caller's budgets had left when the run began.
+    pub fn tokens_left(&self) -> Option<u64> {
+        self.tokens_left
+    }
+}
+
+impl Quotas {
+    /// Refuses, before its body is read, a run that is sure to be refused. `is_freeing_place` is asked whether one of
+    /// the account's runs is about to end.
+    pub fn check(&self, account: &Account, is_freeing_place: impl FnOnce() -> bool) -> Result<(), Refusal> {
+        let own = self.running.lock().by_account.get(&account.name).copied().unwrap_or(0);
+        if let Some(most) = account.allowance.concurrent_runs
+            && own >= most
+            && !is_freeing_place()
+        {
+            return Err(too_many_runs(most));
+        }
+        account.allowance.rate.map_or(Ok(()), |rate| self.rate.check(rate, &account.name))
+    }
+
+    /// `account` is whom the run counts against, or `None` on a path that is exempt from per-caller limits.
+    /// The headers tell the caller how much of its rate is left.
+    pub async fn admit(
+        &self,
+        total_runs: usize,
+        account: Option<&Account>,
+        store: &dyn Store,
+    ) -> Result<(Permit, HeaderMap), Refusal> {
+        let mut permit = self.take_place(total_runs, account)?;
+        let Some(account) = account else { return Ok((permit, HeaderMap::new())) };
+        let spending = account.spending(store).await?;
+        // The last is the one to wait longest for.
+        if let Some((budget, _)) = spending.iter().rfind(|(budget, spent)| *spent >= budget.limit) {
+            return Err(budget.refusal());
+        }
+        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit - spent).min();
+        let headers = match account.allowance.rate {
+            Some(rate) => self.rate.spend(rate, &account.name, store.cluster()).await?,
+            None => HeaderMap::new(),
+        };
+        Ok((permit, headers))
+    }
+
+    /// For a run that is taken over. It was within the caller's limits when it began, and counts against them again.
+    pub async fn readmit(
+        &self,
+        total_runs: usize,
+        mut account: Option<Account>,
+        store: &dyn Store,
+    ) -> Result<Permit, Refusal> {
+        let Some(account) = &mut account else { return self.take_place(total_runs, None) };
+        account.allowance.concurrent_runs = None;
+        let mut permit = self.take_place(total_runs, Some(account))?;
+        let spending = account.spending(store).await?;
+        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit.saturating_sub(*spent)).min();
+        Ok(permit)
+    }
+
+    fn take_place(&self, total_runs: usize, account: Option<&Account>) -> Result<Permit, Refusal> {
+        let mut running = self.running.lock();
+        if running.total >= total_runs {
+            return Err(Cause::Overloaded.because("the gateway is running as many runs as it may"));
+        }
+        if let Some(account) = account {
+            let own = running.by_account.entry(account.name.clone()).or_default();
+            match account.allowance.concurrent_runs {
+                Some(most) if *own >= most => return Err(too_many_runs(most)),
+                _ => *own += 1,
+            }
+        }
+        running.total += 1;
+        let account = account.map(|account| account.name.clone());
+        Ok(Permit { running: Arc::clone(&self.running), account, tokens_left: None })
+    }
+
+    /// Whether one more of this caller's 403s goes into the audit trail, which a caller must not be able to flood.
+    pub fn may_audit_refusal(&self, caller: &str) -> bool {
+        const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(59);
+        self.refusals.allows(Rate { per_minute: MOST, burst: MOST }, caller)
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.lock().total
+    }
+
+    pub fn evict_idle(&self) {
+        self.rate.evict_idle();
+        self.refusals.evict_idle();
+    }
+}
+
+pub fn too_many_runs(most: u32) -> Refusal {
+    let soon = Duration::from_secs(1);
+    let headers = rate_limit_headers("concurrent-runs", most.into(), soon, 0, soon);
+    Cause::TooManyRuns.because(format!("at most {most} runs may go on at once")).with_headers(headers)
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut running = self.running.lock();
+        running.total -= 1;
+        let Some(account) = &self.account else { return };
+        match running.by_account.get_mut(account) {
+            Some(own) if *own > 1 => *own -= 1,
+            _ => {
+                running.by_account.remove(account);
+            }
+        }
+    }
+}

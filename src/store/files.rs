@@ -1,0 +1,53 @@
+//! Uploads.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+
+use super::Result;
+use crate::clock::Millis;
+
+#[async_trait]
+pub trait Files: Send + Sync {
+    /// `quota` bounds the owner's files together, and `asked_at` is when the upload began.
+    async fn put_file(&self, file: File, quota: usize, asked_at: Millis) -> Result<Put>;
+
+    async fn file(&self, id: &str, owner: &str) -> Result<Option<File>>;
+
+    /// Up to `limit` of the owner's files, in the order of their ids from the one after `after`.
+    async fn files(&self, owner: &str, after: &str, limit: u32) -> Result<Vec<FileSummary>>;
+
+    /// Returns false if `owner` has no such file. Threads that name it go on without it.
+    async fn delete_file(&self, id: &str, owner: &str) -> Result<bool>;
+
+    /// The size of each of these files that `owner` has.
+    async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Put {
+    Stored,
+    OverQuota,
+    /// See [`Ledger::fence`](super::Ledger::fence).
+    Erased,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct File {
+    pub id: String,
+    pub owner: String,
+    pub name: Option<String>,
+    pub mime_type: String,
+    pub created_at: Millis,
+    pub body: bytes::Bytes,
+}
+
+/// A file without its bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSummary {
+    pub id: String,
+    pub name: Option<String>,
+    pub mime_type: String,
+    pub created_at: Millis,
+    pub size: usize,
+}
