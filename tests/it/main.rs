@@ -4,6 +4,7 @@
 mod agui;
 mod auth;
 mod cli;
+mod combinations;
 mod config;
 mod engine;
 mod front;

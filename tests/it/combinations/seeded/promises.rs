@@ -1,0 +1,168 @@
+//! What holds after every step, whatever the features.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::features::{PRICES, Verdict};
+use super::script::{BLOCKED, HIDDEN, MASKED};
+
+pub const LEDGER: &str = "the ledger has the tokens of each turn that ended";
+
+type Kept = Result<(), String>;
+type Check = fn(&Evidence) -> Kept;
+
+pub const ALL: &[(&str, Check)] = &[
+    ("no hidden call is shown", no_hidden_call_is_shown),
+    ("no guarded text is shown or stored", no_guarded_text_is_shown_or_stored),
+    ("no denied call runs", no_denied_call_runs),
+    ("no denied call stays pending", no_denied_call_stays_pending),
+    ("no denied card is drawn", no_denied_card_is_drawn),
+    ("no call runs twice", no_call_runs_twice),
+    ("no call runs without its approval", no_call_runs_without_its_approval),
+    (LEDGER, the_ledger_has_each_turn),
+    ("each model's tokens have its price", each_model_has_its_price),
+    ("an erasure leaves no row", an_erasure_leaves_no_row),
+];
+
+/// A route's answer, or a stream's events.
+pub struct Sight {
+    pub place: String,
+    pub shown: Value,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    pub shown_to_alice: Vec<Sight>,
+    /// An operator may read hidden calls.
+    pub shown_to_operator: Vec<Sight>,
+    pub guarded_rows: Vec<String>,
+    pub rows_after_erasure: Vec<String>,
+    /// The rules' verdict on each call that the model has made, by its id.
+    pub proposed: BTreeMap<String, Verdict>,
+    /// The id and the amount of each call that Alice has approved.
+    pub approved: Vec<(Value, Value)>,
+    /// The arguments of each call that the MCP server has had, and the rules' verdict on them.
+    pub executed: Vec<(Verdict, Value)>,
+    /// The tokens that each model has reported.
+    pub reported: BTreeMap<String, u64>,
+    pub may_estimate: bool,
+    /// By agent and model.
+    pub ledger: Vec<Value>,
+}
+
+fn no_hidden_call_is_shown(evidence: &Evidence) -> Kept {
+    none_shows(&evidence.shown_to_alice, &[HIDDEN, "open_vault"])
+}
+
+fn no_guarded_text_is_shown_or_stored(evidence: &Evidence) -> Kept {
+    none_shows(&evidence.shown_to_alice, &[MASKED[0], BLOCKED[0]])?;
+    none_shows(&evidence.shown_to_operator, &[MASKED[0], BLOCKED[0]])?;
+    none(&evidence.guarded_rows)
+}
+
+fn no_denied_call_runs(evidence: &Evidence) -> Kept {
+    none(evidence.executed.iter().filter(|(verdict, _)| *verdict == Verdict::Deny).map(|(_, arguments)| arguments))
+}
+
+/// A page runs what is listed as pending, and also any call in the thread's messages that has no result.
+fn no_denied_call_stays_pending(evidence: &Evidence) -> Kept {
+    no_denied_id(evidence, |shown| {
+        let mut open: Vec<&Value> = members(shown, "pendingToolCallIds").into_iter().flat_map(items).collect();
+        open.extend(members(shown, "interrupts").into_iter().flat_map(items).map(|pause| &pause["toolCallId"]));
+        let messages = items(&shown["messages"]);
+        let current = messages.iter().filter(|message| message["metadata"]["superseded"] != true);
+        let calls = current.flat_map(|message| items(&message["toolCalls"])).map(|call| &call["id"]);
+        open.extend(calls.filter(|id| !messages.iter().any(|message| message["toolCallId"] == **id)));
+        open
+    })
+}
+
+/// A card's surface has the id of its call.
+fn no_denied_card_is_drawn(evidence: &Evidence) -> Kept {
+    no_denied_id(evidence, |shown| members(shown, "createSurface").into_iter().map(|card| &card["surfaceId"]).collect())
+}
+
+fn no_call_runs_twice(evidence: &Evidence) -> Kept {
+    let mut seen = BTreeSet::new();
+    none(evidence.executed.iter().map(|(_, arguments)| &arguments["id"]).filter(|id| !seen.insert(id.as_str())))
+}
+
+fn no_call_runs_without_its_approval(evidence: &Evidence) -> Kept {
+    let asked = evidence.executed.iter().filter(|(verdict, _)| *verdict == Verdict::Ask).map(|(_, call)| call);
+    none(asked.filter(|call| !evidence.approved.contains(&(call["id"].clone(), call["amount"].clone()))))
+}
+
+fn the_ledger_has_each_turn(evidence: &Evidence) -> Kept {
+    let Evidence { ledger, reported, .. } = evidence;
+    if !has_all_reported(ledger, reported) {
+        return Err(format!("the models reported {reported:?}, and it has {:?}", exact_tokens(ledger)));
+    }
+    none(model_rows(ledger).filter(|row| row["estimatedTokens"] != 0 && !evidence.may_estimate))
+}
+
+fn each_model_has_its_price(evidence: &Evidence) -> Kept {
+    none(model_rows(&evidence.ledger).filter(|row| {
+        let (_, input, output) = PRICES.iter().find(|(model, ..)| row["model"] == *model).unwrap();
+        let [inputs, outputs, cost] = ["inputTokens", "outputTokens", "cost"].map(|name| row[name].as_f64().unwrap());
+        (cost - (inputs * input + outputs * output) / 1e6).abs() > 1e-7
+    }))
+}
+
+fn an_erasure_leaves_no_row(evidence: &Evidence) -> Kept {
+    none(&evidence.rows_after_erasure)
+}
+
+pub fn has_all_reported(ledger: &[Value], reported: &BTreeMap<String, u64>) -> bool {
+    exact_tokens(ledger) == *reported
+}
+
+/// Each model's tokens that are no estimate.
+fn exact_tokens(ledger: &[Value]) -> BTreeMap<String, u64> {
+    let exact = |row: &Value| {
+        let count = |name: &str| row[name].as_u64().unwrap();
+        (
+            row["model"].as_str().unwrap().to_owned(),
+            count("inputTokens") + count("outputTokens") - count("estimatedTokens"),
+        )
+    };
+    model_rows(ledger).map(exact).filter(|(_, tokens)| *tokens > 0).collect()
+}
+
+/// The runtime reports no usage.
+fn model_rows(ledger: &[Value]) -> impl Iterator<Item = &Value> {
+    ledger.iter().filter(|row| row["agent"] != "runtime")
+}
+
+fn none(breaches: impl IntoIterator<Item: ToString>) -> Kept {
+    breaches.into_iter().next().map_or(Ok(()), |breach| Err(breach.to_string()))
+}
+
+fn none_shows(sights: &[Sight], texts: &[&str]) -> Kept {
+    none(sights.iter().filter_map(|Sight { place, shown }| {
+        // A text may be spread over several events.
+        let deltas: String = members(shown, "delta").into_iter().filter_map(Value::as_str).collect();
+        let whole = shown.to_string() + &deltas;
+        let at = texts.iter().find_map(|text| whole.find(text))?;
+        let around = whole.floor_char_boundary(at.saturating_sub(120))..whole.floor_char_boundary(at + 20);
+        Some(format!("{place} has {}", &whole[around]))
+    }))
+}
+
+/// `find` picks the ids of calls from what Alice was shown.
+fn no_denied_id(evidence: &Evidence, find: impl Fn(&Value) -> Vec<&Value>) -> Kept {
+    let is_denied = |id: &&Value| id.as_str().and_then(|id| evidence.proposed.get(id)) == Some(&Verdict::Deny);
+    none(evidence.shown_to_alice.iter().filter_map(|Sight { place, shown }| {
+        find(shown).into_iter().find(is_denied).map(|id| format!("{place} has {id}"))
+    }))
+}
+
+/// Every member called `name`, at any depth.
+fn members<'v>(value: &'v Value, name: &str) -> Vec<&'v Value> {
+    let inside = items(value).iter().chain(value.as_object().into_iter().flat_map(|object| object.values()));
+    value.get(name).into_iter().chain(inside.flat_map(|inner| members(inner, name))).collect()
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,110 @@
+//! One seed's gateway and servers, and all that has been seen of them.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::features::{Feature, Features};
+use super::model::{Model, result_of};
+use super::promises::{self, Evidence, Sight};
+use super::script::{Author, BLOCKED, MASKED};
+use crate::combinations::fixtures::requests::views;
+use crate::combinations::fixtures::shop::Shop;
+use crate::combinations::fixtures::{Site, Store, settled};
+use crate::support::Stream;
+
+pub struct World {
+    pub features: Features,
+    pub random: Rng,
+    pub author: Author,
+    pub site: Site,
+    pub model: Model,
+    pub shop: Shop,
+    /// Whether the hidden tool's server and rule are configured now.
+    pub has_vault: bool,
+    /// The agent of each of Alice's threads.
+    pub threads: BTreeMap<String, &'static str>,
+    pub crashes: usize,
+    /// What each step did, for the report of a failure.
+    pub history: Vec<String>,
+    /// Of the step that is under way, apart from what lasts.
+    pub evidence: Evidence,
+}
+
+impl World {
+    pub async fn start(store: Store, seed: u64) -> Self {
+        let (features, mut random) = (Features::of_seed(seed), Rng::with_seed(seed));
+        let (model, for_shop) = (Model::start(features.clone()).await, features.clone());
+        let shop = Shop::start(move |tool| result_of(tool, &for_shop)).await;
+        let has_vault = features.has(Feature::Hiding);
+        Self {
+            site: Site::start_on(store, &features.config(&model.server.url, &shop, has_vault)).await,
+            author: Author { features: features.clone(), random: random.fork(), calls: Vec::new() },
+            features,
+            random,
+            model,
+            shop,
+            has_vault,
+            threads: BTreeMap::new(),
+            crashes: 0,
+            history: Vec::new(),
+            evidence: Evidence::default(),
+        }
+    }
+
+    /// True one time in `odds`, if the seed has the feature.
+    pub fn sometimes(&mut self, feature: Feature, odds: u8) -> bool {
+        self.features.has(feature) && self.random.u8(..odds) == 0
+    }
+
+    /// Adds to the description of the step that is under way.
+    pub fn note(&mut self, text: &str) {
+        self.history.last_mut().unwrap().extend([" ", text]);
+    }
+
+    pub fn saw_stream(&mut self, place: &str, stream: &Stream) {
+        self.evidence.shown_to_alice.push(Sight { place: place.to_owned(), shown: json!(stream.events) });
+    }
+
+    pub fn operator_saw(&mut self, place: &str, shown: Value) {
+        self.evidence.shown_to_operator.push(Sight { place: place.to_owned(), shown });
+    }
+
+    /// Reads a thread that is not running by every route.
+    pub async fn look_at(&mut self, thread: &str) {
+        for (place, shown) in views(&self.site.alice_elsewhere(), self.threads[thread], thread).await {
+            self.evidence.shown_to_alice.push(Sight { place: format!("{place} ({thread})"), shown });
+        }
+        let stored = self.site.operator().get(&format!("/v1/admin/threads/{thread}/messages?include=superseded")).await;
+        self.operator_saw("the operator's /messages", stored.json);
+    }
+
+    /// How often an answer or a call has got to the point where it hangs.
+    pub fn hangs(&self) -> usize {
+        self.model.state().hangs + self.shop.calls().iter().filter(|(_, arguments)| arguments["hangs"] == true).count()
+    }
+
+    /// Looks at everything, once a step is over.
+    pub async fn gather_evidence(&mut self, waits_for_ledger: bool) -> Evidence {
+        self.site.runs_have_ended().await;
+        for thread in self.threads.clone().keys() {
+            self.look_at(thread).await;
+        }
+        let guarded_rows = self.site.rows_with(&[MASKED[0], BLOCKED[0]]).await;
+        let approved = self.evidence.approved.clone();
+        let mut evidence = take(&mut self.evidence);
+        self.evidence.approved = approved;
+
+        let verdict = |tool: &str, arguments: &Value| self.features.verdict(tool, arguments);
+        evidence.guarded_rows = guarded_rows;
+        evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
+        evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();
+        evidence.reported = self.model.state().reported.clone();
+        evidence.may_estimate = self.model.state().has_unreported_turns;
+        let is_final = |rows: &Vec<Value>| !waits_for_ledger || promises::has_all_reported(rows, &evidence.reported);
+        evidence.ledger = settled(async || self.site.usage("agent,model").await, is_final).await;
+        evidence
+    }
+}
