@@ -7,8 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::fixtures::requests::{SUGGEST, suggestion};
-use super::fixtures::{Site, allow_late_writes, before_release, list};
+use super::fixtures::requests::{DETACHED, SUGGEST, suggestion};
+use super::fixtures::{Site, Store, allow_late_writes, before_release, list};
 use crate::support::{Client, Gate, PATIENCE, Reply, Upstream, chat, eventually, say, tokens};
 
 const WORDS: &str = "private words";
@@ -119,6 +119,17 @@ async fn a_run_that_waits_for_its_guard_leaves_nothing() {
     let report = before_release(site.erase_alice(), async { gate.open() }).await;
     running.await.unwrap();
     assert_erased(&site, &report).await;
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn a_run_that_another_replica_relays_on_postgres_leaves_nothing() {
+    let model = Upstream::replying([Reply::sse().token(WORDS).hang(), chat::text("Yes.")]).await;
+    let site = Site::start_on(Store::Postgres, &chat::agent(&model)).await;
+    let _run = site.alice().open(DETACHED, &say("t", WORDS)).await;
+    let mut reader = site.alice_elsewhere().watch("t").await;
+    reader.until("TEXT_MESSAGE_CONTENT").await;
+    assert_erased(&site, &site.erase_alice().await).await;
 }
 
 #[tokio::test]
