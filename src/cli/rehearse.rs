@@ -15,6 +15,7 @@ use crate::agui::{
 };
 use crate::auth::{Caller, Principal};
 use crate::config::{Agent, Config};
+use crate::toml_reader::without_secrets;
 use crate::upstream::{Call, Frame, UpstreamError, rehearse};
 
 #[derive(clap::Args)]
@@ -173,6 +174,6 @@ fn print(label: &str, text: &str, agent: &Agent) {
 
 /// People paste this output into reports, and an upstream's text must not drive their terminal.
 fn printable(text: &str, agent: &Agent) -> String {
-    let text = agent.upstream.secrets().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"));
+    let text = without_secrets(text.to_owned(), agent.upstream.secrets(), &Default::default());
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }

@@ -9,6 +9,7 @@ use super::stops::Abort;
 use crate::agui::{Ending, Message, Sequencer, Transcript, Usage};
 use crate::telemetry::RunFigures;
 use crate::thread::{Figures, Purpose};
+use crate::toml_reader::without_secrets;
 
 /// What the run's log line and metrics say besides its ending.
 #[derive(Default)]
@@ -98,12 +99,9 @@ fn scrubbed(detail: &str, context: &RunContext, fallbacks_used: usize, transcrip
     const READ: usize = 32 << 10;
     const KEPT: usize = 2 << 10;
     const SHORTEST_QUOTE: usize = 8;
-    let mut text = detail[..detail.floor_char_boundary(READ)].to_owned();
     let (agent, headers) = context.route(fallbacks_used);
-    let tokens = headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-    for secret in agent.upstream.secrets().chain(tokens.filter(|token| token.len() >= SHORTEST_QUOTE)) {
-        text = text.replace(secret.rsplit(' ').next().unwrap_or(secret), "[secret]");
-    }
+    let mut text =
+        without_secrets(detail[..detail.floor_char_boundary(READ)].to_owned(), agent.upstream.secrets(), headers);
     // A validation error of Pydantic's quotes whatever it refused.
     if let Some(at) = ["\"input\":", "'input':", "input_value="].iter().filter_map(|mark| text.find(mark)).min() {
         text.replace_range(at.., "[conversation content]");

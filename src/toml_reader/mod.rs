@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
-pub use self::secret::Secret;
+pub use self::secret::{Secret, without_secrets};
 pub use self::section::Section;
 
 /// One configuration text, and what reading it has turned up.

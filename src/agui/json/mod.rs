@@ -1,5 +1,6 @@
 //! JSON as browsers and editors write it, and small helpers for measuring it.
 
+mod scanner;
 mod shape;
 
 use std::borrow::Cow;
@@ -8,6 +9,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::scanner::{Scanner, string_length};
 pub use self::shape::{Shape, compact, weight};
 
 /// Replaces the escape of half a surrogate pair with that of U+FFFD.

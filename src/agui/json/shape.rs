@@ -74,22 +74,11 @@ impl<'a> Iterator for Lexemes<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {
-        let length = if *self.0.first()? == b'"' { string_length(self.0) } else { 1 };
+        let length = if *self.0.first()? == b'"' { super::string_length(self.0) } else { 1 };
         let (lexeme, rest) = self.0.split_at(length);
         self.0 = rest;
         Some(lexeme)
     }
-}
-
-fn string_length(json: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if json[at + found] == b'"' {
-            return at + found + 1;
-        }
-        at += found + 2;
-    }
-    json.len()
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ use super::describe;
 use super::http_client::HttpClient;
 use super::listener::Listener;
 use crate::auth::Principal;
+use crate::toml_reader::without_secrets;
 use crate::toml_reader::{Secret, Section};
 use crate::upstream::{CallerHeaders, read_headers};
 
@@ -98,18 +99,13 @@ impl Transport {
     }
 
     /// An error may quote the address and the credentials.
-    pub(super) fn without_secrets(&self, mut text: String, per_caller: &HeaderMap) -> String {
+    pub(super) fn without_secrets(&self, text: String, per_caller: &HeaderMap) -> String {
         const KEPT: usize = 1 << 10;
-        const SHORTEST_SECRET: usize = 8;
         let (secrets, query) = match self {
             Self::Http(http) => (&http.secrets, http.url.query()),
             Self::Child(child) => (&child.secrets, None),
         };
-        let tokens = per_caller.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-        let tokens = tokens.filter(|token| token.len() >= SHORTEST_SECRET);
-        for secret in secrets.iter().map(Secret::expose).chain(tokens).chain(query.filter(|query| !query.is_empty())) {
-            text = text.replace(secret, "[secret]");
-        }
+        let mut text = without_secrets(text, secrets.iter().map(Secret::expose).chain(query), per_caller);
         text.truncate(text.floor_char_boundary(KEPT));
         text
     }

@@ -1,33 +1,22 @@
+use crate::agui::json::Scanner;
+
 /// The arguments of one call so far, and whether their JSON has come to its end.
 #[derive(Clone, Default)]
 pub struct Arguments {
     text: String,
-    depth: usize,
-    place: Place,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Place {
-    #[default]
-    Structure,
-    InString,
-    AfterBackslash,
-    End,
+    scanner: Scanner,
+    is_complete: bool,
 }
 
 impl Arguments {
     pub fn push(&mut self, piece: &str) {
         self.text.push_str(piece);
-        for byte in piece.bytes() {
-            match (self.place, byte) {
-                (Place::Structure, b'{' | b'[') => self.depth += 1,
-                (Place::Structure, b'}' | b']') if self.depth <= 1 => self.place = Place::End,
-                (Place::Structure, b'}' | b']') => self.depth -= 1,
-                (Place::Structure, b'"') | (Place::AfterBackslash, _) => self.place = Place::InString,
-                (Place::InString, b'"') => self.place = Place::Structure,
-                (Place::InString, b'\\') => self.place = Place::AfterBackslash,
-                _ => {}
-            }
+        let mut rest = piece.as_bytes();
+        while !self.is_complete
+            && let Some(length) = self.scanner.find_end(rest)
+        {
+            self.is_complete = rest[length - 1] != b'"';
+            rest = &rest[length..];
         }
     }
 
@@ -36,11 +25,11 @@ impl Arguments {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.place == Place::End
+        self.is_complete
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.depth > 0 && !self.is_complete()
+        self.scanner.is_in_container()
     }
 
     /// Whether `other` says the same, or is the start of a second copy.
