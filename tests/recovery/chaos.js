@@ -52,7 +52,7 @@ export async function chaos(world, { runs, kinds, seed }) {
 
   for (const reader of readers) await world.assertWhole(reader, pick());
   const ids = readers.map(({ id }) => `'${id}'`).join();
-  const takenOver = world.postgres.sql("postgres", `SELECT count(*) FROM agui_gateway.threads WHERE id IN (${ids}) AND standing LIKE '%earlier_uuids%'`);
+  const takenOver = world.postgres.sql("postgres", `SELECT count(*) FROM agui_gateway.threads JOIN agui_gateway.runs ON thread = number WHERE threads.id IN (${ids}) AND record LIKE '%earlier_uuids%'`);
   const longestGap = Math.round(Math.max(...readers.map((reader) => reader.longestGap)));
   return { runs, faults: faultCount, takenOver: Number(takenOver), longestGapMs: longestGap };
 }

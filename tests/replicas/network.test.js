@@ -190,7 +190,8 @@ describe("with a faulty network", { timeout: 180_000, concurrency: 4 }, () => {
     const reader = await user.attach(b, threadId);
     await reader.untilText("One");
     assert.equal(await b.stop("SIGTERM"), 0);
-    assert.equal((await reader.toEnd()).ending, "TEXT_MESSAGE_CONTENT");
+    await assert.rejects(reader.toEnd(), /terminated/);
+    assert.equal(reader.ending, "TEXT_MESSAGE_CONTENT");
 
     const rest = await user.attach(a, threadId, { "last-event-id": reader.lastEventId });
     reply.say(" two").finish();
