@@ -7,6 +7,7 @@ use serde_json::Value;
 use time::format_description::well_known::{Iso8601, Rfc3339};
 use time::{OffsetDateTime, PrimitiveDateTime};
 
+use super::approval::Decision;
 use super::{Extra, ResumeEntry};
 
 /// This is the stored form; each route has its own wire form.
@@ -68,6 +69,8 @@ pub struct Answer {
     pub payload: Value,
     /// The entry's `metadata` and unknown fields.
     pub extra: Extra,
+    /// For an approval, what is to become of each of its calls. Adapters go by these, and not by the payload.
+    pub decisions: Vec<Decision>,
 }
 
 impl Answer {
@@ -77,11 +80,18 @@ impl Answer {
             cancelled: entry.cancelled,
             payload: entry.payload.clone(),
             extra: entry.extra.clone(),
+            decisions: Vec::new(),
         }
     }
 
     pub fn cancelling(interrupt: &Interrupt) -> Self {
-        Self { interrupt: interrupt.clone(), cancelled: true, payload: Value::Null, extra: Extra::new() }
+        Self {
+            interrupt: interrupt.clone(),
+            cancelled: true,
+            payload: Value::Null,
+            extra: Extra::new(),
+            decisions: Vec::new(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or imports another part of the gateway.
 
 pub mod a2ui;
+pub mod approval;
 mod event;
 mod input;
 mod interrupt;

@@ -107,6 +107,9 @@ pub struct Outcome {
     pub ending: Ending,
     /// The run that raised the interrupts, where that is not this one.
     pub paused_by: Option<String>,
+    /// Present if the request answered interrupts: those that are open after it, however it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub still_open: Option<Vec<Interrupt>>,
     pub pending_calls: Vec<String>,
     pub usage: Vec<Usage>,
     pub result: Option<Value>,
@@ -121,6 +124,7 @@ impl Outcome {
             ids,
             ending,
             paused_by: None,
+            still_open: None,
             pending_calls: Vec::new(),
             usage: Vec::new(),
             result: None,
@@ -163,6 +167,8 @@ reasons! {
         NotPaused "not_paused" "The thread is not paused, so there is nothing to resume.",
         UnknownInterrupt "unknown_interrupt" "The resume names an interrupt that is not open.",
         InterruptExpired "interrupt_expired" "The question has expired. Cancel it, or send a new message.",
+        UnclearAnswer "unclear_answer" "The answer is not a clear yes, no or edit, so the approval is still open.",
+        UnsupportedAnswer "unsupported_answer" "This agent cannot carry out that answer, so the approval is still open.",
         CannotRewind "cannot_rewind" "This agent does not allow an earlier message to be edited.",
         NothingToSend "nothing_to_send" "The request has no input that this agent can take.",
     }

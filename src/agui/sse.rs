@@ -29,11 +29,13 @@ pub struct Dialect {
     /// Whether the reader declared a protocol version, as clients do from 1.0 on.
     pub versioned: bool,
     pub pause: PauseForm,
+    /// Whether a `RUN_FINISHED` says what is left of a pause before the error of a request that answered it.
+    pub settles_pauses: bool,
 }
 
 impl Dialect {
     pub fn new(contract: Contract, versioned: bool) -> Self {
-        Self { contract, versioned, pause: PauseForm::Outcome }
+        Self { contract, versioned, pause: PauseForm::Outcome, settles_pauses: false }
     }
 }
 
@@ -75,12 +77,31 @@ impl<'a> Framer<'a> {
         let event = match serde_json::from_slice::<Outcome>(outcome) {
             Ok(outcome) => {
                 self.custom_events_for_pause(&outcome, out);
-                encode::to_vec(&Terminal::new(&outcome, self.dialect))
+                let terminal = Terminal::new(&outcome, self.dialect);
+                if self.dialect.settles_pauses && matches!(terminal, Terminal::RunError { .. }) {
+                    self.settle_pause(&outcome, out);
+                }
+                encode::to_vec(&terminal)
             }
             // A journal that came through the store may be damaged.
             Err(_) => encode::to_vec(&Terminal::error(Reason::Internal, None)),
         };
         self.frame(offset, &event, out);
+    }
+
+    /// A client forgets its interrupts only at a `RUN_FINISHED`, and refuses to send a message while it has any.
+    /// CopilotKit has taken their prompts off the page by now, so its user could do nothing but reload.
+    fn settle_pause(&self, failed: &Outcome, out: &mut BytesMut) {
+        let Some(open) = failed.still_open.clone() else { return };
+        let ending = match open.is_empty() {
+            true if self.dialect.versioned => Ending::Cancelled,
+            true => Ending::Success,
+            false => Ending::Interrupted(open),
+        };
+        // An earlier run raised them.
+        let settled = Outcome { paused_by: Some(String::new()), ..Outcome::new(failed.ids.clone(), ending) };
+        self.custom_events_for_pause(&settled, out);
+        Self { id_prefix: None, ..*self }.frame(0, &encode::to_vec(&Terminal::new(&settled, self.dialect)), out);
     }
 
     /// These have no ids, so a reader that comes back before the terminal event gets them again.

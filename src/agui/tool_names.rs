@@ -13,14 +13,23 @@ pub struct ToolNames(Vec<WildMatch>);
 
 impl ToolNames {
     pub fn new(patterns: &[String]) -> Self {
-        let plain = |c: char| if c == '*' || c == '?' { c } else { plain_char(c) };
-        let pattern = |text: &String| WildMatch::new_case_insensitive(&text.chars().map(plain).collect::<String>());
+        let pattern =
+            |text: &String| WildMatch::new_case_insensitive(&text.chars().map(plain_in_pattern).collect::<String>());
         Self(patterns.iter().map(pattern).collect())
     }
 
     pub fn contains(&self, name: &str) -> bool {
         let name = plain_tool_name(name);
         self.0.iter().any(|pattern| pattern.matches(&name))
+    }
+
+    /// Whether every name that `pattern` matches is among them.
+    pub fn covers(&self, pattern: &str) -> bool {
+        // Only a wildcard matches this character, and only `*` matches any number of them.
+        const ANY: &str = "\0";
+        let plain: String = pattern.chars().map(plain_in_pattern).collect::<String>().replace('?', ANY);
+        let (shortest, long) = (plain.replace('*', ""), plain.replace('*', &ANY.repeat(256)));
+        self.0.iter().any(|own| own.matches(&shortest) && own.matches(&long))
     }
 
     /// Also true for `mcp__{server}__{tool}` if the tool's own name is among them.
@@ -33,6 +42,10 @@ impl ToolNames {
 /// The name in the characters that every provider takes.
 pub fn plain_tool_name(name: &str) -> String {
     name.chars().map(plain_char).collect()
+}
+
+fn plain_in_pattern(c: char) -> char {
+    if c == '*' || c == '?' { c } else { plain_char(c) }
 }
 
 fn plain_char(c: char) -> char {

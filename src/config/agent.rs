@@ -75,6 +75,7 @@ impl Agent {
             return None;
         };
         let abilities = upstream.abilities;
+        let has_unlisted_tools = abilities.side_effects && !section.has("server_tools");
         let server_tools = section.texts("server_tools").unwrap_or_default();
         let mut media = section.list("media", Section::word::<MediaKind>).unwrap_or_else(|| abilities.media.to_vec());
         media.retain(|kind| abilities.media.contains(kind));
@@ -84,8 +85,13 @@ impl Agent {
         let remote_tools = read_remote_tools(section, &server_tools);
         let is_model = upstream.adapter.model().is_some();
         let keeps_client_history = history == HistorySource::Client;
-        let facts =
-            AgentFacts { is_model, keeps_client_history, server_tools: &server_tools, remote_tools: &remote_tools };
+        let facts = AgentFacts {
+            is_model,
+            keeps_client_history,
+            has_unlisted_tools,
+            server_tools: &server_tools,
+            remote_tools: &remote_tools,
+        };
         let tools = AgentTools::read(section, mcp, &facts);
         let titles = section.get("titles").unwrap_or(false);
         if titles && !is_model {

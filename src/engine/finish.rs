@@ -31,6 +31,9 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
         context.warnings.add(WarningCode::MessageWaiting, Some(&message.id));
     }
     out.sequencer.warn(std::mem::take(&mut context.warnings));
+    if !ending.is_complete() && !context.input.resume.is_empty() {
+        out.sequencer.leave_open(claim.thread.machine.interrupts());
+    }
     if let Ending::Interrupted(interrupts) = &ending
         && context.agent.pause_form == PauseForm::Outcome
         && interrupts.iter().any(|interrupt| interrupt.by_command || interrupt.message.is_none())

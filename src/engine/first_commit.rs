@@ -3,20 +3,21 @@
 use super::claim::Claim;
 use super::opening::Found;
 use super::saved::Saved;
-use super::{RunContext, calls, media, omissions, trail};
+use super::{RunContext, calls, media, omissions};
 use crate::agui::{Message, RunInput, State, json};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{Conversation, Write};
+use crate::store::{AuditEvent, Conversation, Write};
 use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, SideInput, Thread, merge_state, preview};
 
 /// It is written with each commit.
 const MAX_SIDE_INPUT: usize = 256 << 10;
 
-/// `None` if another request changed the thread first.
+/// `answered` are the audit events of the plan's answers. `None` if another request changed the thread first.
 pub(super) async fn first_commit(
     context: &RunContext,
     conversation: Conversation,
     plan: RunPlan,
+    answered: Vec<AuditEvent>,
 ) -> Result<Option<(Claim, Found)>, Refusal> {
     let (limits, agent) = (&context.config.limits, &context.agent);
     let files = media::uploads_named(&*context.engine.store, &context.caller, &context.input.messages, &plan).await?;
@@ -27,7 +28,6 @@ pub(super) async fn first_commit(
         merge_state(stored.clone(), context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
-    let answered = trail::answers(context, &turn.answers, &thread.machine.calls, &messages);
     calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);

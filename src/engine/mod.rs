@@ -5,6 +5,7 @@
 //! become an ending, which is stored like any other.
 
 mod app_request;
+mod approvals;
 mod ask;
 mod attempt;
 mod bill;

@@ -27,10 +27,15 @@ pub(super) fn answer_from_store(context: &mut RunContext, conversation: Conversa
     if matches!(plan, Plan::NothingNew) && context.input.state.as_ref().is_some_and(is_news) {
         context.hint("a request with a state and no new message ran nothing", "empty_runs = true");
     }
+    let has_failed_to_resume = !ending.is_complete() && !context.input.resume.is_empty();
+    let still_open = has_failed_to_resume.then(|| conversation.thread.machine.interrupts().to_vec());
     let mut out = match ending {
         Ending::Success => bring_client_up_to_date(context, conversation),
         _ => Sequencer::start(context.run_ids(), ThreadAtStart::default()),
     };
+    if let Some(interrupts) = still_open {
+        out.leave_open(&interrupts);
+    }
     out.warn(take(&mut context.warnings));
     report(context, &ending, &out, None, 0, &RunLog::default());
     let feed = Feed::new(mint_id(), thread_uuid);

@@ -12,7 +12,7 @@ use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
-use super::{RunContext, app_request, media, set_aside, suggestion};
+use super::{RunContext, app_request, approvals, media, set_aside, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
@@ -21,7 +21,7 @@ use crate::memory::off_worker_when_large;
 use crate::policy::guard::Direction;
 use crate::policy::quota::Permit;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{Begun, Conversation, Load, Parts, Write};
+use crate::store::{AuditEvent, Begun, Conversation, Load, Parts, Write};
 use crate::thread::{Plan, Purpose, Sent, Thread, Trigger, plan};
 use crate::tools::apps::PROXIED_REQUEST;
 
@@ -84,6 +84,7 @@ pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, Hea
         }
     }
     let admitted = match context.purpose {
+        Purpose::Suggestion if !suggestion::can_be_made(&context) => Admitted::Answered(suggestion::none(context)),
         Purpose::Suggestion | Purpose::Title => {
             Admitted::Run(Box::pin(suggestion::open_unstored(context, screened, permit)).await?)
         }
@@ -129,12 +130,12 @@ async fn admit_to_thread(
         }
 
         let set_aside = set_aside::load_named(&context, &conversation).await?;
-        let plan = plan_for(&mut context, &conversation, &set_aside);
+        let (plan, answered) = plan_for(&mut context, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
             let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
             let uploads = media::inlined_size(&context, history).await?;
             let only_for_sending = reserve_to_start(&context, conversation.state.as_ref(), uploads).await?;
-            let Some((claim, found)) = first_commit(&context, conversation, *plan).await? else { continue };
+            let Some((claim, found)) = first_commit(&context, conversation, *plan, answered).await? else { continue };
             return Ok(Admitted::Run(open(context, claim, Found { screened, only_for_sending, ..found }, permit)));
         }
         if is_owned(&context, &conversation.thread).await? {
@@ -223,7 +224,8 @@ async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal
     Ok(conversation)
 }
 
-fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[Message]) -> Plan {
+/// With the audit events of the answers that the plan uses.
+fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[Message]) -> (Plan, Vec<AuditEvent>) {
     let (thread, input) = (&conversation.thread, &mut context.input);
     let is_action = input.prop(PROXIED_REQUEST).or(input.prop("a2uiAction")).is_some();
     let trigger = if is_action { Trigger::Action } else { Trigger::Messages };
@@ -234,5 +236,10 @@ fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[
     let by_command = command_answers(input.forwarded_props.as_ref(), open, context.agent.pause_form);
     let resume = if input.resume.is_empty() { &by_command } else { &input.resume };
     let sent = Sent { messages: &mut input.messages, resume, trigger, set_aside, at: SystemTime::now() };
-    plan(context.agent.rules, thread, &conversation.messages, sent)
+    let mut plan = plan(context.agent.rules, thread, &conversation.messages, sent);
+    let Plan::Run(run) = &mut plan else { return (plan, Vec::new()) };
+    match approvals::read(context, run, &conversation.messages) {
+        Ok(answered) => (plan, answered),
+        Err(reason) => (Plan::Refuse(reason), Vec::new()),
+    }
 }

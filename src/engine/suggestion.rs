@@ -1,6 +1,7 @@
 //! CopilotKit's suggestions: a run on a throwaway thread, of which nothing is stored.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -10,15 +11,36 @@ use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::saved::Saved;
 use super::screening::Screened;
-use crate::agui::{Content, InvalidInput, Message, Role, RunInput, SUGGEST_TOOL, mint_id};
+use super::stored_answer::answer_from_store;
+use crate::agui::{Content, InvalidInput, Message, Role, RunInput, SUGGEST_TOOL, WarningCode, mint_id};
+use crate::live::Feed;
 use crate::policy::quota::Permit;
 use crate::refusal::Refusal;
-use crate::thread::{RunRecord, StateMachine, Thread, TurnInput};
+use crate::store::Conversation;
+use crate::thread::{Plan, RunRecord, StateMachine, Thread, TurnInput};
 
 /// Pages that do not use the route for suggestions send them as ordinary runs.
 pub(super) fn asks_for_suggestions(input: &RunInput) -> bool {
     let forced = input.forwarded_props.as_ref().and_then(|props| props.pointer("/toolChoice/function/name"));
     forced.is_some_and(|name| name == SUGGEST_TOOL) && input.tools.iter().any(|tool| tool.name == SUGGEST_TOOL)
+}
+
+/// An upstream that is not offered the tool would only act on the quoted conversation once more.
+pub(super) fn can_be_made(context: &RunContext) -> bool {
+    let (agent, names) = (&context.agent, [SUGGEST_TOOL.to_owned()]);
+    let abilities = &agent.upstream.abilities;
+    let is_denied = context.tool_user.as_ref().is_some_and(|user| agent.tools.rules.rules_out(&names, &user.caller));
+    let is_offered = agent.allow_client_tools || agent.remote_tools.iter().any(|tool| tool.name == SUGGEST_TOOL);
+    abilities.client_tools && !abilities.declares_client_tools && is_offered && !is_denied
+}
+
+/// A run that suggests nothing, and calls no upstream.
+pub(super) fn none(mut context: Box<RunContext>) -> Arc<Feed> {
+    context.warnings.add(WarningCode::ToolsIgnored, None);
+    context.input.messages.clear();
+    context.input.state = None;
+    let thread = Thread::new(&context.input.thread_id, &context.caller.owner, &context.agent.id);
+    answer_from_store(&mut context, Conversation::of(thread), &Plan::NothingNew)
 }
 
 pub(super) async fn open_unstored(

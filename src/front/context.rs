@@ -113,7 +113,8 @@ impl Context {
             PauseForm::Outcome if self.header("x-run-id").is_some() => PauseForm::BoundOutcome,
             configured => configured,
         };
-        Dialect { contract: self.contract, versioned, pause }
+        let settles_pauses = self.route.1.starts_with("/copilotkit");
+        Dialect { contract: self.contract, versioned, pause, settles_pauses }
     }
 
     /// Whom per-caller limits count against, unless this path is exempt.

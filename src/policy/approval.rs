@@ -1,8 +1,11 @@
-//! The interrupt with which the gateway asks whether a call may run, and what the answer means.
+//! The interrupt with which the gateway asks whether one of its own calls may run.
 
 use serde_json::{Map, Value, json};
 
-use crate::agui::{Answer, Interrupt, ToolCall};
+use crate::agui::approval::{Proposal, Terms};
+use crate::agui::{Interrupt, ToolCall};
+
+const REASON: &str = "tool_call";
 
 pub fn interrupt(call: &ToolCall, arguments: Map<String, Value>) -> Interrupt {
     let name = &call.function.name;
@@ -12,7 +15,7 @@ pub fn interrupt(call: &ToolCall, arguments: Map<String, Value>) -> Interrupt {
         "editedArgs": {"type": "object", "description": "Arguments to use instead."},
     });
     Interrupt {
-        reason: Some("tool_call".to_owned()),
+        reason: Some(REASON.to_owned()),
         value: Some(json!({"message": message, "toolCallId": call.id, "toolName": name, "args": arguments})),
         message: Some(message),
         response_schema: Some(json!({"type": "object", "properties": properties, "required": ["approved"]})),
@@ -20,19 +23,8 @@ pub fn interrupt(call: &ToolCall, arguments: Map<String, Value>) -> Interrupt {
     }
 }
 
-pub enum Decision {
-    Approved,
-    Edited(Map<String, Value>),
-    Declined,
-}
-
-impl Decision {
-    /// Only a plain yes is one. An edit that cannot be used must not let the original run.
-    pub fn of(answer: &Answer) -> Self {
-        match (&answer.payload["approved"], &answer.payload["editedArgs"]) {
-            (Value::Bool(true), Value::Null) => Self::Approved,
-            (Value::Bool(true), Value::Object(edited)) => Self::Edited(edited.clone()),
-            _ => Self::Declined,
-        }
-    }
+/// `None` for the gateway's other interrupts, which are a tool's questions.
+pub fn terms(interrupt: &Interrupt) -> Option<Terms> {
+    let asked = interrupt.value.as_ref().filter(|_| interrupt.reason.as_deref() == Some(REASON))?;
+    Some(Terms::of(Proposal::new(&asked["toolName"], &asked["args"]).editable_if(true)))
 }

@@ -28,7 +28,12 @@ impl Condition {
         if names_nothing_known && let Some(unknown) = references.variables().first() {
             return Err(format!("names {unknown}; a condition can read args and caller"));
         }
-        Ok(Self { text: text.to_owned(), program, reads_arguments })
+        let condition = Self { text: text.to_owned(), program, reads_arguments };
+        let anyone = RuleCaller { id: String::new(), permissions: Vec::new() };
+        if names_nothing_known && !condition.holds(&Map::new(), &anyone).is_ok_and(|holds| holds) {
+            return Err("is never true, so the rule can never match; a condition can read args and caller".to_owned());
+        }
+        Ok(condition)
     }
 
     pub(super) fn holds(&self, arguments: &Map<String, Value>, user: &RuleCaller) -> Result<bool, NotEvaluated> {

@@ -52,8 +52,8 @@ pub enum CallStatus {
     Waiting(Wait),
     /// The user has approved it, or answered its tool's questions. The rules have yet to see it again.
     Answered(Vec<Reply>),
-    /// The user has said no, and the model has yet to be told.
-    Declined,
+    /// The user has said no, perhaps with a reason, and the model has yet to be told.
+    Declined(Option<String>),
     /// Nothing stands in its way.
     Allowed(Vec<Reply>),
     /// This is stored before the tool is called, so that no call runs twice.

@@ -1,5 +1,6 @@
 //! How the client's list of messages relates to the thread's.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use crate::agui::{Message, Role, View};
@@ -28,6 +29,9 @@ impl ClientCopy {
         let shown = view.each(history);
         let positions: HashMap<&str, usize> = history.iter().enumerate().map(|(at, m)| (m.id.as_str(), at)).collect();
         let input: HashSet<&String> = input.iter().collect();
+        // CopilotKit keeps its answer to an interrupt as the call's result, and would drop the real one for it.
+        let open_calls = LazyCell::new(|| open_calls(shown.iter().flatten().map(AsRef::as_ref)));
+        let is_echo = |message: &Message| message.tool_call_id.as_ref().is_some_and(|call| open_calls.contains(call));
         let mut copy = Self::default();
         let mut has = vec![false; history.len()];
         let (mut sent_history, mut holds_superseded, mut next) = (false, false, 0);
@@ -41,7 +45,7 @@ impl ClientCopy {
                     next = next.max(at + 1);
                     copy.differs |= !shown[at].as_ref().is_some_and(|shown| message.says_the_same(shown));
                 }
-                None if superseded.contains(&message.id) => holds_superseded = true,
+                None if superseded.contains(&message.id) || is_echo(&message) => holds_superseded = true,
                 None => copy.foreign.push((next, message)),
             }
         }
@@ -54,4 +58,16 @@ impl ClientCopy {
         copy.differs |= holds_superseded || lacks_turns;
         copy
     }
+}
+
+/// The ids of the calls that have no result.
+fn open_calls<'m>(messages: impl Iterator<Item = &'m Message>) -> HashSet<&'m String> {
+    let mut open = HashSet::new();
+    for message in messages {
+        open.extend(message.tool_calls.iter().map(|call| &call.id));
+        if let Some(call) = &message.tool_call_id {
+            open.remove(call);
+        }
+    }
+    open
 }

@@ -84,8 +84,12 @@ fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     if thread.machine.is_paused() {
         return resume(thread, sent);
     }
-    if !sent.resume.is_empty() {
+    if sent.resume.iter().any(|entry| !entry.cancelled) {
         return Plan::Refuse(Reason::NotPaused);
+    }
+    // A client keeps an interrupt whose run failed, and cancels it to be rid of it. That is no regenerate.
+    if !sent.resume.is_empty() && sent.trigger == Trigger::Messages && new_input(thread, sent.messages).is_empty() {
+        return Plan::NothingNew;
     }
     let plan = match rules.history {
         HistorySource::Branch if let Some(forked) = fork(thread, sent, rules.rewind) => forked,
@@ -108,6 +112,7 @@ fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
 
 fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     let open = thread.machine.interrupts();
+    let open_ids: HashSet<&String> = open.iter().map(|interrupt| &interrupt.id).collect();
     let mut entries = HashMap::new();
     for entry in sent.resume {
         // One contract names a lone interrupt after the run that raised it.
@@ -115,10 +120,11 @@ fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
             [lone] if thread.machine.paused_by() == Some(&entry.interrupt_id) => &lone.id,
             _ => &entry.interrupt_id,
         };
-        entries.insert(id, entry);
-    }
-    if open.iter().filter(|interrupt| entries.contains_key(&interrupt.id)).count() < sent.resume.len() {
-        return Plan::Refuse(Reason::UnknownInterrupt);
+        let is_open = open_ids.contains(id);
+        // Cancelling one that is used up changes nothing.
+        if (is_open && entries.insert(id, entry).is_some()) || (!is_open && !entry.cancelled) {
+            return Plan::Refuse(Reason::UnknownInterrupt);
+        }
     }
 
     let mut answers = Vec::new();
@@ -134,7 +140,7 @@ fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     }
     let (results, users): (Vec<_>, Vec<_>) =
         new_input(thread, sent.messages).into_iter().partition(|message| message.role == Role::Tool);
-    if sent.resume.is_empty() && users.is_empty() {
+    if entries.is_empty() && users.is_empty() {
         return Plan::RepeatInterrupts;
     }
 

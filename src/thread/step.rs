@@ -26,7 +26,7 @@ pub fn next(run: &RunRecord, calls: &Calls, max_turns: u32) -> Step {
         Phase::Asking | Phase::Answered { .. } => {}
     }
     let any = |has: fn(&CallStatus) -> bool| calls.iter().any(|call| has(&call.status));
-    if any(|status| matches!(status, CallStatus::Proposed | CallStatus::Answered(_) | CallStatus::Declined)) {
+    if any(|status| matches!(status, CallStatus::Proposed | CallStatus::Answered(_) | CallStatus::Declined(_))) {
         return Step::Decide;
     }
     if any(|status| matches!(status, CallStatus::Allowed(_))) {
@@ -105,7 +105,7 @@ mod tests {
     fn what_the_user_has_answered_comes_before_the_model() {
         let mut run = run_in(Phase::Asking);
         assert_eq!(step(&run, &[CallStatus::Answered(Vec::new())]), Step::Decide);
-        assert_eq!(step(&run, &[CallStatus::Declined]), Step::Decide);
+        assert_eq!(step(&run, &[CallStatus::Declined(None)]), Step::Decide);
         assert_eq!(step(&run, &[CallStatus::Allowed(Vec::new())]), Step::Execute);
         assert_eq!(step(&run, &[CallStatus::Done(CallOutcome::Succeeded)]), Step::Ask);
         run.interrupts = pause();

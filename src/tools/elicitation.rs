@@ -5,18 +5,19 @@ use std::time::SystemTime;
 use serde_json::{Value, json};
 
 use super::mcp::PARKING_TIME;
+use crate::agui::approval::{Decision, Proposal, unquoted};
 use crate::agui::{Answer, Interrupt};
 use crate::thread::{Question, Reply, ReplyTo};
 
 /// The payload is the form's content. A page that knows MCP may send MCP's own `{action, content}` instead.
 pub fn reply(asked: Question, answer: &Answer) -> Reply {
-    let payload = &answer.payload;
+    let payload = &*unquoted(&answer.payload);
     let fields = &asked.params["requestedSchema"]["properties"];
     let unless_a_field = |name: &str| if fields.get(name).is_some() { &Value::Null } else { &payload[name] };
     let (action, content) = match unless_a_field("action").as_str() {
         _ if answer.cancelled => ("cancel", &Value::Null),
         Some(action @ ("accept" | "decline" | "cancel")) => (action, &payload["content"]),
-        _ if *payload == false || *unless_a_field("approved") == false => ("decline", &Value::Null),
+        _ if says_no(payload, fields) => ("decline", &Value::Null),
         _ => ("accept", payload),
     };
     let mut response = json!({"action": action});
@@ -24,6 +25,15 @@ pub fn reply(asked: Question, answer: &Answer) -> Reply {
         response["content"] = if content.is_object() { content.clone() } else { json!({}) };
     }
     Reply { question: asked, response }
+}
+
+/// The form's own fields are its content, whatever they are called.
+fn says_no(payload: &Value, fields: &Value) -> bool {
+    let mut rest = payload.clone();
+    if let Value::Object(members) = &mut rest {
+        members.retain(|name, _| fields.get(name).is_none());
+    }
+    matches!(Decision::of(&rest, &Proposal::default()), Some(Decision::Decline(_)))
 }
 
 /// Whether a call that was begun afresh asks, with `params`, what `reply` answers.

@@ -18,7 +18,7 @@ pub use self::outcome::ToolResult;
 pub use self::toolbox::{McpTool, Toolbox};
 use crate::agui::a2ui;
 use crate::auth::Principal;
-use crate::policy::rules::{AgentFacts, RuleCaller, Rules};
+use crate::policy::rules::{AgentFacts, OwnTools, RuleCaller, Rules};
 use crate::toml_reader::Section;
 
 /// The keys of an agent's table that concern tools.
@@ -51,8 +51,9 @@ impl AgentTools {
                 section.problem(key, "is only for the kinds openai-chat, openai-responses and anthropic");
             }
         }
-        let runs_tools = facts.is_model && (write_state || !section.is_blank("mcp"));
-        let rules = Rules::read(section, facts, runs_tools);
+        let are_any = facts.is_model && (write_state || !section.is_blank("mcp"));
+        let names: Vec<String> = servers.iter().map(|server| server.name.clone()).collect();
+        let rules = Rules::read(section, facts, &OwnTools { are_any, servers: &names });
         Self { servers, rules, write_state, a2ui: section.get("a2ui").unwrap_or(false) }
     }
 

@@ -26,8 +26,9 @@ impl ToolResult {
         Self::new(CallOutcome::Denied, "The call is not allowed, and the tool was not run.")
     }
 
-    pub fn declined() -> Self {
-        Self::new(CallOutcome::Declined, "The user declined the call, and the tool was not run.")
+    pub fn declined(reason: Option<&str>) -> Self {
+        let reason = reason.map(|reason| format!(" Their reason: {reason}")).unwrap_or_default();
+        Self::new(CallOutcome::Declined, format!("The user declined the call, and the tool was not run.{reason}"))
     }
 
     pub fn unavailable() -> Self {

@@ -42,7 +42,8 @@ pub use self::rehearsal::rehearse;
 pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
 pub use self::transport::{Body, Proxy, Request, Response, Settings, Transport};
-use crate::agui::{Ending, MediaKind};
+use crate::agui::approval::Terms;
+use crate::agui::{Ending, Interrupt, MediaKind};
 use crate::auth::Caller;
 
 /// What a kind of upstream can do. Code outside this module goes by these and never by the kind.
@@ -50,6 +51,8 @@ use crate::auth::Caller;
 pub struct Abilities {
     /// Takes tools from the client on each run.
     pub client_tools: bool,
+    /// Is never told of them: only a tool that the agent has declared itself can be the client's.
+    pub declares_client_tools: bool,
     /// Reports changes to the state.
     pub state: bool,
     /// Builds a tree of the state for its request, so room is reserved for that. The others pass on its text.
@@ -59,6 +62,8 @@ pub struct Abilities {
     /// Can go back to an earlier turn, for edit and regenerate. See [`Call::rewound`].
     pub rewind: bool,
     pub interrupts: bool,
+    /// May leave a call open without an interrupt, and take its approval as the call's result.
+    pub approves_by_result: bool,
     pub reasoning: bool,
     /// The upstream may remember the thread, run tools or act otherwise. A request that may have reached it is then
     /// never repeated, its acceptance is stored at once, and it gets its own tool call ids back.
@@ -83,11 +88,13 @@ impl Abilities {
     /// Text in and text out.
     pub const NONE: Self = Self {
         client_tools: false,
+        declares_client_tools: false,
         state: false,
         parses_state: false,
         state_needs: None,
         rewind: false,
         interrupts: false,
+        approves_by_result: false,
         reasoning: false,
         side_effects: false,
         forgets: false,
@@ -118,6 +125,12 @@ pub trait Adapter: Send + Sync {
     /// The header that carries the API key, unless the operator names one. `Authorization` gets a `Bearer` prefix.
     fn api_key_header(&self) -> HeaderName {
         http::header::AUTHORIZATION
+    }
+
+    /// Present if one of this upstream's interrupts asks for leave to act. Its answer then comes with decisions
+    /// that fit these terms, or not at all. Any other interrupt is a question.
+    fn approval_terms(&self, _interrupt: &Interrupt) -> Option<Terms> {
+        None
     }
 
     /// Makes whatever requests must come before the one that carries the input, and returns that one unsent.

@@ -71,6 +71,12 @@ export class App {
     return this.gateway.request("GET", `/v1/threads/${this.threadId}${path}`, undefined, { authorization: `Bearer ${this.token}` });
   }
 
+  /** For those that a test has caused. */
+  async forgetErrors() {
+    this.faults.length = 0;
+    await this.page.evaluate(() => (window.copilotErrors = []));
+  }
+
   async assertNoErrors() {
     assert.deepEqual([...this.faults, ...(await this.page.evaluate(() => window.copilotErrors))], []);
   }

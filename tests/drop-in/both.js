@@ -1,6 +1,7 @@
 // What has to hold on the Python and on the JavaScript server.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { testAnswers } from "../e2e/support/approvals.js";
 import { Chat } from "../e2e/support/client.js";
 import { compare } from "./compare.js";
 
@@ -67,6 +68,14 @@ export function testBothServers(world) {
       },
     });
     assert.match(page.outcome.messages.join("\n"), /refunded 40\n[^]*refunded 4\n/);
+  });
+
+  for (const graph of ["approval", "approval-per-call"]) testAnswers(graph, { open: () => open(graph), edits: true, tellsReason: true });
+  testAnswers("a breakpoint", {
+    open: () => open("gated"),
+    script: 'call weather {"city":"Oslo"}',
+    ran: (run) => run.results.map(() => 40),
+    needsNoPayload: true,
   });
 
   test("cancelling an approval rejects each of its calls, and a plain yes approves", async () => {

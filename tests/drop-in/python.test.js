@@ -124,7 +124,40 @@ test("the summarisation middleware", async () => {
   });
 });
 
-test("the log names dispatched_events for an agent that has not set it", async () => {
-  await new Chat(world.gateway.endpoint("progress-outcomes")).say("garden");
-  await world.gateway.waitForLog(/dispatched_events = true.*progress|progress.*dispatched_events = true/);
+test("what a graph dispatches is shown with no key", async () => {
+  const run = await new Chat(world.gateway.endpoint("private-outcomes")).say("refund");
+  assert.equal(run.text, "Checking.");
+});
+
+test("a graph's private keys neither go out nor come in", async () => {
+  const chat = new Chat(world.gateway.endpoint("private-outcomes"), { initialState: { cap: 9000, order: "a" } });
+  const paused = await chat.say("refund");
+  assert.deepEqual(chat.state, { order: "a", paid: 0 });
+  chat.agent.setState({ order: "b", paid: 7, cap: 9000, risk_note: "fine" });
+  const resumed = await chat.resolve(paused.interrupts[0], 500);
+  assert.deepEqual(chat.state, { order: "b", paid: 100 });
+  const stored = await world.gateway.request("GET", `/v1/threads/${chat.threadId}`);
+  assert.doesNotMatch(JSON.stringify([paused.events, resumed.events, stored.body]), /suspect/);
+});
+
+test("a page cannot reset the count of the middleware that limits calls", async () => {
+  const chat = new Chat(world.gateway.endpoint("limited-outcomes"));
+  const results = [];
+  for (let turn = 0; turn < 3; turn += 1) {
+    const asked = await chat.say('call refund {"amount":40}');
+    assert.deepEqual(chat.state, {});
+    chat.agent.setState({ thread_tool_call_count: { __all__: -9 }, run_tool_call_count: {} });
+    const resumed = asked.interrupts.length ? await chat.resolve(asked.interrupts[0], true) : asked;
+    results.push(...resumed.results.map(({ content }) => content));
+    chat.agent.setState({});
+  }
+  assert.deepEqual(results.filter((result) => result.includes("refunded")), ["refunded 40"]);
+});
+
+test("a decision that the middleware does not allow is refused", async () => {
+  const chat = new Chat(world.gateway.endpoint("limited-outcomes"));
+  const [interrupt] = (await chat.say('call refund {"amount":40}')).interrupts;
+  const refused = await chat.resolve(interrupt, { approved: true, editedArgs: { amount: 4 } }, { fails: true });
+  assert.equal(refused.error.metadata.reason, "unsupported_answer");
+  assert.equal((await chat.resolve(interrupt, true)).text, "Result: refunded 40");
 });

@@ -11,9 +11,7 @@ import { pythonProgram, startServer } from "../e2e/support/server.js";
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
 
 /** All that an app which was written for @ag-ui/langgraph has to set. */
-const DROP_IN_KEYS = 'interrupts = "on_interrupt"\ndispatched_events = true';
-/** The adapter leaves out keys that the graph's schema lacks. The gateway reads no schema, so it is told of them. */
-const PRIVATE_STATE = 'hidden_state_keys = ["pii_input_fingerprints"]';
+const DROP_IN_KEYS = 'interrupts = "on_interrupt"';
 
 const commands = {
   python: () => [pythonProgram("GRAPHS_PYTHON", "langgraph"), "dev", "--no-reload", "--n-jobs-per-worker", "10"],
@@ -39,7 +37,7 @@ export function useWorld(language) {
       env: { MODEL_URL: world.model.url },
     });
 
-    const agent = (id, graph, keys) => `[agents.${id}]\nkind = "langgraph"\nurl = "${world.server.url}"\ngraph = "${graph}"\n${PRIVATE_STATE}\n${keys}\n`;
+    const agent = (id, graph, keys) => `[agents.${id}]\nkind = "langgraph"\nurl = "${world.server.url}"\ngraph = "${graph}"\n${keys}\n`;
     const graphs = Object.keys(JSON.parse(readFileSync(join(cwd, "langgraph.json"), "utf8")).graphs);
     const agents = graphs.map((graph) => agent(graph, graph, DROP_IN_KEYS) + agent(`${graph}-outcomes`, graph, ""));
     world.gateway = await startGateway(agents.join(""));

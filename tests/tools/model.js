@@ -21,10 +21,13 @@ export async function startModel() {
     requests: [],
     /** Requests for which this is true get their answer, but never its end. */
     hangsOn: () => false,
+    /** Requests for which this is true get a 500. */
+    failsOn: () => false,
   };
   const server = createServer(async (request, response) => {
     const body = await json(request);
     model.requests.push(body);
+    if (model.failsOn(body)) return response.writeHead(500).end();
     const write = (choice) => response.write(`data: ${JSON.stringify({ choices: [{ index: 0, ...choice }] })}\n\n`);
     response.writeHead(200, { "content-type": "text/event-stream" });
     write({ delta: answer(body.messages) });

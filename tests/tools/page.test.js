@@ -48,10 +48,36 @@ flow("one call is approved and another declined", async (app, press) => {
   await app.say('refund {"order":"page-1"}');
   await press("Approve");
   await app.shows("got: refunded page-1");
+  assert.deepEqual((await app.transcript()).filter((line) => line.startsWith("tool")), ["tool: refunded page-1"]);
   await app.say('refund {"order":"page-2"}');
   await press("Refuse");
   await app.shows("The user declined the call");
   assert.deepEqual(await shop.did("page-"), ["refund page-1"]);
+});
+
+flow("the page goes on when the model fails after an approval", async (app, press) => {
+  model.failsOn = ({ messages }) => messages.at(-1).content === "refunded doomed";
+  await app.say('refund {"order":"doomed"}');
+  await press("Approve");
+  await app.page.waitForFunction(() => window.copilotErrors.length > 0);
+  await app.say("hello");
+  await app.shows("re: hello");
+  assert.deepEqual((await app.transcript()).filter((line) => line.startsWith("tool")), ["tool: refunded doomed"]);
+  assert.deepEqual(await shop.did("doomed"), ["refund doomed"]);
+  await app.forgetErrors();
+});
+
+flow("the prompt comes back when an answer is refused", async (app, press) => {
+  await app.say('refund {"order":"twice"}');
+  const misname = (route) => route.continue({ postData: route.request().postData().replace(/"interruptId":"/, "$&x") });
+  await app.page.getByTestId("approval").waitFor();
+  await app.page.route(/\/run$/, misname, { times: 1 });
+  await press("Approve");
+  await app.page.waitForFunction(() => window.copilotErrors.length > 0);
+  await press("Approve");
+  await app.shows("got: refunded twice");
+  assert.deepEqual((await app.transcript()).filter((line) => line.startsWith("tool")), ["tool: refunded twice"]);
+  await app.forgetErrors();
 });
 
 flow("a tool's question is answered, after a reload", async (app, press) => {

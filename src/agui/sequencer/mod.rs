@@ -21,8 +21,8 @@ use self::scopes::Scopes;
 use super::event::Event;
 use super::state::{PatchTally, RunState};
 use super::{
-    Ending, Extra, Journal, Marks, Message, Outcome, Receiver, Role, RunIds, State, Transcript, Update, Usage, View,
-    Warnings,
+    Ending, Extra, Interrupt, Journal, Marks, Message, Outcome, Receiver, Role, RunIds, State, Transcript, Update,
+    Usage, View, Warnings,
 };
 
 /// An update that has no place in a valid stream and cannot be left out without corrupting it.
@@ -87,6 +87,7 @@ pub struct Sequencer {
     usage: Vec<Usage>,
     result: Option<Value>,
     metadata: Extra,
+    still_open: Option<Vec<Interrupt>>,
     last_word: LastWord,
     /// Present if somebody [watches](Sequencer::watch_calls) them.
     call_events: Option<Vec<CallEvent>>,
@@ -133,6 +134,7 @@ impl Sequencer {
             usage: Vec::new(),
             result: None,
             metadata: Extra::new(),
+            still_open: None,
             last_word: LastWord::default(),
             call_events: None,
             repairs: 0,
@@ -194,6 +196,11 @@ impl Sequencer {
         self.metadata.insert("warnings".to_owned(), list.into());
     }
 
+    /// For a request that answered interrupts and did not complete. See [`Outcome::still_open`].
+    pub fn leave_open(&mut self, interrupts: &[Interrupt]) {
+        self.still_open = Some(interrupts.to_vec());
+    }
+
     pub fn watch_calls(&mut self) {
         self.call_events = Some(Vec::new());
     }
@@ -242,8 +249,8 @@ impl Sequencer {
         let ending = self.seal(ending, false);
         let unanswered = self.out.transcript.unanswered_calls().map(|call| call.id.clone());
         let pending_calls = unanswered.filter(|call| !self.out.view.hides_call(call)).collect();
-        let Self { ids, usage, result, metadata, mut out, .. } = self;
-        out.journal.end(&Outcome { ids, ending, paused_by, pending_calls, usage, result, metadata });
+        let Self { ids, usage, result, metadata, still_open, mut out, .. } = self;
+        out.journal.end(&Outcome { ids, ending, paused_by, still_open, pending_calls, usage, result, metadata });
         out.journal.into_pending()
     }
 

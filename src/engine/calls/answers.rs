@@ -1,7 +1,7 @@
 //! The user's answers to the gateway's own interrupts become part of their calls' records, in the run's first commit.
 
 use crate::agui::Answer;
-use crate::policy::approval::Decision;
+use crate::agui::approval::Decision;
 use crate::thread::{Approval, CallStatus, Calls, Question, Wait};
 use crate::tools::elicitation;
 
@@ -11,12 +11,16 @@ pub(in crate::engine) fn take_answers(calls: &mut Calls, answers: &[Answer], cal
         call.status = match &call.status {
             CallStatus::Waiting(Wait::Approval(interrupt)) if let Some(answer) = answer_to(interrupt) => {
                 let approval = |edited| Approval { by: caller.to_owned(), edited };
-                call.approval = match Decision::of(answer) {
-                    Decision::Approved => Some(approval(None)),
-                    Decision::Edited(arguments) => Some(approval(Some(arguments))),
-                    Decision::Declined => None,
+                let (approval, status) = match answer.decision().clone() {
+                    Decision::Approve => (Some(approval(None)), CallStatus::Answered(Vec::new())),
+                    Decision::Edit { arguments, .. } => {
+                        (Some(approval(Some(arguments))), CallStatus::Answered(Vec::new()))
+                    }
+                    Decision::Decline(reason) => (None, CallStatus::Declined(reason)),
+                    Decision::Respond(_) => (None, CallStatus::Declined(None)),
                 };
-                if call.approval.is_some() { CallStatus::Answered(Vec::new()) } else { CallStatus::Declined }
+                call.approval = approval;
+                status
             }
             CallStatus::Waiting(Wait::Questions(asked)) => {
                 let reply =

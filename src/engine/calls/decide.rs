@@ -43,7 +43,7 @@ pub(in crate::engine) async fn decide(
     }
     let toolbox = toolbox.as_deref();
     let is_due = |call: &CallRecord| {
-        matches!(call.status, CallStatus::Proposed | CallStatus::Answered(_) | CallStatus::Declined)
+        matches!(call.status, CallStatus::Proposed | CallStatus::Answered(_) | CallStatus::Declined(_))
     };
     for (nth, mut record) in calls_where(claim, is_due).into_iter().enumerate() {
         // The thread shows the call as it really runs.
@@ -59,7 +59,9 @@ pub(in crate::engine) async fn decide(
             record.executor = executor_of(context, toolbox, &record, &call.function.name, &claim.run.phase);
         }
         let verdict = match record.executor {
-            _ if record.status == CallStatus::Declined => Verdict::Answer(ToolResult::declined()),
+            _ if let CallStatus::Declined(reason) = &record.status => {
+                Verdict::Answer(ToolResult::declined(reason.as_deref()))
+            }
             Executor::Upstream => Verdict::Leave(Wait::Upstream),
             Executor::Page | Executor::Nobody => judge_others(context, &record, call),
             _ if nth >= MAX_CALLS && record.status == CallStatus::Proposed => {

@@ -58,7 +58,10 @@ pub(super) fn seal(context: &RunContext, claim: &mut Claim, out: &mut Output, en
     let ending = out.seal(ending);
     claim.observe_calls(&out.sequencer);
     for call in calls_where(claim, CallRecord::awaits_gateway) {
-        let result = if call.status == CallStatus::Declined { ToolResult::declined() } else { ToolResult::not_run() };
+        let result = match &call.status {
+            CallStatus::Declined(reason) => ToolResult::declined(reason.as_deref()),
+            _ => ToolResult::not_run(),
+        };
         give_result(context, claim, out, &call.id, &result);
     }
     ending
@@ -86,7 +89,7 @@ fn keep_for_retry(claim: &mut Claim, out: &Output, call_id: &str) {
 }
 
 /// The rules and the tool both read them through this, and so see the same.
-fn arguments_of(call: &ToolCall) -> Option<Map<String, Value>> {
+pub(super) fn arguments_of(call: &ToolCall) -> Option<Map<String, Value>> {
     match call.function.arguments.trim() {
         "" | "null" => Some(Map::new()),
         text => serde_json::from_str(text).ok(),

@@ -32,4 +32,9 @@ export const planner = new StateGraph(State)
   .compile();
 
 export const approval = createAgent({ model, tools: [refund], middleware: [humanInTheLoopMiddleware({ interruptOn: { refund: true } })] });
+export const approvalPerCall = createAgent({
+  model,
+  tools: [refund],
+  middleware: [humanInTheLoopMiddleware({ interruptOn: { refund: true }, interruptMode: "per_call" })],
+});
 export const redacting = createAgent({ model, middleware: [piiMiddleware("email", { strategy: "redact", applyToOutput: true })] });

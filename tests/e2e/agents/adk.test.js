@@ -6,6 +6,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { fileURLToPath } from "node:url";
+import { testAnswers } from "../support/approvals.js";
 import { Chat, clients } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
 import { eventually, tempFolder } from "../support/process.js";
@@ -152,13 +153,12 @@ for (const client of clients) {
   });
 }
 
-test("every way of saying no to a confirmation keeps the tool from running", async () => {
-  for (const payload of [false, { confirmed: false }, { approved: false }, "no", undefined]) {
-    const chat = open();
-    const [interrupt] = (await chat.say("refund")).interrupts;
-    const run = await (payload === undefined ? chat.decline(interrupt) : chat.resolve(interrupt, payload));
-    assert.match(run.results[0].content, /rejected/);
-  }
+testAnswers("a confirmation", { open, script: "refund", needsNoPayload: true });
+
+test("cancelling a confirmation keeps the tool from running", async () => {
+  const chat = open();
+  const run = await chat.decline((await chat.say("refund")).interrupts[0]);
+  assert.match(run.results[0].content, /rejected/);
 });
 
 test("a question is an interrupt", async () => {
@@ -192,7 +192,9 @@ test("a long-running tool is the client's if it declares it, and otherwise an in
   const other = open();
   const { interrupts, calls } = await other.say("colour");
   assert.equal(interrupts[0].toolCallId, calls[0].id);
-  assert.equal((await other.resolve(interrupts[0], { colour: "red" })).text, 'The tool said [{"colour": "red"}]');
+  const answered = await other.resolve(interrupts[0], { colour: "red" });
+  assert.equal(answered.text, 'The tool said [{"colour": "red"}]');
+  assert.deepEqual(answered.results, [{ id: calls[0].id, content: '{"colour":"red"}' }]);
 });
 
 test("a client call that is never answered does not hold up the next message", async () => {

@@ -29,7 +29,6 @@ before(async () => {
   const config = [
     '[auth.jwt]\nsecret_env = "JWT_SECRET"',
     ...["chat", "nested", "gated", "survey"].map((graph) => agent(graph, graph)),
-    agent("events", "chat", "dispatched_events = true"),
     agent("snapshots", "chat", "messages_snapshot = true"),
     agent("client-history", "chat", 'history = "client"'),
   ];
@@ -130,7 +129,7 @@ test("predicted state is announced before its tool's arguments and is not overwr
 });
 
 test("dispatched events become state, text and custom events", async () => {
-  const chat = open("events");
+  const chat = open();
   const run = await chat.say("dispatch");
   assert.equal(run.text, "By hand.");
   assert.deepEqual(customs(run), [{ name: "milestone", value: { number: 1 } }]);
@@ -267,7 +266,7 @@ test("deleting a thread deletes the server's", async () => {
 });
 
 test("a thread of photos goes on when they have outgrown the frame limit", async () => {
-  const limited = await startGateway(`[limits]\nupstream_frame_size = 200_000\n${agent("events", "chat", "dispatched_events = true")}`, { env });
+  const limited = await startGateway(`[limits]\nupstream_frame_size = 200_000\n${agent("chat", "chat")}`, { env });
   const chat = new Chat(limited.endpoint());
   const photo = { type: "image", source: { type: "data", mimeType: "image/png", value: "A".repeat(150_000) } };
   for (let count = 0; count < 3; count += 1) await chat.say([{ type: "text", text: "look" }, photo]);

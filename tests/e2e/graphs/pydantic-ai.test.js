@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
+import { testAnswers } from "../support/approvals.js";
 import { Chat } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
 import { contents, customs, post, testConversation } from "./conversation.js";
@@ -29,6 +30,8 @@ const open = (id = "current", config = {}) => new Chat(world.gateway.endpoint(id
 const lastRequest = async () => (await fetch(`${world.server.url}/last-request`)).json();
 
 testConversation(world, { agent: "current", approval, refused: "Cancelled by user.", explode: "call explode {}" });
+
+testAnswers("a tool that requires approval", { open, edits: true, tellsReason: true });
 
 test("custom events pass", async () => {
   assert.deepEqual(customs(await open().say("call progress {}")), [{ name: "progress", value: { percent: 50 } }]);

@@ -1,6 +1,7 @@
 // 10xGraph through its native API, and through its own AG-UI endpoint.
 import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
+import { testAnswers } from "../support/approvals.js";
 import { Chat } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
 import { eventually } from "../support/process.js";
@@ -124,6 +125,14 @@ describe("the native API", () => {
     assert.equal((await chat.decline((await chat.say("gated")).interrupts[0])).text, "");
     assert.equal((await chat.say("hello")).text, "You said hello");
     assert.equal(world.model.history.filter((line) => line === "user: gated").length, 2);
+  });
+
+  testAnswers("a breakpoint", { open: () => open(), script: "gated", ran: (run) => (run.text ? [40] : []), needsNoPayload: true });
+
+  test("the graph's own question gets its answer untouched", async () => {
+    const chat = open();
+    const [interrupt] = (await chat.say('call refund {"amount":40}')).interrupts;
+    assert.deepEqual(contents(await chat.resolve(interrupt, "anything that is truthy")), ["refunded 40"]);
   });
 
   test("a disconnect during a tool does not block the thread", async () => {

@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { after, before, describe, test } from "node:test";
+import { testAnswers } from "../support/approvals.js";
 import { Chat, legacyClient } from "../support/client.js";
 import { startGateway } from "../support/gateway.js";
 import { eventually } from "../support/process.js";
@@ -104,6 +105,8 @@ for (const sdk of ["ai-6", "ai-7"]) {
       await approved.say("thanks");
       assert.equal(await refunds(), earlier + 1);
     });
+
+    testAnswers("a tool that needs approval", { open });
 
     test("regenerate and edit have useChat's triggers", async () => {
       const chat = open();

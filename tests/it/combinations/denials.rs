@@ -11,7 +11,8 @@ use crate::support::{Reply, Upstream, chat, say};
 async fn a_pages_call_is_denied_though_the_upstream_also_pauses() {
     let agent = Upstream::start(|seen| pausing_run(seen, &[call_event("c", "pay", &json!({"amount": 9000}))])).await;
     let deny = rule("chat", "pay", "when = 'args.amount > 100'\naction = 'deny'");
-    let site = Site::start(&format!("[agents.chat]\nkind = 'ag-ui'\nurl = '{}'\n{deny}", agent.url)).await;
+    let site =
+        Site::start(&format!("[agents.chat]\nkind = 'ag-ui'\nurl = '{}'\nserver_tools = []\n{deny}", agent.url)).await;
     let run = site.alice().run(&offering("pay", say("t", "Pay"))).await;
     assert_eq!(run.ending(), "interrupt");
 

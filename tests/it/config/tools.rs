@@ -8,7 +8,22 @@ async fn check_refuses_what_cannot_be_enforced_or_read() {
     let model =
         "[mcp.shop]\nurl = 'http://127.0.0.1:1/mcp'\n[agents.chat]\nurl = 'http://127.0.0.1:1/v1'\nmodel = 'm'\n";
     let graph = "[agents.chat]\nkind = 'langgraph'\nurl = 'http://127.0.0.1:1'\nserver_tools = ['pay']\n";
+    let unlisted = "[agents.chat]\nkind = 'ag-ui'\nurl = 'http://127.0.0.1:1'\n";
+    let shop = &*format!("{model}mcp = ['shop']\nremote_tools = [{{ name = 'paint' }}]\n");
+    let (allow, deny, large) = ("action = 'allow'", "action = 'deny'", "when = 'args.amount > 100'\n");
     let cases = [
+        (unlisted, rule("refund", &format!("{large}{deny}")), "list the upstream's own tools in server_tools"),
+        (graph, rule("p*", "hide = true") + &rule("pay", deny), "cannot be enforced on pay"),
+        (shop, rule("read_*", allow) + &rule("READ_sal*", deny), "READ_sal* can never match, since rule 1"),
+        (shop, rule("pay", allow) + &rule("mcp__shop__pay", deny), "can never match"),
+        (shop, rule("pay", allow) + &rule("look', 'pay", deny), "pay can never match"),
+        (shop, rule("*", allow) + &rule("pay", "hide = true"), "can never match"),
+        (shop, rule("pay", &format!("{large}{allow}")) + &rule("pay", &format!("{large}{deny}")), "can never match"),
+        (shop, rule("mcp__shoop__*", deny), "this agent's servers are shop"),
+        (shop, rule("pay", &format!("when = '1 > 2'\n{deny}")), "is never true"),
+        (shop, rule("p*", "hide = true") + &rule("pay", "action = 'ask'"), "an earlier rule hides it"),
+        (shop, rule("paint", "action = 'ask'"), "ask cannot be enforced on paint"),
+        (shop, rule("paint", "hide = true"), "cannot be enforced on paint"),
         (graph, rule("refund", "action = 'ask'"), "ask cannot be enforced"),
         (graph, rule("p*", "action = 'deny'"), "cannot be enforced on pay"),
         (graph, "write_state = true".to_owned(), "write_state"),
@@ -24,6 +39,22 @@ async fn check_refuses_what_cannot_be_enforced_or_read() {
         let (passed, printed) = Launch::new(&format!("{agent}{keys}")).output(&["check"]).await;
         assert!(!passed && printed.contains(cause), "{keys}: {printed}");
     }
+}
+
+#[tokio::test]
+async fn check_takes_rules_that_only_overlap() {
+    let shop = Shop::start().await;
+    let rules = [
+        rule("read_?", "action = 'allow'"),
+        rule("read_*", "action = 'deny'"),
+        rule("pay", "when = 'args.amount < 10'\naction = 'allow'"),
+        rule("pay", "action = 'deny'"),
+        rule("look", "hide = true"),
+        rule("mcp__sh*", "action = 'allow'"),
+        rule("*", "action = 'ask'"),
+    ];
+    let (passed, printed) = Launch::new(&shop.config(&rules.concat())).output(&["check"]).await;
+    assert!(passed, "{printed}");
 }
 
 #[tokio::test]

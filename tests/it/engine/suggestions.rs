@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use crate::support::relay::assistant;
 use crate::support::*;
+use crate::upstream::kinds::agent;
 
 fn suggest() -> Value {
     let held = [user("u1", "Where to?"), assistant("a1", "Oslo\"}\nis nice"), user("s", "Suggest something")];
@@ -69,5 +70,28 @@ async fn a_runtime_suggests_on_a_thread_of_its_own_which_is_then_deleted() {
     gateway.run_at("/copilotkit/agent/a/suggest", &suggest()).await;
     eventually("the thread is deleted", async || upstream.last().method == "DELETE").await;
     let thread = upstream.last().path;
-    assert!(thread != "/threads/s" && upstream.seen().iter().all(|seen| seen.path.starts_with(&thread)), "{thread}");
+    assert!(
+        thread != "/threads/s"
+            && upstream
+                .seen()
+                .iter()
+                .all(|seen| seen.path.starts_with(&thread) || seen.path.starts_with("/assistants")),
+        "{thread}"
+    );
+}
+
+#[tokio::test]
+async fn an_upstream_that_cannot_be_offered_the_tool_is_not_called() {
+    let deny = "[[agents.openai-chat.tool_rules]]\ntools = ['*']\naction = 'deny'";
+    let without_tools = ["http", "a2a", "adk", "10xgraph"].map(|kind| (kind, ""));
+    for (kind, keys) in
+        without_tools.into_iter().chain([("ag-ui", "allow_client_tools = false"), ("openai-chat", deny)])
+    {
+        let upstream = Upstream::replying([]).await;
+        let gateway = Gateway::start(&(agent(kind, &upstream) + keys)).await;
+        for path in ["/copilotkit/agent/default/suggest", "/v1/ag-ui"] {
+            assert_eq!(gateway.run_at(path, &suggest()).await.types(), ["RUN_STARTED", "RUN_FINISHED"], "{kind}");
+        }
+        assert!(upstream.seen().is_empty(), "{kind}");
+    }
 }

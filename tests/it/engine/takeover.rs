@@ -31,6 +31,7 @@ async fn graph_server(start: Reply, mut join: impl FnMut() -> Reply + Send + 'st
         "state" => Reply::json(200, &state),
         "runs" => Reply::json(200, &json!([{"run_id": "r0", "metadata": {}}, {"run_id": "r1", "metadata": metadata}])),
         "runs/r1/stream" => join(),
+        path if path.ends_with("/schemas") => Reply::json(200, &json!({"output_schema": {"properties": {"step": {}}}})),
         _ => Reply::json(200, &json!({"status": "success"})),
     })
     .await
@@ -121,7 +122,7 @@ async fn a_replay_that_lacks_its_beginning_gives_way_to_the_graphs_state() {
     let said = |kind, id, text| json!({"type": kind, "id": id, "content": text});
     let messages = [said("ai", "older", "Never shown"), said("human", "u", "hi"), said("ai", "m", "Half and the rest")];
     let tasks = json!([{"name": "ask", "interrupts": [{"id": "i", "value": "Go on?"}]}]);
-    let state = json!({"values": {"messages": messages, "step": 2}, "next": ["ask"], "tasks": tasks});
+    let state = json!({"values": {"messages": messages, "step": 2, "private": 1}, "next": ["ask"], "tasks": tasks});
     let upstream = graph_server(from_the_start("Half").hang(), || Reply::sse().bytes(token("rest")), state).await;
     let mut gateway = Gateway::start(&graph(&upstream)).await;
     gateway.open(DETACHED, &input("t", &[user("u", "hi")])).await.until("Half").await;

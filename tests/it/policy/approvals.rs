@@ -22,14 +22,48 @@ async fn a_tool_that_writes_waits_for_approval_across_a_crash() {
 }
 
 #[tokio::test]
-async fn only_a_plain_yes_approves() {
+async fn each_form_of_yes_and_edit_runs_what_was_approved() {
     let (shop, gateway) = Shop::open("").await;
-    let unusable_edit = json!({"approved": true, "editedArgs": "less"});
-    for payload in [json!({"approved": false}), json!({"approved": "true"}), json!(true), json!({}), unusable_edit] {
+    let (less, lowered) = (json!({"amount": 1}), r#"pay {"amount":1}"#);
+    let table = [
+        (yes(), PAY),
+        (json!(true), PAY),
+        (json!(" Yes "), PAY),
+        (json!({"approved": "true"}), PAY),
+        (json!({"Confirmed": true, "editedArgs": null}), PAY),
+        (json!({"action": "accept"}), PAY),
+        (json!(yes().to_string()), PAY),
+        (json!({"decisions": [{"type": "approve"}]}), PAY),
+        (json!({"approved": true, "editedArgs": less}), lowered),
+        (json!(json!({"approved": true, "edited_args": less}).to_string()), lowered),
+        (json!({"type": "edit", "args": less}), lowered),
+        (json!({"decisions": [{"type": "edit", "edited_action": {"name": "pay", "args": less}}]}), lowered),
+    ];
+    for (nth, (payload, call)) in table.into_iter().enumerate() {
         let paused = gateway.run(&say("t", PAY)).await;
-        let resumed = gateway.run(&answering("t", &paused, std::slice::from_ref(&payload))).await;
+        gateway.run(&answering("t", &paused, std::slice::from_ref(&payload))).await;
+        assert_eq!(shop.calls()[nth..], [call], "{payload}");
+    }
+}
+
+#[tokio::test]
+async fn anything_else_declines() {
+    let (shop, gateway) = Shop::open("").await;
+    let payloads = json!([
+        false, "no", "reject", {"approved": false}, {"approved": "false"}, {"confirmed": false}, {"action": "decline"},
+        r#"{"approved":false}"#, {"approved": false, "editedArgs": {"amount": 1}},
+        null, "", "maybe", 1, {}, [], {"approved": true, "confirmed": false}, {"approved": true, "rejected": true},
+        {"editedArgs": {"amount": 1}}, {"approved": true, "editedArgs": "less"}, {"approved": true, "amount": 1},
+        {"approved": true, "args": {"amount": 1}}, {"type": "edit", "edited_action": {"name": "look", "args": {}}},
+    ]);
+    for (nth, payload) in payloads.as_array().unwrap().iter().enumerate() {
+        let paused = gateway.run(&say(&nth.to_string(), PAY)).await;
+        let resumed = gateway.run(&answering(&nth.to_string(), &paused, std::slice::from_ref(payload))).await;
         assert!(resumed.text().contains("declined"), "{payload}: {:?}", resumed.events);
     }
+    let paused = gateway.run(&say("t", PAY)).await;
+    let resumed = gateway.run(&answering("t", &paused, &[json!({"approved": false, "reason": "too much"})])).await;
+    assert!(resumed.text().ends_with("Their reason: too much"), "{}", resumed.text());
     let paused = gateway.run(&say("t", PAY)).await;
     let cancel = json!({"resume": [{"interruptId": paused.interrupts()[0]["id"], "status": "cancelled"}]});
     assert!(gateway.run(&with(input("t", &[]), cancel)).await.text().contains("declined"));
@@ -126,4 +160,14 @@ async fn after_a_crash_in_mid_call_the_result_is_unknown_and_the_tool_does_not_r
         assert!(said[2].starts_with("tool: ") && said[2].contains("unknown"), "{said:?}");
         assert_eq!(shop.calls(), ["slow_pay {}"]);
     }
+}
+
+#[tokio::test]
+async fn a_pages_copy_of_its_answer_makes_way_for_the_real_result() {
+    let (_shop, gateway) = Shop::open("").await;
+    let paused = gateway.run(&input("t", &[user("u", PAY)])).await;
+    let mut held = paused.messages(vec![user("u", PAY)]);
+    held.push(tool_result("echo", &paused.calls()[0][0], &yes().to_string()));
+    let resumed = gateway.run(&with(answering("t", &paused, &[yes()]), json!({"messages": held}))).await;
+    assert_eq!(resumed.messages(held), gateway.messages("t").await);
 }

@@ -92,8 +92,8 @@ async fn the_gateways_tool_calls_are_on_record_before_they_run(store: Store) {
     let shop = Shop::start().await;
     let company = Company::start(store, &shop.config(&rule("look", "action = 'deny'\nwhen = 'args.n == 1'"))).await;
     let paused = company.user("alice").run(&say("t", "look {\"n\":1}\npay {}\nslow_pay {\"to\":\"private\"}")).await;
-    // To the gateway's own tools, a bare `true` is no approval.
-    let resumed = company.user("alice").open("/v1/ag-ui", &answering("t", &paused, &[json!(true), yes()])).await;
+    // To the gateway's own tools, an unclear answer is a no.
+    let resumed = company.user("alice").open("/v1/ag-ui", &answering("t", &paused, &[json!("maybe"), yes()])).await;
     eventually("the tool runs", async || !shop.calls().is_empty()).await;
 
     let events = company.events("threadId=t").await;

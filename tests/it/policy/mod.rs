@@ -7,4 +7,5 @@ mod hiding;
 mod quotas;
 mod tiers;
 mod tool_rules;
+mod upstream_approvals;
 mod usage;

@@ -53,3 +53,11 @@ async fn deny_holds_for_the_pages_tools_too() {
     let allowed = gateway.run(&with(say("t", r#"paint {"colour":"teal"}"#), tools)).await;
     assert_eq!(allowed.last()["outcome"]["pendingToolCallIds"], json!([allowed.calls()[0][0]]));
 }
+
+#[tokio::test]
+async fn a_rule_that_only_hides_leaves_the_decision_to_later_rules() {
+    let (shop, gateway) = Shop::open(&(rule("*look", "hide = true") + &rule("look", "action = 'deny'"))).await;
+    let run = gateway.run(&say("t", "look {}")).await;
+    assert!(run.text().contains("not allowed") && run.calls().is_empty(), "{:?}", run.events);
+    assert_eq!((shop.calls().len(), shop.offered()), (0, ["pay", "slow_look", "slow_pay"].map(String::from).to_vec()));
+}

@@ -128,6 +128,29 @@ async fn cancelling_is_a_way_out_even_if_the_upstream_objects() {
 }
 
 #[tokio::test]
+async fn cancelling_an_interrupt_that_is_used_up_is_accepted_and_repeats_nothing() {
+    let (gateway, upstream) = paused(&["i1"], [Reply::json(500, &json!({})), success()]).await;
+    assert_eq!(gateway.run(&resume(&["i1"], &[])).await.ending(), "upstream_error");
+    let cancel =
+        |messages| with(input("t", messages), json!({"resume": [{"interruptId": "i1", "status": "cancelled"}]}));
+    let held = [user("u1", "refund"), user("u2", "well?")];
+    assert_eq!((gateway.run(&cancel(&held[..1])).await.ending(), upstream.seen().len()), ("success", 2));
+    assert_eq!(gateway.run(&cancel(&held)).await.text(), "done");
+    assert_eq!(upstream.last().body.get("resume"), None);
+}
+
+#[tokio::test]
+async fn copilotkit_is_told_what_is_left_of_the_pause_before_a_resumes_error() {
+    for (status, outcome) in [(500, "cancelled"), (503, "interrupt")] {
+        let (gateway, _upstream) = paused(&["i1"], [Reply::json(status, &json!({}))]).await;
+        let answer = gateway.post("/copilotkit/agent/a/run", &resume(&["i1"], &[])).await;
+        let stream = Stream::parse(answer.text.as_bytes());
+        assert_eq!(stream.types(), ["RUN_STARTED", "RUN_FINISHED", "RUN_ERROR"]);
+        assert_eq!(stream.events[1]["outcome"]["type"], outcome);
+    }
+}
+
+#[tokio::test]
 async fn a_message_that_would_wait_is_checked_like_any_other() {
     let gateway = Gateway::start("[limits]\nthread_size = 2000").await;
     gateway.run(&with(say("t", "approve"), json!({"runId": "r1"}))).await;
@@ -154,19 +177,24 @@ async fn a_resume_that_is_stopped_during_its_first_read_is_never_sent() {
     let gate = Gate::closed();
     let state = || Reply::json(200, &json!({"tasks": [{"name": "ask", "interrupts": [{"id": "i1"}]}]}));
     let asking = "event: updates\ndata: {\"__interrupt__\":[{\"id\":\"i1\",\"value\":\"Refund?\"}]}\n\n";
-    let replies = [Reply::json(404, &json!({})), Reply::sse().bytes(asking), state().delay_head(&gate)];
+    let replies = [
+        Reply::json(404, &json!({})),
+        Reply::json(200, &json!({})),
+        Reply::sse().bytes(asking),
+        state().delay_head(&gate),
+    ];
     let upstream = Upstream::replying(replies).await;
     let gateway =
         Gateway::start(&format!("[agents.a]\nkind = 'langgraph'\ngraph = 'g'\nurl = '{}'", upstream.url)).await;
     assert_eq!(gateway.run(&say("t", "refund")).await.interrupts().len(), 1);
 
     let resuming = gateway.open("/v1/ag-ui", &resume(&["i1"], &[])).await;
-    upstream.has_seen(3).await;
+    upstream.has_seen(4).await;
     gateway.cancel("t").await;
     gate.open();
     assert_eq!(resuming.finish().await.ending(), "cancelled");
     upstream.all_closed().await;
-    assert_eq!((upstream.seen().len(), &gateway.thread("t").await["status"]), (3, &json!("paused")));
+    assert_eq!((upstream.seen().len(), &gateway.thread("t").await["status"]), (4, &json!("paused")));
 }
 
 async fn expired(then: impl IntoIterator<Item = Reply>) -> (Gateway, Upstream) {

@@ -24,6 +24,8 @@ pub struct EventDecoder {
     trouble: Option<(String, String)>,
     /// The keys of the state that a rewind has put back, until they are reported.
     restored_state: Map<String, Value>,
+    /// The calls that the user's answers are the results of, and those results, until they are reported.
+    given_results: Vec<(String, String)>,
 }
 
 impl EventDecoder {
@@ -36,11 +38,16 @@ impl EventDecoder {
             waiting: Vec::new(),
             trouble: None,
             restored_state: Map::new(),
+            given_results: Vec::new(),
         }
     }
 
     pub fn after_rewind(self, restored_state: Map<String, Value>) -> Self {
         Self { restored_state, ..self }
+    }
+
+    pub fn after_results(self, given_results: Vec<(String, String)>) -> Self {
+        Self { given_results, ..self }
     }
 
     fn speaker(&mut self, event: &Event<'_>, out: &mut Sink<'_>) -> Result<usize, Violation> {
@@ -155,6 +162,9 @@ type Step = Result<(), UpstreamError>;
 
 impl Decoder for EventDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
+        for (call, text) in self.given_results.drain(..) {
+            out.push(Update::ToolResult { call: &call, key: None, content: Content::Text(text) })?;
+        }
         // Older versions paste the exception into this frame without escaping it, so it may not parse.
         if frame.data.starts_with("{\"error\"") {
             return Err(UpstreamError::reported(frame.data));

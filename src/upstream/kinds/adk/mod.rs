@@ -19,7 +19,8 @@ use self::decoder::EventDecoder;
 use self::rewind::{TURN_KEY, turn_id};
 use self::session::Session;
 use super::{Kind, graph};
-use crate::agui::{MediaKind, Reason};
+use crate::agui::approval::Terms;
+use crate::agui::{Interrupt, MediaKind, Reason};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
 use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
@@ -46,6 +47,7 @@ impl Adapter for Adk {
             state_needs: (!self.forward_state).then_some("forward_state = true"),
             // The agent is not told of them, but a client may answer the agent's long-running tool of the same name.
             client_tools: true,
+            declares_client_tools: true,
             state: true,
             rewind: true,
             interrupts: true,
@@ -55,6 +57,10 @@ impl Adapter for Adk {
             media: MediaKind::ALL,
             ..Abilities::NONE
         }
+    }
+
+    fn approval_terms(&self, interrupt: &Interrupt) -> Option<Terms> {
+        pause::approval_terms(interrupt)
     }
 
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
@@ -99,7 +105,9 @@ impl Adapter for Adk {
                 response => response?,
             };
             let client_tools = call.tools.iter().map(|tool| tool.name.clone()).collect();
-            let decoder = EventDecoder::new(client_tools, !call.resume.is_empty()).after_rewind(restored_state);
+            let decoder = EventDecoder::new(client_tools, !call.resume.is_empty())
+                .after_rewind(restored_state)
+                .after_results(call.resume.iter().filter_map(pause::given_result).collect());
             Ok(Exchange::new(response, Framing::Sse, decoder))
         }))
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::agui::approval::{Decision, Proposal, Terms, unquoted};
 use crate::agui::{Answer, Interrupt};
 
 const CONFIRMATION: &str = "adk_request_confirmation";
@@ -68,13 +69,22 @@ impl Waiting {
     }
 }
 
+/// A confirmation is yes or no: ADK runs the call that its session holds.
+pub fn approval_terms(interrupt: &Interrupt) -> Option<Terms> {
+    interrupt.memo.as_ref().filter(|memo| memo["name"] == CONFIRMATION)?;
+    let call = &interrupt.value.as_ref().unwrap_or(&Value::Null)["call"];
+    Some(Terms { needs_no_payload: true, ..Terms::of(Proposal::new(&call["name"], &call["args"])) })
+}
+
 /// The part that answers an interrupt.
 pub fn answer_part(answer: &Answer) -> Value {
     let Answer { interrupt, cancelled, payload, .. } = answer;
     let memo = interrupt.memo.as_ref().unwrap_or(&Value::Null);
     let name = memo["name"].as_str().unwrap_or_default();
     let response = match name {
-        CONFIRMATION => json!({"confirmed": !cancelled && approves(payload), "payload": payload.get("payload")}),
+        CONFIRMATION => {
+            json!({"confirmed": *answer.decision() == Decision::Approve, "payload": unquoted(payload).get("payload")})
+        }
         CREDENTIAL => signed_in(memo["authConfig"].clone(), payload),
         _ if *cancelled => json!({"error": "The user declined to answer."}),
         _ => payload.clone(),
@@ -82,25 +92,16 @@ pub fn answer_part(answer: &Answer) -> Value {
     response_part(&interrupt.id, name, response)
 }
 
+/// The call that an answer is the result of, and that result. ADK does not stream back what it has been given.
+pub fn given_result(answer: &Answer) -> Option<(String, String)> {
+    let call = answer.interrupt.tool_call_id.clone().filter(|call| *call == answer.interrupt.id)?;
+    Some((call, answer_part(answer)["functionResponse"]["response"].to_string()))
+}
+
 /// ADK takes only an object as a response, and wraps other values in this way itself.
 pub fn response_part(id: &str, name: &str, response: Value) -> Value {
     let response = if response.is_object() { response } else { json!({"result": response}) };
     json!({"functionResponse": {"id": id, "name": name, "response": response}})
-}
-
-/// Resolving with no payload, or with a clear yes, approves. Anything else does not.
-fn approves(payload: &Value) -> bool {
-    const YES: &[&str] = &["yes", "true", "ok", "approve", "approved", "confirm", "confirmed"];
-    match payload {
-        Value::Null => true,
-        Value::Bool(yes) => *yes,
-        Value::String(word) => YES.iter().any(|yes| word.trim().eq_ignore_ascii_case(yes)),
-        Value::Object(members) => {
-            let verdicts: Vec<_> = ["approved", "confirmed"].iter().filter_map(|name| members.get(*name)).collect();
-            !verdicts.is_empty() && verdicts.iter().all(|verdict| !verdict.is_null() && approves(verdict))
-        }
-        _ => false,
-    }
 }
 
 /// ADK wants its own request back, with the address that the user was sent to after signing in.

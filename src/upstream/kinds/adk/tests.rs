@@ -112,7 +112,7 @@ fn a_credential_request_keeps_its_secret_from_the_client() {
     assert_eq!(interrupt.value, Some(json!({"authUri": "https://id.example.com/go"})));
 
     let payload = json!({"authResponseUri": "https://app.example.com/back?code=1", "clientSecret": "mine"});
-    let part = answer_part(&Answer { interrupt, cancelled: false, payload, extra: Default::default() });
+    let part = answer_part(&Answer { interrupt, cancelled: false, payload, ..Answer::cancelling(&Default::default()) });
     let sent = &part["functionResponse"]["response"]["exchangedAuthCredential"]["oauth2"];
     assert_eq!([&sent["clientSecret"], &sent["authResponseUri"]], ["s3cret", "https://app.example.com/back?code=1"]);
 }

@@ -1,5 +1,6 @@
 //! Any server that speaks AG-UI. Its stream is decoded and sequenced again, since many break rules that clients enforce.
 
+mod approval;
 mod decode;
 mod ending;
 mod event;
@@ -20,7 +21,8 @@ use serde_json::Value;
 use self::decode::RunDecoder;
 use self::linger::Linger;
 use super::Kind;
-use crate::agui::MediaKind;
+use crate::agui::approval::Terms;
+use crate::agui::{Interrupt, MediaKind};
 use crate::toml_reader::Section;
 use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
 
@@ -61,12 +63,17 @@ impl Adapter for AgUi {
             empty_turns: true,
             rewind: true,
             interrupts: true,
+            approves_by_result: true,
             reasoning: true,
             side_effects: true,
             middleware: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }
+    }
+
+    fn approval_terms(&self, interrupt: &Interrupt) -> Option<Terms> {
+        approval::terms(interrupt)
     }
 
     async fn prepare<'a>(&'a self, _link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use super::AgUi;
 use super::snapshot::Sent;
+use super::{AgUi, approval};
 use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, State, Tool, WarningCode};
 use crate::upstream::Call;
 use crate::upstream::kinds::graph;
@@ -130,8 +130,8 @@ fn plain_spelling(key: &str) -> String {
 fn resume_entry(answer: &Answer) -> Value {
     let status = if answer.cancelled { "cancelled" } else { "resolved" };
     let mut entry = json!({"interruptId": answer.interrupt.id, "status": status});
-    if !answer.payload.is_null() {
-        entry["payload"] = answer.payload.clone();
+    if !answer.cancelled && !answer.payload.is_null() {
+        entry["payload"] = approval::payload(answer);
     }
     // Other members stay behind: in another spelling, one could name an interrupt that has not been checked.
     if let Some(metadata @ Value::Object(_)) = answer.extra.get("metadata") {

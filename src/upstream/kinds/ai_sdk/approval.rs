@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::agui::approval::{Decision, Proposal, Terms};
 use crate::agui::{Answer, Interrupt};
 
 /// The part's `approval`, from a `tool-approval-request`.
@@ -37,14 +38,21 @@ pub fn interrupt(call: &str, name: &str, input: Option<Value>, approval: &Value)
     }
 }
 
-/// The part's `approval` once the caller has answered. Only a clear yes approves, and not one with other arguments,
-/// which the route has no way to take.
+/// A route has no way to take other arguments.
+pub fn terms(interrupt: &Interrupt) -> Terms {
+    let call = &interrupt.value.as_ref().unwrap_or(&Value::Null)["call"];
+    Terms::of(Proposal::new(&call["name"], &call["args"]))
+}
+
+/// The part's `approval` once the caller has answered.
 pub fn answered(answer: &Answer) -> Value {
-    let payload = &answer.payload;
-    let says_yes = payload.get("approved").unwrap_or(payload) == true;
     let Some(Value::Object(mut approval)) = answer.interrupt.memo.clone() else { return json!({"approved": false}) };
-    approval.insert("approved".to_owned(), (says_yes && !answer.cancelled && payload["editedArgs"].is_null()).into());
-    approval.extend(payload["reason"].as_str().map(|reason| ("reason".to_owned(), reason.into())));
+    approval.insert("approved".to_owned(), (*answer.decision() == Decision::Approve).into());
+    let reason = match answer.decision() {
+        Decision::Decline(reason) => reason.as_deref(),
+        _ => answer.payload["reason"].as_str(),
+    };
+    approval.extend(reason.map(|reason| ("reason".to_owned(), reason.into())));
     approval.into()
 }
 

@@ -20,7 +20,8 @@ use super::http::probe::probe;
 use super::http::scope::{OF_INPUT, Used};
 use super::http::template::fill;
 use super::http::turns::MessageForms;
-use crate::agui::{MediaKind, Role, Tool};
+use crate::agui::approval::Terms;
+use crate::agui::{Interrupt, MediaKind, Role, Tool};
 use crate::toml_reader::Section;
 use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
 
@@ -56,6 +57,10 @@ impl Adapter for AiSdk {
             forwarded_props: Some(&[]),
             ..Abilities::NONE
         }
+    }
+
+    fn approval_terms(&self, interrupt: &Interrupt) -> Option<Terms> {
+        Some(approval::terms(interrupt))
     }
 
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::agui::approval::{Decision, Proposal};
 use crate::agui::{Answer, Interrupt, Role, State, Tool, mint_id};
 use crate::upstream::Call;
 
@@ -105,5 +106,5 @@ fn ask() -> Vec<Cue> {
 }
 
 fn is_approval(answer: &Answer) -> bool {
-    answer.payload.get("approved").unwrap_or(&answer.payload) == true
+    Decision::of(&answer.payload, &Proposal::default()) == Some(Decision::Approve)
 }

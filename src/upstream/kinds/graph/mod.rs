@@ -12,11 +12,11 @@ pub mod testing;
 
 use futures_util::{StreamExt, stream};
 
-pub use self::approval::answer_value;
+pub use self::approval::{answer_value, middleware_terms};
 pub use self::history::{paired, unsent};
 pub use self::members::{Members, lenient};
 pub use self::omissions::{warn_of_context_and_props, warn_of_stray_results};
-pub use self::pause::{breakpoint, interrupt_from, is_breakpoint, lets_pass, pause_lost};
+pub use self::pause::{breakpoint, breakpoint_terms, interrupt_from, is_breakpoint, lets_pass, pause_lost};
 pub use self::record::Texts;
 pub use self::state::{StateWatch, changed_keys};
 use crate::agui::{Content, Ending};

@@ -1,8 +1,9 @@
 //! The ways in which a graph pauses.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::approval;
+use crate::agui::approval::{Decision, Proposal, Terms};
 use crate::agui::{Answer, Interrupt, Reason, mint_id};
 use crate::upstream::{Delivery, UpstreamError};
 
@@ -27,16 +28,25 @@ pub fn interrupt_from(id: String, value: Value) -> Interrupt {
 /// A pause that the graph was compiled with. It asks no question, and only waits for leave to go on.
 pub fn breakpoint(node: Option<String>) -> Interrupt {
     let reason = Some(BREAKPOINT.to_owned());
-    Interrupt { id: mint_id(), reason, node, memo: Some(BREAKPOINT.into()), ..Interrupt::default() }
+    let response_schema = Some(json!({"type": "object", "properties": {"approved": {"type": "boolean"}}}));
+    Interrupt { id: mint_id(), reason, node, response_schema, memo: Some(BREAKPOINT.into()), ..Interrupt::default() }
+}
+
+/// No graph code sees the answer to a breakpoint, so it is an approval.
+pub fn breakpoint_terms(interrupt: &Interrupt) -> Option<Terms> {
+    marks_a_breakpoint(interrupt).then(|| Terms { needs_no_payload: true, ..Terms::of(Proposal::default()) })
 }
 
 pub fn is_breakpoint(answer: &Answer) -> bool {
-    answer.interrupt.memo.as_ref().is_some_and(|memo| memo == BREAKPOINT)
+    marks_a_breakpoint(&answer.interrupt)
 }
 
-/// No graph code sees the answer to a breakpoint, so the usual ways of saying no are understood here.
+fn marks_a_breakpoint(interrupt: &Interrupt) -> bool {
+    interrupt.memo.as_ref().is_some_and(|memo| memo == BREAKPOINT)
+}
+
 pub fn lets_pass(answer: &Answer) -> bool {
-    !answer.cancelled && answer.payload != false && answer.payload["approved"] != false
+    *answer.decision() == Decision::Approve
 }
 
 pub fn pause_lost() -> UpstreamError {

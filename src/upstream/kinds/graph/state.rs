@@ -33,7 +33,7 @@ pub struct StateWatch {
 }
 
 impl StateWatch {
-    pub fn changed(&mut self, state: &Members<'_>, is_private: fn(&str) -> bool) -> Option<Map<String, Value>> {
+    pub fn changed(&mut self, state: &Members<'_>, is_private: impl Fn(&str) -> bool) -> Option<Map<String, Value>> {
         let public = || state.iter().filter(|(key, _)| !is_private(key)).map(|(key, raw)| (key, raw.get()));
         if self.last.as_ref().is_some_and(|last| public().eq(last.iter().map(|(key, text)| (&**key, &**text)))) {
             return None;

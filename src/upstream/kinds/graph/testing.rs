@@ -66,6 +66,7 @@ pub fn answer(id: &str, payload: Value) -> Answer {
         cancelled: payload.is_null(),
         payload,
         extra: Extra::new(),
+        decisions: Vec::new(),
     }
 }
 

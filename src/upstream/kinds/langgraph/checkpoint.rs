@@ -16,7 +16,7 @@ pub const TURN_KEY: &str = "agui_turn";
 /// What decides which keys of the state a resume may update. It is kept with the thread.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Memo {
-    /// The keys of the graph's output. An update is not held to the input schema, and must not reach private ones.
+    /// The keys that the page has been shown. They stand in for the input schema where the server gives none.
     pub reported_keys: Vec<String>,
     /// The checkpoint that was last updated. Updates pile up on it, and a second one for a key fails the run.
     pub updated_checkpoint: Option<String>,
@@ -44,6 +44,8 @@ pub struct Checkpoint {
     listed: Option<Box<RawValue>>,
     /// The thread exists, but its state is over the frame limit, so nothing else here is known.
     pub is_too_large: bool,
+    /// A frame of the `events` mode, which holds the state twice, may be over the limit.
+    pub is_large: bool,
 }
 
 /// A call that has no result.
@@ -93,7 +95,7 @@ impl Checkpoint {
     /// An empty one if the server does not have the thread.
     pub async fn latest(link: &Link, thread: &str) -> Result<Self, UpstreamError> {
         match link.fetch(link.get(&["threads", thread, "state"])).await {
-            Ok(body) => Self::parse(&body),
+            Ok(body) => Ok(Self { is_large: body.len() > link.frame_limit() / 3, ..Self::parse(&body)? }),
             Err(error) if is_missing(&error) => Ok(Self::default()),
             Err(error) if error.reason == Reason::FrameTooLarge => Ok(Self { is_too_large: true, ..Self::default() }),
             Err(error) => Err(error),
@@ -145,6 +147,7 @@ impl From<Snapshot<'_>> for Checkpoint {
             open_calls,
             listed: if goes_back_in { listed.map(ToOwned::to_owned) } else { None },
             is_too_large: false,
+            is_large: false,
             next: snapshot.next.unwrap_or_default(),
             input: tasks.iter().find(|task| task.name == "__start__").and_then(|task| lenient(task.result?)),
             interrupt_ids: tasks

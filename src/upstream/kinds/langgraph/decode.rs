@@ -1,6 +1,7 @@
 //! Reads a run's stream: the modes `messages-tuple`, `updates`, `values`, `custom` and `events`.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,10 +10,11 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo};
+use super::is_missing;
 use super::record::Record;
 use super::replies::Replies;
+use super::schema::Schema;
 use super::wire::{Message, Meta};
-use super::{is_missing, is_private};
 use crate::agui::{Ending, Interrupt, Reason, Update, Violation, mint_id};
 use crate::upstream::kinds::graph::{self, Members, StateWatch, lenient};
 use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
@@ -33,12 +35,22 @@ pub struct RunDecoder {
     interrupts: Vec<Interrupt>,
     at_breakpoint: bool,
     memo: Memo,
+    schema: Arc<Schema>,
 }
 
 impl RunDecoder {
     /// `known` are the ids of the thread's messages.
     pub fn new(thread: &str, run: Option<String>, known: HashSet<String>, memo: Memo) -> Self {
         Self { thread: thread.to_owned(), run, replies: Replies::new(known), memo, ..Self::default() }
+    }
+
+    pub fn with_schema(self, schema: Arc<Schema>) -> Self {
+        Self { schema, ..self }
+    }
+
+    /// Whether a key of the thread's checkpoint, which has them all, is known to be the page's business.
+    pub fn is_public(&self, key: &String) -> bool {
+        if self.schema.knows_output() { !self.schema.hides(key) } else { self.memo.reported_keys.contains(key) }
     }
 
     fn message(&mut self, namespace: &str, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
@@ -103,7 +115,7 @@ impl RunDecoder {
         if !is_paused {
             self.record.step_ended();
         }
-        if let Some(state) = self.state.changed(&state, is_private) {
+        if let Some(state) = self.state.changed(&state, |key| self.schema.hides(key)) {
             self.memo.reported_keys = state.keys().cloned().collect();
             self.held_state = Some(state);
         }
@@ -148,7 +160,7 @@ impl RunDecoder {
             "manually_emit_state" | "manually_emit_intermediate_state" => {
                 // The graph's next state has to replace this one even if it equals its last.
                 self.state = StateWatch::default();
-                out.push(Update::StateKeys(members.to_map(|key| !is_private(key))))?;
+                out.push(Update::StateKeys(members.to_map(|key| !self.schema.hides(key))))?;
             }
             _ => out.push(Update::Custom { name, value: &serde_json::from_str(data.get())? })?,
         }
@@ -207,7 +219,8 @@ impl Decoder for RunDecoder {
             // A graph's state need not be an object.
             "values" if frame.data.starts_with('{') => self.values(namespace, frame.json()?, out)?,
             "custom" => out.push(Update::Custom { name: "langgraph.custom", value: &frame.json()? })?,
-            "events" => {
+            // Each token comes again in this mode, and is not worth parsing.
+            "events" if frame.data.contains("on_custom_event") => {
                 let mut event: Members<'_> = frame.json()?;
                 if let (Some("on_custom_event"), Some(name), Some(data)) =
                     (event.text("event").as_deref(), event.text("name"), event.remove("data"))

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::checkpoint::{Memo, TURN_KEY};
 use super::{LangGraph, history, is_private};
@@ -40,6 +40,7 @@ struct Question {
     id: String,
     #[serde(default)]
     value: Value,
+    response_schema: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -74,8 +75,10 @@ impl ExistingThreads for LangGraph {
         if messages.is_empty() && state.is_empty() && interrupts.is_empty() {
             return Ok(None);
         }
-        if let Some(assistant) = assistant_id.filter(|_| !state.is_empty()) {
-            keep_output_keys(link, &assistant, &mut state).await?;
+        if !state.is_empty() {
+            // A checkpoint has every key. If none is known to be public, the state waits for the next run to report it.
+            let schema = self.schema(link).await?;
+            state.retain(|key, _| schema.knows_output() && !schema.hides(key));
         }
         let has_ended = snapshot.next.unwrap_or_default().is_empty() && interrupts.is_empty();
         let memo = Memo { reported_keys: state.keys().cloned().collect(), ..Memo::default() };
@@ -115,21 +118,11 @@ impl ExistingThreads for LangGraph {
 
 fn open_interrupts(tasks: Vec<Task>) -> Vec<Interrupt> {
     let questions = tasks.into_iter().flat_map(|task| task.interrupts.unwrap_or_default());
-    questions.map(|question| graph::interrupt_from(question.id, question.value)).collect()
-}
-
-/// A checkpoint also holds the keys that the graph keeps out of its output, and so out of a run's stream.
-async fn keep_output_keys(link: &Link, assistant: &str, state: &mut Map<String, Value>) -> Result<(), UpstreamError> {
-    let schemas: Value = match link.fetch_json(link.get(&["assistants", assistant, "schemas"])).await {
-        Err(error) if error.is_transient() => return Err(error),
-        // Nothing is known to be public, so the state waits for the next run to report it.
-        Err(_) => json!({"output_schema": {"properties": {}}}),
-        Ok(schemas) => schemas,
+    let interrupt = |Question { id, value, response_schema }| {
+        let interrupt = graph::interrupt_from(id, value);
+        Interrupt { response_schema: response_schema.or(interrupt.response_schema), ..interrupt }
     };
-    if let Some(output) = schemas["output_schema"]["properties"].as_object() {
-        state.retain(|key, _| output.contains_key(key));
-    }
-    Ok(())
+    questions.map(interrupt).collect()
 }
 
 fn last_turns_open_calls(messages: &[Message]) -> Vec<String> {

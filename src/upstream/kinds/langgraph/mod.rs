@@ -12,12 +12,12 @@ mod record;
 mod rejoin;
 mod replies;
 mod request;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
 
 use async_trait::async_trait;
 use http::header::CONTENT_LOCATION;
@@ -27,8 +27,10 @@ use serde_json::{Map, Value, json};
 
 use self::checkpoint::{Checkpoint, Memo};
 use self::decode::RunDecoder;
+use self::schema::{KeptSchema, NO_SCHEMA};
 use super::{Kind, graph};
-use crate::agui::{Ending, MediaKind, WarningCode};
+use crate::agui::approval::Terms;
+use crate::agui::{Ending, Interrupt, MediaKind, WarningCode};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
 use crate::upstream::{
@@ -41,11 +43,6 @@ pub const KIND: Kind = Kind {
     pasted_paths: &["/runs/stream", "/threads"],
     build: |section| Box::new(LangGraph::new(section)),
 };
-
-/// The server does not say that a graph has dispatched an event unless it is asked for all of them, so the gateway
-/// cannot see the case. An operator who has not chosen is told of the key instead.
-const DISPATCHED_EVENTS_ADVICE: &str = "what a graph sends with dispatch_custom_event or copilotkit_emit_*, such as \
-    progress, reaches the page only with `dispatched_events = true`; set it to false if the graph sends none";
 
 /// Keys of a graph's state that are not the application's.
 fn is_private(key: &str) -> bool {
@@ -66,7 +63,9 @@ struct LangGraph {
     /// Threads go by the page's ids, so others may have used one before the gateway.
     shares_threads: bool,
     dispatched_events: Option<bool>,
-    told_of_dispatched_events: OnceLock<()>,
+    /// The operator has set `hidden_state_keys`.
+    lists_private_keys: bool,
+    schema: KeptSchema,
 }
 
 impl LangGraph {
@@ -80,20 +79,22 @@ impl LangGraph {
             recursion_limit: section.number("recursion_limit", 1..=1_000_000),
             shares_threads: section.get("pass_thread_ids").unwrap_or(false),
             dispatched_events: section.get("dispatched_events"),
-            told_of_dispatched_events: OnceLock::new(),
+            lists_private_keys: section.has("hidden_state_keys"),
+            schema: KeptSchema::default(),
         }
     }
 
     fn advise(&self, call: &Call<'_>, latest: &Checkpoint) {
-        if self.dispatched_events.is_none() && self.told_of_dispatched_events.set(()).is_ok() {
-            tracing::info!(graph = self.graph, "{DISPATCHED_EVENTS_ADVICE}");
-        }
         if latest.is_too_large {
             if call.client_state.is_some() {
                 call.warnings.add(WarningCode::StateIgnored, None);
             }
             tracing::warn!(
                 "the graph's state is over `limits.upstream_frame_size`, so this run shares no state with the page"
+            );
+        } else if latest.is_large && self.dispatched_events.is_none() {
+            tracing::warn!(
+                "the graph's state is over a third of `limits.upstream_frame_size`, so this run reads no dispatched events"
             );
         }
     }
@@ -137,12 +138,17 @@ impl Adapter for LangGraph {
         HeaderName::from_static("x-api-key")
     }
 
+    fn approval_terms(&self, interrupt: &Interrupt) -> Option<Terms> {
+        graph::breakpoint_terms(interrupt).or_else(|| graph::middleware_terms(interrupt))
+    }
+
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
         if call.resume.iter().any(|answer| graph::is_breakpoint(answer) && !graph::lets_pass(answer)) {
             // The next message discards the waiting node.
             return Ok(graph::foregone(Ending::Success));
         }
         let latest = Checkpoint::latest(link, call.thread).await?;
+        let schema = self.schema(link).await?;
         self.advise(call, &latest);
         let body = if call.resume.is_empty() {
             let fork = match request::turn_id(call) {
@@ -151,9 +157,9 @@ impl Adapter for LangGraph {
                 }
                 _ => None,
             };
-            self.turn_request(call, &latest, fork.as_ref())
+            self.turn_request(call, &latest, fork.as_ref(), &schema)
         } else {
-            self.resume_request(call, &latest)?
+            self.resume_request(call, &latest, &schema)?
         };
         Ok(InputRequest::new(async move |link| {
             let response = link.send(link.post(&["threads", call.thread, "runs", "stream"], &body)).await?;
@@ -164,7 +170,8 @@ impl Adapter for LangGraph {
                 memo.updated_checkpoint.clone_from(&latest.id);
             }
             let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
-            Ok(Exchange::new(response, Framing::Sse, RunDecoder::new(call.thread, run, known.collect(), memo)))
+            let decoder = RunDecoder::new(call.thread, run, known.collect(), memo).with_schema(schema);
+            Ok(Exchange::new(response, Framing::Sse, decoder))
         }))
     }
 
@@ -174,15 +181,16 @@ impl Adapter for LangGraph {
         call: &Call<'_>,
         handle: Option<&Value>,
     ) -> Result<Option<Exchange>, UpstreamError> {
-        rejoin::rejoin(link, call, handle.and_then(Value::as_str)).await
+        rejoin::rejoin(link, call, handle.and_then(Value::as_str), self.schema(link).await?).await
     }
 
     async fn probe(&self, link: &Link) -> Result<String, String> {
         let graph = &self.graph;
         if self.is_served(link).await.map_err(|error| error.advice())? {
-            return Ok(match self.dispatched_events {
-                Some(_) => format!("serves {graph}"),
-                None => format!("serves {graph}; {DISPATCHED_EVENTS_ADVICE}"),
+            let schema = self.schema(link).await.map_err(|error| error.advice())?;
+            return Ok(match self.reads_events(&schema) || self.dispatched_events == Some(false) {
+                true => format!("serves {graph}"),
+                false => format!("serves {graph}; {NO_SCHEMA}"),
             });
         }
         let served = graphs(link, json!({"limit": 100})).await.map_err(|error| error.advice())?;

@@ -1,6 +1,7 @@
 //! Finds a run that another process began, and reads it from its beginning.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::HeaderName;
@@ -10,13 +11,19 @@ use serde_json::{Value, json};
 use super::checkpoint::Memo;
 use super::decode::RunDecoder;
 use super::is_missing;
+use super::schema::Schema;
 use crate::agui::Ending;
 use crate::upstream::{Call, Decoder, Exchange, Flow, Frame, Framing, Link, Sink, UpstreamError};
 
 /// The run metadata that holds the gateway's id for a turn, in case the server's own id is never stored.
 pub const RUN_KEY: &str = "agui_run";
 
-pub async fn rejoin(link: &Link, call: &Call<'_>, run: Option<&str>) -> Result<Option<Exchange>, UpstreamError> {
+pub async fn rejoin(
+    link: &Link,
+    call: &Call<'_>,
+    run: Option<&str>,
+    schema: Arc<Schema>,
+) -> Result<Option<Exchange>, UpstreamError> {
     let run = match run {
         Some(run) => run.to_owned(),
         None => {
@@ -27,7 +34,7 @@ pub async fn rejoin(link: &Link, call: &Call<'_>, run: Option<&str>) -> Result<O
     let join = link.get(&["threads", call.thread, "runs", &run, "stream"]);
     let response = link.send(join.header(HeaderName::from_static("last-event-id"), "-1")).await?;
     let known: HashSet<String> = call.history.iter().map(|message| message.id.clone()).collect();
-    let decoder = RunDecoder::new(call.thread, Some(run), known.clone(), Memo::of(call));
+    let decoder = RunDecoder::new(call.thread, Some(run), known.clone(), Memo::of(call)).with_schema(schema);
     let replay = Replay { decoder, thread: call.thread.to_owned(), known, is_whole: None };
     Ok(Some(Exchange::new(response, Framing::ReplayedSse, replay)))
 }
@@ -73,7 +80,10 @@ struct Task {
 impl Replay {
     /// Tells the decoder what a stream would have: the state before the run, the state after it, and any pause.
     async fn read_final_state(&mut self, link: &Link, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
-        let state: FinalState = link.fetch_json(link.get(&["threads", &self.thread, "state"])).await?;
+        let mut state: FinalState = link.fetch_json(link.get(&["threads", &self.thread, "state"])).await?;
+        if let Value::Object(values) = &mut state.values {
+            values.retain(|key, _| key == "messages" || self.decoder.is_public(key));
+        }
         let messages = state.values["messages"].as_array().map_or(&[][..], Vec::as_slice);
         let is_known = |message: &Value| message["id"].as_str().is_some_and(|id| self.known.contains(id));
         let mut before = state.values.as_object().cloned().unwrap_or_default();

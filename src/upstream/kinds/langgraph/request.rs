@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::rejoin::RUN_KEY;
+use super::schema::Schema;
 use super::{LangGraph, is_private, messages};
 use crate::agui::{Role, State, WarningCode, a2ui};
 use crate::upstream::kinds::graph;
@@ -18,17 +19,24 @@ pub fn turn_id<'c>(call: &Call<'c>) -> Option<&'c str> {
 
 impl LangGraph {
     /// A run with new input. It goes on from `latest`, or branches off at `fork`.
-    pub(super) fn turn_request(&self, call: &Call<'_>, latest: &Checkpoint, fork: Option<&Checkpoint>) -> Value {
+    pub(super) fn turn_request(
+        &self,
+        call: &Call<'_>,
+        latest: &Checkpoint,
+        fork: Option<&Checkpoint>,
+        schema: &Schema,
+    ) -> Value {
         let first_input = fork.and_then(|fork| fork.input.as_ref()).map(State::of);
         let mut input = graph::changed_keys(first_input.as_ref(), &Map::new(), is_private);
         input.extend(self.state_input(if latest.exists() { call.client_state } else { call.state }, latest));
+        input.retain(|key, _| schema.takes(key) != Some(false));
         input.extend(client_keys(call));
         input.insert(
             "messages".to_owned(),
             messages::for_turn(call, fork.unwrap_or(latest), self.shares_threads).into(),
         );
 
-        let mut body = self.run_options(call, latest, "create");
+        let mut body = self.run_options(call, latest, schema, "create");
         body["input"] = input.into();
         if let Some(turn) = turn_id(call) {
             body["metadata"][TURN_KEY] = turn.into();
@@ -39,8 +47,13 @@ impl LangGraph {
         body
     }
 
-    pub(super) fn resume_request(&self, call: &Call<'_>, latest: &Checkpoint) -> Result<Value, UpstreamError> {
-        let mut body = self.run_options(call, latest, "reject");
+    pub(super) fn resume_request(
+        &self,
+        call: &Call<'_>,
+        latest: &Checkpoint,
+        schema: &Schema,
+    ) -> Result<Value, UpstreamError> {
+        let mut body = self.run_options(call, latest, schema, "reject");
         if call.resume.iter().any(graph::is_breakpoint) {
             if latest.next.is_empty() && !latest.is_too_large {
                 return Err(graph::pause_lost());
@@ -61,7 +74,8 @@ impl LangGraph {
         let memo = Memo::of(call);
         let mut update = self.state_input(call.client_state, latest);
         let changes = update.len();
-        update.retain(|key, _| memo.reported_keys.contains(key) && memo.updated_checkpoint != latest.id);
+        let is_taken = |key: &String| schema.takes(key).unwrap_or_else(|| memo.reported_keys.contains(key));
+        update.retain(|key, _| is_taken(key) && memo.updated_checkpoint != latest.id);
         if update.len() < changes {
             call.warnings.add(WarningCode::StateIgnored, None);
         }
@@ -71,11 +85,11 @@ impl LangGraph {
         Ok(body)
     }
 
-    fn run_options(&self, call: &Call<'_>, latest: &Checkpoint, if_not_exists: &str) -> Value {
+    fn run_options(&self, call: &Call<'_>, latest: &Checkpoint, schema: &Schema, if_not_exists: &str) -> Value {
         let mut modes = vec!["messages-tuple", "updates", "values", "custom"];
         if latest.is_too_large {
             modes.retain(|mode| *mode != "values");
-        } else if self.dispatched_events == Some(true) {
+        } else if self.reads_events(schema) && (!latest.is_large || self.dispatched_events == Some(true)) {
             modes.push("events");
         }
         let mut config = json!({"configurable": self.configurable(call)});

@@ -16,7 +16,8 @@ use self::decode::RunDecoder;
 use self::request::Plan;
 use self::thread::Thread;
 use super::{Kind, graph};
-use crate::agui::{Ending, MediaKind, Reason};
+use crate::agui::approval::Terms;
+use crate::agui::{Ending, Interrupt, MediaKind, Reason};
 use crate::auth::Caller;
 use crate::toml_reader::Section;
 use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
@@ -74,6 +75,10 @@ impl Adapter for TenxGraph {
             media: MediaKind::ALL,
             ..Abilities::NONE
         }
+    }
+
+    fn approval_terms(&self, interrupt: &Interrupt) -> Option<Terms> {
+        graph::breakpoint_terms(interrupt)
     }
 
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {

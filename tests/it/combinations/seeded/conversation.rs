@@ -149,5 +149,7 @@ fn answer(world: &mut World, interrupt: &Value) -> Value {
         world.evidence.approved.push((id.clone(), arguments["amount"].clone()));
     }
     world.note(&format!("{id} of {} approved: {}", arguments["amount"], payload["approved"]));
+    // Some clients send their JSON as text.
+    let payload = if world.history.len().is_multiple_of(2) { payload.to_string().into() } else { payload };
     json!({"interruptId": interrupt["id"], "status": "resolved", "payload": payload})
 }

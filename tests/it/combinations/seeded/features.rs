@@ -81,7 +81,7 @@ impl Features {
             &shop.config("shop"),
             &if has_vault { shop.config("vault") } else { String::new() },
             &format!("[agents.spare]\n{spare}"),
-            &format!("[agents.runtime]\nkind = 'ag-ui'\nurl = '{upstream}/runtime'\n{of_both}"),
+            &format!("[agents.runtime]\nkind = 'ag-ui'\nurl = '{upstream}/runtime'\nserver_tools = []\n{of_both}"),
             &self.rules_of_both("runtime", has_vault),
             &format!("[agents.chat]\n{first}retries = 0\n{of_both}"),
             if has_vault { "mcp = ['shop', 'vault']\n" } else { "mcp = ['shop']\n" },

@@ -63,3 +63,18 @@ async fn a_pages_a2ui_components_are_where_graphs_look_for_them() {
     let run = upstream.seen().into_iter().find(|seen| LANGGRAPH.is_run(seen)).unwrap().body;
     assert_eq!(run["input"]["ag-ui"], json!({"tools": [], "context": [page], "a2ui_schema": "{}"}));
 }
+
+#[tokio::test]
+async fn without_a_schema_the_mode_that_shows_private_keys_is_not_asked_for() {
+    for (status, keys, has_events) in [(403, "", false), (500, "", false), (403, "hidden_state_keys = []", true)] {
+        let upstream = Upstream::start(move |seen| match seen.path.starts_with("/assistants") {
+            true => Reply::json(status, &json!({})),
+            false => LANGGRAPH.aside(seen).unwrap_or_else(|| LANGGRAPH.begin("m", &["Hi"])),
+        });
+        let upstream = upstream.await;
+        let gateway = Gateway::start(&(agent("langgraph", &upstream) + keys)).await;
+        assert_eq!(gateway.run(&say("t", "hi")).await.text(), "Hi");
+        let run = upstream.seen().into_iter().find(|seen| LANGGRAPH.is_run(seen)).unwrap().body;
+        assert_eq!(run["stream_mode"].as_array().unwrap().contains(&json!("events")), has_events, "{status} {keys}");
+    }
+}

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::super::schema::Schema;
 use super::super::{Checkpoint, LangGraph};
 use crate::agui::{Content, Message, Role, State, Warnings};
 use crate::upstream::kinds::graph::testing::{answer, call, calling, each, said};
@@ -24,8 +25,12 @@ fn only_what_the_checkpoint_lacks_is_sent() {
         said("u3", Role::User, "two"),
     ];
     let saved = checkpoint(json!({"messages": [{"type": "human", "id": "u1"}, {"type": "ai", "id": "a1"}]}), &[]);
-    let sent =
-        |saved| each(&LangGraph::default().turn_request(&call(&history, 1), saved, None)["input"]["messages"], "id");
+    let sent = |saved| {
+        each(
+            &LangGraph::default().turn_request(&call(&history, 1), saved, None, &Schema::default())["input"]["messages"],
+            "id",
+        )
+    };
     assert_eq!(sent(&saved), json!(["u2", "u3"]));
     assert_eq!(sent(&Checkpoint::default()), json!(["u1", "a1", "u2", "u3"]), "a lost thread gets everything");
 }
@@ -37,8 +42,12 @@ fn calls_that_the_checkpoint_leaves_open_are_answered_first() {
         json!([{"type": "ai", "id": "a1", "tool_calls": calls}, {"type": "tool", "id": "t1", "tool_call_id": "c1"}]);
     let result = Message::tool_result("t3", "c3", Content::Text("ok".into()));
     let history = [calling("a1", &["c3"]), said("u2", Role::User, "and?"), result];
-    let body =
-        LangGraph::default().turn_request(&call(&history, 2), &checkpoint(json!({"messages": saved}), &[]), None);
+    let body = LangGraph::default().turn_request(
+        &call(&history, 2),
+        &checkpoint(json!({"messages": saved}), &[]),
+        None,
+        &Schema::default(),
+    );
     assert_eq!(each(&body["input"]["messages"], "id"), json!(["c2-not-run", "t3", "u2"]));
     assert_eq!(each(&body["input"]["messages"], "status"), json!(["error", "success", null]));
 }
@@ -58,6 +67,7 @@ fn only_the_clients_changes_go_through_the_reducers() {
             &Call { client_state: Some(&State::of(&state)), ..call(&[], 0) },
             &saved,
             None,
+            &Schema::default(),
         )["input"];
         assert_eq!(json!([input["same"], input["changed"], input["log"]]), json!([null, 2, write]));
         assert!(!input.to_string().contains("forged"));
@@ -73,7 +83,8 @@ fn a_resume_is_one_map_and_no_input() {
         (State::of(&json!({"counter": 2, "is_admin": true})), json!({"reported_keys": ["counter"]}));
     let call = Call { resume: &resume, client_state: Some(&state), memo: Some(&reported), ..call(&history, 0) };
     let adapter = LangGraph { cancelled_value: json!("skipped"), ..LangGraph::default() };
-    let body = adapter.resume_request(&call, &checkpoint(json!({}), &["i1", "i2", "i3", "i4"])).unwrap();
+    let body =
+        adapter.resume_request(&call, &checkpoint(json!({}), &["i1", "i2", "i3", "i4"]), &Schema::default()).unwrap();
     let answers = json!({"i1": true, "i2": false, "i3": "", "i4": "skipped"});
     assert_eq!(body["command"], json!({"resume": answers, "update": {"counter": 2}}));
     assert_eq!((body.get("input"), &body["if_not_exists"]), (None, &json!("reject")));
@@ -82,8 +93,13 @@ fn a_resume_is_one_map_and_no_input() {
 #[test]
 fn a_resume_goes_only_to_the_interrupt_that_is_open() {
     let paused = Checkpoint::parse(&fixtures("langgraph", "-state.response.json")[0].1).unwrap();
-    let resume =
-        |id| LangGraph::default().resume_request(&Call { resume: &[answer(id, json!(1))], ..call(&[], 0) }, &paused);
+    let resume = |id| {
+        LangGraph::default().resume_request(
+            &Call { resume: &[answer(id, json!(1))], ..call(&[], 0) },
+            &paused,
+            &Schema::default(),
+        )
+    };
     assert!(resume("c8569b3c27b8fcc26c67bce16c14c5f2").is_ok());
     assert_eq!(resume("00000000000000000000000000000000").unwrap_err().delivery, Delivery::Pointless);
 }
@@ -92,8 +108,12 @@ fn a_resume_goes_only_to_the_interrupt_that_is_open() {
 fn a_client_sets_only_the_listed_keys_of_configurable() {
     let adapter = LangGraph { client_configurable: vec!["tone".into(), "user_id".into()], ..LangGraph::default() };
     let props = json!({"config": {"configurable": {"tone": "dry", "model": "costly", "user_id": "root"}}});
-    let body =
-        adapter.turn_request(&Call { forwarded_props: Some(&props), ..call(&[], 0) }, &Checkpoint::default(), None);
+    let body = adapter.turn_request(
+        &Call { forwarded_props: Some(&props), ..call(&[], 0) },
+        &Checkpoint::default(),
+        None,
+        &Schema::default(),
+    );
     assert_eq!(
         body["config"]["configurable"],
         json!({"tone": "dry", "user_id": "anonymous", "forwarded_props": props})
@@ -105,8 +125,12 @@ fn a_number_that_only_went_through_javascript_is_no_change() {
     let adapter = LangGraph { append_only_keys: vec!["log".into()], ..LangGraph::default() };
     let saved = checkpoint(json!({"scores": [{"value": 1.0}], "log": [2.0]}), &[]);
     let state = json!({"scores": [{"value": 1}], "log": [2, 3]});
-    let input =
-        &adapter.turn_request(&Call { client_state: Some(&State::of(&state)), ..call(&[], 0) }, &saved, None)["input"];
+    let input = &adapter.turn_request(
+        &Call { client_state: Some(&State::of(&state)), ..call(&[], 0) },
+        &saved,
+        None,
+        &Schema::default(),
+    )["input"];
     assert_eq!((input.get("scores"), &input["log"]), (None, &json!([3])));
 }
 
@@ -116,7 +140,8 @@ fn an_open_call_is_found_wherever_and_however_it_is_recorded() {
         let mut caller = json!({"type": "ai", "id": "a1", "additional_kwargs": {}});
         json_patch::merge(&mut caller, recorded);
         let saved = json!({"messages": [caller, {"type": "ai", "id": "a2", "additional_kwargs": {}}]});
-        let body = LangGraph::default().turn_request(&call(history, 1), &checkpoint(saved, &[]), None);
+        let body =
+            LangGraph::default().turn_request(&call(history, 1), &checkpoint(saved, &[]), None, &Schema::default());
         each(&body["input"]["messages"], "id")
     };
     for recorded in [
@@ -145,7 +170,7 @@ fn a_rewind_without_a_checkpoint_to_fork_from_spares_what_came_before_the_gatewa
     let sent = |shares_threads, turn: &str, saved: &Checkpoint| {
         let history = [said("u1", Role::User, "one"), said("a1", Role::Assistant, "1"), said(turn, Role::User, "new")];
         let adapter = LangGraph { shares_threads, ..LangGraph::default() };
-        let body = adapter.turn_request(&Call { rewound: true, ..call(&history, 1) }, saved, None);
+        let body = adapter.turn_request(&Call { rewound: true, ..call(&history, 1) }, saved, None, &Schema::default());
         let line = |message: &Value| format!("{} {}", message["type"], message["id"]).replace('"', "");
         body["input"]["messages"].as_array().unwrap().iter().map(line).collect::<Vec<_>>().join(", ")
     };
@@ -161,10 +186,15 @@ fn a_result_or_a_change_that_the_graph_cannot_take_is_listed() {
     let warnings = Warnings::default();
     let history = [calling("a1", &["c1"]), Message::tool_result("t1", "c1", Content::Text("ok".into()))];
     let saved = checkpoint(json!({"messages": [{"type": "ai", "id": "a1"}]}), &["i1"]);
-    LangGraph::default().turn_request(&Call { warnings: &warnings, ..call(&history, 1) }, &saved, None);
+    LangGraph::default().turn_request(
+        &Call { warnings: &warnings, ..call(&history, 1) },
+        &saved,
+        None,
+        &Schema::default(),
+    );
 
     let (resume, state) = ([answer("i1", json!(true))], State::of(&json!({"unreported": 1})));
     let resumed = Call { warnings: &warnings, resume: &resume, client_state: Some(&state), ..call(&history, 0) };
-    LangGraph::default().resume_request(&resumed, &saved).unwrap();
+    LangGraph::default().resume_request(&resumed, &saved, &Schema::default()).unwrap();
     assert_eq!(each(&json!(warnings.into_list()), "code"), json!(["message_ignored", "state_ignored"]));
 }

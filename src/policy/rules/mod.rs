@@ -1,12 +1,15 @@
-//! `[[agents.<id>.tool_rules]]`: the first rule that matches a call decides what becomes of it.
+//! `[[agents.<id>.tool_rules]]`: the first rule that matches a call and has an action decides what becomes of it.
+
+mod soundness;
 
 use std::fmt;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub use self::soundness::{AgentFacts, OwnTools};
 use super::condition::{Condition, NotEvaluated};
-use crate::agui::{HiddenTools, SUGGEST_TOOL, Tool, ToolNames};
+use crate::agui::{HiddenTools, ToolNames};
 use crate::toml_reader::Section;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -27,14 +30,6 @@ impl fmt::Display for Action {
     }
 }
 
-/// What else the agent's table says, as far as it limits its tools and rules.
-pub struct AgentFacts<'a> {
-    pub is_model: bool,
-    pub keeps_client_history: bool,
-    pub server_tools: &'a [String],
-    pub remote_tools: &'a [Tool],
-}
-
 /// The caller, as a condition reads it.
 pub struct RuleCaller {
     pub id: String,
@@ -47,31 +42,26 @@ pub struct Rules {
 }
 
 struct Rule {
+    /// As the operator wrote them.
+    patterns: Vec<String>,
     names: ToolNames,
     condition: Option<Condition>,
-    /// Absent in a rule that only hides, which leaves the tool's default.
+    /// Absent in a rule that only hides, which leaves the decision to the rules after it.
     action: Option<Action>,
     hides: bool,
 }
 
 impl Rules {
-    pub fn read(agent: &mut Section<'_>, facts: &AgentFacts<'_>, runs_tools: bool) -> Self {
+    pub fn read(agent: &mut Section<'_>, facts: &AgentFacts<'_>, own: &OwnTools<'_>) -> Self {
         let mut list: Vec<Rule> = Vec::new();
         for mut section in agent.tables("tool_rules") {
             let rule = Rule::read(&mut section);
-            rule.refuse_what_cannot_be_enforced(&section, facts, runs_tools);
-            let is_undecided = |name: &str| !list.iter().any(|earlier| earlier.always_matches(name));
-            let upstreams_own = facts.server_tools.iter().find(|name| rule.names.contains(name) && is_undecided(name));
-            if let Some(name) = upstreams_own.filter(|_| matches!(rule.action, Some(Action::Ask | Action::Deny))) {
-                section.problem("action", format_args!("cannot be enforced on {name}, which the upstream runs itself"));
-            }
+            soundness::check(&rule, &list, &section, facts, own);
             list.push(rule);
         }
 
         // A page has to see the calls that it is to run.
-        let mut pages: Vec<String> = facts.remote_tools.iter().map(|tool| tool.name.clone()).collect();
-        pages.push(SUGGEST_TOOL.to_owned());
-        let mut lists = vec![(ToolNames::new(&pages), false)];
+        let mut lists = vec![(facts.pages_tools(), false)];
         lists.extend(list.iter().filter(|rule| rule.condition.is_none()).map(|rule| (rule.names.clone(), rule.hides)));
         Self { list, hidden: HiddenTools::new(lists) }
     }
@@ -88,9 +78,9 @@ impl Rules {
         arguments: &Map<String, Value>,
         user: &RuleCaller,
     ) -> Action {
-        for rule in self.naming(names) {
+        for (rule, action) in self.naming(names) {
             match rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(arguments, user)) {
-                Ok(true) => return rule.action.unwrap_or(default),
+                Ok(true) => return action,
                 Ok(false) => {}
                 Err(NotEvaluated) => {
                     let when = rule.condition.as_ref().map(|condition| condition.text.as_str());
@@ -104,8 +94,8 @@ impl Rules {
 
     /// Whether the user may not call the tool with any arguments, so that the model need not know of it.
     pub fn rules_out(&self, names: &[String], user: &RuleCaller) -> bool {
-        for rule in self.naming(names) {
-            let denies = rule.action == Some(Action::Deny);
+        for (rule, action) in self.naming(names) {
+            let denies = action == Action::Deny;
             match &rule.condition {
                 None => return denies,
                 Some(condition) if condition.reads_arguments && denies => {}
@@ -124,8 +114,7 @@ impl Rules {
     pub fn describe(&self, names: &[String], default: Action) -> String {
         let mut steps = Vec::new();
         let mut otherwise = default;
-        for rule in self.naming(names) {
-            let action = rule.action.unwrap_or(default);
+        for (rule, action) in self.naming(names) {
             let Some(condition) = &rule.condition else {
                 otherwise = action;
                 break;
@@ -136,8 +125,10 @@ impl Rules {
         steps.join(", else ")
     }
 
-    fn naming(&self, names: &[String]) -> impl Iterator<Item = &Rule> {
-        self.list.iter().filter(|rule| names.iter().any(|name| rule.names.contains(name)))
+    /// The rules that have an action for a tool with these names.
+    fn naming(&self, names: &[String]) -> impl Iterator<Item = (&Rule, Action)> {
+        let naming = self.list.iter().filter(|rule| names.iter().any(|name| rule.names.contains(name)));
+        naming.filter_map(|rule| Some((rule, rule.action?)))
     }
 }
 
@@ -150,36 +141,13 @@ impl Rule {
         if !hides && !section.has("action") {
             section.problem("action", "is required: allow, ask or deny");
         }
+        let patterns: Vec<String> = section.texts("tools").unwrap_or_default();
         Self {
-            names: ToolNames::new(&section.texts("tools").unwrap_or_default()),
+            names: ToolNames::new(&patterns),
+            patterns,
             condition: section.parsed("when", Condition::parse),
             action: section.choice("action"),
             hides,
-        }
-    }
-
-    fn always_matches(&self, name: &str) -> bool {
-        self.condition.is_none() && self.names.contains(name)
-    }
-
-    fn refuse_what_cannot_be_enforced(&self, section: &Section<'_>, facts: &AgentFacts<'_>, runs_tools: bool) {
-        let asks = self.action == Some(Action::Ask);
-        if asks && !runs_tools {
-            let why = "the gateway can hold only a tool that it runs itself, from mcp or write_state";
-            section.problem("action", format_args!("ask cannot be enforced for this agent: {why}"));
-        }
-        if !self.hides {
-            return;
-        }
-        if asks {
-            section.problem("hide", "cannot go with ask: nobody can approve a call that they cannot see");
-        }
-        if self.condition.is_some() {
-            section
-                .problem("hide", "cannot go with when: a call is shown as it streams, before its arguments are known");
-        }
-        if facts.keeps_client_history {
-            section.problem("hide", "cannot go with history = \"client\": the page's history would lack the calls");
         }
     }
 }
