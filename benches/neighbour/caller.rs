@@ -12,7 +12,8 @@ use uuid::Uuid;
 pub const KEY: &str = "the-key-of-the-noisy-neighbour-0123456789";
 pub const BYSTANDERS_KEY: &str = "the-key-of-the-quiet-bystander-0123456789";
 pub const KEYS: &[(&str, &str)] = &[("NOISY_KEY", KEY), ("QUIET_KEY", BYSTANDERS_KEY)];
-pub const AUTH: &str = "[[auth.api_keys]]\nsubject = 'noisy'\nkey_env = 'NOISY_KEY'\n\
+pub const AUTH: &str = "[auth]\noperator_permission = 'operate'\n\
+                        [[auth.api_keys]]\nsubject = 'noisy'\nkey_env = 'NOISY_KEY'\nscopes = ['operate']\n\
                         [[auth.api_keys]]\nsubject = 'quiet'\nkey_env = 'QUIET_KEY'";
 
 pub struct Caller {

@@ -13,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::caller::{Caller, KEY, http2_client, run_body, user};
+use crate::leaver;
 
 const MIB: usize = 1 << 20;
 /// Leaves room in a body for the rest of the request.
@@ -47,6 +48,10 @@ pub enum Input {
     Edits,
     /// 200 idle HTTP/2 connections, and readers on another who stop reading
     Http2,
+    /// An export and an erasure of a caller with 500,000 audit events
+    Erasure,
+    /// 20,000 uploads of one byte
+    TinyUploads,
     /// 40 uploads of 15 MiB at once
     Uploads,
     /// Eight answers with endless arguments for a call that has no name
@@ -146,6 +151,16 @@ impl Input {
                 let reader = || caller.request_by(&clients[0], Method::GET, "/v1/threads/t/events");
                 let _stalled = timeout(A_WHILE * 3, join_all((0..200).map(|_| caller.open(reader())))).await;
                 sleep(A_WHILE).await;
+            }
+            Self::Erasure => {
+                caller.send(caller.request(Method::GET, &format!("{}/export", leaver::PATH))).await;
+                caller.request(Method::DELETE, leaver::PATH).send().await?.error_for_status()?;
+            }
+            Self::TinyUploads => {
+                let file = Bytes::from_static(b"x");
+                for _ in 0..2500 {
+                    join_all((0..8).map(|_| upload(caller, &file))).await;
+                }
             }
             Self::Uploads => {
                 let file = vec![7; 15 * MIB].into();

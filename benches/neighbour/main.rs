@@ -7,6 +7,7 @@
 mod bystander;
 mod caller;
 mod inputs;
+mod leaver;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod upstream;
@@ -17,7 +18,7 @@ use clap::{Parser, ValueEnum};
 use bystander::Bystander;
 use caller::Caller;
 use inputs::Input;
-use support::gateway::{Binary, SQLITE, Settings};
+use support::gateway::{Binary, Settings};
 use support::postgres::Postgres;
 
 const MOST_MIB: f64 = 512.0;
@@ -71,8 +72,13 @@ async fn measure(binary: &Binary, store: Store, input: Input) -> Result<bool> {
         bystander::PATH,
         caller::AUTH
     );
-    let url = postgres.as_ref().map_or(SQLITE, |postgres| &postgres.url);
+    let folder = support::process::folder()?;
+    let sqlite = format!("sqlite://{}", folder.path().join("gateway.db").display());
+    let url = postgres.as_ref().map_or(&sqlite, |postgres| &postgres.url);
     let gateway = binary.start(bystander.upstream, Settings { store: url, toml: &toml, env: caller::KEYS }).await?;
+    if matches!(input, Input::Erasure) {
+        leaver::add_events(url).await?;
+    }
 
     let chatting = bystander.chat(gateway.address).await?;
     let caller = Caller::new(gateway.address)?;

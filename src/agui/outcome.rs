@@ -64,29 +64,49 @@ pub struct Usage {
     pub cached_input_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_write_input_tokens: Option<u64>,
+    /// The part of those that is kept for an hour, which costs more. AG-UI has no field for it.
+    #[serde(skip)]
+    pub hour_cache_write_tokens: Option<u64>,
 }
 
 impl Usage {
+    /// A total is what the provider bills. What it has beyond the two sides is thinking, which is billed as output,
+    /// unless it is just the cache that was counted beside the input.
+    fn with_all_of_total(self) -> Self {
+        let sides = self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0));
+        let rest = self.total_tokens.unwrap_or(0).saturating_sub(sides);
+        let cache = self.cached_input_tokens.unwrap_or(0).saturating_add(self.cache_write_input_tokens.unwrap_or(0));
+        match (self.input_tokens, self.output_tokens) {
+            (None, None) => self,
+            _ if rest == 0 => self,
+            (None, Some(_)) => Self { input_tokens: Some(rest), ..self },
+            (Some(input), Some(_)) if rest == cache => Self { input_tokens: Some(input + rest), ..self },
+            (Some(_), output) => Self { output_tokens: Some(output.unwrap_or(0) + rest), ..self },
+        }
+    }
+
     /// Adds `call` to the entry for its provider and model.
     pub fn tally(entries: &mut Vec<Self>, call: Self) {
         const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
         let add = |a: Option<u64>, b: Option<u64>| {
             a.or(b).map(|_| a.unwrap_or(0).saturating_add(b.unwrap_or(0)).min(MAX_SAFE_INTEGER))
         };
+        let call = call.with_all_of_total();
         let known = entries.iter().position(|entry| entry.provider == call.provider && entry.model == call.model);
         let sum = known.map(|at| entries.remove(at)).unwrap_or_default();
         let (input_tokens, output_tokens) =
             (add(sum.input_tokens, call.input_tokens), add(sum.output_tokens, call.output_tokens));
+        let both = |input: Option<u64>, output: Option<u64>| input.and(output).and(add(input, output));
+        let of_call = both(call.input_tokens, call.output_tokens).or(call.total_tokens);
         let total = Self {
             input_tokens,
             output_tokens,
-            total_tokens: match input_tokens.and(output_tokens) {
-                Some(_) => add(input_tokens, output_tokens),
-                None => add(sum.total_tokens, call.total_tokens),
-            },
+            // A call that gave only its total is in neither side.
+            total_tokens: add(sum.total_tokens, of_call).max(both(input_tokens, output_tokens)),
             reasoning_tokens: add(sum.reasoning_tokens, call.reasoning_tokens),
             cached_input_tokens: add(sum.cached_input_tokens, call.cached_input_tokens),
             cache_write_input_tokens: add(sum.cache_write_input_tokens, call.cache_write_input_tokens),
+            hour_cache_write_tokens: add(sum.hour_cache_write_tokens, call.hour_cache_write_tokens),
             ..call
         };
         entries.insert(known.unwrap_or(entries.len()), total);

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 pub use self::agent::Agent;
 pub use self::limits::Limits;
+pub use self::price::CacheWrites;
 pub use self::server::Server;
 pub use self::source::Source;
 use crate::agui::View;

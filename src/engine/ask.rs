@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::RunContext;
 use super::attempt::{Attempt, attempt};
-use super::bill::meter;
+use super::bill::{close_try, meter};
 use super::claim::Claim;
 use super::output::Output;
 use super::report::RunLog;
@@ -48,11 +48,7 @@ pub(super) async fn ask(
         if !has_fallback || !is_for_a_fallback(&error) || out.sequencer.output_size() > size_before {
             break Err(error.into());
         }
-        if !out.turn_usage.is_empty() {
-            meter(context, &mut claim.run.turn, out, true);
-            claim.run.ask_again();
-            out.turn_usage.clear();
-        }
+        close_try(context, claim, out);
         claim.run.turn.fallback += 1;
         log.retries += 1;
         let (request_id, fallback) = (context.request_id.as_str(), &context.route(claim.run.turn.fallback).0.id);
@@ -61,7 +57,7 @@ pub(super) async fn ask(
     stops.may_leave = false;
     log.upstream_time += began.elapsed();
     Box::pin(out.memory.before_storing()).await;
-    meter(context, &mut claim.run.turn, out, result.as_ref().is_ok_and(|answer| answer.ending.is_complete()));
+    meter(context, claim, out, result.as_ref().is_ok_and(|answer| answer.ending.is_complete()));
 
     // A model's adapter finds out what is objected to, so the thread need not give up any input on suspicion.
     let is_objection = |abort: &Abort| {
@@ -105,12 +101,14 @@ async fn make_attempts(
             if refusal.is_some() || !error.may_be_refusal() || agent.upstream.adapter.model().is_none() {
                 return Err(error.into());
             }
+            close_try(context, claim, out);
             refusal = Some(Box::new(error));
             continue;
         };
 
         let (request_id, reason) = (context.request_id.as_str(), error.reason.name());
         tracing::warn!(request_id, address = endpoint.address(), reason, "an upstream attempt failed; trying again");
+        close_try(context, claim, out);
         log.retries += 1;
         endpoint = attempts.endpoint();
         if let Err(stopped) = stops.or(Box::pin(sleep(wait)).as_mut()).await {

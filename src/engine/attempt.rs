@@ -114,7 +114,7 @@ async fn read_answer(
             return Ok(ending);
         }
         keep_notes(claim, reader);
-        meter(context, &mut claim.run.turn, out, false);
+        meter(context, claim, out, false);
         if Box::pin(claim.start_saving_progress(context, out)).await {
             saved_size = out.sequencer.output_size();
         }

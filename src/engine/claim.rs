@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinHandle;
 
-use super::bill::bill;
+use super::bill::{assumed, bill};
 use super::output::Output;
 use super::saved::{Extent, Saved};
 use super::stops::Abort;
@@ -18,7 +18,8 @@ use crate::memory::{Reservation, off_worker_when_large};
 use crate::policy::quota::too_many_runs;
 use crate::refusal::Refusal;
 use crate::store::{self, AuditEvent, Begun, Lease, Write};
-use crate::thread::{Purpose, RunRecord, Thread, TurnInput};
+use crate::thread::{Purpose, RunRecord, Thread, Totals, TurnInput};
+use crate::upstream::Traffic;
 
 pub(super) struct Claim {
     /// With the version that the store holds, the state machine as the run has left it, and the run before this one.
@@ -29,6 +30,10 @@ pub(super) struct Claim {
     pub(super) is_turn_inherited: bool,
     /// Another process goes on with the run if this one cannot.
     pub(super) is_recoverable: bool,
+    /// What has gone upstream in the turn's current try.
+    pub(super) traffic: Traffic,
+    /// What the last commit booked for a turn that was yet to be asked.
+    pub(super) assumed_tokens: u64,
     /// These go with the next commit.
     pub(super) events: Vec<AuditEvent>,
     engine: Arc<Engine>,
@@ -52,6 +57,8 @@ impl Claim {
         Self {
             is_turn_inherited: !run.earlier_uuids.is_empty(),
             is_recoverable: run.recovery.is_some(),
+            traffic: Traffic::default(),
+            assumed_tokens: 0,
             events: Vec::new(),
             engine: Arc::clone(&context.engine),
             progress: None,
@@ -105,6 +112,7 @@ impl Claim {
     pub(super) fn begin_turn(&mut self, turn: TurnInput) {
         self.run.begin_turn();
         self.turn = turn;
+        self.traffic = Traffic::default();
         self.is_turn_inherited = false;
     }
 
@@ -142,7 +150,7 @@ impl Claim {
             let store = &*self.engine.store;
             self.events.extend(trail::verdicts(context));
             audit::record(store, take(&mut self.events), context.asked_at).await;
-            for charge in bill(context, &self.run) {
+            for charge in bill(context, &self.run, Totals::default()) {
                 store.charge(charge, context.asked_at).await?;
             }
         }
@@ -224,7 +232,10 @@ impl Claim {
         }
         let mut write = self.write_of_records();
         if write.run.is_some() {
-            write.bill = bill(context, &self.run);
+            let records = (&self.run, &self.thread.machine.calls);
+            let assumed = assumed(context, records, out.sequencer.transcript().all(), out.sequencer.state());
+            self.assumed_tokens = assumed.tokens().unsigned_abs();
+            write.bill = bill(context, &self.run, assumed);
         }
         let after = self.saved.add_changes(&mut write, &self.thread.machine.calls, &out.sequencer, extent);
         (write, after)

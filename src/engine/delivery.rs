@@ -48,7 +48,7 @@ async fn send_input(
 ) -> Result<Exchange, Abort> {
     let Attempt { context, upstream, .. } = *this;
     let side_effects = upstream.abilities.side_effects;
-    let mut input_link = link.for_input(!side_effects);
+    let mut input_link = link.for_input(!side_effects).counted_in(claim.traffic.clone());
     // The worst case comes first, in case this never returns.
     let earlier_receipt = std::mem::replace(&mut claim.run.turn.receipt, Receipt::Unknown);
 
@@ -61,6 +61,7 @@ async fn send_input(
             input_link.make_room(room);
         }
         let call = input.call(context, this.refusal);
+        claim.traffic.expect(call.history);
         let request = stops.or(pin!(before(by, upstream.adapter.prepare(link, &call)))).await??;
         // After a long freeze, a successor may have sent the turn already.
         let may_be_taken_over = claim.is_recoverable && context.received.elapsed() > LEASE / 2;

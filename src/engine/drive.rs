@@ -11,7 +11,7 @@ use super::output::Output;
 use super::stops::{Abort, Stops};
 use super::{RunContext, app_request, ask, calls, finish, title};
 use crate::agui::{Ending, Reason, Receiver};
-use crate::lifecycle::deletion::delete_upstream_copy;
+use crate::lifecycle::upstream_copy;
 use crate::thread::{Phase, Purpose, Receipt, Step, TurnEnd, TurnInput, next};
 
 pub(super) async fn drive(mut run: Box<Opened>) {
@@ -20,7 +20,7 @@ pub(super) async fn drive(mut run: Box<Opened>) {
         let for_title = title::material(&run.context, &mut run.claim, &run.out, &ending);
         let Some((context, claim)) = finish::finish(run, ending).await else { return };
         if context.purpose == Purpose::Suggestion {
-            delete_upstream_copy(&context.agent, &claim.thread, &context.headers).await;
+            upstream_copy::discard(&*context.engine.store, &context.agent, &claim.thread, &context.headers).await;
         } else if let Some(messages) = for_title {
             title::start(context, claim.thread.uuid.clone(), messages);
         }
@@ -44,7 +44,7 @@ pub(super) async fn take_steps(run: &mut Opened) -> Option<Ending> {
                     if let (Purpose::AppRequest, Some(toolbox)) = (context.purpose, &toolbox) {
                         return Box::pin(app_request::answer(context, claim, out, toolbox, stops)).await;
                     }
-                    limits.check_budget(&claim.run)?;
+                    limits.check_budget(context, claim).await?;
                     ask::ask(context, claim, out, toolbox.as_deref(), log, stops).await
                 };
                 unless_it_panics(asking).await

@@ -42,7 +42,7 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
         context.hint(case, "interrupts = \"on_interrupt\"");
     }
     // Before the terminal event, so that the caller's next run finds its place free.
-    drop(limits);
+    limits.release(&claim.run).await;
     report(&context, &ending, &out.sequencer, out.first_output, claim.run.turn.fallback, &log);
     out.finish(ending);
     Some((context, claim))

@@ -1,5 +1,6 @@
 //! The commit that has to precede `RUN_STARTED`: the owner, the input, the user's answers and the lease.
 
+use super::bill::{assumed, bill};
 use super::claim::Claim;
 use super::opening::Found;
 use super::saved::Saved;
@@ -39,6 +40,8 @@ pub(super) async fn first_commit(
         thread.preview = preview;
     }
     let view = context.config.view_of(&thread);
+    let assumed =
+        assumed(context, (&run, &thread.machine.calls), messages.iter().take(keep).chain(&append), state.as_ref());
     let mut claim = Claim::new(context, thread, run, turn, saved);
     claim.events = answered;
 
@@ -49,6 +52,7 @@ pub(super) async fn first_commit(
         superseded_limit: limits.thread_size,
         append: append.iter().map(Into::into).collect(),
         files,
+        bill: bill(context, &claim.run, assumed),
         ..claim.first_write()
     };
     let kept_size: usize = places.iter().take(keep).map(|(_, size)| size).sum();

@@ -50,15 +50,28 @@ pub(super) struct RunLimits {
     token_limit: Option<u64>,
     /// The turn that the run was admitted for, or taken over in.
     first_turn: u32,
-    _place: Permit,
+    permit: Permit,
 }
 
 impl RunLimits {
-    pub(super) fn check_budget(&self, run: &RunRecord) -> Result<(), Abort> {
-        if run.turn.number > self.first_turn && self.token_limit.is_some_and(|limit| run.tokens() >= limit) {
+    /// Before each further turn. The store is asked again, since other runs draw on the same budgets.
+    pub(super) async fn check_budget(&self, context: &RunContext, claim: &Claim) -> Result<(), Abort> {
+        let (Some(limit), Some(account)) = (self.token_limit, &context.account) else { return Ok(()) };
+        if claim.run.turn.number <= self.first_turn {
+            return Ok(());
+        }
+        let spending = Box::pin(account.spending(&*context.engine.store)).await?;
+        let is_spent =
+            spending.iter().any(|(budget, spent)| spent.saturating_sub(claim.assumed_tokens) >= budget.limit);
+        if is_spent || claim.run.tokens() >= limit {
             return Err(Abort::Stopped(Ending::Failed(Reason::BudgetSpent)));
         }
         Ok(())
+    }
+
+    /// Once the ledger has the run's tokens.
+    pub(super) async fn release(self, run: &RunRecord) {
+        self.permit.settle(run.tokens()).await;
     }
 }
 
@@ -97,7 +110,7 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found,
         // The ledger has the turns that an earlier process took.
         token_limit: permit.tokens_left().map(|left| left.saturating_add(claim.run.tokens())),
         first_turn: claim.run.turn.number,
-        _place: permit,
+        permit,
     };
     let out = Output::new(sequencer, cards, feed, memory);
     Box::new(Opened { context, out, toolbox: None, log: RunLog::default(), limits, claim })

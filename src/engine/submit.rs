@@ -12,14 +12,14 @@ use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
-use super::{RunContext, app_request, approvals, media, set_aside, suggestion};
+use super::{RunContext, app_request, approvals, bill, media, set_aside, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
 use crate::live::{self, Feed, Start, Subscriber};
 use crate::memory::off_worker_when_large;
 use crate::policy::guard::Direction;
-use crate::policy::quota::Permit;
+use crate::policy::quota::{Account, Demand, Permit};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{AuditEvent, Begun, Conversation, Load, Parts, Write};
 use crate::thread::{Plan, Purpose, Sent, Thread, Trigger, plan};
@@ -162,12 +162,18 @@ fn refuse(mut context: Box<RunContext>, reason: Reason) -> Admitted {
     Admitted::Answered(answer_from_store(&mut context, conversation, &Plan::Refuse(reason)))
 }
 
-/// The caller's last place may be held by this thread's own run, which the caller has just stopped.
+/// The caller's last place or tokens may be held by this thread's own run, which the caller has just stopped.
 async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusal> {
     let engine = &context.engine;
-    let ask = || engine.quotas.admit(context.config.limits.total_runs, context.account.as_ref(), &*engine.store);
+    let (input, account) = (&context.input, context.account.as_ref());
+    let input_tokens = match account.is_some_and(Account::has_budget) {
+        true => bill::tokens_of_input(context, input.messages.iter(), input.state.as_ref()),
+        false => 0,
+    };
+    let demand = Demand::new(&context.agent.id, input_tokens);
+    let ask = || engine.quotas.admit(context.config.limits.total_runs, account, demand, &engine.store);
     let answer = ask().await;
-    if answer.as_ref().is_err_and(|refusal| refusal.0.cause == Cause::TooManyRuns)
+    if answer.as_ref().is_err_and(|refusal| matches!(refusal.0.cause, Cause::TooManyRuns | Cause::BudgetSpent))
         && let Some(thread) = context.store().thread(&context.input.thread_id).await?
         && thread.owner == context.caller.owner
     {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use tokio::time::Instant;
 
+use super::bill::assumed;
 use super::claim::Claim;
 use super::drive::drive;
 use super::memory::reserve_to_start;
@@ -18,6 +19,7 @@ use crate::auth::{Caller, Principal};
 use crate::clock;
 use crate::config::Config;
 use crate::memory::{Reservation, off_worker_when_large};
+use crate::policy::quota::Demand;
 use crate::refusal::Refusal;
 use crate::store::{self, Conversation, Store, Write};
 use crate::telemetry::Tracer;
@@ -102,7 +104,10 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
         return Ok(None);
     };
     let limits = &context.config.limits;
-    let permit = engine.quotas.readmit(limits.total_runs, context.account.clone(), &*engine.store).await?;
+    let permit = engine
+        .quotas
+        .readmit(limits.total_runs, context.account.clone(), Demand::new(&context.agent.id, 0), &engine.store)
+        .await?;
     let was_cancelled = match engine.store.cluster() {
         Some(cluster) => cluster.is_stopping(&run.uuid).await?,
         None => false,
@@ -119,7 +124,11 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
     saved.inherit(unfinished);
     let append = results.iter().map(Into::into).collect();
     messages.extend(results);
-    run.take_over(context.agent.upstream.abilities.rejoins, messages.len());
+    let rejoins = context.agent.upstream.abilities.rejoins;
+    if !rejoins && run.turn.used.is_zero() && run.recovery.as_ref().is_some_and(|it| !it.is_handed_over) {
+        run.turn.used = assumed(&context, (&run, &thread.machine.calls), messages.iter(), state.as_ref());
+    }
+    run.take_over(rejoins, messages.len());
 
     let answered: HashSet<&str> = messages.iter().filter_map(|message| message.tool_call_id.as_deref()).collect();
     let turn = thread.machine.plain_turn(|call| answered.contains(call));

@@ -107,7 +107,7 @@ fn figures(used: &Totals) -> [(&'static str, Value); 7] {
         ("inputTokens", used.input_tokens.into()),
         ("outputTokens", used.output_tokens.into()),
         // Without the noise that adding up floats leaves.
-        ("cost", ((used.cost * 1e9).round() / 1e9).into()),
+        ("cost", ((used.cost * 1e9).round().abs() / 1e9).into()),
         ("cachedInputTokens", used.cached_input_tokens.into()),
         ("estimatedRuns", used.estimated_runs.into()),
         ("estimatedTokens", used.estimated_tokens.into()),

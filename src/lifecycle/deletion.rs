@@ -2,23 +2,21 @@
 //!
 //! The thread is taken first, so that no run can begin on it. Then the upstream's copy goes, and last the thread's
 //! rows, which free its id: an id that is passed through must not be claimed while the upstream still has a copy.
+//! A copy that cannot be deleted now is left to [`upstream_copy::retry`], and holds such an id until then.
 //! After a crash in between, the thread is already gone for its owner, and [`finish_abandoned`] does the rest.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::HeaderMap;
 use serde_json::json;
-use tokio::time::timeout;
 
+use super::upstream_copy;
 use crate::audit;
 use crate::auth::{Caller, Principal};
 use crate::clock::Millis;
 use crate::config::{Agent, Config};
 use crate::store::{self, AuditEvent, Store};
 use crate::thread::Thread;
-
-const UPSTREAM_WAIT: Duration = Duration::from_secs(5);
 
 /// A deletion that has been under way for this long is no longer being worked on.
 pub const ABANDONED_AFTER: Millis = 30_000;
@@ -29,6 +27,8 @@ pub struct Deletion {
     /// The owner's identity, for the upstream.
     headers: HeaderMap,
     event: Option<AuditEvent>,
+    /// Why the upstream is not asked now.
+    put_off: Option<&'static str>,
 }
 
 pub struct Deleted {
@@ -41,7 +41,7 @@ impl Deletion {
     pub fn by_owner(config: &Config, thread: Thread, owner: &Principal, sent: &HeaderMap) -> Self {
         let agent = config.agent(Some(&thread.agent)).cloned();
         let headers = agent.as_ref().map(|agent| agent.upstream_headers(owner, sent)).unwrap_or_default();
-        Self { thread, agent, headers, event: None }
+        Self { thread, agent, headers, event: None, put_off: None }
     }
 
     pub fn by_gateway(config: &Config, thread: Thread) -> Self {
@@ -52,6 +52,11 @@ impl Deletion {
     /// Puts the deletion into the audit trail as `caller`'s.
     pub fn audited(self, caller: &str) -> Self {
         Self { event: Some(audit::thread_event("thread_deletion", caller, &self.thread, json!({}))), ..self }
+    }
+
+    /// With a `reason`, the upstream's copy is left for later without a try.
+    pub fn putting_off(self, reason: Option<&'static str>) -> Self {
+        Self { put_off: reason, ..self }
     }
 
     /// Returns `None`, having deleted nothing, if the thread has a run or has changed since it was read.
@@ -67,69 +72,33 @@ impl Deletion {
     }
 
     async fn finish(self, store: &dyn Store) -> store::Result<Deleted> {
-        let machine = &self.thread.machine;
-        let left_upstream = match &self.agent {
-            _ if self.thread.last_run.is_none() && !machine.is_known_upstream() => None,
-            Some(agent) => delete_upstream_copy(agent, &self.thread, &self.headers).await,
-            None => Some("agent_not_configured"),
-        };
-        store.finish_deletion(&self.thread).await?;
-        Ok(Deleted { left_upstream })
-    }
-}
-
-/// `headers` carry the owner's identity. Returns why a copy may be left.
-pub async fn delete_upstream_copy(agent: &Agent, thread: &Thread, headers: &HeaderMap) -> Option<&'static str> {
-    let upstream = &agent.upstream;
-    if !upstream.abilities.forgets {
-        return upstream.abilities.side_effects.then_some("cannot_delete");
-    }
-    let upstream_thread = agent.upstream_thread_id(thread);
-    let forget = async {
-        let link = upstream.link(upstream.attempts().endpoint(), headers)?;
-        upstream
-            .adapter
-            .forget(&link, upstream_thread, &Caller { owner: thread.owner.clone() }, thread.machine.memo())
-            .await
-    };
-    let reason = match timeout(UPSTREAM_WAIT, forget).await {
-        Ok(Ok(())) => return None,
-        Ok(Err(error)) => error.reason.name(),
-        Err(_) => "timeout",
-    };
-    tracing::warn!(agent = agent.id, upstream_thread, reason, "the upstream's copy of a thread was not deleted");
-    Some(reason)
-}
-
-/// Deletes the idle threads whose last run began before `before`, and returns how many there were.
-pub async fn sweep(store: &Arc<dyn Store>, config: &Config, before: Millis) -> store::Result<usize> {
-    const BATCH: u32 = 500;
-    let mut deleted = 0;
-    loop {
-        let deleted_earlier = deleted;
-        for id in store.stale_threads(before, BATCH).await? {
-            // It may have had a run since it was listed.
-            if let Some(thread) = store.thread(&id).await?
-                && thread.updated_at < before
-                && Deletion::by_gateway(config, thread)
-                    .audited("retention")
-                    .carry_out(Arc::clone(store))
-                    .await?
-                    .is_some()
-            {
-                deleted += 1;
+        let Self { thread, agent, headers, put_off, .. } = self;
+        let (left_upstream, to_retry) = match agent {
+            _ if thread.last_run.is_none() && !thread.machine.is_known_upstream() => (None, None),
+            None => (Some("agent_not_configured"), None),
+            Some(agent) if !agent.upstream.abilities.forgets => {
+                (agent.upstream.abilities.side_effects.then_some("cannot_delete"), None)
             }
-        }
-        if deleted == deleted_earlier {
-            return Ok(deleted);
-        }
+            Some(agent) => {
+                let copy = upstream_copy::of(&agent, &thread);
+                let failure = match put_off {
+                    None => upstream_copy::delete(&agent, &copy, &headers).await.err(),
+                    reason => reason,
+                };
+                (failure, failure.map(|_| copy))
+            }
+        };
+        store.finish_deletion(&thread, to_retry).await?;
+        Ok(Deleted { left_upstream })
     }
 }
 
 /// Finishes the deletions that were begun before `before`.
 pub async fn finish_abandoned(store: &dyn Store, config: &Config, before: Millis) -> store::Result<()> {
+    let mut put_off = None;
     while let Some(thread) = store.resume_deletion(before).await? {
-        Deletion::by_gateway(config, thread).finish(store).await?;
+        let left = Deletion::by_gateway(config, thread).putting_off(put_off).finish(store).await?.left_upstream;
+        put_off = put_off.or(left.filter(|reason| *reason == upstream_copy::TIMEOUT));
     }
     Ok(())
 }

@@ -3,17 +3,21 @@
 //!
 //! A fence in the store comes first, so that work which is under way on any replica leaves nothing behind.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::clock;
 use crate::clock::Millis;
 use crate::config::Config;
 use crate::lifecycle::deletion::Deletion;
+use crate::lifecycle::upstream_copy::TIMEOUT;
 use crate::live::{self, Live};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Page, Store, ThreadQuery};
@@ -21,7 +25,7 @@ use crate::store::{Page, Store, ThreadQuery};
 const PAGE: u32 = 200;
 const AT_ONCE: usize = 8;
 
-/// How long the caller stays fenced off if the erasure's process dies. Each page renews it.
+/// How long the caller stays fenced off if the erasure's process dies. It is renewed every minute.
 const FENCE: Millis = 10 * 60 * 1000;
 
 pub struct Erasure {
@@ -51,7 +55,14 @@ pub struct Unreached {
 
 impl Erasure {
     pub async fn carry_out(self) -> Result<Erased, Refusal> {
-        let erased = self.erase().await;
+        self.renew_fence().await?;
+        let mut erasing = Box::pin(self.erase());
+        let erased = loop {
+            match timeout(Duration::from_mins(1), &mut erasing).await {
+                Ok(erased) => break erased,
+                Err(_) => self.renew_fence().await?,
+            }
+        };
         // What the caller asks for from now on is new.
         self.store.fence(&self.caller, clock::now()).await?;
         sleep(Duration::from_millis(2)).await;
@@ -68,15 +79,15 @@ impl Erasure {
         let mut erased = Erased { pseudonym, ..Erased::default() };
         // First, since a thread takes its own with it uncounted.
         erased.files = self.delete_files().await?;
+        let silent_agents = Mutex::default();
         let mut before = (Millis::MAX, String::new());
         loop {
-            self.renew_fence().await?;
             let page = Page::NewestFirst(before);
             let query = ThreadQuery { owner: self.caller.clone(), agent: None, with_archived: true, page, limit: PAGE };
             let page = self.store.threads(query).await?;
             let Some(last) = page.last() else { break };
             before = (last.updated_at, last.uuid.clone());
-            let deletions = stream::iter(page).map(|thread| self.delete_thread(thread.id));
+            let deletions = stream::iter(page).map(|thread| self.delete_thread(thread.id, &silent_agents));
             for (is_deleted, unreached) in deletions.buffered(AT_ONCE).try_collect::<Vec<_>>().await? {
                 erased.threads += usize::from(is_deleted);
                 erased.unreached.extend(unreached);
@@ -86,8 +97,13 @@ impl Erasure {
         Ok(erased)
     }
 
-    /// Says whether the thread was deleted here, and what is left of it.
-    async fn delete_thread(&self, id: String) -> Result<(bool, Option<Unreached>), Refusal> {
+    /// Says whether the thread was deleted here, and what is left of it. An agent's upstream is waited for in vain
+    /// only once: it then joins `silent_agents`, whose copies are left for later.
+    async fn delete_thread(
+        &self,
+        id: String,
+        silent_agents: &Mutex<HashSet<String>>,
+    ) -> Result<(bool, Option<Unreached>), Refusal> {
         const ATTEMPTS: usize = 3;
         let mut busy = None;
         for _ in 0..ATTEMPTS {
@@ -108,8 +124,12 @@ impl Erasure {
                 Err(refusal) if refusal.0.cause == Cause::ThreadBusy => break,
                 Err(refusal) => return Err(refusal),
             }
-            let deletion = Deletion::by_gateway(&self.config, thread.clone());
+            let put_off = silent_agents.lock().contains(&thread.agent).then_some(TIMEOUT);
+            let deletion = Deletion::by_gateway(&self.config, thread.clone()).putting_off(put_off);
             if let Some(deleted) = deletion.carry_out(Arc::clone(&self.store)).await? {
+                if deleted.left_upstream == Some(TIMEOUT) {
+                    silent_agents.lock().insert(thread.agent.clone());
+                }
                 return Ok((true, deleted.left_upstream.map(left)));
             }
         }
@@ -119,13 +139,16 @@ impl Erasure {
     async fn delete_files(&self) -> Result<usize, Refusal> {
         let mut count = 0;
         loop {
-            self.renew_fence().await?;
             let page = self.store.files(&self.caller, "", PAGE).await?;
             if page.is_empty() {
                 return Ok(count);
             }
-            for file in page {
-                count += usize::from(self.store.delete_file(&file.id, &self.caller).await?);
+            // Small files share a commit, and a large one has its own.
+            const SMALL: usize = 64 << 10;
+            let is_small = page.iter().all(|file| file.size <= SMALL);
+            for files in page.chunks(if is_small { AT_ONCE } else { 1 }) {
+                let deleted = try_join_all(files.iter().map(|file| self.store.delete_file(&file.id, &self.caller)));
+                count += deleted.await?.into_iter().filter(|was_there| *was_there).count();
             }
         }
     }

@@ -3,3 +3,5 @@
 pub mod adoption;
 pub mod deletion;
 pub mod erasure;
+pub mod retention;
+pub mod upstream_copy;

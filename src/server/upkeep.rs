@@ -8,6 +8,7 @@ use crate::clock;
 use crate::clock::{DAY, Millis};
 use crate::gateway::Gateway;
 use crate::lifecycle::deletion::{self, ABANDONED_AFTER};
+use crate::lifecycle::{retention, upstream_copy};
 
 const ROUND: Duration = Duration::from_secs(10);
 
@@ -17,6 +18,8 @@ pub async fn run(gateway: &Gateway, started_at: Millis) {
         evict(gateway),
         tidy(gateway),
         finish_deletions(gateway, started_at),
+        retry_upstream_copies(gateway),
+        renew_holds(gateway),
         sweep(gateway),
         sweep_audit(gateway)
     );
@@ -53,8 +56,26 @@ async fn finish_deletions(gateway: &Gateway, started_at: Millis) {
     }
 }
 
+async fn retry_upstream_copies(gateway: &Gateway) {
+    loop {
+        if let Err(error) = upstream_copy::retry(&*gateway.store, &gateway.config.load_full()).await {
+            tracing::warn!(%error, "the upstreams' copies of deleted threads could not be tried again");
+        }
+        sleep(Duration::from_secs(2)).await;
+    }
+}
+
+async fn renew_holds(gateway: &Gateway) {
+    loop {
+        sleep(ROUND / 2).await;
+        if let Err(error) = gateway.quotas.renew_holds(&*gateway.store).await {
+            tracing::warn!(%error, "the tokens that runs have reserved could not be renewed");
+        }
+    }
+}
+
 async fn sweep_audit(gateway: &Gateway) {
-    const BATCH: u32 = 5000;
+    const BATCH: u32 = 1000;
     loop {
         let retention = gateway.config.load().audit_retention;
         let before = clock::now().saturating_sub_unsigned(retention.as_millis() as u64);
@@ -76,7 +97,7 @@ async fn sweep(gateway: &Gateway) {
             continue;
         };
         let before = clock::now().saturating_sub_unsigned(retention.as_millis() as u64);
-        match deletion::sweep(&gateway.store, &config, before).await {
+        match retention::sweep(&gateway.store, &config, before).await {
             Ok(0) => {}
             Ok(threads) => tracing::info!(threads, "swept threads that are past their retention"),
             Err(error) => tracing::warn!(%error, "old threads could not be swept"),

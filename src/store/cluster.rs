@@ -42,6 +42,13 @@ pub trait Cluster: Send + Sync {
         burst: u32,
     ) -> Result<std::result::Result<Duration, Duration>>;
 
+    /// Sets `tokens` of each budget aside for `time`, and returns what others hold of each.
+    async fn hold(&self, id: &str, budgets: &[String], tokens: u64, time: Duration) -> Result<Vec<u64>>;
+
+    async fn renew_holds(&self, ids: &[String], time: Duration) -> Result<()>;
+
+    async fn end_hold(&self, id: &str) -> Result<()>;
+
     /// Leaves word about these runs, for whichever replica has them.
     async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()>;
 

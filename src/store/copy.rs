@@ -10,8 +10,8 @@ use super::postgres::sql::escape;
 use super::sqlite::database::Database;
 use super::{HidesTool, Location, Result, StoreError};
 
-/// Parents come before the tables that refer to them.
-const TABLES: [&str; 12] = [
+/// Parents come before the tables that refer to them. A trigger fills `file_totals`.
+const TABLES: [&str; 13] = [
     "threads",
     "states",
     "state_pieces",
@@ -24,6 +24,7 @@ const TABLES: [&str; 12] = [
     "usage",
     "audit_events",
     "erasures",
+    "upstream_copies",
 ];
 
 /// Returns the number of threads copied.

@@ -28,8 +28,25 @@ pub trait Files: Send + Sync {
 pub enum Put {
     Stored,
     OverQuota,
+    /// The owner has this many files, which is all that the quota allows.
+    TooMany(i64),
     /// See [`Ledger::fence`](super::Ledger::fence).
     Erased,
+}
+
+impl Put {
+    /// Whether `size` more bytes fit beside an owner's `files`, which have `bytes` together.
+    pub(super) fn within(quota: usize, size: usize, (files, bytes): (i64, i64)) -> Self {
+        const QUOTA_PER_FILE: usize = 64 << 10;
+        let most_files = (quota / QUOTA_PER_FILE).max(10_000) as i64;
+        if bytes as usize + size > quota {
+            Self::OverQuota
+        } else if files >= most_files {
+            Self::TooMany(most_files)
+        } else {
+            Self::Stored
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -103,8 +103,24 @@ impl Charge {
         let booked: Vec<Self> = booked.and_then(super::decode).unwrap_or_default();
         let taken_back = booked.iter().enumerate().filter(|(at, old)| bill.get(*at) != Some(old));
         let added = bill.iter().enumerate().filter(|(at, new)| booked.get(*at) != Some(new));
-        let taken_back = taken_back.map(|(_, old)| Self { used: old.used.negated(), ..old.clone() });
-        taken_back.chain(added.map(|(_, new)| new.clone())).filter(|charge| !charge.used.is_zero()).collect()
+        let mut changes: Vec<Self> = Vec::new();
+        for charge in taken_back.map(|(_, old)| old.negated()).chain(added.map(|(_, new)| new.clone())) {
+            match changes.iter_mut().find(|change| change.rows() == charge.rows()) {
+                Some(change) => change.used.add(&charge.used),
+                None => changes.push(charge),
+            }
+        }
+        changes.retain(|change| !change.used.is_zero());
+        changes
+    }
+
+    pub(super) fn negated(&self) -> Self {
+        Self { used: self.used.negated(), ..self.clone() }
+    }
+
+    /// What names the rows that it adds to.
+    fn rows(&self) -> impl PartialEq {
+        (self.day, &self.caller, &self.agent, &self.tier, &self.model, &self.counters)
     }
 
     pub(super) fn without_name(&self) -> Self {

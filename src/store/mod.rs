@@ -1,4 +1,5 @@
-//! Where threads live. Each method is a whole operation, done in one transaction.
+//! Where threads live. Each method is a whole operation, done in one transaction. One that deletes or renames
+//! any number of rows takes bounded steps instead, and can be repeated.
 
 mod cluster;
 mod copy;
@@ -15,6 +16,7 @@ mod state_pieces;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod upstream_copies;
 mod write;
 
 use async_trait::async_trait;
@@ -30,11 +32,15 @@ pub use self::metered::{Metered, ReadError};
 pub use self::record::*;
 pub use self::state_pieces::EncodedState;
 pub use self::threads::Threads;
+pub use self::upstream_copies::{UpstreamCopies, UpstreamCopy};
 pub use self::write::*;
 use crate::clock::Millis;
 
 /// The schema version that this release writes.
 const SCHEMA_VERSION: i64 = 3;
+
+/// The most rows that one step of a long operation changes, so that other writes get their turn.
+const STEP_ROWS: i64 = 1000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -55,7 +61,7 @@ impl StoreError {
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
-pub trait Store: Threads + Files + Ledger {
+pub trait Store: Threads + Files + Ledger + UpstreamCopies {
     /// Drops files from before `before` that no thread names, and counters and fences from before then.
     async fn tidy(&self, before: Millis) -> Result<()>;
 

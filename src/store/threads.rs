@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 
-use super::{Begun, Lease, Load, Loaded, MessageQuery, Parts, Result, StoredMessage, ThreadQuery, Write};
+use super::{Begun, Lease, Load, Loaded, MessageQuery, Parts, Result, StoredMessage, ThreadQuery, UpstreamCopy, Write};
 use crate::clock::Millis;
 use crate::thread::{Thread, ThreadSummary};
 
@@ -54,8 +54,9 @@ pub trait Threads: Send + Sync {
     /// Takes over one deletion that was begun before `before`, and counts it as begun now.
     async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>>;
 
-    /// Removes a thread whose deletion has begun, with the files that only it names.
-    async fn finish_deletion(&self, thread: &Thread) -> Result<()>;
+    /// Removes a thread whose deletion has begun, with the files that only it names. The last step adds the `copy`
+    /// that its upstream still has.
+    async fn finish_deletion(&self, thread: &Thread, copy: Option<UpstreamCopy>) -> Result<()>;
 
     /// The ids of up to `limit` idle threads whose last run began before `before`.
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>>;

@@ -25,6 +25,7 @@ pub struct Write {
     /// It becomes the thread's last run.
     pub run: Option<EncodedRun>,
     /// All that `run` has used so far. The ledger gets the difference from the last bill that was stored.
+    /// Of the writes that begin something, only a new run's has one.
     pub bill: Vec<Charge>,
     pub calls: Vec<EncodedCall>,
     pub state: Option<EncodedState>,

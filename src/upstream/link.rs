@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::transport::Client;
-use super::{Body, Request, Response, UpstreamError};
+use super::{Body, Request, Response, Traffic, UpstreamError};
 use crate::agui::Reason;
 use crate::agui::json::{self, Shape};
 use crate::memory::Reservation;
@@ -27,6 +27,7 @@ pub struct Link {
     pub(super) frame_limit: usize,
     pub(super) memory: Reservation,
     pub(super) observer: Option<Observer>,
+    pub(super) traffic: Option<Traffic>,
 }
 
 /// Is told of each request and response, with a label.
@@ -41,12 +42,17 @@ impl Link {
             frame_limit: self.frame_limit,
             memory: self.memory.clone(),
             observer: self.observer.clone(),
+            traffic: None,
         }
     }
 
     /// Has room reserved for the answers that are fetched whole.
     pub fn charged_to(self, memory: Reservation) -> Self {
         Self { memory, ..self }
+    }
+
+    pub fn counted_in(self, traffic: Traffic) -> Self {
+        Self { traffic: Some(traffic), ..self }
     }
 
     pub fn observed_by(self, observer: impl Fn(&str, &str) + Send + Sync + 'static) -> Self {
@@ -97,6 +103,15 @@ impl Link {
 
     /// Sends `request`; the operator's headers beat the adapter's. Any status but 2xx is an error that holds the body.
     pub async fn send(&self, request: Request) -> Result<Response, UpstreamError> {
+        // Counted beforehand, since a request that is given up on has been read all the same.
+        let traffic = self.traffic.as_ref().filter(|_| !request.body.is_empty());
+        if let Some(traffic) = traffic {
+            traffic.add(&request.body);
+        }
+        self.exchange(request).await.inspect_err(|_| traffic.into_iter().for_each(Traffic::take_back_last))
+    }
+
+    async fn exchange(&self, request: Request) -> Result<Response, UpstreamError> {
         let mut request = request.headers(self.headers.clone());
         if let Some(observer) = &self.observer {
             observer("request", &request.describe());

@@ -20,6 +20,7 @@ mod service;
 mod sink;
 #[cfg(test)]
 pub mod testing;
+mod traffic;
 mod transport;
 
 use async_trait::async_trait;
@@ -41,6 +42,7 @@ pub use self::link::Link;
 pub use self::rehearsal::rehearse;
 pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
+pub use self::traffic::{BYTES_PER_TOKEN, Traffic, tokens_of_file};
 pub use self::transport::{Body, Proxy, Request, Response, Settings, Transport};
 use crate::agui::approval::Terms;
 use crate::agui::{Ending, Interrupt, MediaKind};

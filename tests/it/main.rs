@@ -8,6 +8,7 @@ mod combinations;
 mod config;
 mod engine;
 mod front;
+mod lifecycle;
 mod live;
 mod memory;
 mod policy;

@@ -147,10 +147,12 @@ impl Export {
             let page = self.metered().in_turn(self.store.audit(query.clone())).await?;
             let Some(last) = page.last() else { return Ok(()) };
             query.before = (last.at, last.id.clone());
+            let mut text = Vec::new();
             for event in &page {
-                self.text(list.separator()).await?;
-                self.value(&audit_trail::shown(event)).await?;
+                text.extend(list.separator().as_bytes());
+                text.extend(json::to_vec(&audit_trail::shown(event)));
             }
+            self.bytes(text.into()).await?;
         }
     }
 

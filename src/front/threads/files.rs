@@ -54,6 +54,9 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
     match context.store().in_turn(context.gateway.store.put_file(file, file_storage, context.asked_at)).await? {
         Put::Stored => Ok(reply::json(&answer)),
         Put::Erased => Err(Refusal::erased()),
+        Put::TooMany(most) => {
+            Err(Cause::TooLarge.because(format!("you may keep {most} files; delete some files or threads")))
+        }
         Put::OverQuota => Err(Cause::TooLarge
             .because(format!("your files would be over {file_storage} bytes in all; delete some files or threads"))),
     }

@@ -79,6 +79,17 @@ impl Account {
         budgets
     }
 
+    pub fn has_budget(&self) -> bool {
+        let shared = self.tier.as_ref().and_then(|tier| tier.shared_tokens_per_month);
+        self.allowance.tokens_per_day.or(self.allowance.tokens_per_month).or(shared).is_some()
+    }
+
+    /// In the order of [`Account::spending`]. A run is booked to the day on which it began, so each has its period.
+    pub(super) fn budget_names(&self) -> Vec<String> {
+        let first_counters = self.budgets(clock::now() / DAY).into_iter().flat_map(|it| it.counters.into_iter().next());
+        first_counters.map(|Counter { account, day }| format!("{day}/{account}")).collect()
+    }
+
     /// Where tokens that are spent on `day` are added. The same `seed` gives the same stripes.
     pub fn counters(&self, day: i64, seed: i64) -> Vec<Counter> {
         let stripe = |budget: Budget| budget.counters.into_iter().cycle().nth(seed.unsigned_abs() as usize % STRIPES);
@@ -102,7 +113,9 @@ impl Account {
 }
 
 impl Budget {
-    pub(super) fn refusal(&self) -> Refusal {
+    /// If runs that are under way have a part in it, there may be tokens left when they end.
+    pub(super) fn refusal(&self, is_in_use: bool) -> Refusal {
+        const SOON: Duration = Duration::from_secs(5);
         let (policy, whose) = match self.scope {
             Scope::Day => ("tokens", "today's"),
             Scope::Month => ("monthly-tokens", "this month's"),
@@ -110,7 +123,11 @@ impl Budget {
         };
         let until_reset = Duration::from_millis((self.days.end() - clock::now()).unsigned_abs());
         let window = Duration::from_millis((self.days.end() - self.days.first * DAY).unsigned_abs());
-        let refusal = Cause::BudgetSpent.because(format!("{whose} budget of {} tokens is spent", self.limit));
-        refusal.retry_after(until_reset).with_headers(rate_limit_headers(policy, self.limit, window, 0, until_reset))
+        let (how, wait) = match is_in_use {
+            true => ("is spent, or reserved by runs that are under way", SOON),
+            false => ("is spent", until_reset),
+        };
+        let refusal = Cause::BudgetSpent.because(format!("{whose} budget of {} tokens {how}", self.limit));
+        refusal.retry_after(wait).with_headers(rate_limit_headers(policy, self.limit, window, 0, wait))
     }
 }

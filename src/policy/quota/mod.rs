@@ -1,6 +1,7 @@
 //! How much a caller, and all callers together, may run.
 
 mod account;
+mod hold;
 mod rate;
 mod tier;
 
@@ -13,10 +14,12 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 
 pub use self::account::{Account, Scope};
+pub use self::hold::Demand;
+use self::hold::{Hold, Holds};
 use self::rate::{RateLimiter, rate_limit_headers};
 pub use self::tier::{Allowance, Rate, Tier};
 use crate::refusal::{Cause, Refusal};
-use crate::store::Store;
+use crate::store::{self, Store};
 
 /// Counters outlive a reload, so they are kept apart from the limits that they are compared with.
 #[derive(Default)]
@@ -24,6 +27,7 @@ pub struct Quotas {
     rate: RateLimiter,
     refusals: RateLimiter,
     running: Arc<Mutex<Running>>,
+    holds: Holds,
 }
 
 #[derive(Default)]
@@ -37,12 +41,22 @@ pub struct Permit {
     running: Arc<Mutex<Running>>,
     account: Option<String>,
     tokens_left: Option<u64>,
+    /// Present if the caller has a budget.
+    hold: Option<Box<Hold>>,
 }
 
 impl Permit {
     /// What the tightest of the caller's budgets had left when the run began.
     pub fn tokens_left(&self) -> Option<u64> {
         self.tokens_left
+    }
+
+    /// Gives it back, for a run that has been charged `tokens`.
+    pub async fn settle(mut self, tokens: u64) {
+        if let Some(hold) = self.hold.take() {
+            hold.learn_from(tokens);
+            hold.end().await;
+        }
     }
 }
 
@@ -66,21 +80,25 @@ impl Quotas {
         &self,
         total_runs: usize,
         account: Option<&Account>,
-        store: &dyn Store,
+        demand: Demand<'_>,
+        store: &Arc<dyn Store>,
     ) -> Result<(Permit, HeaderMap), Refusal> {
         let mut permit = self.take_place(total_runs, account)?;
         let Some(account) = account else { return Ok((permit, HeaderMap::new())) };
-        let spending = account.spending(store).await?;
-        // The last is the one to wait longest for.
-        if let Some((budget, _)) = spending.iter().rfind(|(budget, spent)| *spent >= budget.limit) {
-            return Err(budget.refusal());
-        }
-        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit - spent).min();
-        let headers = match account.allowance.rate {
-            Some(rate) => self.rate.spend(rate, &account.name, store.cluster()).await?,
-            None => HeaderMap::new(),
+        let headers = async {
+            if let Some(refusal) = self.hold_tokens(&mut permit, account, demand, store).await? {
+                return Err(refusal);
+            }
+            let Some(rate) = account.allowance.rate else { return Ok(HeaderMap::new()) };
+            self.rate.spend(rate, &account.name, store.cluster()).await
         };
-        Ok((permit, headers))
+        match headers.await {
+            Ok(headers) => Ok((permit, headers)),
+            Err(refusal) => {
+                permit.settle(0).await;
+                Err(refusal)
+            }
+        }
     }
 
     /// For a run that is taken over. It was within the caller's limits when it began, and counts against them again.
@@ -88,17 +106,44 @@ impl Quotas {
         &self,
         total_runs: usize,
         mut account: Option<Account>,
-        store: &dyn Store,
+        demand: Demand<'_>,
+        store: &Arc<dyn Store>,
     ) -> Result<Permit, Refusal> {
         let Some(account) = &mut account else { return self.take_place(total_runs, None) };
         account.allowance.concurrent_runs = None;
         let mut permit = self.take_place(total_runs, Some(account))?;
-        let spending = account.spending(store).await?;
-        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit.saturating_sub(*spent)).min();
+        self.hold_tokens(&mut permit, account, demand, store).await?;
         Ok(permit)
     }
 
-    fn take_place(&self, total_runs: usize, account: Option<&Account>) -> Result<Permit, Refusal> {
+    /// Returns a refusal unless what is spent, with what other runs hold, is under each budget.
+    async fn hold_tokens(
+        &self,
+        permit: &mut Permit,
+        account: &Account,
+        demand: Demand<'_>,
+        store: &Arc<dyn Store>,
+    ) -> store::Result<Option<Refusal>> {
+        if !account.has_budget() {
+            return Ok(None);
+        }
+        // A run is charged before its hold ends, so in this order none is missed by both.
+        let (hold, held) = self.holds.take(account.budget_names(), demand, store).await?;
+        permit.hold = Some(Box::new(hold));
+        let spending = account.spending(&**store).await?;
+        permit.tokens_left = spending.iter().map(|(budget, spent)| budget.limit.saturating_sub(*spent)).min();
+        // The last is the one to wait longest for.
+        let spent = spending.iter().rfind(|(budget, spent)| *spent >= budget.limit);
+        let in_use = spending.iter().zip(held).find(|((budget, spent), held)| spent + held >= budget.limit);
+        Ok(spent.map(|(budget, _)| budget.refusal(false)).or(in_use.map(|((budget, _), _)| budget.refusal(true))))
+    }
+
+    pub async fn renew_holds(&self, store: &dyn Store) -> store::Result<()> {
+        self.holds.renew(store).await
+    }
+
+    /// With no `account`, that is all that a run needs.
+    pub fn take_place(&self, total_runs: usize, account: Option<&Account>) -> Result<Permit, Refusal> {
         let mut running = self.running.lock();
         if running.total >= total_runs {
             return Err(Cause::Overloaded.because("the gateway is running as many runs as it may"));
@@ -112,7 +157,7 @@ impl Quotas {
         }
         running.total += 1;
         let account = account.map(|account| account.name.clone());
-        Ok(Permit { running: Arc::clone(&self.running), account, tokens_left: None })
+        Ok(Permit { running: Arc::clone(&self.running), account, tokens_left: None, hold: None })
     }
 
     /// Whether one more of this caller's 403s goes into the audit trail, which a caller must not be able to flood.

@@ -8,10 +8,11 @@ use tokio_postgres::Row;
 
 use super::client::{Client, Transaction, query};
 use super::commits::RETRY_PAUSE;
+use super::ledger;
 use super::pools::{Lane, Pools};
 use super::sql::escape;
 use super::writes::{remove_messages, write_calls, write_run};
-use crate::store::{EncodedCall, Result, Write, decode};
+use crate::store::{Charge, EncodedCall, Result, Write, decode};
 use crate::thread::CallRecord;
 
 /// A run that has ended, and may still hold a lease.
@@ -28,6 +29,7 @@ pub(super) struct Undo {
     /// `None` for a new thread and an edited one, which keep their input and read as after a crash.
     before: Option<Before>,
     appended: Vec<String>,
+    bill: Vec<Charge>,
 }
 
 #[derive(Clone)]
@@ -46,7 +48,7 @@ impl Undo {
         let run_id = write.run.as_ref().map(|run| run.id.clone()).unwrap_or_default();
         let appended = write.append.iter().map(|message| message.id.clone()).collect();
         if write.version == 0 || write.supersede_from.is_some() {
-            return Ok(Self { run_id, before: None, appended });
+            return Ok(Self { run_id, before: None, appended, bill: write.bill.clone() });
         }
         let sql = "SELECT standing, status, last_run, (SELECT record FROM runs WHERE thread = number AND runs.id = $2),
                        ARRAY (SELECT record FROM calls WHERE thread = number AND is_needed AND calls.id = ANY($3))
@@ -59,10 +61,13 @@ impl Undo {
             Ok(Before { machine, status, last_run: row.try_get(2)?, run: row.try_get(3)?, calls })
         };
         let rows = query(db, sql, &[&escape(&write.id), &escape(&run_id), &calls]).await?;
-        Ok(Self { run_id, before: rows.first().map(read).transpose()?, appended })
+        Ok(Self { run_id, before: rows.first().map(read).transpose()?, appended, bill: write.bill.clone() })
     }
 
     async fn apply(&self, db: &Transaction<'_>, number: i64, run_uuid: &str) -> Result<()> {
+        for charge in &self.bill {
+            ledger::charge(db, &charge.negated()).await?;
+        }
         let run_id = escape(&self.run_id);
         let Some(before) = &self.before else {
             // The client may use its id for the run again.

@@ -70,6 +70,24 @@ impl Cluster for Postgres {
         Ok(if row.try_get(0)? { Ok(debt) } else { Err(debt) })
     }
 
+    async fn hold(&self, id: &str, budgets: &[String], tokens: u64, time: Duration) -> Result<Vec<u64>> {
+        let digests: Vec<_> = budgets.iter().map(|budget| digest_of(budget)).collect();
+        let (sql, tokens) = ("SELECT hold_tokens($1, $2, $3, $4)", tokens.cast_signed());
+        let rows =
+            self.pools.query(Lane::Commits, "budget", sql, &[&id, &digests, &tokens, &time.as_secs_f64()]).await?;
+        rows.iter().map(|row| Ok(row.try_get::<_, i64>(0)?.unsigned_abs())).collect()
+    }
+
+    async fn renew_holds(&self, ids: &[String], time: Duration) -> Result<()> {
+        let sql = "UPDATE holds SET expires_at = clock_timestamp() + make_interval(secs => $2)
+                   WHERE (id, budget) IN (SELECT id, budget FROM holds WHERE id = ANY($1) FOR UPDATE SKIP LOCKED)";
+        self.pools.query(Lane::Control, "renew", sql, &[&ids, &time.as_secs_f64()]).await.map(drop)
+    }
+
+    async fn end_hold(&self, id: &str) -> Result<()> {
+        self.pools.query(Lane::Commits, "budget", "DELETE FROM holds WHERE id = $1", &[&id]).await.map(drop)
+    }
+
     async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()> {
         let sql = "INSERT INTO signals SELECT unnest($1::text[]), $2
                    ON CONFLICT (run_uuid, cancel) DO UPDATE SET sent_at = now()";

@@ -21,16 +21,19 @@ impl Files for Postgres {
             // The lock makes one owner's uploads take turns.
             let owner = escape(&file.owner);
             query(&db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 2))", &[&owner]).await?;
-            let sql = "INSERT INTO files SELECT $1, $2, $3, $4, $5, length($6::bytea), $6
-                       WHERE (SELECT coalesce(sum(size), 0) FROM files WHERE caller = $2) + length($6) <= $7::bigint
-                       RETURNING 1";
+            let owned = query(&db, "SELECT files, bytes FROM file_totals WHERE caller = $1", &[&owner]).await?.pop();
+            let owned = owned.map(|row| Result::Ok((row.try_get(0)?, row.try_get(1)?))).transpose()?;
+            let put = Put::within(quota, file.body.len(), owned.unwrap_or_default());
+            if put != Put::Stored {
+                return Ok(put);
+            }
+            let sql = "INSERT INTO files VALUES ($1, $2, $3, $4, $5, length($6::bytea), $6)";
             let (name, mime_type) = (file.name.as_deref().map(escape), escape(&file.mime_type));
-            let params: Params<'_> =
-                &[&file.id, &owner, &name, &mime_type, &file.created_at, &&file.body[..], &(quota as i64)];
-            let fits = !query(&db, sql, params).await?.is_empty();
+            let params: Params<'_> = &[&file.id, &owner, &name, &mime_type, &file.created_at, &&file.body[..]];
+            query(&db, sql, params).await?;
             db.commit().await?;
             put_back(client, file.body.len());
-            Ok(if fits { Put::Stored } else { Put::OverQuota })
+            Ok(put)
         };
         self.pools.run(Lane::Requests, "upload", work).await
     }

@@ -6,8 +6,8 @@ use super::client::{Client, GenericClient, Params, Transaction, query};
 use super::pools::Lane;
 use super::sql::{escape, unescape};
 use crate::clock::Millis;
-use crate::store::Result;
 use crate::store::ledger::*;
+use crate::store::{Result, STEP_ROWS};
 use crate::thread::Totals;
 
 #[async_trait]
@@ -68,12 +68,20 @@ impl Ledger for Postgres {
 
     async fn audit(&self, wanted: AuditQuery) -> Result<Vec<AuditEvent>> {
         let AuditQuery { caller, action, thread, from, before, limit } = &wanted;
-        let whose = if caller.is_some() { "(caller = $1 OR owner = $1)" } else { "$1::text IS NULL" };
-        let sql = format!(
-            "SELECT at, id, action, caller, owner, agent, thread, run, details FROM audit_events
-             WHERE {whose} AND ($2::text IS NULL OR action = $2) AND ($3::text IS NULL OR thread = $3)
-             AND at >= $4 AND (at, id) < ($5, $6) ORDER BY at DESC, id DESC LIMIT $7"
-        );
+        const SELECT: &str = "SELECT at, id, action, caller, owner, agent, thread, run, details FROM audit_events
+                              WHERE ($2::text IS NULL OR action = $2) AND ($3::text IS NULL OR thread = $3) AND at >= $4";
+        // Each half reads one page of its index. With `=` for the name, the planner might choose another, or sort.
+        let half = |column: &str| {
+            format!(
+                "{SELECT} AND {column} >= $1 AND ({column}, at, id) < ($1, $5, $6)
+                 ORDER BY {column} DESC, at DESC, id DESC LIMIT $7"
+            )
+        };
+        let events = match caller {
+            Some(_) => format!("({}) UNION ({})", half("caller"), half("owner")),
+            None => format!("{SELECT} AND $1::text IS NULL AND (at, id) < ($5, $6)"),
+        };
+        let sql = format!("{events} ORDER BY at DESC, id DESC LIMIT $7");
         let [caller, action, thread] = [caller, action, thread].map(|text| text.as_deref().map(escape));
         let params: Params<'_> = &[&caller, &action, &thread, from, &before.0, &escape(&before.1), &i64::from(*limit)];
         self.pools.query(Lane::Requests, "audit", &sql, params).await?.iter().map(read_event).collect()
@@ -88,20 +96,33 @@ impl Ledger for Postgres {
 
     async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()> {
         let caller = escape(caller);
-        let work = |mut client: Client| async move {
-            let db = client.transaction().await?;
-            for sql in [
-                "UPDATE usage SET caller = $2 WHERE caller = $1",
-                "UPDATE audit_events SET caller = $2, thread = NULL, run = NULL WHERE caller = $1",
-                "UPDATE audit_events SET owner = $2, thread = NULL, run = NULL WHERE owner = $1",
-            ] {
-                query(&db, sql, &[&caller, &pseudonym]).await?;
+        for (table, column, time, also) in [
+            ("usage", "caller", "day", ""),
+            ("audit_events", "caller", "at", ", thread = NULL, run = NULL"),
+            ("audit_events", "owner", "at", ", thread = NULL, run = NULL"),
+        ] {
+            // Each step starts where the last one ended, since the index still has the rows that are done.
+            let sql = format!(
+                "WITH renamed AS (
+                     UPDATE {table} SET {column} = $2{also} WHERE ctid = ANY(ARRAY (
+                         SELECT ctid FROM {table} WHERE ({column}, {time}) >= ($1, $3) AND {column} <= $1
+                         ORDER BY {column}, {time} LIMIT {STEP_ROWS}
+                     )) RETURNING {time}
+                 ) SELECT max({time}) FROM renamed"
+            );
+            let mut from = i64::MIN;
+            loop {
+                let rows = self.pools.query(Lane::Requests, "delete", &sql, &[&caller, &pseudonym, &from]).await?;
+                from = match rows.first().map_or(Ok(None), |row| row.try_get(0))? {
+                    Some(last) => last,
+                    None if from == i64::MIN => break,
+                    // A step passes over a row that another erasure is changing.
+                    None => i64::MIN,
+                };
             }
-            let sql = "DELETE FROM spending WHERE right('/' || account, length($1) + 1) = '/' || $1";
-            query(&db, sql, &[&caller]).await?;
-            db.commit().await
-        };
-        self.pools.run(Lane::Requests, "delete", work).await
+        }
+        let sql = "DELETE FROM spending WHERE right('/' || account, length($1) + 1) = '/' || $1";
+        self.pools.query(Lane::Requests, "delete", sql, &[&caller]).await.map(drop)
     }
 }
 

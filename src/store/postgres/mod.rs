@@ -4,6 +4,7 @@ mod abandoned;
 mod client;
 mod cluster;
 mod commits;
+mod deletion;
 mod files;
 mod ledger;
 mod migrate;
@@ -13,6 +14,7 @@ mod reads;
 mod settings;
 pub(super) mod sql;
 mod tls;
+mod upstream_copies;
 mod writes;
 
 use std::collections::HashSet;
@@ -31,7 +33,7 @@ use self::sql::{escape, unescape};
 use super::load::Texts;
 use super::record::*;
 use super::write::*;
-use super::{Cluster, HidesTool, Load, Loaded, Result, Store, Threads};
+use super::{Cluster, HidesTool, Load, Loaded, Result, Store, Threads, UpstreamCopy};
 use crate::clock::{DAY, Millis, now};
 use crate::telemetry::Latency;
 use crate::thread::{Thread, ThreadSummary};
@@ -133,11 +135,10 @@ impl Threads for Postgres {
         Ok(Some(texts.parse(read_thread(row)?).thread))
     }
 
-    async fn finish_deletion(&self, thread: &Thread) -> Result<()> {
-        let sql = "WITH gone AS (DELETE FROM threads WHERE id = $1 AND uuid = $2 RETURNING number)
-                   DELETE FROM files USING thread_files AS own, gone WHERE own.thread = number AND own.file = id
-                   AND NOT EXISTS (SELECT FROM thread_files WHERE file = id AND thread != number)";
-        self.pools.query(Lane::Requests, "delete", sql, &[&escape(&thread.id), &thread.uuid]).await.map(drop)
+    async fn finish_deletion(&self, thread: &Thread, copy: Option<UpstreamCopy>) -> Result<()> {
+        let step = |client| deletion::delete_some_of_thread(client, thread, copy.as_ref());
+        while !self.pools.run(Lane::Requests, "delete", step).await? {}
+        Ok(())
     }
 
     async fn orphans(&self) -> Result<Vec<String>> {
@@ -158,10 +159,9 @@ impl Threads for Postgres {
 impl Store for Postgres {
     /// An expired lease is kept for a day, since its run may only be cut off.
     async fn tidy(&self, before: Millis) -> Result<()> {
-        let sql = "WITH old_files AS (
-                       DELETE FROM files WHERE created_at < $1 AND NOT EXISTS (SELECT FROM thread_files WHERE file = id)
-                   ),
-                   old_spending AS (DELETE FROM spending WHERE day < $2),
+        while self.pools.run(Lane::Requests, "sweep", |client| deletion::delete_loose_files(client, before)).await? {}
+        let sql = "WITH old_spending AS (DELETE FROM spending WHERE day < $2),
+                   old_holds AS (DELETE FROM holds WHERE expires_at < now() - interval '1min'),
                    old_erasures AS (DELETE FROM erasures WHERE until < $1),
                    old_replicas AS (DELETE FROM replicas WHERE ready_until < now() - interval '1min'),
                    old_rates AS (DELETE FROM rates WHERE paid_until < now()),

@@ -52,3 +52,59 @@ CREATE FUNCTION is_erased(caller_digest text, asked_at bigint) RETURNS boolean L
     SELECT pg_advisory_xact_lock_shared(hashtextextended(caller_digest, 3));
     SELECT EXISTS (SELECT FROM erasures WHERE digest = caller_digest AND until >= asked_at);
 $$;
+
+DROP INDEX audit_by_caller, audit_by_owner, files_by_owner;
+CREATE INDEX audit_by_caller ON audit_events (caller, at, id);
+CREATE INDEX audit_by_owner ON audit_events (owner, at, id) WHERE owner IS NOT NULL;
+CREATE INDEX files_by_owner ON files (caller, id);
+
+-- What an upload is checked against, so that it takes no longer for more files.
+CREATE TABLE file_totals (caller text PRIMARY KEY, files bigint NOT NULL, bytes bigint NOT NULL);
+INSERT INTO file_totals SELECT caller, count(*), sum(size) FROM files GROUP BY caller;
+CREATE FUNCTION count_file() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    IF TG_OP = 'INSERT' THEN
+        INSERT INTO file_totals VALUES (new.caller, 1, new.size)
+        ON CONFLICT (caller) DO UPDATE SET files = file_totals.files + 1, bytes = file_totals.bytes + new.size;
+    ELSE
+        UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller = old.caller;
+        DELETE FROM file_totals WHERE caller = old.caller AND files = 0;
+    END IF;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER counted AFTER INSERT OR DELETE ON files FOR EACH ROW EXECUTE FUNCTION count_file();
+
+-- Those that are still to be deleted, of threads that are gone here.
+CREATE TABLE upstream_copies (
+    uuid text PRIMARY KEY,
+    agent text NOT NULL,
+    since bigint NOT NULL,
+    due_at bigint NOT NULL,
+    pause bigint NOT NULL,
+    record text NOT NULL
+);
+CREATE INDEX upstream_copies_due ON upstream_copies (agent, due_at);
+CREATE INDEX upstream_copies_by_age ON upstream_copies (since);
+
+-- The tokens that runs under way are expected to use. A budget is named by a digest.
+CREATE UNLOGGED TABLE holds (
+    id text NOT NULL,
+    budget text NOT NULL,
+    tokens bigint NOT NULL,
+    expires_at timestamptz NOT NULL,
+    PRIMARY KEY (id, budget)
+);
+CREATE INDEX holds_by_budget ON holds (budget);
+
+-- Returns what others hold of each budget. The locks make each holder see all that came before it.
+CREATE FUNCTION hold_tokens(hold text, budgets text[], amount bigint, seconds float8) RETURNS SETOF bigint
+LANGUAGE sql VOLATILE AS $$
+    SELECT pg_advisory_xact_lock(hashtextextended(wanted, 4)) FROM unnest(budgets) AS wanted;
+    INSERT INTO holds
+    SELECT hold, wanted, amount, clock_timestamp() + make_interval(secs => seconds) FROM unnest(budgets) AS wanted;
+    SELECT (
+        SELECT coalesce(sum(tokens), 0)::bigint FROM holds
+        WHERE budget = wanted AND id != hold AND expires_at > clock_timestamp()
+    ) FROM unnest(budgets) WITH ORDINALITY AS listed (wanted, n) ORDER BY n;
+$$;

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use futures_util::future::{try_join, try_join_all};
+
 use super::client::{Params, Transaction, query};
 use super::ledger;
 use super::sql::escape;
@@ -49,7 +51,12 @@ pub(super) async fn begin(db: &Transaction<'_>, number: i64, write: &Write, leas
         }
     }
     if let Some(run) = &write.run {
-        write_run(db, number, &run.id, &run.record).await?;
+        let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4)
+                   ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record";
+        let params: Params<'_> = &[&number, &escape(&run.id), &run.record, &write.booked(false)];
+        // These go out together, so the bill costs no round trip.
+        let charges = try_join_all(write.bill.iter().map(|charge| ledger::charge(db, charge)));
+        try_join(query(db, sql, params), charges).await?;
     }
     write_contents(db, number, write).await?;
     Ok(Begun::Yes)

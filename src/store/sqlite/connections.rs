@@ -43,6 +43,10 @@ impl Connections {
         match self {
             Self::File { writer, .. } => writer.write(purpose, work).await,
             Self::Memory(database) => {
+                if purpose != Purpose::Add {
+                    // It may be one step of many.
+                    tokio::task::yield_now().await;
+                }
                 let database = database.lock();
                 database.commit(|| work(&database))
             }

@@ -41,6 +41,8 @@ impl Database {
             let connection = path.map_or_else(Connection::open_in_memory, Connection::open)?;
             let database = Self { connection, released: Released::default(), process: fastrand::i64(..), lock };
             database.configure()?;
+            // What is deleted or replaced is overwritten with zeros.
+            database.connection.pragma_update(None, "secure_delete", true)?;
             migrate(&database, hides)?;
             database.connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608",

@@ -15,9 +15,11 @@ impl Files for Sqlite {
             if db.is_erased(&file.owner, asked_at)? {
                 return Ok(Put::Erased);
             }
-            let owned = db.integer("SELECT coalesce(sum(size), 0) FROM files WHERE caller = ?", [&file.owner])?;
-            if owned.unwrap_or(0) as usize + file.body.len() > quota {
-                return Ok(Put::OverQuota);
+            let sql = "SELECT files, bytes FROM file_totals WHERE caller = ?";
+            let owned = db.first(sql, [&file.owner], |row| Ok((row.get(0)?, row.get(1)?)))?;
+            let put = Put::within(quota, file.body.len(), owned.unwrap_or_default());
+            if put != Put::Stored {
+                return Ok(put);
             }
             db.execute(
                 "INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5, length(?6), ?6)",
@@ -67,7 +69,7 @@ impl Files for Sqlite {
     async fn delete_file(&self, id: &str, owner: &str) -> Result<bool> {
         let (id, owner) = (id.to_owned(), owner.to_owned());
         let sql = "DELETE FROM files WHERE id = ? AND caller = ?";
-        self.delete("delete", move |db| Ok(db.execute(sql, [&id, &owner])? > 0)).await
+        self.erase("delete", move |db| Ok(db.execute(sql, [&id, &owner])? > 0)).await
     }
 
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>> {

@@ -4,8 +4,8 @@ use rusqlite::{Row, params};
 use super::Sqlite;
 use super::database::{Database, optional_text, text};
 use crate::clock::Millis;
-use crate::store::Result;
 use crate::store::ledger::*;
+use crate::store::{Result, STEP_ROWS};
 use crate::thread::Totals;
 
 impl Sqlite {
@@ -70,17 +70,27 @@ impl Ledger for Sqlite {
 
     async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()> {
         let counters: Vec<_> = self.spent.lock().extract_if(|counter, _| counter.is_of(caller)).collect();
-        let names = [caller.to_owned(), pseudonym.to_owned()];
-        self.delete("delete", move |db| {
+        for sql in [
+            "UPDATE usage SET caller = ?2 WHERE (day, caller, agent, tier, model) IN (
+                 SELECT day, caller, agent, tier, model FROM usage INDEXED BY usage_by_caller WHERE caller = ?1 LIMIT ?3
+             )",
+            "UPDATE audit_events SET caller = ?2, thread = NULL, run = NULL WHERE (at, id) IN (
+                 SELECT at, id FROM audit_events INDEXED BY audit_by_caller WHERE caller = ?1 LIMIT ?3
+             )",
+            "UPDATE audit_events SET owner = ?2, thread = NULL, run = NULL WHERE (at, id) IN (
+                 SELECT at, id FROM audit_events INDEXED BY audit_by_owner WHERE owner = ?1 LIMIT ?3
+             )",
+        ] {
+            loop {
+                let (caller, pseudonym) = (caller.to_owned(), pseudonym.to_owned());
+                if self.delete("delete", move |db| db.execute(sql, params![caller, pseudonym, STEP_ROWS])).await? == 0 {
+                    break;
+                }
+            }
+        }
+        self.erase("delete", move |db| {
             for (Counter { account, day }, _) in &counters {
                 db.execute("DELETE FROM spending WHERE account = ? AND day = ?", params![account, day])?;
-            }
-            for sql in [
-                "UPDATE usage SET caller = ?2 WHERE caller = ?1",
-                "UPDATE audit_events SET caller = ?2, thread = NULL, run = NULL WHERE caller = ?1",
-                "UPDATE audit_events SET owner = ?2, thread = NULL, run = NULL WHERE owner = ?1",
-            ] {
-                db.execute(sql, names.each_ref())?;
             }
             Ok(())
         })
@@ -157,11 +167,17 @@ impl Database {
         &self,
         AuditQuery { caller, action, thread, from, before, limit }: &AuditQuery,
     ) -> Result<Vec<AuditEvent>> {
-        let wanted = if caller.is_some() { "(caller = ?1 OR owner = ?1)" } else { "true" };
-        let sql = format!(
-            "SELECT * FROM audit_events WHERE {wanted} AND (?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
-             AND at >= ?4 AND (at, id) < (?5, ?6) ORDER BY at DESC, id DESC LIMIT ?7"
-        );
+        const WANTED: &str = "(?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
+                              AND at >= ?4 AND (at, id) < (?5, ?6)";
+        const PAGE: &str = "ORDER BY at DESC, id DESC LIMIT ?7";
+        // Each half reads one page of its index, where an `OR` would sort all of the caller's events.
+        let half = |column: &str| {
+            format!("SELECT * FROM audit_events INDEXED BY audit_by_{column} WHERE {column} = ?1 AND {WANTED} {PAGE}")
+        };
+        let sql = match caller {
+            Some(_) => format!("SELECT * FROM ({}) UNION SELECT * FROM ({}) {PAGE}", half("caller"), half("owner")),
+            None => format!("SELECT * FROM audit_events WHERE {WANTED} {PAGE}"),
+        };
         self.all(&sql, params![caller, action, thread, from, before.0, before.1, limit], |row| {
             Ok(AuditEvent {
                 at: row.get(0)?,

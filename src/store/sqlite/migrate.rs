@@ -21,7 +21,14 @@ pub(super) fn migrate(db: &Database, hides: &HidesTool<'_>) -> Result<()> {
         db.connection.execute_batch(&pending.concat())?;
         make_records(db, hides)?;
         Ok(db.connection.pragma_update(None, "user_version", SCHEMA_VERSION)?)
-    })
+    })?;
+    // Earlier releases left what they deleted in the file's free space.
+    if found > 0
+        && let Err(error) = db.connection.execute_batch("VACUUM")
+    {
+        tracing::warn!(%error, "text that an earlier release deleted is still in the file; run VACUUM on it");
+    }
+    Ok(())
 }
 
 fn make_records(db: &Database, hides: &HidesTool<'_>) -> Result<()> {

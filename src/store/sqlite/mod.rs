@@ -2,12 +2,14 @@
 
 mod connections;
 pub(super) mod database;
+mod deletion;
 mod files;
 mod ledger;
 mod migrate;
 mod readers;
 mod reads;
 mod space;
+mod upstream_copies;
 mod writer;
 mod writes;
 
@@ -24,7 +26,7 @@ use self::database::{Database, Released, text};
 use self::writer::Purpose;
 use super::record::*;
 use super::write::*;
-use super::{Counter, HidesTool, Load, Loaded, Result, Store, Threads};
+use super::{Counter, HidesTool, Load, Loaded, Result, Store, Threads, UpstreamCopy};
 use crate::clock::{DAY, Millis};
 use crate::telemetry::Latency;
 use crate::thread::{Thread, ThreadSummary};
@@ -90,6 +92,15 @@ impl Sqlite {
     ) -> Result<T> {
         self.latency.measure(name, self.connections.write(Purpose::Delete, work)).await
     }
+
+    /// A deletion of which nothing may be left in the files.
+    async fn erase<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        work: impl Fn(&Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.latency.measure(name, self.connections.write(Purpose::Erase, work)).await
+    }
 }
 
 /// What names a thread on another thread of the process.
@@ -109,7 +120,12 @@ impl Threads for Sqlite {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await
+        let bill = write.bill.clone();
+        let begun = self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await?;
+        if begun == Begun::Yes {
+            bill.into_iter().for_each(|charge| self.note_spent(charge));
+        }
+        Ok(begun)
     }
 
     async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
@@ -163,9 +179,13 @@ impl Threads for Sqlite {
         self.delete("sweep", move |db| db.resume_deletion(before)).await
     }
 
-    async fn finish_deletion(&self, thread: &Thread) -> Result<()> {
-        let (id, uuid) = id_and_uuid(thread);
-        self.delete("delete", move |db| db.finish_deletion(&id, &uuid)).await
+    async fn finish_deletion(&self, thread: &Thread, copy: Option<UpstreamCopy>) -> Result<()> {
+        loop {
+            let ((id, uuid), copy) = (id_and_uuid(thread), copy.clone());
+            if self.erase("delete", move |db| db.delete_some_of_thread(&id, &uuid, copy.as_ref())).await? {
+                return Ok(());
+            }
+        }
     }
 
     async fn orphans(&self) -> Result<Vec<String>> {
@@ -181,6 +201,13 @@ impl Threads for Sqlite {
 impl Store for Sqlite {
     async fn tidy(&self, before: Millis) -> Result<()> {
         self.spent.lock().retain(|counter, _| counter.day >= before / DAY);
+        loop {
+            let loose = self.read("sweep", move |db| db.loose_files(before)).await?;
+            if loose.is_empty() {
+                break;
+            }
+            self.erase("sweep", move |db| db.delete_loose_files(&loose)).await?;
+        }
         let is_durable = self.is_durable();
         self.delete("sweep", move |db| {
             if !is_durable {
@@ -190,8 +217,6 @@ impl Store for Sqlite {
                 db.execute(sql, [MAX_EVENTS_IN_MEMORY])?;
             }
             db.execute("DELETE FROM erasures WHERE until < ?", [before])?;
-            let sql = "DELETE FROM files WHERE created_at < ? AND id NOT IN (SELECT file FROM thread_files)";
-            db.execute(sql, [before])?;
             db.execute("DELETE FROM spending WHERE day < ?", [before / DAY]).map(drop)
         })
         .await

@@ -57,3 +57,30 @@ CREATE TABLE erasures (digest TEXT PRIMARY KEY, until INTEGER NOT NULL) STRICT, 
 
 ALTER TABLE files RENAME COLUMN owner TO caller;
 ALTER TABLE audit RENAME TO audit_events;
+
+DROP INDEX files_by_owner;
+CREATE INDEX files_by_owner ON files (caller, id);
+
+-- What an upload is checked against, so that it takes no longer for more files.
+CREATE TABLE file_totals (caller TEXT PRIMARY KEY, files INTEGER NOT NULL, bytes INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+INSERT INTO file_totals SELECT caller, count(*), sum(size) FROM files GROUP BY caller;
+CREATE TRIGGER file_added AFTER INSERT ON files BEGIN
+    INSERT INTO file_totals VALUES (new.caller, 1, new.size)
+    ON CONFLICT DO UPDATE SET files = files + 1, bytes = bytes + new.size;
+END;
+CREATE TRIGGER file_deleted AFTER DELETE ON files BEGIN
+    UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller = old.caller;
+    DELETE FROM file_totals WHERE caller = old.caller AND files = 0;
+END;
+
+-- Those that are still to be deleted, of threads that are gone here.
+CREATE TABLE upstream_copies (
+    uuid TEXT PRIMARY KEY,
+    agent TEXT NOT NULL,
+    since INTEGER NOT NULL,
+    due_at INTEGER NOT NULL,
+    pause INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX upstream_copies_due ON upstream_copies (agent, due_at);
+CREATE INDEX upstream_copies_by_age ON upstream_copies (since);

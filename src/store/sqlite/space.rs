@@ -6,7 +6,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::database::Database;
 use crate::store::{Result, StoreError};
@@ -20,18 +20,23 @@ const LEAST_LOG_SIZE: u64 = 1 << 20;
 pub(super) struct Space {
     /// Closing any descriptor of the database drops SQLite's locks on it, so this outlives the connections.
     file: File,
+    log: PathBuf,
     page_size: u64,
 }
 
 impl Space {
     pub(super) fn open(path: &Path, database: &Database) -> Result<Self> {
-        let append_to = |path: &Path| File::options().append(true).open(path);
-        let log = format!("{}-wal", database.connection.path().unwrap_or_default());
-        if let Err(error) = append_to(log.as_ref()).and_then(|log| grow(&log, LEAST_LOG_SIZE)) {
+        let log = format!("{}-wal", database.connection.path().unwrap_or_default()).into();
+        let page_size = database.integer("PRAGMA page_size", [])?.unwrap_or_default().unsigned_abs();
+        let space = Self { file: append_to(path).map_err(StoreError::from_cause)?, log, page_size };
+        space.secure_log();
+        Ok(space)
+    }
+
+    pub(super) fn secure_log(&self) {
+        if let Err(error) = append_to(&self.log).and_then(|log| grow(&log, LEAST_LOG_SIZE)) {
             tracing::warn!(%error, "no room could be set aside for the store's log");
         }
-        let page_size = database.integer("PRAGMA page_size", [])?.unwrap_or_default().unsigned_abs();
-        Ok(Self { file: append_to(path).map_err(StoreError::from_cause)?, page_size })
     }
 
     /// The database's size with what the open transaction has written.
@@ -43,6 +48,10 @@ impl Space {
         let size = if with_headroom { used.next_multiple_of(HEADROOM) + HEADROOM } else { used };
         grow(&self.file, size).map_err(|error| StoreError(format!("the database cannot grow: {error}")))
     }
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    File::options().append(true).open(path)
 }
 
 /// SQLite passes over zeros at the end of either file.

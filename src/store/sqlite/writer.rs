@@ -3,13 +3,17 @@
 
 use std::cell::Cell;
 use std::slice;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
 use super::database::Database;
 use super::space::Space;
 use crate::store::{Result, StoreError};
+
+const WAIT_FOR_READERS: Duration = Duration::from_millis(100);
+const WAIT_FOR_LOCKS: Duration = Duration::from_secs(5);
 
 /// Both are present until it is dropped.
 pub(super) struct Writer {
@@ -22,6 +26,8 @@ pub(super) enum Purpose {
     Add,
     /// May use the room that is kept for deleting.
     Delete,
+    /// A deletion after which the write-ahead log, which has pages as they were before, is emptied.
+    Erase,
 }
 
 trait Job: Send {
@@ -96,22 +102,60 @@ struct OpenFile {
 impl OpenFile {
     fn serve(&self, queue: &mpsc::Receiver<Box<dyn Job>>) {
         const MAX_BATCH: usize = 512;
-        while let Ok(first) = queue.recv() {
-            let mut batch = vec![first];
+        // The last process may have died between an erasure and the emptying.
+        let mut empty_log_at = self.empty_log(Duration::ZERO);
+        loop {
+            if empty_log_at.is_some_and(|at| at <= Instant::now()) {
+                empty_log_at = self.empty_log(Duration::ZERO);
+            }
+            let wait = empty_log_at.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+            let mut batch = match queue.recv_timeout(wait) {
+                Ok(first) => vec![first],
+                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
             batch.extend(queue.try_iter().take(MAX_BATCH));
-            if self.commit(&mut batch).is_ok() {
-                batch.into_iter().for_each(|job| job.finish(Ok(())));
-            } else {
-                batch.into_iter().for_each(|job| self.commit_alone(job));
+            let is_committed = self.commit(&mut batch).is_ok();
+            let mut erasures = Vec::new();
+            for mut job in batch {
+                let commit = if is_committed { Ok(()) } else { self.commit_alone(&mut job) };
+                if job.purpose() == Purpose::Erase { erasures.push((job, commit)) } else { job.finish(commit) }
+            }
+            if !erasures.is_empty() {
+                empty_log_at = self.empty_log(if empty_log_at.is_none() { WAIT_FOR_READERS } else { Duration::ZERO });
+                erasures.into_iter().for_each(|(job, commit)| job.finish(commit));
             }
         }
     }
 
+    /// Returns when to try again, if a long read still needs the log. Every write waits while this does.
+    fn empty_log(&self, wait: Duration) -> Option<Instant> {
+        if !self.checkpoint("PRAGMA wal_checkpoint(TRUNCATE)", wait) {
+            return Some(Instant::now() + Duration::from_millis(250));
+        }
+        self.space.secure_log();
+        None
+    }
+
+    fn checkpoint(&self, pragma: &str, wait: Duration) -> bool {
+        self.database.connection.busy_timeout(wait).ok();
+        let is_busy = self.database.integer(pragma, []);
+        self.database.connection.busy_timeout(WAIT_FOR_LOCKS).ok();
+        matches!(is_busy, Ok(Some(0)))
+    }
+
     /// One write that does not fit must not fail the others, and it may fit once the log has been emptied.
-    fn commit_alone(&self, mut job: Box<dyn Job>) {
-        self.database.integer("PRAGMA wal_checkpoint(RESTART)", []).ok();
-        let commit = self.commit(slice::from_mut(&mut job));
-        job.finish(commit);
+    fn commit_alone(&self, job: &mut Box<dyn Job>) -> Result<()> {
+        self.checkpoint("PRAGMA wal_checkpoint(RESTART)", WAIT_FOR_LOCKS);
+        let commit = self.commit(slice::from_mut(job));
+        if commit.is_ok() || job.purpose() == Purpose::Add {
+            return commit;
+        }
+        // The zeros go through the log too, and deleting is the only way out of a full disk.
+        self.database.connection.pragma_update(None, "secure_delete", "FAST")?;
+        let commit = self.commit(slice::from_mut(job));
+        self.database.connection.pragma_update(None, "secure_delete", true)?;
+        commit.inspect(|()| tracing::warn!("the disk had no room to overwrite what was deleted"))
     }
 
     fn commit(&self, jobs: &mut [Box<dyn Job>]) -> Result<()> {

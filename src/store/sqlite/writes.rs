@@ -34,8 +34,9 @@ impl Database {
             self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
         }
         if let Some(run) = &write.run {
-            let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, NULL) ON CONFLICT DO UPDATE SET record = ?3";
-            self.execute(sql, params![number, run.id, run.record])?;
+            let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET record = ?3";
+            self.execute(sql, params![number, run.id, run.record, write.booked(false)])?;
+            write.bill.iter().try_for_each(|charge| self.charge(charge))?;
         }
         self.write_contents(number, write)?;
         Ok(Begun::Yes)
@@ -161,24 +162,6 @@ impl Database {
         self.execute("UPDATE threads SET deleting_since = ? WHERE number = ?", [now(), number])?;
         let texts = self.texts(number, &Load::new(&thread.id, Parts::Machine, usize::MAX))?;
         Ok(Some(texts.parse(thread).thread))
-    }
-
-    pub(super) fn finish_deletion(&self, id: &str, uuid: &str) -> Result<()> {
-        let Some(number) = self.number(id, uuid)? else { return Ok(()) };
-        for sql in [
-            "DELETE FROM files WHERE id IN (SELECT file FROM thread_files WHERE thread = ?1)
-             AND NOT EXISTS (SELECT 1 FROM thread_files WHERE file = files.id AND thread != ?1)",
-            "DELETE FROM thread_files WHERE thread = ?",
-            "DELETE FROM messages WHERE thread = ?",
-            "DELETE FROM states WHERE thread = ?",
-            "DELETE FROM runs WHERE thread = ?",
-            "DELETE FROM calls WHERE thread = ?",
-            "DELETE FROM state_pieces WHERE thread = ?",
-            "DELETE FROM threads WHERE number = ?",
-        ] {
-            self.execute(sql, [number])?;
-        }
-        Ok(())
     }
 
     /// Takes `size` bytes of the file and frees them again.

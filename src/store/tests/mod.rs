@@ -338,7 +338,7 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
 
     assert!(!store.begin_deletion(&Thread { version: 7, ..thread.clone() }).await.unwrap());
     assert!(store.begin_deletion(&thread).await.unwrap());
-    store.finish_deletion(&thread).await.unwrap();
+    store.finish_deletion(&thread, None).await.unwrap();
     assert!(store.file("own", "o").await.unwrap().is_none() && store.file("both", "o").await.unwrap().is_some());
     stored(store, Write::of(&Thread::new("t", "next owner", "a"))).await;
     assert!(metered(store).conversation("t", "", &[]).await.unwrap().unwrap().messages.is_empty());

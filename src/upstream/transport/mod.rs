@@ -56,7 +56,14 @@ impl Transport {
 
     pub fn link(&self, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
         let client = Client { connector: self.connector()?, endpoint, repeatable: true, has_sent: Arc::default() };
-        Ok(Link { client, headers, frame_limit: self.settings.frame_limit, memory: Default::default(), observer: None })
+        Ok(Link {
+            client,
+            headers,
+            frame_limit: self.settings.frame_limit,
+            memory: Default::default(),
+            observer: None,
+            traffic: None,
+        })
     }
 
     fn connector(&self) -> Result<Arc<Connector>, UpstreamError> {

@@ -23,7 +23,7 @@ pub struct Request {
     method: Method,
     pub(in crate::upstream) url: Url,
     headers: HeaderMap,
-    body: Bytes,
+    pub(in crate::upstream) body: Bytes,
 }
 
 /// Who reads the request, which decides how it names its resource.

@@ -8,4 +8,5 @@ mod ledger;
 mod resources;
 mod seeded;
 mod side_requests;
+mod spending;
 mod takeovers;

@@ -2,6 +2,8 @@
 
 mod approvals;
 mod audit;
+mod billing;
+mod budgets;
 mod guards;
 mod hiding;
 mod quotas;

@@ -42,10 +42,11 @@ async fn what_an_upstream_does_not_report_is_marked_as_an_estimate(store: Store)
     for name in ["guessed", "told"] {
         company.user(name).run(&say(name, "12345678")).await;
     }
+    let sent = upstream.seen()[0].bytes.len().div_ceil(4);
     let names = ["inputTokens", "outputTokens", "cachedInputTokens", "estimatedRuns", "estimatedTokens", "cost"];
     assert_eq!(
         columns(&company.usage("").await, &names),
-        json!([[2, 10, 0, 1, 12, 0.00002], [100, 1, 80, 0, 0, 0.00028]])
+        json!([[sent, 10, 0, 1, sent + 10, sent as f64 / 1e5], [100, 1, 80, 0, 0, 0.00028]])
     );
 }
 

@@ -28,6 +28,7 @@ pub enum Store {
 /// Each client that is asked for talks to the next replica, so no case can lean on one process's memory.
 pub struct Company {
     pub replicas: Vec<Gateway>,
+    store_url: String,
     turn: AtomicUsize,
 }
 
@@ -43,7 +44,7 @@ impl Company {
         for _ in 0..count {
             replicas.push(tokens::launch(&config, "permission_claims = ['groups']").start().await);
         }
-        Self { replicas, turn: AtomicUsize::new(0) }
+        Self { replicas, store_url: url, turn: AtomicUsize::new(0) }
     }
 
     pub fn anybody(&self) -> &Client {
@@ -69,6 +70,17 @@ impl Company {
     /// Oldest first.
     pub async fn events(&self, query: &str) -> Vec<Value> {
         list(self.operator().get(&format!("/v1/admin/audit?{query}")).await, "events").into_iter().rev().collect()
+    }
+
+    /// Runs a statement on the store, and returns the number that it selects, if any.
+    pub fn sql(&self, sql: &str) -> Option<i64> {
+        let Some(file) = self.store_url.strip_prefix("sqlite://") else {
+            return postgres::query(&self.store_url, &format!("SET search_path = agui_gateway, public; {sql}"))
+                .parse()
+                .ok();
+        };
+        let db = rusqlite::Connection::open(self.replicas[0].launch.path(file)).unwrap();
+        db.prepare(sql).unwrap().query([]).unwrap().next().unwrap().map(|row| row.get(0).unwrap())
     }
 
     pub fn log(&self) -> String {

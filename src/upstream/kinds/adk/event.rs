@@ -138,6 +138,7 @@ impl Counts {
             model,
             input_tokens,
             output_tokens: sum([self.candidates_token_count, self.thoughts_token_count.filter(|_| !included)]),
+            total_tokens: self.total_token_count,
             reasoning_tokens: self.thoughts_token_count,
             cached_input_tokens: self.cached_content_token_count,
             ..Usage::default()

@@ -155,7 +155,15 @@ impl Decoder for StreamDecoder {
         let counts = metadata.get("totalUsage").or(metadata.get("usage")).unwrap_or(&metadata);
         let [input_tokens, output_tokens, total_tokens] =
             ["inputTokens", "outputTokens", "totalTokens"].map(|name| counts[name].as_u64());
-        let usage = Usage { input_tokens, output_tokens, total_tokens, ..Usage::default() };
+        let details = &counts["inputTokenDetails"];
+        let usage = Usage {
+            input_tokens,
+            output_tokens,
+            total_tokens,
+            cached_input_tokens: details["cacheReadTokens"].as_u64().or(counts["cachedInputTokens"].as_u64()),
+            cache_write_input_tokens: details["cacheWriteTokens"].as_u64(),
+            ..Usage::default()
+        };
         // Neither update opens an item, so neither can be refused.
         if usage != Usage::default() {
             let _ = out.push(Update::Usage(usage));

@@ -155,7 +155,7 @@ impl MessagesDecoder {
     }
 
     fn count(&mut self, counts: Option<Counts>) {
-        self.counts = counts.unwrap_or_default().over(self.counts);
+        self.counts = counts.unwrap_or_default().over(std::mem::take(&mut self.counts));
         self.reply.usage = Some(self.counts.usage());
     }
 

@@ -55,13 +55,21 @@ pub struct Message<'a> {
     pub usage: Option<Counts>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Counts {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
+    cache_creation: Option<CacheCreation>,
     output_tokens_details: Option<OutputDetails>,
+    /// Each time that the request was put to a model. The counts above leave out those that compact the thread.
+    iterations: Option<Vec<Counts>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct CacheCreation {
+    ephemeral_1h_input_tokens: Option<u64>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -76,19 +84,28 @@ impl Counts {
             output_tokens: self.output_tokens.or(earlier.output_tokens),
             cache_read_input_tokens: self.cache_read_input_tokens.or(earlier.cache_read_input_tokens),
             cache_creation_input_tokens: self.cache_creation_input_tokens.or(earlier.cache_creation_input_tokens),
+            cache_creation: self.cache_creation.or(earlier.cache_creation),
             output_tokens_details: self.output_tokens_details.or(earlier.output_tokens_details),
+            iterations: self.iterations.or(earlier.iterations),
         }
     }
 
     /// Anthropic counts the cache beside the input; AG-UI counts it in.
-    pub fn usage(self) -> Usage {
-        let inputs = [self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens];
+    pub fn usage(&self) -> Usage {
+        let billed = |count: fn(&Self) -> Option<u64>| {
+            self.iterations.iter().flatten().filter_map(count).reduce(u64::saturating_add).max(count(self))
+        };
+        let (read, written) = (billed(|it| it.cache_read_input_tokens), billed(|it| it.cache_creation_input_tokens));
         Usage {
-            input_tokens: inputs.into_iter().flatten().reduce(u64::saturating_add),
-            output_tokens: self.output_tokens,
-            cached_input_tokens: self.cache_read_input_tokens,
-            cache_write_input_tokens: self.cache_creation_input_tokens,
-            reasoning_tokens: self.output_tokens_details.and_then(|details| details.thinking_tokens),
+            input_tokens: [billed(|it| it.input_tokens), read, written]
+                .into_iter()
+                .flatten()
+                .reduce(u64::saturating_add),
+            output_tokens: billed(|it| it.output_tokens),
+            cached_input_tokens: read,
+            cache_write_input_tokens: written,
+            hour_cache_write_tokens: billed(|it| it.cache_creation?.ephemeral_1h_input_tokens),
+            reasoning_tokens: billed(|it| it.output_tokens_details?.thinking_tokens),
             ..Usage::default()
         }
     }

@@ -142,7 +142,8 @@ impl<'a> Message<'a> {
             total_tokens: usage.total_tokens,
             reasoning_tokens: output.and_then(|details| details.reasoning),
             cached_input_tokens: input.and_then(|details| details.cache_read),
-            cache_write_input_tokens: input.and_then(|details| details.cache_creation),
+            cache_write_input_tokens: input.and_then(TokenDetails::cache_writes),
+            hour_cache_write_tokens: input.and_then(|details| details.ephemeral_1h_input_tokens),
         })
     }
 }
@@ -196,7 +197,17 @@ struct UsageMetadata {
 struct TokenDetails {
     cache_read: Option<u64>,
     cache_creation: Option<u64>,
+    ephemeral_5m_input_tokens: Option<u64>,
+    ephemeral_1h_input_tokens: Option<u64>,
     reasoning: Option<u64>,
+}
+
+impl TokenDetails {
+    /// LangChain gives Anthropic's as a whole, by how long they are kept, or both.
+    fn cache_writes(&self) -> Option<u64> {
+        let parts = [self.ephemeral_5m_input_tokens, self.ephemeral_1h_input_tokens];
+        parts.into_iter().flatten().reduce(u64::saturating_add).max(self.cache_creation)
+    }
 }
 
 /// What comes with each message of the `messages` stream. A graph may put anything in the raw members.

@@ -18,6 +18,8 @@ pub struct OpenAiUsage {
     total_tokens: Option<u64>,
     prompt_cache_hit_tokens: Option<u64>,
     cached_tokens: Option<u64>,
+    /// LiteLLM passes on Anthropic's.
+    cache_creation_input_tokens: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,17 +39,16 @@ impl OpenAiUsage {
         let reasoning =
             counts.completion_tokens_details.or(counts.output_tokens_details).and_then(|d| d.reasoning_tokens);
 
-        // xAI counts reasoning beside the output instead of in it, which shows in the total.
+        // xAI and Gemini count reasoning beside the output instead of in it, which shows in the total.
         let generated = counts.total_tokens.zip(input).and_then(|(total, input)| total.checked_sub(input));
-        let with_reasoning = output.zip(reasoning).map(|(output, reasoning)| output.saturating_add(reasoning));
-        let output = generated.filter(|_| generated == with_reasoning).or(output);
+        let most = output.max(generated);
         Some(Usage {
             input_tokens: input,
             output_tokens: output,
             total_tokens: counts.total_tokens,
-            reasoning_tokens: reasoning.map(|reasoning| reasoning.min(output.unwrap_or(reasoning))),
+            reasoning_tokens: reasoning.map(|reasoning| reasoning.min(most.unwrap_or(reasoning))),
             cached_input_tokens: cache.cached_tokens.or(counts.prompt_cache_hit_tokens).or(counts.cached_tokens),
-            cache_write_input_tokens: cache.cache_write_tokens,
+            cache_write_input_tokens: cache.cache_write_tokens.or(counts.cache_creation_input_tokens),
             ..Usage::default()
         })
     }

@@ -110,6 +110,7 @@ impl<'a> Message<'a> {
         let usage = Usage {
             input_tokens: known(usages.prompt_tokens),
             output_tokens: known(usages.completion_tokens),
+            total_tokens: known(usages.total_tokens),
             reasoning_tokens: known(usages.reasoning_tokens),
             cached_input_tokens: known(usages.cache_read_input_tokens),
             cache_write_input_tokens: known(usages.cache_creation_input_tokens),
@@ -161,6 +162,7 @@ pub struct Function<'a> {
 struct Usages {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
+    total_tokens: Option<u64>,
     reasoning_tokens: Option<u64>,
     cache_read_input_tokens: Option<u64>,
     cache_creation_input_tokens: Option<u64>,
