@@ -13,6 +13,7 @@ const LAYERS: &[&str] = &[
     "telemetry",
     "thread",
     "store",
+    "attachment",
     "audit",
     "refusal",
     "auth",

@@ -4,6 +4,7 @@
 
 mod agui;
 mod alarm;
+mod attachment;
 mod audit;
 mod auth;
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! What the noisy caller sends.
 
+use std::io::{Cursor, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use reqwest::Method;
@@ -13,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::caller::{Caller, KEY, http2_client, run_body, user};
+use crate::guard_cost::digits;
 use crate::leaver;
 
 const MIB: usize = 1 << 20;
@@ -60,6 +63,10 @@ pub enum Input {
     Deltas,
     /// Six turns with a photo of 4.5 MB each, and then one of 15 MB
     Photos,
+    /// Eight messages at once of 200 KB of digits, and then one of 15 MB, for a guard that masks them all
+    GuardedDigits,
+    /// Eight Word files at once, each of which unpacks to as much as it may
+    SwollenFiles,
 }
 
 impl Input {
@@ -174,6 +181,16 @@ impl Input {
                 let row = "[101,202,303,404,505,606,707,808,909,100],";
                 caller.send(caller.run("deltas", with("t", "state", row, 5_000_000))).await;
             }
+            Self::GuardedDigits => {
+                join_all((0..8).map(|_| caller.send(caller.run("guarded", digits(200_000))))).await;
+                caller.send(caller.run("guarded", digits(15_000_000))).await;
+            }
+            Self::SwollenFiles => {
+                let source = json!({"type": "data", "mimeType": "application/zip", "value": swollen_document()?});
+                let message = || user(&json!([{"type": "document", "source": source}]).to_string());
+                join_all((0..8).map(|n| caller.send(caller.run("brief", run_body(&n.to_string(), &message(), "")))))
+                    .await;
+            }
             Self::Photos => {
                 for size in [4_500_000; 6].into_iter().chain([15_000_000]) {
                     let id = upload(caller, &vec![7; size].into()).await.context("the upload failed")?;
@@ -190,6 +207,15 @@ async fn grow(caller: &Caller, turns: usize, size: usize) {
     for _ in 0..turns {
         caller.send(caller.run("brief", run_body("t", &user(&format!("\"{}\"", "x".repeat(size))), ""))).await;
     }
+}
+
+/// In base64.
+fn swollen_document() -> Result<String> {
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    archive.start_file("word/document.xml", zip::write::SimpleFileOptions::default())?;
+    let paragraph = "<p><t>twelve bytes</t></p>";
+    archive.write_all(paragraph.repeat(24 * MIB / paragraph.len()).as_bytes())?;
+    Ok(BASE64_STANDARD.encode(archive.finish()?.into_inner()))
 }
 
 fn events(caller: &Caller) -> reqwest::RequestBuilder {

@@ -6,6 +6,7 @@
 
 mod bystander;
 mod caller;
+mod guard_cost;
 mod inputs;
 mod leaver;
 #[path = "../support/mod.rs"]
@@ -55,7 +56,10 @@ fn main() -> Result<()> {
                 misses += usize::from(!measure(&binary, store, input).await?);
             }
         }
+        let wants_guards = inputs.is_empty() || inputs.iter().any(|input| matches!(input, Input::GuardedDigits));
+        let is_guard_linear = !wants_guards || guard_cost::measure(&binary).await?;
         ensure!(misses == 0, "{misses} rows are over {MOST_MIB} MiB or {LONGEST_GAP_MS} ms, or have failures");
+        ensure!(is_guard_linear, "ten times the text costs a guard over twelve times the CPU");
         Ok(())
     })
 }

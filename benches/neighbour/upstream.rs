@@ -23,7 +23,8 @@ pub fn agents(address: SocketAddr) -> String {
     let agent = |name| {
         format!("[agents.{name}]\nkind = 'ag-ui'\nurl = 'http://{address}/{name}'\nhidden_state_keys = ['hidden']\n")
     };
-    [["brief", "slow", "endless", "nameless"].map(model).concat(), ["deltas"].map(agent).concat()].concat()
+    let guarded = model("guarded") + "guards = ['pii']\n[guards.pii]\npatterns = ['\\w+@\\w+', '\\d{16}']\n";
+    [["brief", "slow", "endless", "nameless"].map(model).concat(), ["deltas"].map(agent).concat(), guarded].concat()
 }
 
 pub async fn start() -> Result<SocketAddr> {

@@ -103,6 +103,13 @@ impl Message {
         }
     }
 
+    pub fn parts_mut(&mut self) -> &mut [Part] {
+        match &mut self.content {
+            Some(Content::Parts(parts)) => parts,
+            _ => &mut [],
+        }
+    }
+
     pub fn media(&self) -> impl Iterator<Item = (MediaKind, &Media)> {
         self.parts().iter().filter_map(Part::media)
     }
@@ -187,6 +194,14 @@ impl Part {
             Self::Document(media) => Some((MediaKind::Document, media)),
         }
     }
+
+    pub fn media_mut(&mut self) -> Option<(MediaKind, &mut Media)> {
+        let (kind, _) = self.media()?;
+        match self {
+            Self::Text { .. } => None,
+            Self::Image(media) | Self::Audio(media) | Self::Video(media) | Self::Document(media) => Some((kind, media)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -222,6 +237,12 @@ impl Media {
     /// AG-UI has no field for it; clients put it in the part's metadata.
     pub fn filename(&self) -> Option<&str> {
         self.extra.get("metadata")?.get("filename")?.as_str()
+    }
+
+    /// Leaves an empty one behind.
+    pub fn take(&mut self) -> Self {
+        let source = Source::Data { value: String::new(), mime_type: String::new() };
+        std::mem::replace(self, Self { source, extra: Extra::new() })
     }
 
     pub fn set_filename(&mut self, filename: &str) {

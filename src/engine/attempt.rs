@@ -53,7 +53,7 @@ pub(super) async fn attempt(
         Box::pin(store_acceptance(context, claim, out, &mut reader)).await;
     }
 
-    out.start_screening(context.checks.as_ref());
+    out.start_screening(screening::of_answer(context, claim));
     let mut result = read_answer(this, claim, out, (&mut body, &mut reader), first_byte_by, stops).await;
     out.publish();
     match result {
@@ -78,7 +78,7 @@ pub(super) async fn attempt(
         }
     }
     if out.is_screened() {
-        result = Box::pin(screening::finish_answer(context, out, result, stops)).await;
+        result = Box::pin(screening::finish_answer(context, claim, out, result, stops)).await;
     }
     keep_notes(claim, &reader);
     let ending = result?;

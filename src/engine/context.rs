@@ -29,7 +29,7 @@ pub struct RunContext {
     pub(super) account: Option<Account>,
     /// Present if the agent has tools or rules for them.
     pub(super) tool_user: Option<Arc<ToolUser>>,
-    /// Present if the agent has guards.
+    /// Present if the agent or a fallback has guards.
     pub(super) checks: Option<Arc<Checks>>,
     /// Its messages go to the thread when the run begins.
     pub(super) input: RunInput,
@@ -84,7 +84,8 @@ impl RunContext {
             headers
         };
         let fallbacks = config.fallbacks_of(&agent).into_iter();
-        let fallbacks = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
+        let fallbacks: Vec<_> = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
+        let has_guards = !agent.guards.is_empty() || fallbacks.iter().any(|(agent, _)| !agent.guards.is_empty());
         let subject = || Subject {
             caller: principal.caller.owner.clone(),
             agent: agent.id.clone(),
@@ -97,7 +98,7 @@ impl RunContext {
             caller: principal.caller.clone(),
             account: limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id))),
             tool_user: agent.tools.user(principal, sent),
-            checks: (!agent.guards.is_empty()).then(|| Checks::new(&agent.guards, subject())),
+            checks: has_guards.then(|| Checks::new(&agent.guards, subject())),
             headers: headers_for(&agent),
             received: Instant::now(),
             recovery: None,

@@ -54,7 +54,7 @@ async fn send_input(
 
     let sent = async {
         stops.or(pin!(out.memory.before_sending(out.sequencer.output_size()))).await??;
-        let input = UpstreamInput::build(context, claim, &out.sequencer, this.toolbox).await?;
+        let input = stops.or(pin!(UpstreamInput::build(context, claim, &out.sequencer, this.toolbox))).await??;
         if side_effects {
             let room = input.room_to_restate();
             link.make_room(room);

@@ -1,44 +1,43 @@
-//! Media on its way upstream: uploads become inline data, and what the upstream may not or cannot take is left out.
+//! Media on its way upstream. Uploads become inline data, a file that the upstream cannot take becomes its text, and
+//! one that has no text becomes a note that says so.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::mem::take;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-
 use super::RunContext;
+use super::stops::Abort;
 use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source, WarningCode};
+use crate::attachment::{self, Reader, Unreadable, upload_id};
 use crate::auth::Caller;
+use crate::policy::guard::Direction;
 use crate::refusal::Refusal;
-use crate::store::{self, ReadError, Store};
+use crate::store::{ReadError, Store};
 use crate::thread::{RunPlan, StateMachine};
-
-/// Tells our file ids from a provider's.
-pub const UPLOAD_PREFIX: &str = "upload_";
-
-fn upload_id(media: &Media) -> Option<&str> {
-    matches!(&media.source, Source::File { value, .. } if value.starts_with(UPLOAD_PREFIX))
-        .then(|| media.source.value())
-}
 
 fn upload_ids<'m>(messages: impl Iterator<Item = &'m Message>) -> impl Iterator<Item = &'m str> {
     messages.flat_map(Message::media).filter_map(|(_, media)| upload_id(media))
 }
 
+/// A few bytes can name a large file many times over, so uploads and the text of Word and Excel files share what the
+/// thread's inline media leaves of its size.
+fn budget<'m>(context: &RunContext, history: impl Iterator<Item = &'m Message>) -> usize {
+    let inline: usize = history.flat_map(Message::media).map(|(_, media)| media.source.value().len()).sum();
+    context.config.limits.thread_size.saturating_sub(inline).max(1)
+}
+
 /// At most how many bytes of uploads [`prepare`] puts into `history`.
 pub(super) async fn inlined_size<'m>(
     context: &RunContext,
-    history: impl Iterator<Item = &'m Message>,
+    history: impl Iterator<Item = &'m Message> + Clone,
 ) -> Result<usize, ReadError> {
-    let named: Vec<&str> = upload_ids(history).collect();
+    let named: Vec<&str> = upload_ids(history.clone()).collect();
     if named.is_empty() {
         return Ok(0);
     }
     let ids = BTreeSet::from_iter(&named).into_iter().map(|&id| id.to_owned()).collect();
     let sizes = context.store().in_turn(context.engine.store.file_sizes(ids, &context.caller.owner)).await?;
     let all: usize = named.iter().filter_map(|&id| sizes.get(id)).sum();
-    Ok(all.min(context.config.limits.thread_size + sizes.into_values().max().unwrap_or(0)))
+    Ok(all.min(budget(context, history) + sizes.into_values().max().unwrap_or(0)))
 }
 
 /// The uploads that a run adds to its thread. One in the new input that is not the caller's refuses the request,
@@ -74,52 +73,37 @@ pub(super) async fn uploads_named(
     Ok(named.into_iter().map(str::to_owned).collect())
 }
 
-/// Copies `history` only if it has media.
+/// Copies `history` only if it has media. Each part keeps its place, and the newest files come first.
 pub(super) async fn prepare(
     context: &RunContext,
     machine: &StateMachine,
     history: &mut Arc<Vec<Message>>,
-) -> store::Result<()> {
+) -> Result<(), Abort> {
     if !history.iter().any(|message| message.media().next().is_some()) {
         return Ok(());
     }
-    // A few bytes can name a large file many times over, so uploads share a budget, newest first.
-    let mut budget = context.config.limits.thread_size;
+    let mut files = Files { context, reader: Reader::new(&context.memory), budget: budget(context, history.iter()) };
     let input: HashSet<&String> = machine.input().iter().collect();
     let mut skipped = BTreeMap::<_, usize>::new();
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
-        for part in take(parts) {
-            let Some((kind, media)) = part.media() else {
-                parts.push(part);
-                continue;
-            };
-            let verdict = match (objection(context, kind, media), upload_id(media)) {
-                _ if machine.refused_media().contains(&message.id) => {
-                    Err((WarningCode::MediaRefused, "the upstream refused it before"))
-                }
-                (Some(objection), _) => Err(objection),
-                (None, Some(_)) if budget == 0 => {
-                    Err((WarningCode::MediaTooLarge, "the thread's files are over limits.thread_size"))
-                }
-                (None, Some(id)) => match context.engine.store.file(id, &context.caller.owner).await? {
-                    Some(file) => {
-                        budget = budget.saturating_sub(file.body.len().max(1));
-                        Ok(Part::new_media(kind, inlined(media, file)))
-                    }
-                    None => Err((WarningCode::MediaMissing, "the upload is gone")),
-                },
-                (None, None) => Ok(part),
-            };
-            match verdict {
-                Ok(part) => parts.push(part),
-                Err((code, why)) => {
+        let was_refused = machine.refused_media().contains(&message.id);
+        for part in parts {
+            let Some((kind, media)) = part.media_mut() else { continue };
+            let form =
+                if was_refused { Form::Note(Omission::Refused) } else { Box::pin(files.form_of(kind, media)).await? };
+            *part = match form {
+                Form::Media(kind) => Part::new_media(kind, media.take()),
+                Form::Text(text) => attachment::as_text(media, &text),
+                Form::Note(omission) => {
+                    let (code, for_model, for_log) = omission.told();
                     context.warnings.add(code, Some(&message.id));
                     if input.contains(&message.id) {
-                        *skipped.entry(why).or_default() += 1;
+                        *skipped.entry(for_log).or_default() += 1;
                     }
+                    attachment::as_note(media, for_model)
                 }
-            }
+            };
         }
     }
     for (why, count) in skipped {
@@ -128,30 +112,99 @@ pub(super) async fn prepare(
     Ok(())
 }
 
-fn objection(context: &RunContext, kind: MediaKind, media: &Media) -> Option<(WarningCode, &'static str)> {
-    let agent = &context.agent;
-    let is_https = |url: &str| url::Url::parse(url).is_ok_and(|url| url.scheme() == "https");
-    match &media.source {
-        _ if !agent.media.contains(&kind) => {
-            Some((WarningCode::MediaUnsupported, "the agent does not take this kind of media"))
+/// How a file goes upstream.
+enum Form {
+    Media(MediaKind),
+    Text(String),
+    Note(Omission),
+}
+
+enum Omission {
+    Unreadable(Unreadable),
+    /// With the operator's rule.
+    NotAllowed(&'static str),
+    Refused,
+    Missing,
+    OverBudget,
+}
+
+impl Omission {
+    /// The warning, and the reasons that the model and the log get.
+    fn told(self) -> (WarningCode, &'static str, &'static str) {
+        match self {
+            Self::Unreadable(fault @ (Unreadable::TooLarge | Unreadable::TooMany)) => {
+                (WarningCode::MediaTooLarge, fault.why(), fault.why())
+            }
+            Self::Unreadable(fault) => (WarningCode::MediaUnsupported, fault.why(), fault.why()),
+            Self::NotAllowed(rule) => (WarningCode::MediaNotAllowed, "its source is not allowed", rule),
+            Self::Refused => (WarningCode::MediaRefused, "it was refused", "the upstream refused it before"),
+            Self::Missing => (WarningCode::MediaMissing, "it has been deleted", "the upload is gone"),
+            Self::OverBudget => (
+                WarningCode::MediaTooLarge,
+                Unreadable::TooMany.why(),
+                "the thread's files are over limits.thread_size",
+            ),
         }
-        Source::Url { .. } if !agent.allow_url_parts => Some((WarningCode::MediaNotAllowed, "allow_url_parts is off")),
-        Source::Url { value, .. } if !is_https(value) => {
-            Some((WarningCode::MediaNotAllowed, "only https URLs are passed on"))
-        }
-        Source::File { .. } if upload_id(media).is_none() && !agent.allow_provider_files => {
-            Some((WarningCode::MediaNotAllowed, "allow_provider_files is off"))
-        }
-        _ => None,
     }
 }
 
-fn inlined(named: &Media, file: store::File) -> Media {
-    let mime_type = named.source.mime_type().map_or(file.mime_type, str::to_owned);
-    let mut media =
-        Media { source: Source::Data { value: STANDARD.encode(file.body), mime_type }, extra: named.extra.clone() };
-    if let Some(name) = &file.name {
-        media.set_filename(name);
+struct Files<'a> {
+    context: &'a RunContext,
+    reader: Reader<'a>,
+    budget: usize,
+}
+
+impl Files<'_> {
+    /// Puts the bytes of an upload into `media`.
+    async fn form_of(&mut self, kind: MediaKind, media: &mut Media) -> Result<Form, Abort> {
+        let RunContext { agent, engine, caller, checks, .. } = self.context;
+        let has_budget = self.budget > 0;
+        if let Some(id) = upload_id(media) {
+            if !has_budget {
+                return Ok(Form::Note(Omission::OverBudget));
+            }
+            let Some(file) = engine.store.file(id, &caller.owner).await? else {
+                return Ok(Form::Note(Omission::Missing));
+            };
+            *media = attachment::inlined(media, file);
+            self.budget = self.budget.saturating_sub(media.source.value().len().max(1));
+        }
+        if !matches!(media.source, Source::Data { .. }) {
+            return Ok(objection(self.context, kind, media).map_or(Form::Media(kind), Form::Note));
+        }
+
+        let is_model = agent.upstream.adapter.model().is_some();
+        let kind = if is_model { attachment::native_type(media).map(MediaKind::of_mime_type) } else { Some(kind) };
+        let taken_as = kind.filter(|kind| agent.media.contains(kind));
+        let is_office_file = attachment::is_office_file(media);
+        // A runtime may get further with such a file than the guards did.
+        let must_be_readable = is_office_file && checks.as_ref().is_some_and(|checks| checks.cover(Direction::Input));
+        if let Some(kind) = taken_as.filter(|_| !must_be_readable) {
+            return Ok(Form::Media(kind));
+        }
+        if is_office_file && !has_budget {
+            return Ok(Form::Note(Omission::OverBudget));
+        }
+        Ok(match (self.reader.text(media).await?, taken_as) {
+            (Ok(_) | Err(Unreadable::Format), Some(kind)) => Form::Media(kind),
+            (Ok(text), None) => {
+                self.budget = self.budget.saturating_sub(text.len().saturating_sub(media.source.value().len()));
+                Form::Text(text)
+            }
+            (Err(fault), _) => Form::Note(Omission::Unreadable(fault)),
+        })
     }
-    media
+}
+
+/// To media that the upstream would fetch for itself.
+fn objection(context: &RunContext, kind: MediaKind, media: &Media) -> Option<Omission> {
+    let agent = &context.agent;
+    let is_https = |url: &str| url::Url::parse(url).is_ok_and(|url| url.scheme() == "https");
+    Some(match &media.source {
+        _ if !agent.media.contains(&kind) => Omission::Unreadable(Unreadable::Format),
+        Source::Url { .. } if !agent.allow_url_parts => Omission::NotAllowed("allow_url_parts is off"),
+        Source::Url { value, .. } if !is_https(value) => Omission::NotAllowed("only https URLs are passed on"),
+        Source::File { .. } if !agent.allow_provider_files => Omission::NotAllowed("allow_provider_files is off"),
+        _ => return None,
+    })
 }

@@ -23,6 +23,7 @@ mod opening;
 mod output;
 mod pump;
 mod report;
+mod resent_media;
 mod saved;
 mod screening;
 mod set_aside;
@@ -41,7 +42,6 @@ mod wind_down;
 use std::sync::Arc;
 
 pub use self::context::{Origin, RunContext};
-pub use self::media::UPLOAD_PREFIX;
 pub use self::stored_answer::failed_stream;
 pub use self::submit::{purpose_of, submit};
 pub use self::takeover::take_over;

@@ -107,8 +107,8 @@ impl Output {
     }
 
     /// Puts the guards in the way of one attempt's answer.
-    pub(super) fn start_screening(&mut self, checks: Option<&Arc<Checks>>) {
-        self.screen = checks.and_then(|checks| Screen::new(checks, &self.sequencer));
+    pub(super) fn start_screening(&mut self, checks: Option<Arc<Checks>>) {
+        self.screen = checks.and_then(|checks| Screen::new(&checks, &self.sequencer));
     }
 
     #[inline]
@@ -121,13 +121,26 @@ impl Output {
         let Some(screen) = &mut self.screen else { return Poll::Ready(Ok(())) };
         let (passed, progress) = screen.poll_pass(cx)?;
         for item in passed {
-            item.report(&mut |update, marks| self.emit(update, marks))?;
+            item.report(&mut |update, marks| self.emit_unless_growing(update, marks))?;
         }
+        self.release_grown(false)?;
         progress.map(Ok)
     }
 
-    /// Lets through what the guards still hold of an attempt. If the answer broke off, its last few characters are
-    /// dropped, since they may be the start of something to mask.
+    fn emit_unless_growing(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
+        let Some(screen) = &mut self.screen else { return Ok(()) };
+        let passed = screen.growing.hold(update, marks, &self.sequencer, &self.memory.reservation)?;
+        passed.map_or(Ok(()), |update| self.emit(update, marks))
+    }
+
+    fn release_grown(&mut self, is_complete: bool) -> Result<(), Violation> {
+        let Some(screen) = &mut self.screen else { return Ok(()) };
+        let mut released = screen.growing.release(&self.sequencer, is_complete).into_iter();
+        released.try_for_each(|item| item.report(&mut |update, marks| self.emit(update, marks)))
+    }
+
+    /// Lets through what the guards still hold of an attempt. If the answer broke off, what they hold is
+    /// dropped, since it may be the start of something to mask.
     pub(super) async fn finish_screening(
         &mut self,
         mut result: Result<Ending, Abort>,
@@ -139,6 +152,9 @@ impl Output {
         if !result.as_ref().is_err_and(|abort| abort.is(Reason::Blocked)) {
             let released = stops.or(pin!(poll_fn(|cx| self.poll_guards(cx)))).await.flatten();
             result = result.and_then(|ending| released.map(|()| ending));
+        }
+        if result.as_ref().is_ok_and(Ending::is_complete) {
+            result = self.release_grown(true).map_err(Abort::from).and(result);
         }
         for _ in 0..self.screen.take().map_or(0, |screen| screen.draft.repairs()) {
             self.sequencer.count_repair();
@@ -157,7 +173,7 @@ impl Output {
 
     #[inline]
     fn size_in_guards(&self) -> usize {
-        self.screen.as_ref().map_or(0, |screen| screen.draft.size())
+        self.screen.as_ref().map_or(0, |screen| screen.draft.size() + screen.growing.size())
     }
 
     #[inline]

@@ -1,14 +1,17 @@
-//! Where a run meets its agent's guards: the request before it is planned, and each answer as it ends.
+//! Where a run meets its agent's guards: the request before it is planned, what a fallback is sent, and each answer
+//! as it ends.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use super::claim::Claim;
 use super::output::Output;
 use super::stops::{Abort, Stops};
 use super::{RunContext, trail};
 use crate::agui::{Ending, Message, Reason, Role, RunInput, WarningCode, Warnings};
 use crate::audit;
 use crate::policy::guard::{Blocked, Checks, Direction, Editable, Editor, OfTools};
-use crate::store::Conversation;
+use crate::store::{Conversation, Metered};
 use crate::tools::apps::PROXIED_REQUEST;
 
 /// The most checks that go into finding which of a request's earlier messages are blocked.
@@ -47,7 +50,8 @@ pub(super) async fn screen_request(
     let stored_state = stored.state.as_ref().map(|state| state.without(&context.agent.hidden_state_keys));
     let is_state_known =
         stored_state.zip(context.input.state.as_ref()).is_some_and(|(own, sent)| own.says_the_same(sent));
-    let screened = screen_input(checks, &mut context.input, &stored.messages, is_state_known).await;
+    let store = Metered { store: &*context.engine.store, memory: &context.memory };
+    let screened = screen_input(checks, store, &mut context.input, &stored.messages, is_state_known).await;
     audit::record(&*context.engine.store, trail::verdicts(context), context.asked_at).await;
     screened
 }
@@ -55,6 +59,7 @@ pub(super) async fn screen_request(
 /// A page keeps a message that was blocked and sends it again with the next, so earlier ones are only left out.
 async fn screen_input(
     checks: &Checks,
+    store: Metered<'_>,
     input: &mut RunInput,
     stored: &[Message],
     is_state_known: bool,
@@ -73,14 +78,15 @@ async fn screen_input(
     }
     let mut current = (current.as_mut_slice(), OtherInput { input, is_state_known });
     let mut screened =
-        Screened { is_masked: checks.check(Direction::Input, &mut current).await?, left_out: Vec::new() };
+        Screened { is_masked: checks.check(Direction::Input, &mut current, store).await?, left_out: Vec::new() };
 
     let mut blocked = Vec::new();
     let mut suspects = vec![earlier.as_mut_slice()];
     let mut checks_made = 0;
     while let Some(mut group) = suspects.pop() {
         checks_made += 1;
-        match checks.check(Direction::Input, &mut group).await {
+        let _mark = store.mark();
+        match checks.check(Direction::Input, &mut group, store).await {
             Ok(is_masked) => screened.is_masked |= is_masked,
             Err(block) if block.is_unreachable || checks_made > MAX_SEARCH => return Err(block),
             Err(_) if group.len() == 1 => blocked.push(group[0].0),
@@ -126,13 +132,7 @@ impl Editable for OtherInput<'_> {
         if !self.is_state_known {
             state.edit(editor);
         }
-        for tool in tools {
-            (&mut tool.description, (&mut tool.parameters, &mut tool.extra)).edit(editor);
-        }
-        for entry in context {
-            entry.description.edit(editor);
-            editor.data(&mut entry.value);
-        }
+        (tools, context).edit(editor);
         // These can hold a tool's arguments.
         for entry in resume {
             OfTools((&mut entry.payload, &mut entry.extra)).edit(editor);
@@ -145,16 +145,28 @@ impl Editable for OtherInput<'_> {
     }
 }
 
+/// The guards that only the fallback has which is answering. Nothing in the thread has passed them.
+pub(super) fn of_fallback(context: &RunContext, claim: &Claim) -> Option<Checks> {
+    let checks = context.checks.as_ref()?.added_by(&context.route(claim.run.turn.fallback).0.guards);
+    checks.cover(Direction::Input).then_some(checks)
+}
+
+/// The agent's guards, and those of a fallback that is answering.
+pub(super) fn of_answer(context: &RunContext, claim: &Claim) -> Option<Arc<Checks>> {
+    Some(context.checks.as_ref()?.with(&context.route(claim.run.turn.fallback).0.guards))
+}
+
 /// Ends the guards' work on one attempt's answer.
 pub(super) async fn finish_answer(
     context: &RunContext,
+    claim: &Claim,
     out: &mut Output,
     result: Result<Ending, Abort>,
     stops: &mut Stops,
 ) -> Result<Ending, Abort> {
     let mut result = out.finish_screening(result, stops).await;
     if let Ok(Ending::Interrupted(interrupts)) = &mut result {
-        let checked = screen_output(context, &mut interrupts.as_mut_slice(), stops).await;
+        let checked = screen_with(of_answer(context, claim).as_deref(), context, interrupts, stops).await;
         result = checked.and(result);
     }
     match &result {
@@ -172,8 +184,17 @@ pub(super) async fn screen_output(
     item: &mut impl Editable,
     stops: &mut Stops,
 ) -> Result<(), Abort> {
-    if let Some(checks) = &context.checks {
-        stops.or(Box::pin(checks.check(Direction::Output, item)).as_mut()).await??;
+    screen_with(context.checks.as_deref(), context, item, stops).await
+}
+
+async fn screen_with(
+    checks: Option<&Checks>,
+    context: &RunContext,
+    item: &mut impl Editable,
+    stops: &mut Stops,
+) -> Result<(), Abort> {
+    if let Some(checks) = checks {
+        stops.or(Box::pin(checks.check(Direction::Output, item, context.store())).as_mut()).await??;
     }
     Ok(())
 }

@@ -12,13 +12,13 @@ use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
-use super::{RunContext, app_request, approvals, bill, media, set_aside, suggestion};
+use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
 use crate::live::{self, Feed, Start, Subscriber};
 use crate::memory::off_worker_when_large;
-use crate::policy::guard::Direction;
+use crate::policy::guard::{Checks, Direction};
 use crate::policy::quota::{Account, Demand, Permit};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{AuditEvent, Begun, Conversation, Load, Parts, Write};
@@ -72,15 +72,12 @@ pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, Hea
     }
     let (permit, headers) = take_permit(&context).await?;
     take_out_hidden_keys(context.input.state.as_mut(), &context.agent.hidden_state_keys)?;
+    let checks = context.checks.clone().filter(|checks| checks.cover(Direction::Input));
     let mut screened = Screened::default();
-    if let Some(checks) = context.checks.clone().filter(|checks| checks.cover(Direction::Input)) {
-        let memory = context.memory.clone();
-        let _mark = memory.mark();
-        let is_on_thread = context.purpose != Purpose::Suggestion;
-        let stored = if is_on_thread { load_conversation(&context).await? } else { new_conversation(&context) };
-        match Box::pin(screening::screen_request(&mut context, &checks, &stored)).await {
-            Ok(changes) => screened = changes,
-            Err(_) => return Ok((refuse(context, Reason::Blocked), headers)),
+    if checks.is_some() || resent_media::has_any(&context.input.messages) {
+        match Box::pin(vet_input(&mut context, checks.as_deref())).await? {
+            Some(changes) => screened = changes,
+            None => return Ok((refuse(context, Reason::Blocked), headers)),
         }
     }
     let admitted = match context.purpose {
@@ -91,6 +88,26 @@ pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, Hea
         Purpose::Chat | Purpose::AppRequest => admit_to_thread(context, screened, permit).await?,
     };
     Ok((admitted, headers))
+}
+
+/// Gives the request the form in which its thread will hold it. `None` if a guard blocks it.
+async fn vet_input(context: &mut RunContext, checks: Option<&Checks>) -> Result<Option<Screened>, Refusal> {
+    let memory = context.memory.clone();
+    let _mark = memory.mark();
+    let is_on_thread = context.purpose != Purpose::Suggestion;
+    let stored = if is_on_thread { load_conversation(context).await? } else { new_conversation(context) };
+    // Only the words of a conversation go into a request for suggestions.
+    if is_on_thread {
+        resent_media::restore(context, &stored)?;
+    }
+    let screened = match checks {
+        Some(checks) => screening::screen_request(context, checks, &stored).await.ok(),
+        None => Some(Screened::default()),
+    };
+    if screened.is_some() && context.purpose == Purpose::Chat {
+        resent_media::store_excess(context, &stored).await?;
+    }
+    Ok(screened)
 }
 
 async fn admit_to_thread(

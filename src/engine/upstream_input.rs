@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::claim::Claim;
-use super::{RunContext, media};
+use super::stops::Abort;
+use super::{RunContext, media, screening};
 use crate::agui::{
-    Answer, Content, Message, Role, SUGGEST_TOOL, Sequencer, State, Tool, WarningCode, Warnings, mint_id,
+    Answer, Content, ContextEntry, Message, Role, SUGGEST_TOOL, Sequencer, State, Tool, WarningCode, Warnings, mint_id,
 };
-use crate::store;
+use crate::policy::guard::Direction;
 use crate::thread::Purpose;
 use crate::tools::{ToolUser, Toolbox};
 use crate::upstream::{Call, UpstreamError, is_for_the_agent};
@@ -26,6 +27,8 @@ pub(super) struct UpstreamInput {
     retried: Vec<Message>,
     answers: Vec<Answer>,
     tools: Vec<Tool>,
+    /// Stands in for the request's, if a fallback's guards have seen that.
+    masked_context: Option<Vec<ContextEntry>>,
     state: Option<State>,
     forwarded_props: Option<Value>,
     memo: Option<Value>,
@@ -39,7 +42,7 @@ impl UpstreamInput {
         claim: &Claim,
         out: &Sequencer,
         toolbox: Option<&Toolbox>,
-    ) -> store::Result<Self> {
+    ) -> Result<Self, Abort> {
         let Claim { thread, run, turn, .. } = claim;
         let agent = &context.agent;
         let machine = &thread.machine;
@@ -57,6 +60,15 @@ impl UpstreamInput {
             withhold(Arc::make_mut(&mut history), machine.given_up(), &context.warnings);
         }
         media::prepare(context, machine, &mut history).await?;
+        let (mut tools, mut state) = (offered_tools(context, toolbox), out.state().cloned());
+        let (mut forwarded_props, mut masked_context) = (allowed_props(context), None);
+        // A fallback is a model, so this is all that it reads.
+        if let Some(checks) = screening::of_fallback(context, claim) {
+            let (messages, entries) =
+                (Arc::make_mut(&mut history), masked_context.insert(context.input.context.clone()));
+            let mut all = ((messages, entries), (&mut tools, (&mut state, &mut forwarded_props)));
+            Box::pin(checks.check(Direction::Input, &mut all, context.store())).await?;
+        }
 
         let mut input = turn.not_run.clone();
         let mut answers = turn.answers.clone();
@@ -79,9 +91,10 @@ impl UpstreamInput {
             input,
             retried,
             answers,
-            tools: offered_tools(context, toolbox),
-            state: out.state().cloned(),
-            forwarded_props: allowed_props(context),
+            tools,
+            masked_context,
+            state,
+            forwarded_props,
             memo: machine.memo().cloned(),
             rewound: machine.is_rewound(),
             first: !machine.is_known_upstream(),
@@ -114,7 +127,7 @@ impl UpstreamInput {
             resume: &self.answers,
             tools: &self.tools,
             required_tool: (context.purpose == Purpose::Suggestion).then_some(SUGGEST_TOOL),
-            context: &context.input.context,
+            context: self.masked_context.as_ref().unwrap_or(&context.input.context),
             state: self.state.as_ref(),
             // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
             client_state: if self.is_first_turn { context.input.state.as_ref() } else { None },

@@ -162,6 +162,7 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::Cancel => threads::cancel(context, thread).await,
         Operation::Upload => files::upload(context).await,
         Operation::ListFiles => files::list(context).await,
+        Operation::ReadFile => files::read(context, names.file.as_deref().unwrap_or_default()).await,
         Operation::DeleteFile => files::delete(context, names.file.as_deref().unwrap_or_default()).await,
         Operation::Usage => usage::own(context).await,
         Operation::Operator(task) => Box::pin(operator::answer(context, task, &names)).await,

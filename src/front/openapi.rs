@@ -49,6 +49,7 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::Cancel => ("Stop the thread's run", &[], None, "Cancelled"),
         Operation::Upload => ("Upload a file for a `file` source", &[], Some("Upload"), "File"),
         Operation::ListFiles => ("List the caller's uploads", &["limit", "cursor"], None, "Object"),
+        Operation::ReadFile => ("Download an upload", &[], None, "Download"),
         Operation::DeleteFile => ("Delete an upload", &[], None, "NoContent"),
         Operation::Usage => {
             ("The caller's use this month, and what is left of each budget", &["agentId"], None, "Object")

@@ -59,6 +59,13 @@ pub struct File {
     pub body: bytes::Bytes,
 }
 
+impl File {
+    /// As much as is kept of a name or a type.
+    pub fn short(text: &str) -> String {
+        text.chars().filter(|c| *c != '\0').take(255).collect()
+    }
+}
+
 /// A file without its bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileSummary {

@@ -96,6 +96,13 @@ impl Metered<'_> {
         self.in_turn(self.store.file(&file.id, owner)).await
     }
 
+    pub async fn file_by_id(self, id: &str, owner: &str) -> Result<Option<File>> {
+        let sizes = self.in_turn(self.store.file_sizes(vec![id.to_owned()], owner)).await?;
+        let Some(size) = sizes.get(id) else { return Ok(None) };
+        self.memory.grow(size * COPIES).await?;
+        self.in_turn(self.store.file(id, owner)).await
+    }
+
     /// See [`Reservation::mark`]. It is for reading more than would fit, a page at a time.
     pub fn mark(&self) -> Mark<'_> {
         self.memory.mark()

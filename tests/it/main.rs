@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "test helpers fail by panicking")]
 
 mod agui;
+mod attachment;
 mod auth;
 mod cli;
 mod combinations;

@@ -119,6 +119,8 @@ fn new_content(own: &Message, content: Content) -> Option<Content> {
         (Role::Activity, Content::Activity(Value::Object(_))) | (Role::Tool, Content::Parts(_)) => Some(content),
         (Role::Activity, _) | (_, Content::Activity(_)) => None,
         _ if content.text().trim() == own.text().trim() => None,
+        // The upstream holds a file's text, or a note, where the thread holds the file.
+        (Role::User, _) if own.media().next().is_some() && only_adds_to(own, &content.text()) => None,
         // The upstream holds an upload's bytes where the thread holds its name.
         (Role::User, _) if own.media().next().is_some() => {
             let text = Part::Text { text: content.text().into_owned(), extra: Extra::new() };
@@ -127,6 +129,11 @@ fn new_content(own: &Message, content: Content) -> Option<Content> {
         }
         _ => Some(Content::Text(content.text().into_owned())),
     }
+}
+
+fn only_adds_to(own: &Message, text: &str) -> bool {
+    let mut said = own.parts().iter().filter_map(Part::text).map(str::trim);
+    said.try_fold(text, |rest, words| Some(rest.split_once(words)?.1)).is_some()
 }
 
 /// Takes over the metadata and the encrypted value of a message's or a call's record.

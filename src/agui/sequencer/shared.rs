@@ -158,7 +158,7 @@ impl Sequencer {
     }
 
     /// Unlike other items, an activity of an earlier run can be carried on under its id.
-    fn find_activity(&self, key: &str) -> Option<&Message> {
+    pub fn find_activity(&self, key: &str) -> Option<&Message> {
         let id = self.id_of(Kind::Activity, key).unwrap_or(key);
         self.out.transcript.message(id).filter(|message| message.role == Role::Activity)
     }

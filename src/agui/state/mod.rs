@@ -18,8 +18,8 @@ use serde_json::value::RawValue;
 
 use self::delta::Delta;
 use self::parts::{Members, members, to_text};
-pub(super) use self::patch::{PatchTally, apply_patch};
-pub(super) use self::run_state::{RunState, StateChange};
+pub use self::patch::{PatchTally, apply_patch};
+pub use self::run_state::{RunState, StateChange};
 
 /// Any JSON value, on one line. Clones share the text.
 #[derive(Clone, Debug)]

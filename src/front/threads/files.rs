@@ -3,14 +3,16 @@
 use std::convert::Infallible;
 
 use futures_util::stream;
-use http::header::CONTENT_TYPE;
+use http::HeaderValue;
+use http::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::listing_owner;
 use crate::agui::InvalidInput;
+use crate::attachment::UPLOAD_PREFIX;
 use crate::audit;
 use crate::clock;
-use crate::engine::UPLOAD_PREFIX;
 use crate::front::context::Context;
 use crate::front::period::timestamp;
 use crate::front::reply::{self, Response};
@@ -37,12 +39,15 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
             None => return Err(InvalidInput::new("file", "is required").into()),
         }
     };
-    let short = |text: &str| text.chars().take(255).collect::<String>();
+    let mime_type = field.content_type().map(|mime| match mime.get_param("charset") {
+        Some(charset) if charset != "utf-8" => format!("{}; charset={charset}", mime.essence_str()),
+        _ => mime.essence_str().to_owned(),
+    });
     let file = File {
         id: format!("{UPLOAD_PREFIX}{}", uuid::Uuid::new_v4().simple()),
         owner: context.principal.caller.owner.clone(),
-        name: field.file_name().map(short).filter(|name| !name.is_empty()),
-        mime_type: short(field.content_type().map_or("application/octet-stream", |mime| mime.essence_str())),
+        name: field.file_name().map(File::short).filter(|name| !name.is_empty()),
+        mime_type: File::short(mime_type.as_deref().unwrap_or("application/octet-stream")),
         created_at: clock::now(),
         body: field.bytes().await.map_err(malformed)?,
     };
@@ -77,11 +82,34 @@ pub fn summary(file: &FileSummary) -> Value {
     json!({"file_id": id, "filename": name, "mime_type": mime_type, "size": size, "created_at": timestamp(*created_at)})
 }
 
+/// A browser must never run a caller's file as a page of the gateway's.
+pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    let file = context.store().file_by_id(id, &context.principal.caller.owner).await?.ok_or_else(no_such_file)?;
+    let name = file.name.map(|name| format!("; filename*=UTF-8''{}", utf8_percent_encode(&name, ESCAPED)));
+    let headers = [
+        (CONTENT_TYPE, file.mime_type),
+        (CONTENT_DISPOSITION, format!("attachment{}", name.unwrap_or_default())),
+        (CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox".to_owned()),
+    ];
+    let mut response = reply::whole("application/octet-stream", file.body);
+    for (name, value) in headers {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            response.headers_mut().insert(name, value);
+        }
+    }
+    Ok(response)
+}
+
 /// Another caller's file is answered like a missing one.
+fn no_such_file() -> Refusal {
+    Cause::NotFound.because("there is no such file")
+}
+
 pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
     let (store, owner) = (&*context.gateway.store, &context.principal.caller.owner);
     if !context.store().in_turn(store.delete_file(id, owner)).await? {
-        return Err(Cause::NotFound.because("there is no such file"));
+        return Err(no_such_file());
     }
     audit::record(store, vec![audit::event("file_deletion", owner, json!({"fileId": id}))], context.asked_at).await;
     Ok(reply::no_content())

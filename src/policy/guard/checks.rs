@@ -5,15 +5,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::files::Files;
 use super::hook::{Hook, Question, Reply};
 use super::patterns::Patterns;
 use super::{Action, Direction, Guard, Method};
 use super::{Editable, Editor, Found};
+use crate::store::Metered;
 
 pub struct Checks {
     pub(super) guards: Vec<Arc<Guard>>,
-    subject: Subject,
-    verdicts: Mutex<Verdicts>,
+    subject: Arc<Subject>,
+    verdicts: Arc<Mutex<Verdicts>>,
 }
 
 /// What a web hook is told about the text.
@@ -44,7 +46,7 @@ pub struct Verdict {
 enum Finding {
     Masked,
     Blocked,
-    /// A hook gave no verdict, and so the text was blocked.
+    /// A guard gave no verdict, and so the text was blocked.
     Unreachable,
     /// A hook gave no verdict, and the operator lets such text pass.
     Unchecked,
@@ -60,15 +62,46 @@ pub struct Blocked {
 
 impl Checks {
     pub fn new(guards: &[Arc<Guard>], subject: Subject) -> Arc<Self> {
-        Arc::new(Self { guards: guards.to_vec(), subject, verdicts: Mutex::default() })
+        Arc::new(Self { guards: guards.to_vec(), subject: subject.into(), verdicts: Arc::default() })
+    }
+
+    /// Those of a fallback's `guards` that are not among these.
+    pub fn added_by(&self, guards: &[Arc<Guard>]) -> Self {
+        let is_new = |guard: &&Arc<Guard>| !self.guards.iter().any(|own| own.name == guard.name);
+        let guards = guards.iter().filter(is_new).cloned().collect();
+        Self { guards, subject: Arc::clone(&self.subject), verdicts: Arc::clone(&self.verdicts) }
+    }
+
+    /// These, and then a fallback's `guards`.
+    pub fn with(&self, guards: &[Arc<Guard>]) -> Arc<Self> {
+        let mut all = self.added_by(guards);
+        all.guards.splice(0..0, self.guards.iter().cloned());
+        Arc::new(all)
     }
 
     pub fn cover(&self, direction: Direction) -> bool {
         self.guards.iter().any(|guard| guard.covers(direction, true))
     }
 
-    /// Puts `item` through each guard in turn, and says whether it was changed.
-    pub async fn check(&self, direction: Direction, item: &mut impl Editable) -> Result<bool, Blocked> {
+    /// Puts `item` and the text of its files through each guard in turn, and says whether it was changed.
+    pub async fn check(
+        &self,
+        direction: Direction,
+        item: &mut impl Editable,
+        store: Metered<'_>,
+    ) -> Result<bool, Blocked> {
+        let Some(first) = self.guards.iter().find(|guard| guard.covers(direction, true)) else { return Ok(false) };
+        let is_covered = |is_tools| self.guards.iter().any(|guard| guard.covers(direction, is_tools));
+        let mut files = Files::of(item, is_covered, store, &self.subject.caller).await.map_err(|cause| {
+            tracing::warn!(request_id = self.subject.request_id, %cause, "the guards could not read a file");
+            self.block(first, direction, Finding::Unreachable)
+        })?;
+        let is_changed = self.check_text(direction, &mut (&mut *item, &mut files)).await?;
+        files.write_back(item);
+        Ok(is_changed)
+    }
+
+    async fn check_text(&self, direction: Direction, item: &mut impl Editable) -> Result<bool, Blocked> {
         let mut is_changed = false;
         for guard in &self.guards {
             is_changed |= match &guard.method {
@@ -136,7 +169,7 @@ impl Checks {
             Err(error) => {
                 let request_id = self.subject.request_id.as_str();
                 tracing::warn!(request_id, guard = guard.name, cause = error.advice(), "a guard gave no verdict");
-                if !hook.passes_when_unreachable {
+                if !hook.lets_pass_after(&error) {
                     return Err(self.block(guard, direction, Finding::Unreachable));
                 }
                 self.note(guard, direction, Finding::Unchecked);

@@ -1,4 +1,5 @@
-//! Visits each piece of text in a value, and replaces it where asked. Ids, the names of tools, and media are not text.
+//! Visits each piece of text in a value, and replaces it where asked. Ids and the names of tools are not text.
+//! Files are visited apart, since reading them takes time.
 
 use std::mem::take;
 
@@ -7,7 +8,7 @@ use json_patch::{Patch, PatchOperation};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::agui::{Content, Extra, Interrupt, Message, Part, Role, Source, State};
+use crate::agui::{Content, ContextEntry, Extra, Interrupt, Media, Message, Part, Role, Source, State, Tool};
 
 /// How many times over a string may turn out to be JSON.
 const MAX_NESTING: usize = 3;
@@ -22,9 +23,15 @@ pub struct Found<'t> {
 }
 
 pub struct Editor<'e> {
-    replace: &'e mut dyn FnMut(Found<'_>) -> Option<String>,
+    visitor: Visitor<'e>,
     is_tools: bool,
     nesting: usize,
+}
+
+enum Visitor<'e> {
+    Text(&'e mut dyn FnMut(Found<'_>) -> Option<String>),
+    /// It is told whether the media is a tool's.
+    Media(&'e mut dyn FnMut(&mut Media, bool)),
 }
 
 pub trait Editable: Send + Sync {
@@ -33,18 +40,36 @@ pub trait Editable: Send + Sync {
 
 impl<'e> Editor<'e> {
     pub fn new(replace: &'e mut dyn FnMut(Found<'_>) -> Option<String>) -> Self {
-        Self { replace, is_tools: false, nesting: 0 }
+        Self { visitor: Visitor::Text(replace), is_tools: false, nesting: 0 }
+    }
+
+    pub fn for_media(visit: &'e mut dyn FnMut(&mut Media, bool)) -> Self {
+        Self { visitor: Visitor::Media(visit), is_tools: false, nesting: 0 }
     }
 
     pub fn of_tools(&mut self) -> Editor<'_> {
-        Editor { replace: self.replace, is_tools: true, nesting: self.nesting }
+        Editor { is_tools: true, ..self.again() }
+    }
+
+    fn again(&mut self) -> Editor<'_> {
+        let visitor = match &mut self.visitor {
+            Visitor::Text(replace) => Visitor::Text(&mut **replace),
+            Visitor::Media(visit) => Visitor::Media(&mut **visit),
+        };
+        Editor { visitor, is_tools: self.is_tools, nesting: self.nesting }
+    }
+
+    fn reads_text(&self) -> bool {
+        matches!(self.visitor, Visitor::Text(_))
     }
 
     fn replacement(&mut self, text: &str, is_label: bool) -> Option<String> {
-        if text.trim().is_empty() {
-            return None;
+        match &mut self.visitor {
+            Visitor::Text(replace) if !text.trim().is_empty() => {
+                replace(Found { text, is_label, is_tools: self.is_tools })
+            }
+            _ => None,
         }
-        (self.replace)(Found { text, is_label, is_tools: self.is_tools })
     }
 
     /// Text that is JSON is edited string by string, so that its escapes hide nothing and it stays JSON.
@@ -54,10 +79,10 @@ impl<'e> Editor<'e> {
         }
     }
 
-    fn replacement_of_data(&mut self, text: &str) -> Option<String> {
+    pub fn replacement_of_data(&mut self, text: &str) -> Option<String> {
         let may_be_json = self.nesting < MAX_NESTING && text.trim_start().starts_with(['{', '[', '"']);
-        if may_be_json && serde_json::from_str::<IgnoredAny>(text).is_ok() {
-            Editor { replace: self.replace, is_tools: self.is_tools, nesting: self.nesting + 1 }.in_json(text)
+        if may_be_json && self.reads_text() && serde_json::from_str::<IgnoredAny>(text).is_ok() {
+            Editor { nesting: self.nesting + 1, ..self.again() }.in_json(text)
         } else {
             self.replacement(text, false)
         }
@@ -146,6 +171,12 @@ impl<T: Editable> Editable for [T] {
     }
 }
 
+impl<T: Editable> Editable for Vec<T> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.as_mut_slice().edit(editor);
+    }
+}
+
 impl Editable for String {
     fn edit(&mut self, editor: &mut Editor<'_>) {
         if editor.is_tools {
@@ -159,6 +190,7 @@ impl Editable for String {
 impl Editable for Value {
     fn edit(&mut self, editor: &mut Editor<'_>) {
         match self {
+            _ if !editor.reads_text() => {}
             Self::String(text) => editor.data(text),
             Self::Number(number) => {
                 if let Some(new) = editor.replacement(&number.to_string(), true) {
@@ -185,7 +217,9 @@ impl Editable for Extra {
 
 impl Editable for State {
     fn edit(&mut self, editor: &mut Editor<'_>) {
-        if let Some(new) = editor.in_json(self.text()).and_then(Self::from_text) {
+        if editor.reads_text()
+            && let Some(new) = editor.in_json(self.text()).and_then(Self::from_text)
+        {
             *self = new;
         }
     }
@@ -229,6 +263,9 @@ impl Editable for Part {
                     value.edit(editor);
                 }
                 media.extra.edit(editor);
+                if let Visitor::Media(visit) = &mut editor.visitor {
+                    visit(media, editor.is_tools);
+                }
             }
         }
     }
@@ -252,6 +289,19 @@ impl Editable for Message {
     }
 }
 
+impl Editable for Tool {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        (&mut self.description, (&mut self.parameters, &mut self.extra)).edit(editor);
+    }
+}
+
+impl Editable for ContextEntry {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.description.edit(editor);
+        editor.data(&mut self.value);
+    }
+}
+
 impl Editable for Interrupt {
     fn edit(&mut self, editor: &mut Editor<'_>) {
         (&mut self.message, &mut self.response_schema).edit(editor);
@@ -265,12 +315,15 @@ impl Editable for Interrupt {
 /// Ciphertext is passed over, since any short word turns up in enough of it.
 pub fn holds_text_to_replace(value: &str, editor: &mut Editor<'_>) -> bool {
     const SHORTEST_CIPHERTEXT: usize = 100;
+    if !editor.reads_text() {
+        return false;
+    }
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=_-".contains(c);
     let mut payload = value[value.find(['{', '[', '"']).unwrap_or(0)..].to_owned();
     let mut is_found = false;
     let mut look = |found: Found<'_>| {
         if found.text.len() < SHORTEST_CIPHERTEXT || !found.text.chars().all(is_base64) {
-            is_found |= (editor.replace)(Found { is_tools: true, ..found }).is_some();
+            is_found |= editor.of_tools().replacement(found.text, found.is_label).is_some();
         }
         None
     };

@@ -22,9 +22,9 @@ pub struct Hook {
     headers: HeaderMap,
     params: Map<String, Value>,
     timeout: Duration,
-    pub passes_when_unreachable: bool,
-    /// How many characters of a text that is still arriving are kept back, unless the hook says.
-    pub holdback: usize,
+    passes_when_unreachable: bool,
+    /// How many characters of a text that is still arriving are kept back, unless the hook says. With neither, all.
+    pub holdback: Option<usize>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -53,7 +53,8 @@ struct WireReply {
     action: Option<String>,
     texts: Option<Vec<String>>,
     tool_calls: Option<Vec<Value>>,
-    stream_holdback_chars: Option<Vec<Option<usize>>>,
+    #[serde(default)]
+    stream_holdback_chars: Value,
 }
 
 impl Hook {
@@ -73,7 +74,7 @@ impl Hook {
             headers: read_headers(section, HeaderName::from_static("x-api-key")).0,
             params: section.get("params").unwrap_or_default(),
             passes_when_unreachable: section.choice("unreachable") == Some(Unreachable::Allow),
-            holdback: section.number("holdback", 0..=1_000_000_000).unwrap_or(100),
+            holdback: section.number("holdback", 0..=1_000_000_000),
             endpoint: Arc::new(endpoint?),
         })
     }
@@ -103,6 +104,15 @@ impl Hook {
         serde_json::from_value::<WireReply>(reply.into())?.understood(question)
     }
 
+    /// Only an outage counts. A caller could bring about a 413 or a 500 with its text, and a 401 would never end.
+    pub fn lets_pass_after(&self, error: &UpstreamError) -> bool {
+        self.passes_when_unreachable
+            && match error.status {
+                Some(status) => matches!(status.as_u16(), 502..=504),
+                None => matches!(error.reason, Reason::Unreachable | Reason::Timeout | Reason::Truncated),
+            }
+    }
+
     pub async fn probe(&self) -> Result<String, String> {
         let question = Question { texts: ["Hello".to_owned()].into(), calls: Vec::new() };
         let reply = self.ask(&Subject::default(), Direction::Input, &question).await;
@@ -112,18 +122,25 @@ impl Hook {
 
 impl WireReply {
     fn understood(self, question: &Question) -> Result<Option<Reply>, UpstreamError> {
-        let mut reply = Reply { holdbacks: self.stream_holdback_chars.unwrap_or_default(), ..Reply::default() };
-        match self.action.unwrap_or_default().trim().to_ascii_uppercase().as_str() {
-            "" | "NONE" => return Ok(Some(reply)),
+        let has_objected = match self.action.unwrap_or_default().trim().to_ascii_uppercase().as_str() {
+            "" | "NONE" => false,
+            "GUARDRAIL_INTERVENED" => true,
             "BLOCKED" => return Ok(None),
-            "GUARDRAIL_INTERVENED" => {}
             _ => return Err(UpstreamError::new(Reason::Malformed, "an unknown action")),
-        }
-        // The hook has objected, so replacements that cannot be used must not let the text through.
+        };
+        // What is no count holds the whole text back.
+        let count = |holdback: &Value| holdback.as_u64().and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX);
+        let holdbacks = self.stream_holdback_chars.as_array().into_iter().flatten();
+        let holdbacks = holdbacks.map(|holdback| (!holdback.is_null()).then(|| count(holdback))).collect();
+        let mut reply = Reply { holdbacks, ..Reply::default() };
+
+        // Replacements count under any action, and those that cannot be used must not let the text through.
         let arguments = |call: &Value| call["function"]["arguments"].as_str().map(str::to_owned);
         let texts = self.texts.unwrap_or_default();
         let calls = self.tool_calls.unwrap_or_default().iter().map(arguments).collect::<Option<Vec<_>>>();
-        let Some(calls) = calls.filter(|calls| !calls.is_empty() || !texts.is_empty()) else { return Ok(None) };
+        let Some(calls) = calls.filter(|calls| !has_objected || !calls.is_empty() || !texts.is_empty()) else {
+            return Ok(None);
+        };
         if ![0, question.texts.len()].contains(&texts.len()) || ![0, question.calls.len()].contains(&calls.len()) {
             return Ok(None);
         }
@@ -141,7 +158,7 @@ impl Question {
 
     pub fn add_texts_of(&mut self, item: &mut (impl Editable + ?Sized), mut is_wanted: impl FnMut(Found<'_>) -> bool) {
         item.edit(&mut Editor::new(&mut |found: Found<'_>| {
-            if !found.is_label && is_wanted(found) {
+            if is_wanted(found) {
                 self.texts.insert(found.text.to_owned());
             }
             None

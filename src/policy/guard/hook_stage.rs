@@ -186,7 +186,7 @@ impl HookStage {
     fn news_of(&mut self, stream: &Arc<Stream>, is_due: bool, question: &Question, reply: &Reply) -> Option<Held> {
         let Progress { text, released, .. } = self.streams.get_mut(&stream.number)?;
         let mut checked = reply.replacements.get(text).unwrap_or(text).clone();
-        if stream.is_tools() && checked == *text {
+        if stream.is_tools() && (checked == *text || !question.texts.contains(text)) {
             reply.apply_to(&mut OfTools(&mut checked), |_| true);
         }
         self.has_changed_reasoning |= stream.kind == StreamKind::Reasoning && checked != *text;
@@ -201,7 +201,7 @@ impl HookStage {
         };
         if !is_due {
             let asked_for = question.texts.get_index_of(text).and_then(|at| *reply.holdbacks.get(at)?);
-            let held = new.char_indices().rev().take(asked_for.unwrap_or(self.hook.holdback)).last();
+            let held = new.char_indices().rev().take(asked_for.or(self.hook.holdback)?).last();
             new = &new[..held.map_or(new.len(), |(at, _)| at)];
         }
         released.push_str(new);

@@ -4,6 +4,8 @@ mod arguments;
 mod checks;
 mod draft;
 mod editing;
+mod files;
+mod growing;
 mod held;
 mod hook;
 mod hook_stage;

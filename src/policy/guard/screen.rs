@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::growing::Growing;
 use super::hook_stage::HookStage;
 use super::pattern_stage::PatternStage;
 use super::{Blocked, Checks, Direction, Draft, Held, Method};
@@ -12,6 +13,8 @@ use crate::agui::Sequencer;
 pub struct Screen {
     /// What the decoder reports to.
     pub draft: Draft,
+    /// The last stage, which takes what the others have passed as it is reported.
+    pub growing: Growing,
     checks: Arc<Checks>,
     stages: Vec<Stage>,
 }
@@ -35,7 +38,7 @@ impl Screen {
             return None;
         }
         let draft = Draft::new(sequencer, sequencer.carried_calls().clone());
-        Some(Box::new(Self { draft, checks: Arc::clone(checks), stages }))
+        Some(Box::new(Self { draft, growing: Growing::new(&checks.guards), checks: Arc::clone(checks), stages }))
     }
 
     /// What the guards let through now, and whether they are done: not while anything waits for a web hook.

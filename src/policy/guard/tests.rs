@@ -54,7 +54,8 @@ fn random_guards(random: &mut fastrand::Rng, count: usize) -> Vec<(Vec<String>, 
 fn text_is_masked_alike_under_every_split() {
     let mut random = fastrand::Rng::with_seed(17);
     let mut masked_count = 0;
-    for (list, patterns) in random_guards(&mut random, 300) {
+    for (list, patterns) in random_guards(&mut random, 600) {
+        let regex = regex::Regex::new(&format!("(?:{})", list.join(")|(?:"))).unwrap();
         for _ in 0..60 {
             let text = random_text(&mut random);
             let pieces = random_split(&mut random, &text);
@@ -64,6 +65,7 @@ fn text_is_masked_alike_under_every_split() {
             }
             has_match |= scan.flush(&patterns, &mut out);
             assert_eq!(has_match.then_some(&out), patterns.masked(&text).as_ref(), "{list:?} on {pieces:?}");
+            assert_eq!(out, regex.replace_all(&text, "[redacted]"), "{list:?} on {pieces:?}");
             assert!(has_match || out == text, "{list:?} on {pieces:?}");
             masked_count += usize::from(has_match);
         }
@@ -92,6 +94,14 @@ fn arguments_are_masked_alike_under_every_split_and_spelling() {
             assert_eq!(parsed(&out), parsed(&whole.0), "{list:?} on {text}");
         }
     }
+}
+
+/// Each of these matches is certain only at the end, and `regex` would read that far for each.
+#[test]
+fn matches_wait_for_a_better_one_that_began_before_them() {
+    let (patterns, digits) = (patterns(&[r"\w+@\w+", r"\d{16}"]), "7".repeat(200_000));
+    assert_eq!(patterns.masked(&digits), Some("[redacted]".repeat(12_500)));
+    assert_eq!(patterns.masked(&format!("{digits}@a b")).as_deref(), Some("[redacted] b"));
 }
 
 #[test]

@@ -45,3 +45,21 @@ async fn uploads_may_reach_each_limit_but_not_pass_it() {
         422
     );
 }
+
+#[tokio::test]
+async fn its_owner_can_read_an_upload_back_and_no_browser_runs_it() {
+    let gateway = tokens::guarded("").await;
+    let (alice, bob) = (gateway.as_user("alice"), gateway.as_user("bob"));
+    let file = files::uploaded(&alice, "Müller 1.html", "text/html", b"<script>1</script>").await;
+    let path = format!("/v1/files/{}", file["source"]["value"].as_str().unwrap());
+    let own = alice.get(&path).await;
+    assert_eq!((own.status, own.text.as_str(), own.header("content-type")), (200, "<script>1</script>", "text/html"));
+    assert_eq!(own.header("content-disposition"), "attachment; filename*=UTF-8''M%C3%BCller%201.html");
+    assert_eq!(own.header("x-content-type-options"), "nosniff");
+
+    let (foreign, missing) = (bob.get(&path).await, bob.get("/v1/files/upload_0").await);
+    assert_eq!((foreign.status, foreign.text), (404, missing.text));
+    assert_eq!(gateway.get(&path).await.status, 401);
+    alice.send("DELETE", &path, &Value::Null).await;
+    assert_eq!(alice.get(&path).await.status, 404);
+}

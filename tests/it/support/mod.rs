@@ -2,6 +2,7 @@ pub mod chat;
 mod checker;
 mod client;
 pub mod company;
+pub mod files;
 mod gateway;
 pub mod postgres;
 pub mod relay;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::wire;
 use crate::agui::{Media, Message, Role, Source, WarningCode, Warnings, mint_id};
+use crate::attachment::{self, Unreadable};
 use crate::upstream::{Link, Request, UpstreamError};
 
 /// In order of preference.
@@ -125,7 +126,7 @@ impl Protocol {
             parts.extend(message.parts().iter().filter_map(|part| match part.media() {
                 Some((_, media)) => self.file_part(media).or_else(|| {
                     warnings.add(WarningCode::MediaUnsupported, Some(&message.id));
-                    None
+                    Some(self.text_part(&attachment::note(media, Unreadable::Format.why())))
                 }),
                 None => part.text().map(|text| self.text_part(text)),
             }));

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 
 use crate::agui::{Media, MediaKind, Message, Part, Source};
+use crate::attachment::{self, Unreadable};
 
 /// A plain string wherever there is nothing but text, since every server takes that.
 #[derive(Serialize)]
@@ -48,17 +49,10 @@ pub struct Attachment<'a> {
 
 impl<'a> Attachment<'a> {
     fn new(kind: MediaKind, media: &'a Media) -> Option<Self> {
-        let mime_type = match (kind, type_by_bytes(media).map_or_else(|| essence(media), str::to_owned).as_str()) {
-            (_, "") => "",
-            (MediaKind::Image, "image/png") => "image/png",
-            (MediaKind::Image, "image/jpeg" | "image/jpg") => "image/jpeg",
-            (MediaKind::Image, "image/gif") => "image/gif",
-            (MediaKind::Image, "image/webp") => "image/webp",
-            (MediaKind::Audio, "audio/wav" | "audio/x-wav" | "audio/wave") => "audio/wav",
-            (MediaKind::Audio, "audio/mpeg" | "audio/mp3") => "audio/mp3",
-            (MediaKind::Document, "application/pdf") => "application/pdf",
-            _ => return None,
-        };
+        // The provider finds out for itself what a URL or a file id stands for.
+        let is_unlabelled = media.source.mime_type().is_none_or(|label| label.trim().is_empty());
+        let native = attachment::native_type(media).filter(|native| MediaKind::of_mime_type(native) == kind);
+        let mime_type = native.or(is_unlabelled.then_some(""))?;
         Some(Self { kind, source: &media.source, mime_type, filename: media.filename().unwrap_or("document.pdf") })
     }
 
@@ -100,10 +94,7 @@ pub(super) fn content<'a, P: Piece<'a>>(
     let texts = preface.map(Cow::Owned).into_iter().chain(plain).map(Either::Text);
     let mut pieces: Vec<_> = texts.collect();
     for part in message.parts() {
-        match piece(part) {
-            Some(piece) => pieces.push(piece),
-            None => skipped(),
-        }
+        pieces.push(piece(part, &skipped));
     }
     pieces.retain(|piece| !matches!(piece, Either::Text(text) if text.trim().is_empty()));
 
@@ -119,47 +110,16 @@ pub(super) fn content<'a, P: Piece<'a>>(
     Content::Parts(pieces.into_iter().map(in_own_form).collect())
 }
 
-fn piece<'a, P: Piece<'a>>(part: &'a Part) -> Option<Either<'a, P>> {
-    let Some((kind, media)) = part.media() else { return part.text().map(|text| Either::Text(text.into())) };
-    if let Some(text) = text_document(media) {
-        return Some(Either::Text(text.into()));
-    }
-    P::attachment(Attachment::new(kind, media)?).map(Either::Attachment)
-}
-
-/// A text file goes inline, where a model of any make can read it.
-fn text_document(media: &Media) -> Option<String> {
-    text_size(media)?;
-    let bytes = BASE64_STANDARD.decode(media.source.value()).ok()?;
-    let name = media.filename().map_or_else(|| essence(media), str::to_owned);
-    Some(format!("Attached file ({name}):\n{}", String::from_utf8_lossy(&bytes)))
-}
-
-/// The size of a text file. `None` for other media.
-pub(super) fn text_size(media: &Media) -> Option<usize> {
-    let Source::Data { value, .. } = &media.source else { return None };
-    let mime_type = essence(media);
-    let is_text = mime_type.starts_with("text/")
-        || matches!(
-            mime_type.as_str(),
-            "application/json" | "application/xml" | "application/yaml" | "application/x-yaml"
-        );
-    is_text.then(|| base64::decoded_len_estimate(value.len()))
-}
-
-/// Browsers go by a file's name, and providers refuse a type that its bytes contradict.
-fn type_by_bytes(media: &Media) -> Option<&'static str> {
-    let Source::Data { value, .. } = &media.source else { return None };
-    type_of_base64(value)
+fn piece<'a, P: Piece<'a>>(part: &'a Part, skipped: impl Fn()) -> Either<'a, P> {
+    let Some((kind, media)) = part.media() else { return Either::Text(part.text().unwrap_or_default().into()) };
+    Attachment::new(kind, media).and_then(P::attachment).map(Either::Attachment).unwrap_or_else(|| {
+        skipped();
+        Either::Text(attachment::note(media, Unreadable::Format.why()).into())
+    })
 }
 
 pub(super) fn type_of_base64(data: &str) -> Option<&'static str> {
     const ENOUGH: usize = 64;
     let start = BASE64_STANDARD.decode(data.get(..ENOUGH).unwrap_or(data)).ok()?;
     infer::get(&start).map(|found| found.mime_type())
-}
-
-fn essence(media: &Media) -> String {
-    let mime_type = media.source.mime_type().unwrap_or_default();
-    mime_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }

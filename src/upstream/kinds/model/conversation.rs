@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::envelope::marks_provider_call;
 use super::{Concession, Concessions, Settings};
 use crate::agui::{Content, Message, Part, Role, WarningCode};
+use crate::attachment;
 use crate::upstream::Call;
 
 /// Something that does not reach the model, and the id of its message.
@@ -62,11 +63,11 @@ impl<'a> Conversation<'a> {
                     message.to_mut().error = None;
                 }
                 Concession::WithoutMedia { message: id, part } if *id == message.id => {
-                    // A blank text is never sent, and keeps the other parts in their places.
                     if let Some(Content::Parts(parts)) = &mut message.to_mut().content
-                        && let Some(part) = parts.get_mut(*part).filter(|part| part.media().is_some())
+                        && let Some(part) = parts.get_mut(*part)
+                        && let Some((_, media)) = part.media()
                     {
-                        *part = text_part(String::new());
+                        *part = attachment::as_note(media, "it was refused");
                         self.warn(WarningCode::MediaRefused, message);
                     }
                 }
@@ -87,7 +88,7 @@ pub fn weight(message: &Message) -> usize {
         return 0;
     }
     let arguments: usize = message.tool_calls.iter().map(|call| call.function.arguments.len()).sum();
-    let attachments: usize = message.media().map(|(_, media)| super::content::text_size(media).unwrap_or(MEDIA)).sum();
+    let attachments = message.media().count() * MEDIA;
     message.text().len() + arguments + attachments
 }
 

@@ -12,6 +12,7 @@ use super::steps;
 use super::world::World;
 use crate::combinations::fixtures::Store;
 use crate::combinations::fixtures::requests::{DETACHED, offering};
+use crate::support::files::attached;
 use crate::support::{eventually, input, say, tool_result, with};
 
 const ATTACHED: &str = "/v1/ag-ui";
@@ -32,7 +33,11 @@ pub async fn converse(world: &mut World, thread: &str) {
         world.note("with blocked input");
         text += &BLOCKED.concat();
     }
-    let question = with(say(thread, &text), json!({"state": {"note": words(&world.features)}}));
+    let mut question = with(say(thread, &text), json!({"state": {"note": words(&world.features)}}));
+    if world.features.has(Feature::Uploads) {
+        let file = attached("note.csv", "application/vnd.ms-excel", text.as_bytes());
+        question["messages"][0]["content"] = json!([{"type": "text", "text": text}, file]);
+    }
     let mut request = Some(question.clone());
     while let Some(next) = request.take() {
         run(world, thread, offering("send", next)).await;

@@ -15,6 +15,7 @@ type Check = fn(&Evidence) -> Kept;
 pub const ALL: &[(&str, Check)] = &[
     ("no hidden call is shown", no_hidden_call_is_shown),
     ("no guarded text is shown or stored", no_guarded_text_is_shown_or_stored),
+    ("no guarded text reaches a model", no_guarded_text_reaches_a_model),
     ("no denied call runs", no_denied_call_runs),
     ("no denied call stays pending", no_denied_call_stays_pending),
     ("no denied card is drawn", no_denied_card_is_drawn),
@@ -36,6 +37,7 @@ pub struct Evidence {
     pub shown_to_alice: Vec<Sight>,
     /// An operator may read hidden calls.
     pub shown_to_operator: Vec<Sight>,
+    pub sent_upstream: Vec<Sight>,
     pub guarded_rows: Vec<String>,
     pub rows_after_erasure: Vec<String>,
     /// The rules' verdict on each call that the model has made, by its id.
@@ -59,6 +61,10 @@ fn no_guarded_text_is_shown_or_stored(evidence: &Evidence) -> Kept {
     none_shows(&evidence.shown_to_alice, &[MASKED[0], BLOCKED[0]])?;
     none_shows(&evidence.shown_to_operator, &[MASKED[0], BLOCKED[0]])?;
     none(&evidence.guarded_rows)
+}
+
+fn no_guarded_text_reaches_a_model(evidence: &Evidence) -> Kept {
+    none_shows(&evidence.sent_upstream, &[MASKED[0], BLOCKED[0]])
 }
 
 fn no_denied_call_runs(evidence: &Evidence) -> Kept {

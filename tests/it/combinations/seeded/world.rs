@@ -99,6 +99,8 @@ impl World {
 
         let verdict = |tool: &str, arguments: &Value| self.features.verdict(tool, arguments);
         evidence.guarded_rows = guarded_rows;
+        let requests = self.model.server.seen().into_iter();
+        evidence.sent_upstream = requests.map(|seen| Sight { place: seen.path, shown: seen.body }).collect();
         evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
         evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();
         evidence.reported = self.model.state().reported.clone();

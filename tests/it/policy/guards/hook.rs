@@ -34,17 +34,19 @@ async fn a_hook_is_asked_as_litellm_asks_and_may_edit_a_call() {
         ("/beta/litellm_basic_guardrail_api", Some(tokens::SECRET))
     );
     let bodies: Vec<Value> = seen.into_iter().map(|seen| seen.body).collect();
-    assert_eq!(columns(&bodies, &["input_type", "texts"]), json!([["request", ["hi"]], ["response", []]]));
+    assert_eq!(columns(&bodies, &["input_type", "texts"]), json!([["request", ["hi"]], ["response", ["sum", "900"]]]));
     assert_eq!(bodies[0]["request_data"]["user_api_key_user_id"], "jwt:alice");
     assert_eq!(bodies[0]["additional_provider_specific_params"], json!({"threshold": 0.5}));
     assert_eq!(bodies[1]["tool_calls"][0]["function"]["name"], "pay");
 }
 
 #[tokio::test]
-async fn a_hook_without_a_usable_verdict_blocks_unless_the_operator_allows_it() {
+async fn a_hook_without_a_usable_verdict_blocks_unless_it_is_down_and_the_operator_allows_that() {
     let (upstream, _) = chat::echo().await;
     let hook = Upstream::start(|seen| match seen.body["texts"][0].as_str().unwrap() {
-        "down" | "re: down later" => Reply::json(500, &json!({"detail": seen.body["texts"]})),
+        "down" | "re: down later" => Reply::json(503, &json!({"detail": seen.body["texts"]})),
+        status @ ("401" | "413" | "500") => Reply::json(status.parse().unwrap(), &json!({})),
+        "odd" => verdict(json!({"action": "BLOCKED", "stream_holdback_chars": [-1]})),
         "silent" => Reply::json(200, &json!({})).delay_head(&Gate::closed()),
         "html" => Reply::new(200, "text/html").bytes("<p>Sign in</p>"),
         "list" => verdict(json!([])),
@@ -58,15 +60,43 @@ async fn a_hook_without_a_usable_verdict_blocks_unless_the_operator_allows_it() 
     for (keys, ending, on_record) in [("", "blocked", "unreachable"), ("unreachable = 'allow'", "success", "unchecked")]
     {
         let company = company(&upstream, &hook, &format!("timeout = '2s'\n{keys}")).await;
-        let outages = ["down", "down later", "silent", "html", "list", "unknown"].map(|text| (text, ending, on_record));
-        let objections = ["no texts", "two texts", "refused"].map(|text| (text, "blocked", "blocked"));
-        for (at, (text, ending, on_record)) in outages.into_iter().chain(objections).enumerate() {
+        let outages = ["down", "down later", "silent"].map(|text| (text, ending, on_record));
+        let faults = ["401", "413", "500", "html", "list", "unknown"].map(|text| (text, "blocked", "unreachable"));
+        let objections = ["no texts", "two texts", "refused", "odd"].map(|text| (text, "blocked", "blocked"));
+        for (at, (text, ending, on_record)) in outages.into_iter().chain(faults).chain(objections).enumerate() {
             let stream = company.user("alice").run(&say(&at.to_string(), text)).await;
             assert_eq!((stream.ending(), stream.text().is_empty()), (ending, ending == "blocked"), "{text}");
             assert_eq!(company.events(&format!("action=guard&threadId={at}")).await[0]["verdict"], on_record, "{text}");
         }
         assert!(!company.log().contains("private") && !company.log().contains("down later"));
     }
+}
+
+#[tokio::test]
+async fn replacements_count_under_any_action() {
+    let (upstream, _) = chat::echo().await;
+    for action in [json!({"action": "NONE"}), json!({})] {
+        let hook = Upstream::start(move |_| verdict(with(action.clone(), json!({"texts": ["mail [EMAIL]"]})))).await;
+        let company = company(&upstream, &hook, "on = 'input'").await;
+        company.user("alice").run(&say("t", "mail ada@example.com")).await;
+        assert_eq!(upstream.last().said(), ["user: mail [EMAIL]"]);
+    }
+}
+
+#[tokio::test]
+async fn a_message_waits_for_its_verdict_unless_streaming_is_asked_for() {
+    let (gate, key) = (Gate::closed(), format!("BEGIN {} END", "k".repeat(444)));
+    let upstream = Upstream::replying([Reply::sse().token(&key[..450]).wait(&gate).token(&key[450..]).done()]).await;
+    let hook = Upstream::start(move |seen| {
+        verdict(json!({"texts": [seen.body["texts"][0].as_str().unwrap().replace(&key, "[KEY]")]}))
+    })
+    .await;
+    let company = company(&upstream, &hook, "on = 'output'").await;
+    let run = company.user("alice").open("/v1/ag-ui", &say("t", "hi")).await;
+    hook.has_seen(1).await;
+    gate.open();
+    let stream = run.finish().await;
+    assert!(stream.text() == "[KEY]" && !format!("{stream:?}").contains("BEGIN"), "{stream:?}");
 }
 
 #[tokio::test]

@@ -8,9 +8,12 @@ macro_rules! with_each_method {
     };
 }
 
+mod fallback;
+mod files;
 mod hook;
 mod input;
 mod output;
+mod state;
 mod tools;
 
 use std::ops::Deref;

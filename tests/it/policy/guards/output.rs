@@ -20,6 +20,14 @@ fn ag_ui(upstream: &Upstream) -> String {
     format!("[agents.a]\nkind = 'ag-ui'\nurl = '{}'", upstream.url)
 }
 
+/// The keys with which an answer is shown as it comes.
+fn streaming(method: Method) -> &'static str {
+    match method {
+        Method::Patterns => "",
+        Method::Hook => "holdback = 100",
+    }
+}
+
 fn events(list: Value) -> Reply {
     list.as_array().unwrap().iter().fold(Reply::sse().data(json!({"type": "RUN_STARTED"})), Reply::data)
 }
@@ -58,7 +66,7 @@ async fn an_answer_still_streams(method: Method) {
     let gate = Gate::closed();
     let beginning = format!("First. {} Pay 4111 11", "word ".repeat(30));
     let upstream = Upstream::replying([Reply::sse().token(&beginning).wait(&gate).token("11 1111 1111.").done()]).await;
-    let gateway = Guarded::start(method, &chat::agent(&upstream), "").await;
+    let gateway = Guarded::start(method, &chat::agent(&upstream), streaming(method)).await;
     let mut run = gateway.open("/v1/ag-ui", &say("t", "hi")).await;
     let early = run.until("First.").await.text();
     let held = match method {
@@ -114,7 +122,9 @@ async fn nothing_that_an_upstream_can_send_goes_round_a_guard(method: Method) {
         (&masked, &json!("[redacted]"))
     );
     let roles = columns(&gateway.messages("t").await, &["role"]);
-    assert_eq!(roles, json!([["user"], ["reasoning"], ["assistant"], ["tool"], ["activity"], ["assistant"]]));
+    // Behind a hook, an activity waits for the end of the answer.
+    let [fifth, sixth] = if let Method::Hook = method { ["assistant", "activity"] } else { ["activity", "assistant"] };
+    assert_eq!(roles, json!([["user"], ["reasoning"], ["assistant"], ["tool"], [fifth], [sixth]]));
     assert_no_card(&format!("{stream:?}{:?}{}", gateway.watch("t").await.rest().await, gateway.written()));
 }
 
@@ -160,7 +170,7 @@ async fn a_blocked_answer_is_taken_back_and_the_thread_goes_on(method: Method) {
     let upstream = Upstream::replying([leaking, chat::text("fine")]).await;
     let spare = chat::agent(&upstream).replace("chat", "spare");
     let agents = format!("{spare}{}fallback = 'spare'", chat::agent(&upstream));
-    let gateway = Guarded::start(method, &agents, "action = 'block'").await;
+    let gateway = Guarded::start(method, &agents, &format!("action = 'block'\n{}", streaming(method))).await;
     let mut held = vec![user("u1", "hi")];
     let mut run = gateway.open("/v1/ag-ui/chat", &input("t", &held)).await;
     run.until("word").await;
@@ -180,7 +190,7 @@ async fn a_blocked_answer_is_taken_back_and_the_thread_goes_on(method: Method) {
 async fn an_answer_that_breaks_off_keeps_back_the_start_of_a_match(method: Method) {
     let begun = || Reply::sse().token(&"word ".repeat(40)).token(&CARD[..18]);
     let upstream = Upstream::replying([begun().data(json!({"error": {"message": "boom"}})), begun().hang()]).await;
-    let gateway = Guarded::start(method, &chat::agent(&upstream), "").await;
+    let gateway = Guarded::start(method, &chat::agent(&upstream), streaming(method)).await;
     let failed = gateway.run(&say("failed", "hi")).await;
     let mut run = gateway.open("/v1/ag-ui", &say("stopped", "hi")).await;
     run.until("word").await;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::providers::strict;
 use super::{MODEL_KINDS, agent};
 use crate::support::chat;
+use crate::support::files::attached;
 use crate::support::{Gateway, Launch, Reply, Seen, Upstream, input, say, user, with};
 
 async fn sent(kind: &'static str, keys: &str, request: &Value) -> Seen {
@@ -113,17 +114,19 @@ async fn options_for_strict_chat_servers() {
 }
 
 #[tokio::test]
-async fn media_takes_each_apis_form_and_the_rest_is_skipped() {
+async fn media_takes_each_apis_form_and_the_rest_is_named() {
     const URL: &str = "https://example.com/a";
     let request = with_parts(json!([
         inline("image", "IMAGE/JPG"),
         {"type": "image", "source": {"type": "url", "value": URL}},
         with(inline("document", "application/pdf"), json!({"metadata": {"filename": "a.pdf"}})),
         inline("document", "text/csv; charset=utf-8"),
-        inline("audio", "audio/mpeg"),
-        inline("image", "image/tiff"),
-        inline("video", "video/mp4"),
+        json!({"type": "audio", "source": {"type": "data", "mimeType": "audio/mpeg", "value": "AAAA"}}),
+        attached("a.tif", "image/tiff", b"II*\0"),
+        attached("a.mp4", "video/mp4", b"\0\0\0\x18ftypmp42"),
     ]));
+    let [sound, tiff, film] = ["audio/mpeg", "a.tif", "a.mp4"]
+        .map(|name| format!("[The attached file ({name}) could not be read: its format is not supported.]"));
     let (jpeg, pdf, csv) =
         ("data:image/jpeg;base64,aGk=", "data:application/pdf;base64,aGk=", "Attached file (text/csv):\nhi");
     let expected = [
@@ -134,7 +137,9 @@ async fn media_takes_each_apis_form_and_the_rest_is_skipped() {
                 {"type": "image_url", "image_url": {"url": URL}},
                 {"type": "file", "file": {"filename": "a.pdf", "file_data": pdf}},
                 {"type": "text", "text": csv},
-                {"type": "input_audio", "input_audio": {"data": "aGk=", "format": "mp3"}},
+                {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "mp3"}},
+                {"type": "text", "text": tiff},
+                {"type": "text", "text": film},
             ]),
         ),
         (
@@ -144,6 +149,9 @@ async fn media_takes_each_apis_form_and_the_rest_is_skipped() {
                 {"type": "input_image", "detail": "auto", "image_url": URL},
                 {"type": "input_file", "filename": "a.pdf", "file_data": pdf},
                 {"type": "input_text", "text": csv},
+                {"type": "input_text", "text": sound},
+                {"type": "input_text", "text": tiff},
+                {"type": "input_text", "text": film},
             ]),
         ),
         (
@@ -153,6 +161,9 @@ async fn media_takes_each_apis_form_and_the_rest_is_skipped() {
                 {"type": "image", "source": {"type": "url", "url": URL}},
                 {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "aGk="}},
                 {"type": "text", "text": csv},
+                {"type": "text", "text": sound},
+                {"type": "text", "text": tiff},
+                {"type": "text", "text": film},
             ]),
         ),
     ];
@@ -171,7 +182,10 @@ async fn an_image_that_the_model_refuses_does_not_end_the_thread() {
     let gateway = Gateway::start(&chat::agent(&upstream)).await;
     let request = with_parts(json!([{"type": "text", "text": "look"}, inline("image", "image/png")]));
     assert_eq!(gateway.run(&request).await.text(), "ok");
-    assert_eq!(upstream.last().said(), ["user: look"]);
+    assert_eq!(
+        upstream.last().said(),
+        ["user: look\n[The attached file (image/png) could not be read: it was refused.]"]
+    );
     assert_eq!(gateway.run(&say("t", "again")).await.text(), "ok");
 }
 

@@ -1,0 +1,74 @@
+//! Guards read what is attached.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::{CARD, Guarded, Method, assert_no_card};
+use crate::support::files::*;
+use crate::support::*;
+use crate::upstream::kinds::agent;
+use crate::upstream::kinds::scripts::Script;
+
+with_each_method!(
+    a_card_in_any_file_is_masked_for_the_model_and_the_store,
+    a_card_in_any_file_blocks_the_request,
+    a_runtime_gets_a_file_whole_only_if_the_guards_have_passed_it,
+);
+
+async fn files_with_a_card(client: &Client) -> Vec<Value> {
+    let utf_16: Vec<u8> = format!("\u{FEFF}card\n{CARD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let in_two_runs = format!("<w:p><w:r><w:t>{}</w:t></w:r><w:r><w:t>{}</w:t></w:r></w:p>", &CARD[..7], &CARD[7..]);
+    let mut files = Vec::new();
+    for bytes in [format!("card\n{CARD}").as_bytes(), &utf_16, XLSX, XLS, &word_file(&in_two_runs)] {
+        files.push(attached("f", "application/vnd.ms-excel", bytes));
+        files.push(uploaded(client, "f", "application/octet-stream", bytes).await);
+    }
+    files.push(uploaded(client, &format!("{CARD}.csv"), "text/csv", b"harmless").await);
+    files
+}
+
+fn decoded(part: &Value) -> String {
+    let bytes = BASE64_STANDARD.decode(part["source"]["value"].as_str().unwrap()).unwrap_or_default();
+    String::from_utf8(bytes).unwrap()
+}
+
+async fn a_card_in_any_file_is_masked_for_the_model_and_the_store(method: Method) {
+    let upstream = Upstream::start(|_| chat::text("ok")).await;
+    let gateway = Guarded::start(method, &chat::agent(&upstream), "").await;
+    for (thread, file) in files_with_a_card(&gateway).await.iter().enumerate() {
+        let thread = thread.to_string();
+        // The second time, the page has kept its own copy.
+        let held = [with_file("u1", file), user("u2", "And?")];
+        for sent in [&held[..1], &held] {
+            assert_eq!(gateway.run(&input(&thread, sent)).await.text(), "ok");
+            assert!(upstream.last().said()[0].contains("[redacted]"), "{file}");
+            assert_no_card(&upstream.last().body.to_string());
+        }
+        assert_no_card(&decoded(&gateway.messages(&thread).await[0]["content"][1]));
+    }
+}
+
+async fn a_card_in_any_file_blocks_the_request(method: Method) {
+    let upstream = Upstream::start(|_| chat::text("ok")).await;
+    let gateway = Guarded::start(method, &chat::agent(&upstream), "action = 'block'").await;
+    for file in files_with_a_card(&gateway).await {
+        assert_eq!(gateway.run(&asking_about("t", &file)).await.ending(), "blocked", "{file}");
+    }
+    assert!(upstream.seen().is_empty());
+    let held = [with_file("u1", &attached("f", "text/csv", CARD.as_bytes())), user("u2", "Never mind")];
+    gateway.run(&input("t", &held)).await;
+    assert_eq!(upstream.last().said(), ["user: Never mind"]);
+}
+
+async fn a_runtime_gets_a_file_whole_only_if_the_guards_have_passed_it(method: Method) {
+    let upstream = Upstream::start(|_| Script("ag-ui").answer("a", &["ok"])).await;
+    let gateway = Guarded::start(method, &agent("ag-ui", &upstream), "").await;
+    let sent = async |thread, bytes: &[u8]| {
+        gateway.run(&asking_about(thread, &attached("f", "application/octet-stream", bytes))).await;
+        upstream.last().body["messages"][0]["content"][1].clone()
+    };
+    let harmless = word_file("<w:p><w:r><w:t>Hello</w:t></w:r></w:p>");
+    assert_eq!(sent("harmless", &harmless).await["source"]["value"], json!(BASE64_STANDARD.encode(harmless)));
+    assert!(decoded(&sent("card", XLSX).await).ends_with("Ada,40,,FALSE\n\nSheet: Cards (hidden)\n,[redacted]"));
+    assert!(sent("sealed", WITH_PASSWORD).await["text"].as_str().unwrap().contains("could not be read"));
+}
