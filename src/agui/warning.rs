@@ -14,6 +14,7 @@ pub enum WarningCode {
     MessageWaiting,
     MessageRefused,
     MessageBlocked,
+    MessageShortened,
     InputMasked,
     InstructionsIgnored,
     PartUnknown,
@@ -52,6 +53,10 @@ impl Warnings {
         if !warnings.iter().any(covers) {
             warnings.push(Warning { code, message_id: message_id.map(str::to_owned) });
         }
+    }
+
+    pub fn has(&self, code: WarningCode) -> bool {
+        self.0.lock().iter().any(|warning| warning.code == code)
     }
 
     pub fn into_list(self) -> Vec<Warning> {

@@ -56,7 +56,8 @@ impl UpstreamInput {
             let start_of_run = history.len() - out.transcript().added().len();
             Arc::make_mut(&mut history).insert(start_of_run, words.clone());
         }
-        if !machine.given_up().is_empty() {
+        // A model's adapter finds out by trials what it refuses, which a runtime's side effects do not allow.
+        if agent.upstream.adapter.model().is_none() && !machine.given_up().is_empty() {
             withhold(Arc::make_mut(&mut history), machine.given_up(), &context.warnings);
         }
         media::prepare(context, machine, &mut history).await?;

@@ -63,10 +63,10 @@ for (const kind of modelKinds) {
       assert.match(run.text, /23/);
     });
 
-    test("names a prompt that is too long, and goes on without it", async () => {
+    test("shortens a message that is too long, and goes on", async () => {
       const chat = new Chat(gateway.endpoint(kind));
-      const run = await chat.say("word ".repeat(2000), { fails: true });
-      assert.equal(run.error.metadata.reason, "context_too_long");
+      const run = await chat.say("word ".repeat(2000));
+      assert.equal(run.last.metadata.warnings[0].code, "message_shortened");
       assert.match((await chat.say("What is the capital of France? Answer in one sentence.")).text, /Paris/);
     });
 

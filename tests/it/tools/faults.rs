@@ -19,6 +19,7 @@ async fn a_server_that_is_down_costs_its_tools_until_it_is_back() {
     let url = shop.server.stop().await;
     let without = gateway.run(&say("t", "hello")).await;
     assert_eq!((without.text().as_str(), warnings(&without)), ("re: hello", vec!["tools_unavailable"]));
+    assert!(shop.model.last().body.to_string().contains("Some of your tools are not available"));
 
     let _server = Upstream::start_at(&url, |seen| serve(seen, &Gate::closed())).await;
     let with = gateway.run(&say("t", "look {}")).await;

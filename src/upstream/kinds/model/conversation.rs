@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::envelope::marks_provider_call;
+use super::shortening::shorten_message;
 use super::{Concession, Concessions, Settings};
 use crate::agui::{Content, Message, Part, Role, WarningCode};
 use crate::attachment;
@@ -28,6 +29,7 @@ impl<'a> Conversation<'a> {
         }
         let without_reasoning = reasoning_ends_at(call.history, concessions);
         let calls_as_text = calls_as_text_end_at(settings, call, concessions);
+        let cuts = cuts(call.history, concessions);
         let mut is_in_refused_exchange = false;
         for (at, original) in call.history.iter().enumerate().skip(start) {
             if original.role == Role::User {
@@ -42,6 +44,10 @@ impl<'a> Conversation<'a> {
             }
             let mut message = Cow::Borrowed(original);
             conversation.remove_refused_content(&mut message, concessions);
+            let limit = cuts.iter().filter(|(through, _)| at <= *through).map(|(_, limit)| *limit).min();
+            if limit.is_some_and(|limit| message.role != Role::Reasoning && shorten_message(&mut message, limit)) {
+                conversation.warn(WarningCode::MessageShortened, original);
+            }
             if at < without_reasoning {
                 remove_reasoning(&mut message);
             }
@@ -119,6 +125,15 @@ fn start_within(history: &[Message], size: usize) -> usize {
     start
 }
 
+/// The position of the last message that each limit on texts applies to, and the limit.
+fn cuts(history: &[Message], concessions: &Concessions) -> Vec<(usize, usize)> {
+    let cut = |concession: &Concession| match concession {
+        Concession::ShortTexts { through, limit } => Some((position(history, through)?, *limit)),
+        _ => None,
+    };
+    concessions.iter().filter_map(cut).collect()
+}
+
 fn reasoning_ends_at(history: &[Message], concessions: &Concessions) -> usize {
     let end = |concession: &Concession| match concession {
         Concession::NoEarlierReasoning => history.iter().rposition(|message| message.role == Role::User),
@@ -132,7 +147,9 @@ fn calls_as_text_end_at(settings: &Settings, call: &Call<'_>, concessions: &Conc
     let has_no_tools = || settings.provider_tools.is_empty() && super::tools::offered(call, concessions).is_empty();
     let end = |concession: &Concession| match concession {
         // Taking the last tool away must not raise a new objection.
-        Concession::ToollessCallsAsText | Concession::WithoutTool(_) if has_no_tools() => Some(call.history.len()),
+        Concession::ToollessCallsAsText | Concession::WithoutTool(_) | Concession::MaxTools(_) if has_no_tools() => {
+            Some(call.history.len())
+        }
         Concession::CallsAsTextThrough(id) => position(call.history, id).map(|at| at + 1),
         _ => None,
     };

@@ -59,9 +59,9 @@ pub(super) fn refine(mut error: UpstreamError) -> UpstreamError {
     error
 }
 
-/// Whether the same request would surely fail again. A server's own fault, or a model's slip, may pass.
-pub(super) fn is_certain_refusal(error: &UpstreamError) -> bool {
-    matches!(error.reason, Reason::Rejected | Reason::ContextTooLong | Reason::ContentFilter)
+/// Whether the provider says, in words, that the request is too long. A bare 413 may be a proxy's passing fault.
+pub(super) fn says_too_long(error: &UpstreamError) -> bool {
+    reason_in(&error.detail) == Some(Reason::ContextTooLong)
 }
 
 pub(super) fn mentions(text: &str, phrases: &[&str]) -> bool {

@@ -15,6 +15,7 @@ mod remembering;
 mod reply;
 mod schema;
 mod settings;
+mod shortening;
 pub mod sources;
 #[cfg(test)]
 pub mod testing;
@@ -32,7 +33,7 @@ pub use self::history::{AssistantTurn, ClientCall, Item, Turn};
 pub use self::prompt::Prompt;
 use self::prompt::caller_data;
 pub use self::recovery::Concession;
-use self::recovery::{Concessions, Search};
+use self::recovery::{Concessions, search};
 use self::remembering::Remembering;
 pub use self::reply::Reply;
 pub use self::settings::Settings;
@@ -137,10 +138,10 @@ impl<A: Api> Adapter for Model<A> {
     }
 
     async fn prepare<'a>(&'a self, _link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
-        let concessions = Concessions::recall(&self.settings.issuer, call);
+        let concessions = Concessions::recall(&self.settings, call);
         Ok(InputRequest::new(async move |link| match call.refusal {
             None => Ok(self.send(&link, call, &concessions).await?.into_exchange(call, concessions)),
-            Some(refusal) => Box::pin(Search::new(self, &link, call, concessions).run(refusal)).await,
+            Some(refusal) => Box::pin(search(self, &link, call, concessions, refusal)).await,
         }))
     }
 

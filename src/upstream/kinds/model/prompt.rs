@@ -12,6 +12,7 @@ use super::conversation::{Conversation, LeftOut};
 use super::envelope::PROVIDER_CALL;
 use super::recovery::digest;
 use super::settings::OWN_FIELDS;
+use super::shortening::shorten;
 use super::tools::{self, ClientTool, ToolEntry};
 use super::{ClientCall, Concession, Concessions, Content, Issuer, Piece, Settings, Turn, history};
 use crate::agui::{Message, Reason, Role, Tool, ToolCall, WarningCode};
@@ -64,7 +65,11 @@ impl<'a> Prompt<'a> {
         if data.take_if(|data| is_refused(data, concessions)).is_some() {
             left_out.push((WarningCode::ContextRefused, None));
         }
+        if data.as_mut().zip(concessions.caller_data_limit()).is_some_and(|(data, limit)| shorten(data, limit)) {
+            left_out.push((WarningCode::MessageShortened, None));
+        }
         let mut sections = instructions(call);
+        sections.extend(what_is_missing(&left_out, call).map(Cow::Owned));
         let last_user = conversation.messages.get(conversation.current_exchange).filter(|m| m.role == Role::User);
         if last_user.is_none() {
             sections.extend(data.take().map(Cow::Owned));
@@ -196,6 +201,28 @@ fn instructions<'a>(call: &Call<'a>) -> Vec<Cow<'a, str>> {
     let operators = call.profile.and_then(|profile| profile.instructions.as_deref()).map(Cow::from);
     let clients = call.history.iter().filter(|message| message.role.instructs()).map(Message::text);
     operators.into_iter().chain(clients).filter(|section| !section.trim().is_empty()).collect()
+}
+
+/// So that an answer can say what it could not take into account. A text, a file or a result says so where it stands.
+fn what_is_missing(left_out: &[LeftOut], call: &Call<'_>) -> Option<String> {
+    const NOTES: [(WarningCode, &str); 6] = [
+        (
+            WarningCode::HistoryShortened,
+            "The earlier part of this conversation is left out, as it is too long for you.",
+        ),
+        (WarningCode::MessageRefused, "Some earlier messages are left out, as they could not be delivered to you."),
+        (WarningCode::MessageBlocked, "Some earlier messages are left out by a content policy."),
+        (WarningCode::ContextRefused, "The application's context and state could not be delivered to you."),
+        (WarningCode::ToolsIgnored, "Some of your tools could not be offered to you."),
+        (WarningCode::ToolsUnavailable, "Some of your tools are not available now, as their server cannot be reached."),
+    ];
+    let is_missing = |code: WarningCode| match code {
+        WarningCode::MessageBlocked | WarningCode::ToolsUnavailable => call.warnings.has(code),
+        _ => left_out.iter().any(|(left_out, _)| *left_out == code),
+    };
+    let notes: Vec<&str> = NOTES.iter().filter(|(code, _)| is_missing(*code)).map(|(_, note)| *note).collect();
+    (!notes.is_empty())
+        .then(|| format!("# What you are not given\n{} Tell the user if that matters to your answer.", notes.join(" ")))
 }
 
 /// The page's context and the thread's state, under a heading that marks them as data.

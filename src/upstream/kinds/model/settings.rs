@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::Issuer;
+use super::recovery::Lessons;
 use crate::toml_reader::Section;
 use crate::upstream::ModelProfile;
 
@@ -21,6 +22,7 @@ pub struct Settings {
     pub(super) body: Map<String, Value>,
     /// Those of them that a request can do without.
     pub(super) optional_fields: Vec<&'static str>,
+    pub(super) lessons: Lessons,
 }
 
 impl Settings {
@@ -54,6 +56,7 @@ impl Settings {
             provider_tools,
             body,
             optional_fields: Vec::new(),
+            lessons: Lessons::default(),
         }
     }
 

@@ -41,5 +41,10 @@ pub(super) fn offered<'a>(call: &Call<'a>, concessions: &Concessions) -> Vec<&'a
     if concessions.iter().any(|concession| matches!(concession, Concession::WithoutTool(_))) {
         tools.retain(|tool| !concessions.contains(&Concession::WithoutTool(digest(tool))));
     }
+    for concession in concessions.iter() {
+        if let Concession::MaxTools(most) = concession {
+            tools.truncate(*most);
+        }
+    }
     tools
 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 use crate::agui::Role;
 use crate::upstream::Call;
-use crate::upstream::kinds::model::{Issuer, caller_data};
+use crate::upstream::kinds::model::{Issuer, Settings, caller_data};
 
 /// These are stored with threads, so variants may be added but never renamed. Messages are named by their ids.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,6 +46,15 @@ pub enum Concession {
     WithoutExchange(String),
     /// All that came before this user message.
     StartAt(String),
+    /// No text of the messages up to this one is longer than so many bytes.
+    ShortTexts {
+        through: String,
+        limit: usize,
+    },
+    /// Nor are the page's context and state together.
+    ShortCallerData(usize),
+    /// Only so many tools are offered.
+    MaxTools(usize),
     /// A tool, by the [`digest`] of its definition, so that a corrected one is offered again.
     WithoutTool(String),
     /// The page's context and state, by their [`digest`].
@@ -53,16 +62,17 @@ pub enum Concession {
 }
 
 impl Concession {
-    /// Whether it changes how things are said, and leaves none of the caller's out.
-    pub(super) fn is_of_form(&self) -> bool {
-        !matches!(
+    /// Whether the model still gets all that it would have, in another form.
+    pub(super) fn loses_nothing(&self) -> bool {
+        matches!(
             self,
-            Self::WithoutMedia { .. }
-                | Self::WithoutResult(_)
-                | Self::WithoutExchange(_)
-                | Self::StartAt(_)
-                | Self::WithoutTool(_)
-                | Self::WithoutCallerData(_)
+            Self::WithoutField(_)
+                | Self::CompletionTokens
+                | Self::NoSystemRole
+                | Self::AlternateRoles
+                | Self::ShortCallIds
+                | Self::ReasoningOnEveryMessage
+                | Self::ToollessCallsAsText
         )
     }
 }
@@ -75,28 +85,37 @@ pub fn digest(value: &impl Serialize) -> String {
 #[derive(Clone)]
 pub struct Concessions {
     issuer: Issuer,
+    /// The agent's, which the thread does not store.
+    learnt: Vec<Concession>,
     made: Vec<Concession>,
     /// By issuer, as it is stored.
     stored: Map<String, Value>,
 }
 
 impl Concessions {
-    const MEMO_KEY: &str = "concessions";
+    const MEMO_KEY: &str = "needed";
 
-    pub fn recall(issuer: &Issuer, call: &Call<'_>) -> Self {
+    pub fn recall(settings: &Settings, call: &Call<'_>) -> Self {
+        let issuer = &settings.issuer;
         let stored = call.memo.and_then(|memo| memo[Self::MEMO_KEY].as_object()).cloned().unwrap_or_default();
         let own = stored.get(issuer.tag()).and_then(Value::as_array).into_iter().flatten();
         let known = own.filter_map(|concession| Concession::deserialize(concession).ok());
         let made = known.filter(|concession| still_applies(concession, call)).collect();
-        Self { issuer: issuer.clone(), made, stored }
+        Self { issuer: issuer.clone(), learnt: settings.lessons.all(), made, stored }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Concession> {
-        self.made.iter()
+        self.learnt.iter().chain(&self.made)
     }
 
     pub fn contains(&self, concession: &Concession) -> bool {
-        self.made.contains(concession)
+        self.iter().any(|made| made == concession)
+    }
+
+    pub fn caller_data_limit(&self) -> Option<usize> {
+        self.iter()
+            .filter_map(|made| if let Concession::ShortCallerData(limit) = made { Some(*limit) } else { None })
+            .min()
     }
 
     pub fn with(&self, more: &[Concession]) -> Self {
@@ -109,6 +128,11 @@ impl Concessions {
             all.made.push(concession.clone());
         }
         all
+    }
+
+    pub(super) fn without_losses(mut self) -> Self {
+        self.made.retain(Concession::loses_nothing);
+        self
     }
 
     /// `None` if the thread's memo can stay as it is.
@@ -127,9 +151,9 @@ fn still_applies(concession: &Concession, call: &Call<'_>) -> bool {
     let is_in_thread = |id: &String| call.history.iter().any(|message| message.id == *id);
     let is_newest = |id: &String| call.history.last().is_some_and(|message| message.id == *id);
     match concession {
-        Concession::WithoutMedia { message: id, .. } | Concession::WithoutResult(id) => {
-            is_in_thread(id) && !is_newest(id)
-        }
+        Concession::WithoutMedia { message: id, .. }
+        | Concession::WithoutResult(id)
+        | Concession::ShortTexts { through: id, .. } => is_in_thread(id) && !is_newest(id),
         Concession::WithoutExchange(id) => {
             is_in_thread(id) && call.history.iter().rfind(|m| m.role == Role::User).is_some_and(|last| last.id != *id)
         }
@@ -138,6 +162,7 @@ fn still_applies(concession: &Concession, call: &Call<'_>) -> bool {
         }
         Concession::WithoutTool(refused) => call.tools.iter().any(|tool| digest(tool) == *refused),
         Concession::WithoutCallerData(refused) => digest(&caller_data(call)) == *refused,
+        Concession::ShortCallerData(limit) => caller_data(call).is_some_and(|data| data.len() > *limit),
         _ => true,
     }
 }

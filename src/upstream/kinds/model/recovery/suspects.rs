@@ -1,24 +1,32 @@
 //! What a provider may have objected to.
 //!
 //! Where several concessions would each do, the search takes the first. So those that lose least come first, unless
-//! the refusal points elsewhere. An error's words only ever change the order, or name a field.
+//! the refusal points elsewhere. An error's words only ever change the order, name a field, or spare some trials.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::HashSet;
 
-use super::{Concession, digest};
+use super::{Concession, Concessions, digest};
 use crate::agui::{Message, Reason, Role};
 use crate::upstream::kinds::model::conversation::{Conversation, weight};
-use crate::upstream::kinds::model::{Settings, caller_data, failure};
+use crate::upstream::kinds::model::shortening::largest_text;
+use crate::upstream::kinds::model::{Api, Model, caller_data, failure, tools};
 use crate::upstream::{Call, UpstreamError};
 
 /// Of files, and of messages, only so many of the newest are singled out. Older ones go with a later start.
 const MAX_SINGLED_OUT: usize = 100;
 
-pub(super) struct Suspects<'a> {
+/// A text is not cut below this. Where the provider gives no cause, only a far larger one is suspected.
+const SHORTEST_CUT: usize = 1 << 10;
+const SHORTEST_CUT_ON_A_GUESS: usize = 8 << 10;
+
+pub(super) struct Suspects<'a, A> {
+    model: &'a Model<A>,
     call: &'a Call<'a>,
-    settings: &'a Settings,
-    /// What the refused request held of the thread.
+    /// What the refused request had conceded already.
+    earlier: &'a Concessions,
+    /// What it held of the thread.
     sent: &'a [Cow<'a, Message>],
     /// Where in `sent` the current exchange begins. It always stays.
     current: usize,
@@ -26,46 +34,91 @@ pub(super) struct Suspects<'a> {
     unanswered: usize,
 }
 
-impl<'a> Suspects<'a> {
-    pub(super) fn new(call: &'a Call<'a>, settings: &'a Settings, conversation: &'a Conversation<'a>) -> Self {
+impl<'a, A: Api> Suspects<'a, A> {
+    pub(super) fn new(
+        model: &'a Model<A>,
+        call: &'a Call<'a>,
+        conversation: &'a Conversation<'a>,
+        earlier: &'a Concessions,
+    ) -> Self {
         let sent = conversation.messages.as_slice();
         let current = conversation.current_exchange;
         let last_answer = sent.iter().rposition(|message| message.role == Role::Assistant);
         let unanswered = last_answer.map_or(0, |at| at + 1).min(current);
-        Self { call, settings, sent, current, unanswered }
+        Self { model, call, earlier, sent, current, unanswered }
     }
 
-    /// `changes_request` tells whether a concession of form would make any difference.
-    pub(super) fn list(&self, error: &UpstreamError, changes_request: impl Fn(&Concession) -> bool) -> Vec<Concession> {
-        let effective = |forms: Vec<Concession>| forms.into_iter().filter(&changes_request).collect::<Vec<_>>();
-        let named = effective(self.named_by(error));
+    pub(super) fn list(&self, error: &UpstreamError) -> Vec<Concession> {
+        let named = self.that_change_the_request(self.named_by(error));
+        let forms = self.that_change_the_request(self.forms());
         let new_media = media(&self.sent[self.unanswered..]);
         let old_media = media(&self.sent[..self.unanswered]);
-        let unanswered = contents(&self.sent[self.unanswered..self.current]);
-        // A server that fails once has more likely had a fault than an objection.
-        if !failure::is_certain_refusal(error) && error.status.is_some() && unanswered.is_empty() {
-            return without_repeats([named, new_media, old_media]);
-        }
-
-        let forms = effective(self.forms());
+        let unanswered = [contents(&self.sent[self.unanswered..self.current]), self.passed_over()].concat();
         let starts = self.starts();
-        let rest = [starts.clone(), self.tools(), self.caller_data()].concat();
-        match error.reason {
+        let rest = |cuts| [starts.clone(), cuts, self.tools(), self.caller_data()].concat();
+        let mut list = match error.reason {
             Reason::ContextTooLong => {
-                let half = starts.into_iter().take(1).collect();
-                without_repeats([self.bulky_unanswered(), half, named, forms, old_media, rest, new_media])
+                let (cuts, half) = (self.cuts(SHORTEST_CUT), starts.iter().take(1).cloned().collect());
+                let early_cuts = if self.is_mostly_large_texts() { cuts.clone() } else { Vec::new() };
+                without_repeats([
+                    self.bulky_unanswered(),
+                    early_cuts,
+                    half,
+                    named,
+                    forms,
+                    old_media,
+                    rest(cuts),
+                    new_media,
+                ])
             }
             Reason::ContentFilter => {
                 let answered = contents(&self.sent[..self.unanswered]);
-                without_repeats([new_media, unanswered, named, forms, old_media, answered, rest])
+                without_repeats([new_media, unanswered, named, forms, old_media, answered, rest(Vec::new())])
             }
-            _ => without_repeats([named, new_media, old_media, forms, unanswered, rest]),
-        }
+            _ => without_repeats([
+                named,
+                new_media,
+                old_media,
+                forms,
+                unanswered,
+                rest(self.cuts(SHORTEST_CUT_ON_A_GUESS)),
+            ]),
+        };
+        list.retain(|suspect| !self.earlier.contains(suspect));
+        list
+    }
+
+    /// Whether the error says what is wrong, which a passing fault does not.
+    pub(super) fn explains(&self, error: &UpstreamError) -> bool {
+        let is_filtered = error.reason == Reason::ContentFilter;
+        is_filtered || failure::says_too_long(error) || !self.that_change_the_request(self.named_by(error)).is_empty()
+    }
+
+    /// Whether little could be lost by conceding `these` on the strength of `error`.
+    pub(super) fn is_plain(&self, error: &UpstreamError, these: &[Concession]) -> bool {
+        failure::says_too_long(error) || these.iter().all(Concession::loses_nothing)
+    }
+
+    /// Half of a thread that the model took one turn ago leaves room for many more turns. Any other cut may have made
+    /// the request only just fit, so the next turn starts a step later.
+    pub(super) fn room_to_grow(&self, needed: &[Concession]) -> Option<Concession> {
+        let starts = self.starts();
+        let step = starts.iter().rposition(|start| needed.contains(start))?;
+        starts.get(step + 1).filter(|_| step > 0 || self.call.first).cloned()
+    }
+
+    fn that_change_the_request(&self, mut forms: Vec<Concession>) -> Vec<Concession> {
+        let body_with =
+            |more: &[Concession]| self.model.body(self.call, &self.earlier.with(more)).ok().map(|it| it.json);
+        let refused = LazyCell::new(|| body_with(&[]));
+        forms.retain(|form| body_with(std::slice::from_ref(form)) != *refused);
+        forms
     }
 
     /// Concessions that other providers would refuse or pay for, so each takes an error that names its field.
     fn named_by(&self, error: &UpstreamError) -> Vec<Concession> {
-        let fields = self.settings.optional_fields.iter().map(|&field| (field, Concession::WithoutField(field.into())));
+        let fields =
+            self.model.settings.optional_fields.iter().map(|&field| (field, Concession::WithoutField(field.into())));
         let others = [
             ("max_completion_tokens", Concession::CompletionTokens),
             ("reasoning_content", Concession::ReasoningOnEveryMessage),
@@ -92,6 +145,13 @@ impl<'a> Suspects<'a> {
         ]
     }
 
+    /// Earlier user messages that got no answer of their own.
+    fn passed_over(&self) -> Vec<Concession> {
+        let pairs =
+            self.sent[..self.unanswered].windows(2).rev().filter(|pair| pair.iter().all(|it| begins_exchange(it)));
+        pairs.filter_map(|pair| without(&pair[0])).take(MAX_SINGLED_OUT).collect()
+    }
+
     /// Leaving out a small message could make a request just fit, and the next one fail again.
     fn bulky_unanswered(&self) -> Vec<Concession> {
         let total: usize = self.sent.iter().map(|message| weight(message)).sum();
@@ -100,7 +160,7 @@ impl<'a> Suspects<'a> {
     }
 
     /// Ever later starts. Each at least halves the earlier exchanges, and the last leaves none.
-    pub(super) fn starts(&self) -> Vec<Concession> {
+    fn starts(&self) -> Vec<Concession> {
         let earlier = &self.sent[..self.current];
         let mut left: usize = earlier.iter().map(|message| weight(message)).sum();
         let mut allowed = left / 2;
@@ -115,9 +175,37 @@ impl<'a> Suspects<'a> {
         starts
     }
 
+    /// Ever lower limits, each half the one before, on whichever texts are largest.
+    fn cuts(&self, shortest: usize) -> Vec<Concession> {
+        let through = self.call.history.last().map(|message| message.id.clone()).unwrap_or_default();
+        let largest = self.sent.iter().map(|message| largest_text(message)).max().unwrap_or(0);
+        let data = self.size_of_caller_data();
+        let mut cuts = Vec::new();
+        let mut limit = largest.max(data) / 2;
+        while limit >= shortest {
+            cuts.extend((data > limit).then_some(Concession::ShortCallerData(limit)));
+            cuts.extend((largest > limit).then(|| Concession::ShortTexts { through: through.clone(), limit }));
+            limit /= 2;
+        }
+        cuts
+    }
+
+    /// Then leaving out small messages would gain little. The current exchange always counts, since it has to stay.
+    fn is_mostly_large_texts(&self) -> bool {
+        let size = |messages: &[Cow<'_, Message>]| messages.iter().map(|message| weight(message)).sum::<usize>();
+        let data = self.size_of_caller_data();
+        let largest = self.sent.iter().map(|message| largest_text(message)).max().unwrap_or(0);
+        2 * largest.max(size(&self.sent[self.current..]) + data) > size(self.sent) + data
+    }
+
+    fn size_of_caller_data(&self) -> usize {
+        let whole = caller_data(self.call).map_or(0, |data| data.len());
+        whole.min(self.earlier.caller_data_limit().unwrap_or(usize::MAX))
+    }
+
     /// From the last, so that a limit on their number costs a page's tools before the operator's.
     fn tools(&self) -> Vec<Concession> {
-        self.call.tools.iter().rev().map(|tool| Concession::WithoutTool(digest(tool))).collect()
+        tools::offered(self.call, self.earlier).iter().rev().map(|tool| Concession::WithoutTool(digest(tool))).collect()
     }
 
     fn caller_data(&self) -> Vec<Concession> {

@@ -15,6 +15,7 @@ async fn long_chat(kind: &'static str, keys: &str, refuse: fn() -> Reply) -> (Ve
         let seen = upstream.last();
         assert!(stream.text() == "ok" && has(&seen, "Be brief.") && has(&seen, &text), "turn {turn}");
         assert_eq!(warnings(&stream)[0]["code"] == "history_shortened", !has(&seen, "turn 00"), "turn {turn}");
+        assert_eq!(has(&seen, "earlier part of this conversation is left out"), !has(&seen, "turn 00"), "turn {turn}");
         answered.push(seen);
     }
     assert_eq!(gateway.messages("t").await.len(), 100);
@@ -31,11 +32,16 @@ fn cache_misses(requests: &[Seen]) -> usize {
 
 #[tokio::test]
 async fn a_full_context_is_halved_whatever_the_provider_calls_it() {
-    let refusals: [fn() -> Reply; 3] =
-        [|| refusal(400, "context_length_exceeded"), || refusal_in_stream("prompt is too long"), || refusal(400, "no")];
-    for (kind, refuse) in MODEL_KINDS.into_iter().zip(refusals) {
+    // Each with how many refusals show that a request is too long.
+    let refusals: [(fn() -> Reply, usize); 3] = [
+        (|| refusal(400, "context_length_exceeded"), 2),
+        (|| refusal_in_stream("prompt is too long"), 2),
+        (|| refusal(400, "no"), 10),
+    ];
+    for (kind, (refuse, proof)) in MODEL_KINDS.into_iter().zip(refusals) {
         let (answered, refused) = long_chat(kind, "", refuse).await;
-        assert!((2..=5).contains(&refused) && cache_misses(&answered) == refused, "{kind}: {refused}");
+        let cuts = cache_misses(&answered);
+        assert!((2..=5).contains(&cuts) && refused == cuts * proof, "{kind}: {cuts} cuts, {refused} refusals");
         assert!(answered[20..].iter().all(|seen| seen.bytes.len() > 2500), "{kind}");
     }
 }
@@ -57,9 +63,9 @@ async fn a_history_many_times_too_long_is_cut_at_once_and_between_exchanges() {
         held.extend([user(&format!("u{turn}"), &"x".repeat(100)), calling(&format!("a{turn}"), &call), result]);
     }
     let (stream, requests) = counted(&gateway, &upstream, &input("t", &held)).await;
-    assert!(stream.text() == "ok" && requests <= 8, "{requests}");
+    assert!(stream.text() == "ok" && requests <= 10, "{requests}");
     let said = upstream.last().said();
-    assert!(said[0].starts_with("user: x") && said.len() > 6 && has(&upstream.last(), "call00199"), "{said:?}");
+    assert!(said[1].starts_with("user: x") && said.len() > 6 && has(&upstream.last(), "call00199"), "{said:?}");
 }
 
 #[tokio::test]
@@ -97,4 +103,43 @@ async fn anthropics_cache_is_marked_where_later_requests_agree_and_its_use_is_re
         assert_eq!(body.pointer(block).unwrap()["cache_control"], json!({"type": "ephemeral"}), "{block}");
     }
     assert_eq!(body.to_string().matches("cache_control").count(), 3);
+}
+
+#[tokio::test]
+async fn what_is_large_in_the_current_exchange_is_shortened_wherever_it_came_from() {
+    let large = |name: &str| format!("{name} begins. {} {name} ends.", "filler ".repeat(20_000));
+    let file = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, large("file"));
+    let file = json!({"type": "document", "source": {"type": "data", "value": file, "mimeType": "text/plain"}});
+    let results = (0..3).flat_map(|n| {
+        let call = format!("call0000{n}");
+        [calling(&format!("a{n}"), &call), tool_result(&format!("r{n}"), &call, &large("result"))]
+    });
+    let with_results: Vec<_> = std::iter::once(user("u", "find them")).chain(results).collect();
+    let cases = [
+        ("words", json!({"messages": [user("u", &large("words"))]})),
+        ("file", json!({"messages": showing("u", &[file])["messages"]})),
+        ("result", json!({"messages": with_results})),
+        ("state", json!({"messages": [user("u", "hello")], "state": {"doc": large("state")}})),
+    ];
+    for (at, (name, request)) in cases.into_iter().enumerate() {
+        let objection = |seen: &Seen| (seen.bytes.len() > 30_000).then(|| refusal(400, "prompt is too long"));
+        let (gateway, upstream) = provider(MODEL_KINDS[at % 3], "history = 'client'", objection).await;
+        let mut held =
+            vec![user("u0", "I am allergic to nuts"), json!({"id": "a", "role": "assistant", "content": "ok"})];
+        held.extend_from_slice(request["messages"].as_array().unwrap());
+        let stream = gateway.run(&with(input("t", &held), json!({"state": request["state"]}))).await;
+        assert_eq!(
+            (stream.text().as_str(), &warnings(&stream)[0]["code"]),
+            ("ok", &json!("message_shortened")),
+            "{name}"
+        );
+        let seen = upstream.last();
+        let kept = [&format!("{name} begins."), &format!("{name} ends."), "are left out here", "allergic to nuts"];
+        assert!(seen.bytes.len() > 14_000 && kept.iter().all(|text| has(&seen, text)), "{name}: {}", seen.bytes.len());
+
+        held = stream.messages(held);
+        held.push(user("next", "and now?"));
+        let (stream, requests) = counted(&gateway, &upstream, &input("t", &held)).await;
+        assert_eq!((stream.text().as_str(), requests), ("ok", 1), "{name}");
+    }
 }

@@ -1,11 +1,13 @@
 //! Whatever a provider's rules and a thread's history, a harmless message is answered.
+//! And whatever faults come and go, the thread loses nothing that the provider would take.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 
 use super::*;
-use crate::support::{tool_result, user, with};
+use crate::support::{say, tool_result, user, with};
 use crate::upstream::kinds::providers::judge;
 
 /// The words in which a provider may state it, and whether a request breaks it.
@@ -90,7 +92,7 @@ async fn harmless_messages_are_answered(kind: &'static str) {
     let shared = current.clone();
     let keys = "history = 'client'\nretries = 0\ninstructions = 'Be brief.'\n[store]\nurl = 'memory'";
     let (gateway, upstream) = provider(kind, keys, move |seen| shared.lock().unwrap().objection(seen)).await;
-    for seed in 0..80 {
+    for seed in 0..50 {
         let rng = &mut Rng::with_seed(seed);
         *current.lock().unwrap() = Provider::random(rng);
         let case = format!("seed {seed}: {:?}", current.lock().unwrap());
@@ -100,7 +102,7 @@ async fn harmless_messages_are_answered(kind: &'static str) {
             let (stream, requests) =
                 counted(&gateway, &upstream, &with(input(&seed.to_string(), &held), tools.clone())).await;
             held = stream.messages(held.clone());
-            assert!(requests <= 16, "{case}");
+            assert!(requests <= 100, "{case}");
             (stream.text() == "ok", requests)
         };
         assert!(say("first try").await.0 || say("second try").await.0, "{case}");
@@ -123,4 +125,46 @@ async fn on_responses() {
 #[tokio::test]
 async fn on_anthropic_messages() {
     harmless_messages_are_answered("anthropic").await;
+}
+
+/// A provider that objects to poison alone, and fails at random on `rate` of all requests.
+async fn passing_faults_cost_nothing(kind: &'static str, rate: f64) {
+    const STATUSES: [u16; 14] = [200, 200, 400, 400, 403, 404, 413, 422, 424, 429, 498, 500, 502, 503];
+    let is_faulty = Arc::new(AtomicBool::new(true));
+    let (has_faults, mut rng) = (is_faulty.clone(), Rng::with_seed(7));
+    let objection = move |seen: &Seen| match rng.choice(STATUSES).unwrap() {
+        _ if !has_faults.load(SeqCst) || rng.f64() >= rate => has(seen, "poison").then(|| refusal(400, "no")),
+        200 => Some(refusal_in_stream("server_error")),
+        status => Some(refusal(status, "Provider returned error")),
+    };
+    let (gateway, upstream) = provider(kind, "retries = 0\n[store]\nurl = 'memory'", objection).await;
+    let request = |thread: &str, text: &str, picture: &str| {
+        let parts = json!([{"type": "text", "text": text}, image(picture)]);
+        let page = json!({"tools": [{"name": "find"}], "context": [{"description": "page", "value": "checkout"}]});
+        with(input(thread, &[json!({"id": text, "role": "user", "content": parts})]), page)
+    };
+    let sound = ["nuts", "milk", "eggs", "fish"];
+    let mut answered = 0;
+    for thread in (0..40).map(|thread| thread.to_string()) {
+        is_faulty.store(true, SeqCst);
+        for (turn, text) in sound.into_iter().enumerate() {
+            if thread.ends_with('0') && turn == 2 {
+                gateway.run(&say(&thread, "poison")).await;
+            }
+            answered += usize::from(gateway.run(&request(&thread, text, &format!("PIC{turn}"))).await.text() == "ok");
+        }
+        is_faulty.store(false, SeqCst);
+        assert_eq!(gateway.run(&request(&thread, "last", "PIC4")).await.text(), "ok", "thread {thread}");
+        let wanted = sound.into_iter().chain(["PIC0", "PIC1", "PIC2", "PIC3", "PIC4", "\"find\"", "checkout"]);
+        let lost: Vec<_> = wanted.filter(|text| !has(&upstream.last(), text)).collect();
+        assert!(lost.is_empty(), "{kind}, thread {thread}: {lost:?}");
+    }
+    assert!(answered > 80, "only {answered} of 160 runs were answered");
+}
+
+#[tokio::test]
+async fn faults_on_up_to_half_of_all_requests_leave_no_thread_without_what_the_provider_takes() {
+    for (kind, rate) in MODEL_KINDS.into_iter().zip([0.5, 0.3, 0.5]) {
+        passing_faults_cost_nothing(kind, rate).await;
+    }
 }

@@ -1,7 +1,7 @@
 //! What a provider objects to is found, left out and remembered, and nothing else is.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use super::*;
 use crate::support::{Launch, contents, say, user, with};
@@ -129,4 +129,74 @@ async fn a_refused_tool_or_context_is_left_out_until_the_page_changes_it() {
     assert_eq!(counted(&gateway, &upstream, &request("poison", "poison")).await.1, 1);
     assert_eq!(upstream.last().body["tools"].as_array().unwrap().len(), 2);
     assert_eq!(warnings(&gateway.run(&request("mended", "mended")).await), Value::Null);
+}
+
+#[tokio::test]
+async fn one_passing_refusal_or_an_outage_leaves_the_history_whole() {
+    for (status, failures) in [(400, 1), (424, 1), (498, 1), (400, 2), (400, 5), (400, 40)] {
+        let failures_left = Arc::new(AtomicUsize::new(0));
+        let left = failures_left.clone();
+        let objection = move |_: &Seen| {
+            left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
+                .ok()
+                .map(|_| refusal(status, "Provider returned error"))
+        };
+        let (gateway, upstream) = provider("openai-chat", "", objection).await;
+        for text in ["I am allergic to nuts", "two", "three", "four"] {
+            gateway.run(&say("t", text)).await;
+        }
+        failures_left.store(failures, SeqCst);
+        let stream = gateway.run(&say("t", "five")).await;
+        assert!(warnings(&stream).is_null() && (failures > 2 || stream.text() == "ok"), "{status}, {failures}");
+        failures_left.store(0, SeqCst);
+        assert_eq!(gateway.run(&say("t", "six")).await.text(), "ok");
+        assert!(has(&upstream.last(), "allergic to nuts") && has(&upstream.last(), "five"), "{status}, {failures}");
+    }
+}
+
+#[tokio::test]
+async fn a_limit_on_tools_is_learnt_once_for_the_agent() {
+    let tools_in = |seen: &Seen| seen.body["tools"].as_array().map_or(0, Vec::len);
+    let objection = move |seen: &Seen| (tools_in(seen) > 128).then(|| refusal(400, "array too long"));
+    let operators: Vec<_> = (0..100).map(|n| format!("{{ name = 'remote_{n}', description = 'A tool' }}")).collect();
+    let (gateway, upstream) =
+        provider("openai-chat", &format!("remote_tools = [{}]", operators.join(", ")), objection).await;
+    let tools: Vec<_> = (0..50).map(|n| json!({"name": format!("own_{n}")})).collect();
+    for (thread, is_first) in [("t1", true), ("t2", false), ("t3", false)] {
+        let (stream, requests) = counted(&gateway, &upstream, &with(say(thread, "hi"), json!({"tools": tools}))).await;
+        assert_eq!((stream.text().as_str(), warnings(&stream)), ("ok", json!([{"code": "tools_ignored"}])));
+        assert!(tools_in(&upstream.last()) == 128 && has(&upstream.last(), "could not be offered"));
+        assert!(is_first || requests == 1, "{thread}: {requests}");
+    }
+}
+
+#[tokio::test]
+async fn one_callers_content_teaches_the_agent_nothing() {
+    let has_system = |seen: &Seen| seen.body["messages"][0]["role"] == "system";
+    let objection = move |seen: &Seen| {
+        (has(seen, "unwelcome") || (has(seen, "trick") && has_system(seen))).then(|| refusal(400, "bad system message"))
+    };
+    let (gateway, upstream) = provider("openai-chat", "instructions = 'Be brief.'", objection).await;
+    let offering = |names: [&str; 3]| json!({"tools": names.map(|name| json!({"name": name}))});
+    assert_eq!(gateway.run(&with(say("t1", "trick"), offering(["a", "unwelcome", "c"]))).await.text(), "ok");
+    assert!(!has_system(&upstream.last()));
+
+    assert_eq!(warnings(&gateway.run(&with(say("t2", "hi"), offering(["a", "b", "c"]))).await), Value::Null);
+    assert!(has_system(&upstream.last()) && upstream.last().body["tools"].as_array().unwrap().len() == 3);
+}
+
+#[tokio::test]
+async fn what_an_earlier_release_left_out_comes_back() {
+    let objection = |seen: &Seen| has(seen, "poison").then(|| refusal(400, "no"));
+    let (mut gateway, upstream) = provider("openai-chat", "", objection).await;
+    for (id, text) in [("u1", "I am allergic to nuts"), ("u2", "poison"), ("u3", "three")] {
+        gateway.run(&input("t", &[user(id, text)])).await;
+    }
+    let store = rusqlite::Connection::open(gateway.launch.path("agui-gateway.db")).unwrap();
+    let as_released = r#"UPDATE threads SET standing = replace(replace(standing, '"needed"', '"concessions"'),
+                         '{"without_exchange":"u2"}', '{"start_at":"u3"}') WHERE standing LIKE '%without_exchange%'"#;
+    assert_eq!(store.execute(as_released, []).unwrap(), 1);
+    gateway.crash_and_restart().await;
+    assert_eq!(gateway.run(&say("t", "four")).await.text(), "ok");
+    assert!(has(&upstream.last(), "allergic to nuts") && !has(&upstream.last(), "poison"));
 }
