@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
+use crate::auth::OperatorToken;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::live::Live;
@@ -22,6 +23,8 @@ pub struct Gateway {
     pub engine: Arc<Engine>,
     pub metrics: Arc<Metrics>,
     pub tracer: Tracer,
+    /// Counts only while there is no `[auth]`.
+    pub operator_token: OperatorToken,
 }
 
 impl Gateway {
@@ -39,7 +42,17 @@ impl Gateway {
             live: live.clone(),
             metrics: metrics.clone(),
         };
-        Self { config, store, quotas, memory, live, engine: Arc::new(engine), metrics, tracer }
+        Self {
+            config,
+            store,
+            quotas,
+            memory,
+            live,
+            engine: Arc::new(engine),
+            metrics,
+            tracer,
+            operator_token: OperatorToken::mint(),
+        }
     }
 
     pub fn reconfigure(&self, config: Config) {

@@ -61,7 +61,9 @@ impl fmt::Display for Resources {
 
 /// Counts the stored threads, and fails if one is still leased.
 pub async fn threads_without_lease(gateway: &Gateway) -> Result<usize> {
-    let client = Client::new()?;
+    let output = gateway.process.output()?;
+    let token = output.split_once("#token=").and_then(|(_, rest)| rest.lines().next());
+    let client = Client::with_token(token.context("the gateway printed no link")?)?;
     let first_page = format!("http://{}/v1/threads?limit=100", gateway.address);
     let (mut url, mut count) = (first_page.clone(), 0);
     loop {

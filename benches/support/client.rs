@@ -70,9 +70,17 @@ pub struct Client {
 
 impl Client {
     pub fn new() -> Result<Self> {
+        Self::with_headers(http::HeaderMap::new())
+    }
+
+    pub fn with_token(token: &str) -> Result<Self> {
+        Self::with_headers([(http::header::AUTHORIZATION, format!("Bearer {token}").try_into()?)].into_iter().collect())
+    }
+
+    fn with_headers(headers: http::HeaderMap) -> Result<Self> {
         // Below the keep-alive time of every server under test, so none closes a connection just as it is reused.
         let builder = reqwest::Client::builder().no_proxy().pool_idle_timeout(Duration::from_secs(2));
-        Ok(Self { http: builder.tls_certs_only([]).build()? })
+        Ok(Self { http: builder.default_headers(headers).tls_certs_only([]).build()? })
     }
 
     pub async fn get(&self, url: &str) -> Result<String> {

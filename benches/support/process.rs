@@ -31,7 +31,7 @@ pub fn run(command: &mut Command) -> Result<String> {
 /// Killed when dropped.
 pub struct Process {
     child: Child,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Process {
@@ -41,7 +41,7 @@ impl Process {
         let log = File::create(&log_path)?;
         command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let child = command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        let mut process = Self { child, _folder: folder };
+        let mut process = Self { child, folder };
         let started = Instant::now();
         while TcpStream::connect(address).await.is_err() {
             if process.child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
@@ -54,6 +54,10 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn output(&self) -> Result<String> {
+        Ok(fs::read_to_string(self.folder.path().join("output.log"))?)
     }
 
     pub fn resident_kib(&self) -> Result<f64> {

@@ -6,10 +6,10 @@ use super::{Caller, bad_token};
 use crate::refusal::Refusal;
 use crate::toml_reader::Section;
 
-const MAX_SUBJECT_BYTES: usize = 512;
+pub(super) const MAX_SUBJECT_BYTES: usize = 512;
 
-/// Each is a list, or a string of names with spaces between them.
-const SCOPE_CLAIMS: [&str; 3] = ["scope", "scp", "permissions"];
+/// Some providers grant any scope that a client asks for.
+const SCOPE_CLAIMS: [&str; 2] = ["scope", "scp"];
 
 type Claims = Map<String, Value>;
 
@@ -21,10 +21,14 @@ pub(super) struct ClaimRules {
     permissions: Vec<String>,
     /// All that this provider may grant, if the operator limits that.
     allowed_permissions: Option<Vec<String>>,
+    /// What it may not grant otherwise.
+    withheld: Option<String>,
+    /// `auth.permission`, which a scope always satisfies.
+    entry: Option<String>,
 }
 
 impl ClaimRules {
-    pub(super) fn read(section: &mut Section<'_>) -> Self {
+    pub(super) fn read(section: &mut Section<'_>, entry: Option<&str>, withheld: Option<&str>) -> Self {
         let plain = |name: &str| {
             let is_plain = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
             is_plain.then(|| name.to_owned()).ok_or("takes only letters, digits, _ and -")
@@ -38,6 +42,8 @@ impl ClaimRules {
             audience: section.text("audience_claim").unwrap_or_else(|| "aud".to_owned()),
             permissions: section.texts("permission_claims").unwrap_or_default(),
             allowed_permissions: section.texts("allowed_permissions"),
+            withheld: withheld.map(str::to_owned),
+            entry: entry.map(str::to_owned),
         }
     }
 
@@ -55,20 +61,38 @@ impl ClaimRules {
         claim.is_some_and(|claim| names(claim).iter().any(|name| audience.contains(name)))
     }
 
+    pub(super) fn names_an_audience(&self, claims: &Claims) -> bool {
+        find(claims, &self.audience).is_some_and(|claim| !names(claim).is_empty())
+    }
+
+    /// Where permissions are groups or roles, a scope must not pass for one.
+    pub(super) fn takes_scopes(&self) -> bool {
+        self.permissions.is_empty()
+    }
+
     pub(super) fn permissions(&self, claims: &Claims) -> Vec<String> {
         let mut permissions = Vec::new();
-        for claim in SCOPE_CLAIMS.into_iter().filter_map(|name| claims.get(name)) {
-            match claim {
-                Value::String(text) => permissions.extend(text.split_whitespace().map(str::to_owned)),
-                Value::Array(_) => permissions.extend(names(claim)),
-                _ => {}
-            }
+        for claim in SCOPE_CLAIMS {
+            let counts = self.takes_scopes() || self.permissions.iter().any(|listed| listed == claim);
+            permissions
+                .extend(words(claims, claim).into_iter().filter(|scope| counts || self.entry.as_ref() == Some(scope)));
         }
+        permissions.extend(words(claims, "permissions"));
         permissions.extend(self.permissions.iter().filter_map(|path| find(claims, path)).flat_map(names));
-        if let Some(allowed) = &self.allowed_permissions {
-            permissions.retain(|permission| allowed.contains(permission));
-        }
+        permissions.retain(|permission| match &self.allowed_permissions {
+            Some(allowed) => allowed.contains(permission),
+            None => self.withheld.as_ref() != Some(permission),
+        });
         permissions
+    }
+}
+
+/// A list, or a string of names with spaces between them.
+fn words(claims: &Claims, name: &str) -> Vec<String> {
+    match claims.get(name) {
+        Some(Value::String(text)) => text.split_whitespace().map(str::to_owned).collect(),
+        Some(list @ Value::Array(_)) => names(list),
+        _ => Vec::new(),
     }
 }
 

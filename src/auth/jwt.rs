@@ -18,6 +18,9 @@ use crate::toml_reader::{Secret, Section};
 pub(super) const INVALID: &str = "the token is not valid";
 pub(super) const MISMATCH: &str = "the token's issuer or audience does not match";
 
+/// In bytes, as RFC 7518 asks.
+const SHORTEST_SECRET: usize = 32;
+
 pub(super) struct Jwt {
     keys: Keys,
     /// Present where tokens are signed with a shared secret, which lets the `token` command make some.
@@ -27,6 +30,8 @@ pub(super) struct Jwt {
     pub(super) issuers: Vec<String>,
     audience: Option<Vec<String>>,
     pub(super) claims: ClaimRules,
+    /// A cookie that may hold the token.
+    pub(super) cookie: Option<String>,
 }
 
 enum Keys {
@@ -35,7 +40,7 @@ enum Keys {
 }
 
 impl Jwt {
-    pub(super) fn read(section: &mut Section<'_>) -> Option<Self> {
+    pub(super) fn read(section: &mut Section<'_>, claims: ClaimRules) -> Option<Self> {
         const SOURCES: [&str; 5] = ["secret", "secret_env", "secret_file", "public_key_file", "jwks_url"];
         if SOURCES.iter().filter(|key| section.has(key)).count() != 1 {
             section.problem("", "needs exactly one of secret_env, secret_file, public_key_file and jwks_url");
@@ -46,7 +51,11 @@ impl Jwt {
         if section.has("jwks_url") && (issuers.is_empty() || audience.is_none()) {
             section.problem("jwks_url", "needs issuer and audience, or any token from that provider would pass");
         }
-        let claims = ClaimRules::read(section);
+        let cookie = section.parsed("cookie", |name| {
+            let is_plain =
+                !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;,\"".contains(&byte));
+            is_plain.then(|| name.to_owned()).ok_or("must be the name of a cookie")
+        });
         let leeway = section.duration_from("leeway", Duration::ZERO).unwrap_or(Duration::from_secs(5));
         let validations = [Algorithm::HS256, Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA].map(|algorithm| {
             let mut validation = Validation::new_for_family(algorithm.family());
@@ -62,6 +71,13 @@ impl Jwt {
             validation
         });
         let secret = section.secret("secret");
+        if secret.as_ref().is_some_and(|secret| secret.expose().len() < SHORTEST_SECRET) {
+            let advice = "make one with `openssl rand -hex 32`";
+            section.problem(
+                "",
+                format_args!("has a secret of under {SHORTEST_SECRET} bytes, which can be guessed; {advice}"),
+            );
+        }
         let keys = read_keys(section, secret.as_ref())?;
         let signer = secret.map(|secret| Signer {
             secret,
@@ -69,8 +85,9 @@ impl Jwt {
             audience: audience.iter().flatten().next().cloned(),
             audience_claim: claims.audience.clone(),
             subject_claim: claims.subject.clone(),
+            uses_scope: claims.takes_scopes(),
         });
-        Some(Self { keys, signer, validations: validations.into(), issuers, audience, claims })
+        Some(Self { keys, signer, validations: validations.into(), issuers, audience, claims, cookie })
     }
 
     pub(super) fn inherit(&self, earlier: &Self) {
@@ -115,11 +132,15 @@ impl Jwt {
     }
 
     fn principal(&self, claims: &Map<String, Value>, token: &str) -> Result<Principal, Refusal> {
-        if self.audience.as_ref().is_some_and(|audience| !self.claims.is_meant_for(claims, audience)) {
-            return Err(bad_token(MISMATCH));
+        match &self.audience {
+            Some(audience) if !self.claims.is_meant_for(claims, audience) => return Err(bad_token(MISMATCH)),
+            None if self.claims.names_an_audience(claims) => {
+                return Err(bad_token("the token is for an audience, and auth.jwt.audience is not set"));
+            }
+            _ => {}
         }
-        let scopes = self.claims.permissions(claims);
-        Ok(Principal { caller: self.claims.caller(claims)?, scopes, token: Some(Secret::new(token)) })
+        let principal = Principal::new(self.claims.caller(claims)?, self.claims.permissions(claims));
+        Ok(Principal { token: Some(Secret::new(token)), ..principal })
     }
 }
 

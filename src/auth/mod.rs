@@ -6,7 +6,10 @@ mod jwks;
 mod jwt;
 mod key_source;
 mod keys;
+mod own_tokens;
+mod principal;
 mod providers;
+mod proxy;
 mod signer;
 
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
@@ -15,10 +18,13 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 pub use self::caller::Caller;
+pub use self::own_tokens::{OperatorToken, VisitorToken};
+pub use self::principal::Principal;
 pub use self::providers::Providers;
+use self::proxy::Proxy;
 pub use self::signer::Signer;
 use crate::refusal::{Cause, Refusal};
-use crate::toml_reader::{Secret, Section};
+use crate::toml_reader::Section;
 
 pub struct Auth {
     pub allow_anonymous: bool,
@@ -27,6 +33,7 @@ pub struct Auth {
     pub operator_permission: Option<String>,
     pub providers: Providers,
     api_keys: Vec<ApiKey>,
+    proxy: Option<Proxy>,
 }
 
 struct ApiKey {
@@ -36,36 +43,12 @@ struct ApiKey {
     scopes: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
-pub struct Principal {
-    pub caller: Caller,
-    pub scopes: Vec<String>,
-    /// The JWT that the caller showed. An API key is the gateway's own, so it is never kept or passed on.
-    pub token: Option<Secret>,
-}
-
-impl Principal {
-    pub fn anonymous() -> Self {
-        Self { caller: Caller::anonymous(), scopes: Vec::new(), token: None }
-    }
-
-    pub fn has(&self, permission: Option<&str>) -> bool {
-        permission.is_none_or(|permission| self.scopes.iter().any(|scope| scope == permission))
-    }
-
-    pub fn require(&self, permission: Option<&str>) -> Result<(), Refusal> {
-        match permission.filter(|_| !self.has(permission)) {
-            Some(permission) => Err(Cause::Forbidden.because(format!("the {permission} permission is required"))),
-            None => Ok(()),
-        }
-    }
-}
-
 impl Auth {
     pub fn read(section: &mut Section<'_>) -> Self {
         let allow_anonymous = section.get("allow_anonymous").unwrap_or(false);
-        if !allow_anonymous && section.is_blank("jwt") && section.is_blank("api_keys") {
-            section.problem("", "lets nobody in; add [auth.jwt] or [[auth.api_keys]], or set allow_anonymous = true");
+        if !allow_anonymous && ["jwt", "api_keys", "proxy"].into_iter().all(|key| section.is_blank(key)) {
+            let advice = "add [auth.jwt], [[auth.api_keys]] or [auth.proxy], or set allow_anonymous = true";
+            section.problem("", format_args!("lets nobody in; {advice}"));
         }
         let mut api_keys: Vec<ApiKey> = Vec::new();
         for mut entry in section.tables("api_keys") {
@@ -83,18 +66,31 @@ impl Auth {
         if operator_permission.is_some() && operator_permission == permission {
             section.problem("operator_permission", "is the permission that every caller has");
         }
-        Self { allow_anonymous, permission, operator_permission, providers: Providers::read(section), api_keys }
+        let providers = Providers::read(section, permission.as_deref(), operator_permission.as_deref());
+        let proxy = section.table("proxy").and_then(|mut section| Proxy::read(&mut section));
+        Self { allow_anonymous, permission, operator_permission, providers, api_keys, proxy }
     }
 
-    /// A bad credential is refused even where none is needed, so that a caller never becomes anonymous unawares.
-    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Principal, Refusal> {
-        match shown_credential(headers)? {
-            None if self.allow_anonymous && self.permission.is_none() => Ok(Principal::anonymous()),
-            None => Err(challenge("send a token in an Authorization: Bearer header", "Bearer")),
-            Some(credential) if let Some(holder) = self.key_holder(credential) => Ok(holder),
-            Some(_) if self.providers.is_empty() => Err(bad_token("the API key is not valid")),
-            Some(token) => self.providers.verify(token).await,
+    pub fn admits_anonymous(&self) -> bool {
+        self.allow_anonymous && self.permission.is_none()
+    }
+
+    pub fn trusts_a_proxy(&self) -> bool {
+        self.proxy.is_some()
+    }
+
+    /// The holder of an API key or a JWT.
+    pub async fn verify(&self, credential: &str) -> Result<Principal, Refusal> {
+        match self.key_holder(credential) {
+            Some(holder) => Ok(holder),
+            None if self.providers.is_empty() => Err(bad_token("the API key is not valid")),
+            None => self.providers.verify(credential).await,
         }
+    }
+
+    /// The user whom the proxy in front has signed in. `headers` have come from a trusted one.
+    pub fn vouched_for(&self, headers: &HeaderMap) -> Result<Option<Principal>, Refusal> {
+        self.proxy.as_ref().map_or(Ok(None), |proxy| proxy.principal(headers))
     }
 
     fn key_holder(&self, credential: &str) -> Option<Principal> {
@@ -104,15 +100,11 @@ impl Auth {
             .api_keys
             .iter()
             .fold(None, |found, key| if key.digest.ct_eq(&digest).into() { Some(key) } else { found })?;
-        Some(Principal {
-            caller: Caller { owner: format!("key:{}", key.subject) },
-            scopes: key.scopes.clone(),
-            token: None,
-        })
+        Some(Principal::new(Caller::new(format!("key:{}", key.subject)), key.scopes.clone()))
     }
 }
 
-fn shown_credential(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
+pub fn shown_credential(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default().trim());
     let bearer = text(AUTHORIZATION.as_str()).map(|value| match value.split_once(' ') {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim_start()),
@@ -124,7 +116,11 @@ fn shown_credential(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     }
 }
 
-fn bad_token(message: &'static str) -> Refusal {
+pub fn no_credential() -> Refusal {
+    challenge("send a token in an Authorization: Bearer header", "Bearer")
+}
+
+pub fn bad_token(message: &'static str) -> Refusal {
     challenge(message, "Bearer error=\"invalid_token\"")
 }
 

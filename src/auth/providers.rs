@@ -1,7 +1,9 @@
 //! The identity providers whose tokens are taken.
 
+use http::HeaderMap;
 use serde::Deserialize;
 
+use super::claims::ClaimRules;
 use super::jwt::{INVALID, Jwt, MISMATCH};
 use super::{Principal, Signer, bad_token};
 use crate::refusal::{Cause, Refusal};
@@ -12,7 +14,7 @@ pub struct Providers(Vec<Jwt>);
 
 impl Providers {
     /// Reads `[auth.jwt]`, or each `[[auth.jwt]]`.
-    pub(super) fn read(auth: &mut Section<'_>) -> Self {
+    pub(super) fn read(auth: &mut Section<'_>, permission: Option<&str>, operator_permission: Option<&str>) -> Self {
         let sections = if auth.is_table("jwt") { Vec::from_iter(auth.table("jwt")) } else { auth.tables("jwt") };
         let are_several = sections.len() > 1;
         let mut providers: Vec<Jwt> = Vec::new();
@@ -23,7 +25,9 @@ impl Providers {
             if !section.has("name") && providers.iter().any(|earlier| earlier.claims.provider.is_none()) {
                 section.problem("name", "is required, to keep this provider's callers apart from the earlier one's");
             }
-            providers.extend(Jwt::read(&mut section));
+            let is_third_party = are_several && section.has("name");
+            let claims = ClaimRules::read(&mut section, permission, operator_permission.filter(|_| is_third_party));
+            providers.extend(Jwt::read(&mut section, claims));
         }
         Self(providers)
     }
@@ -54,6 +58,20 @@ impl Providers {
         findings
     }
 
+    /// The holder of a session cookie. `None` if there is no such cookie.
+    pub async fn verify_cookie(&self, headers: &HeaderMap) -> Result<Option<Principal>, Refusal> {
+        let mut outcome = Ok(None);
+        for provider in &self.0 {
+            let Some(name) = &provider.cookie else { continue };
+            let Some(token) = cookie(headers, name)? else { continue };
+            outcome = provider.verify(token).await.map(Some);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
     /// The token's own word only picks who is asked to verify it.
     pub(super) async fn verify(&self, token: &str) -> Result<Principal, Refusal> {
         #[derive(Deserialize)]
@@ -74,5 +92,18 @@ impl Providers {
             }
         }
         Err(refusal)
+    }
+}
+
+/// A neighbouring site can set a second cookie of the same name, to have the user work in its own account.
+fn cookie<'h>(headers: &'h HeaderMap, name: &str) -> Result<Option<&'h str>, Refusal> {
+    let pairs =
+        headers.get_all(http::header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.split_once('='));
+    let values = pairs.filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().trim_matches('"'));
+    let mut values = values.filter(|value| !value.is_empty());
+    match values.next() {
+        Some(first) if values.any(|other| other != first) => Err(bad_token("there are two different session cookies")),
+        first => Ok(first),
     }
 }

@@ -13,6 +13,8 @@ pub struct Signer {
     pub audience: Option<String>,
     pub audience_claim: String,
     pub subject_claim: String,
+    /// Otherwise all permissions go in `permissions`.
+    pub uses_scope: bool,
 }
 
 impl Signer {
@@ -20,7 +22,7 @@ impl Signer {
         let now = jsonwebtoken::get_current_timestamp();
         // In `scope`, the group `former admin` would read as two.
         let (spaced, plain): (Vec<&str>, Vec<&str>) =
-            scopes.iter().map(String::as_str).partition(|name| name.contains(char::is_whitespace));
+            scopes.iter().map(String::as_str).partition(|name| !self.uses_scope || name.contains(char::is_whitespace));
         let claims = [
             ("sub", Some(subject.into())),
             (&self.subject_claim, Some(subject.into())),

@@ -89,7 +89,7 @@ impl Import {
             return Ok("older than store.retention");
         }
         let Some(caller) = self.owner_of(config, listed) else { return Ok("without an owner") };
-        let owner = Principal { caller, ..Principal::anonymous() };
+        let owner = Principal::new(caller, Vec::new());
         let adoption = Adoption {
             agent,
             owner: &owner.caller,
@@ -108,7 +108,7 @@ impl Import {
         };
         match named {
             Some(name) => Some(Caller::of_user_id(&name)),
-            None if config.auth.is_none() && self.owner_key.is_none() => Some(Caller::anonymous()),
+            None if config.auth.is_none() && self.owner_key.is_none() => Some(Caller::anonymous().for_new_thread()),
             None => None,
         }
     }

@@ -48,7 +48,7 @@ impl Try {
         let ids = config.agents.iter().map(|agent| agent.id.as_str()).collect::<Vec<_>>().join(", ");
         let mut conversation = Conversation {
             agent: config.agent(self.agent.as_deref()).with_context(|| format!("--agent must be one of {ids}"))?,
-            principal: Principal { caller: Caller::of_user_id(&self.user), ..Principal::anonymous() },
+            principal: Principal::new(Caller::of_user_id(&self.user), Vec::new()),
             thread: mint_id(),
             history: Vec::new(),
             state: self.state.as_ref().map(State::of),
@@ -82,6 +82,7 @@ impl Conversation<'_> {
             thread: &self.thread,
             run: &run,
             caller: &self.principal.caller,
+            names_the_caller: true,
             history: &self.history,
             input: &self.history[self.history.len() - 1..],
             retried: &[],

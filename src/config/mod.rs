@@ -41,6 +41,8 @@ pub struct Config {
     pub guards: Guards,
     /// Without the disabled ones.
     pub agents: Vec<Arc<Agent>>,
+    /// No agent is named anywhere, so the demo stands in.
+    pub has_only_demo: bool,
     pub telemetry: Telemetry,
     pub file: Option<PathBuf>,
     /// That file, and those that it names.
@@ -76,9 +78,17 @@ impl Config {
             );
         }
 
+        if auth.as_ref().is_some_and(Auth::trusts_a_proxy) && server.trusted_proxies.is_empty() {
+            section.problem(
+                "trusted_proxies",
+                "is required with [auth.proxy], whose headers are believed only from there",
+            );
+        }
+
         let mut in_file = root.table_or_empty("agents");
         let tiers = Tier::read_all(&mut root, limits.allowance, &in_file.keys());
         let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"));
+        let has_only_demo = !source.names_agent() && in_file.keys().is_empty();
         let mut agents = if source.names_agent() || in_file.keys().is_empty() {
             in_file.abandon();
             mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"));
@@ -93,7 +103,7 @@ impl Config {
             section.problem("default_agent", format_args!("must be one of {}", ids.join(", ")));
         }
         let guards = Guards::read(&mut root, limits.upstream_frame_size);
-        let agents = read_agents(&mut agents, &limits, &mcp_servers, &guards);
+        let agents = read_agents(&mut agents, &limits, &mcp_servers, &guards, auth.is_some());
 
         let mut section = root.table_or_empty("store");
         let store = read_store(&mut section, source);
@@ -110,6 +120,7 @@ impl Config {
             tiers,
             guards,
             agents,
+            has_only_demo,
             telemetry,
             file: None,
             files: Vec::new(),
@@ -122,6 +133,14 @@ impl Config {
 
     pub fn operator_permission(&self) -> Option<&str> {
         self.auth.as_ref()?.operator_permission.as_deref()
+    }
+
+    pub fn is_operator(&self, principal: &Principal) -> bool {
+        principal.is_local_operator || self.operator_permission().is_some_and(|needed| principal.has(Some(needed)))
+    }
+
+    pub fn admits_anonymous(&self) -> bool {
+        self.auth.as_ref().is_none_or(Auth::admits_anonymous)
     }
 
     /// The fallback of `agent`, then that one's, and so on, each once.
@@ -178,6 +197,7 @@ fn read_agents(
     limits: &Limits,
     mcp_servers: &mcp::Servers,
     guards: &Guards,
+    has_auth: bool,
 ) -> Vec<Arc<Agent>> {
     let ids = table.keys();
     let mut read = Vec::new();
@@ -187,6 +207,15 @@ fn read_agents(
     }
     let is_model = |agent: &Agent| agent.upstream.adapter.model().is_some();
     for (agent, section) in &read {
+        let has_chosen = section.has("identity") || agent.upstream.per_caller.forwards_any();
+        if has_auth && agent.upstream.abilities.needs_identity && !has_chosen {
+            let own = "{ mode = \"mint\", claim = \"user_id\", secret_env = \"...\" } to keep them apart";
+            let choice = format!("set it to {own}, or to {{ mode = \"none\" }} if the agent keeps nothing by user");
+            section.problem(
+                "identity",
+                format_args!("is required with [auth], or all callers are one user there; {choice}"),
+            );
+        }
         let Some(fallback) = &agent.fallback else { continue };
         // A disabled agent has not been read, and is simply no fallback.
         let is_other_kind = read.iter().any(|(other, _)| other.id == *fallback && !is_model(other));

@@ -110,7 +110,7 @@ pub(super) fn bill(context: &RunContext, run: &RunRecord, assumed: Totals) -> Ve
         let configured = context.route(turn.fallback).0.upstream.adapter.model().map(|model| &model.name);
         Charge {
             day,
-            caller: context.caller.owner.clone(),
+            caller: context.principal.caller.owner.clone(),
             agent: context.agent.id.clone(),
             tier: account.and_then(|account| account.tier.as_ref()).map(|tier| tier.name.clone()).unwrap_or_default(),
             model: configured.filter(|_| turn.model.is_empty()).unwrap_or(&turn.model).clone(),

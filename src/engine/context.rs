@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Engine;
 use crate::agui::{RunIds, RunInput, Warnings};
-use crate::auth::{Caller, Principal};
+use crate::auth::Principal;
 use crate::clock::Millis;
 use crate::config::{Agent, Config};
 use crate::memory::Reservation;
@@ -16,7 +16,7 @@ use crate::policy::guard::{Checks, Subject};
 use crate::policy::quota::Account;
 use crate::store::Metered;
 use crate::telemetry::RunSpan;
-use crate::thread::{Purpose, Recovery};
+use crate::thread::{Purpose, Recovery, Thread};
 use crate::tools::ToolUser;
 
 pub struct RunContext {
@@ -24,7 +24,7 @@ pub struct RunContext {
     pub(super) config: Arc<Config>,
     pub(super) agent: Arc<Agent>,
     pub(super) purpose: Purpose,
-    pub(super) caller: Caller,
+    pub(super) principal: Principal,
     /// Whom limits count the run against; `None` if its path is exempt.
     pub(super) account: Option<Account>,
     /// Present if the agent has tools or rules for them.
@@ -77,6 +77,7 @@ impl RunContext {
     ) -> Self {
         let Origin { principal, headers: sent, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
             origin;
+        let principal = &principal.for_new_thread();
         span.describe(&input.thread_id, agent.upstream.adapter.model().map(|model| model.name.as_str()));
         let headers_for = |agent: &Agent| {
             let mut headers = agent.upstream_headers(principal, sent);
@@ -95,7 +96,7 @@ impl RunContext {
         let wants_recovery = agent.recover && is_detached && purpose == Purpose::Chat && engine.store.is_durable();
         let mut context = Self {
             engine: Arc::clone(engine),
-            caller: principal.caller.clone(),
+            principal: principal.clone(),
             account: limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id))),
             tool_user: agent.tools.user(principal, sent),
             checks: has_guards.then(|| Checks::new(&agent.guards, subject())),
@@ -119,10 +120,30 @@ impl RunContext {
             let case = "a run cannot be taken over, since the caller's own token or headers go upstream";
             context.hint(case, "identity.mode = \"mint\" and no forward_headers");
         } else if wants_recovery {
-            let permissions = principal.scopes.clone();
+            let permissions = principal.permissions.clone();
             context.recovery = Some(Box::new(Recovery { permissions, limited_as, ..Recovery::default() }));
         }
         context
+    }
+
+    /// Until its thread is known, a run has the name that the caller would have in a new one.
+    pub(super) fn act_in(&mut self, thread: &Thread) {
+        if self.principal.caller.user_id() == thread.machine.user().unwrap_or(self.principal.caller.own_name()) {
+            return;
+        }
+        self.principal = self.principal.in_thread(thread);
+        self.agent.upstream.per_caller.identify(&mut self.headers, &self.principal);
+        for (agent, headers) in &mut self.fallbacks {
+            agent.upstream.per_caller.identify(headers, &self.principal);
+        }
+        self.tool_user = self.tool_user.as_ref().map(|user| self.agent.tools.renamed(user, &self.principal));
+    }
+
+    /// Whether the gateway's name for the caller replaces whatever a page says. With no `[auth]`, a page knows better.
+    pub(super) fn names_the_caller(&self) -> bool {
+        self.config.auth.is_some()
+            || self.principal.caller.is_visitor()
+            || self.agent.upstream.per_caller.has_identity()
     }
 
     fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {

@@ -21,7 +21,8 @@ pub(super) async fn first_commit(
     answered: Vec<AuditEvent>,
 ) -> Result<Option<(Claim, Found)>, Refusal> {
     let (limits, agent) = (&context.config.limits, &context.agent);
-    let files = media::uploads_named(&*context.engine.store, &context.caller, &context.input.messages, &plan).await?;
+    let files =
+        media::uploads_named(&*context.engine.store, &context.principal.caller, &context.input.messages, &plan).await?;
     let RunPlan { keep, append, machine, mut turn } = plan;
     let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
     let is_newly_adopted = thread.is_newly_adopted();
@@ -29,7 +30,7 @@ pub(super) async fn first_commit(
         merge_state(stored.clone(), context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
-    calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.caller.owner);
+    calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.principal.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);
     run.is_empty = turn.is_empty;

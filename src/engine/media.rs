@@ -10,6 +10,7 @@ use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source
 use crate::attachment::{self, Reader, Unreadable, upload_id};
 use crate::auth::Caller;
 use crate::policy::guard::Direction;
+use crate::policy::public_url::is_public_https;
 use crate::refusal::Refusal;
 use crate::store::{ReadError, Store};
 use crate::thread::{RunPlan, StateMachine};
@@ -35,7 +36,7 @@ pub(super) async fn inlined_size<'m>(
         return Ok(0);
     }
     let ids = BTreeSet::from_iter(&named).into_iter().map(|&id| id.to_owned()).collect();
-    let sizes = context.store().in_turn(context.engine.store.file_sizes(ids, &context.caller.owner)).await?;
+    let sizes = context.store().in_turn(context.engine.store.file_sizes(ids, &context.principal.caller.owner)).await?;
     let all: usize = named.iter().filter_map(|&id| sizes.get(id)).sum();
     Ok(all.min(budget(context, history) + sizes.into_values().max().unwrap_or(0)))
 }
@@ -84,10 +85,12 @@ pub(super) async fn prepare(
     }
     let mut files = Files { context, reader: Reader::new(&context.memory), budget: budget(context, history.iter()) };
     let input: HashSet<&String> = machine.input().iter().collect();
+    // A model's adapter finds out by trials what it refuses.
+    let is_model = context.agent.upstream.adapter.model().is_some();
     let mut skipped = BTreeMap::<_, usize>::new();
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
-        let was_refused = machine.refused_media().contains(&message.id);
+        let was_refused = !is_model && machine.refused_media().contains(&message.id);
         for part in parts {
             let Some((kind, media)) = part.media_mut() else { continue };
             let form =
@@ -157,13 +160,13 @@ struct Files<'a> {
 impl Files<'_> {
     /// Puts the bytes of an upload into `media`.
     async fn form_of(&mut self, kind: MediaKind, media: &mut Media) -> Result<Form, Abort> {
-        let RunContext { agent, engine, caller, checks, .. } = self.context;
+        let RunContext { agent, engine, principal, checks, .. } = self.context;
         let has_budget = self.budget > 0;
         if let Some(id) = upload_id(media) {
             if !has_budget {
                 return Ok(Form::Note(Omission::OverBudget));
             }
-            let Some(file) = engine.store.file(id, &caller.owner).await? else {
+            let Some(file) = engine.store.file(id, &principal.caller.owner).await? else {
                 return Ok(Form::Note(Omission::Missing));
             };
             *media = attachment::inlined(media, file);
@@ -199,11 +202,12 @@ impl Files<'_> {
 /// To media that the upstream would fetch for itself.
 fn objection(context: &RunContext, kind: MediaKind, media: &Media) -> Option<Omission> {
     let agent = &context.agent;
-    let is_https = |url: &str| url::Url::parse(url).is_ok_and(|url| url.scheme() == "https");
     Some(match &media.source {
         _ if !agent.media.contains(&kind) => Omission::Unreadable(Unreadable::Format),
         Source::Url { .. } if !agent.allow_url_parts => Omission::NotAllowed("allow_url_parts is off"),
-        Source::Url { value, .. } if !is_https(value) => Omission::NotAllowed("only https URLs are passed on"),
+        Source::Url { value, .. } if !is_public_https(value) => {
+            Omission::NotAllowed("only public https URLs are passed on")
+        }
         Source::File { .. } if !agent.allow_provider_files => Omission::NotAllowed("allow_provider_files is off"),
         _ => return None,
     })

@@ -78,6 +78,7 @@ impl RunLimits {
 /// Writes `RUN_STARTED`, and brings the client's copies of the messages and the state up to date.
 pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found, permit: Permit) -> Box<Opened> {
     let Found { messages, superseded, state, view, is_newly_adopted, screened, only_for_sending } = found;
+    context.act_in(&claim.thread);
     let machine = &claim.thread.machine;
     screened.warn(&context.warnings);
     omissions::note_ignored_input(&context, messages.iter().chain(machine.waiting()), &superseded);

@@ -75,7 +75,7 @@ pub(super) fn report(
                 request_id = context.request_id,
                 trace_id = %context.span.trace_id(),
                 agent = figures.agent,
-                caller = context.caller.owner,
+                caller = context.principal.caller.owner,
                 thread = context.input.thread_id,
                 run = context.input.run_id,
                 model = answering_agent.upstream.adapter.model().map(|model| model.name.as_str()),

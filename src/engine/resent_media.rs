@@ -75,7 +75,7 @@ pub(super) fn restore(context: &mut RunContext, stored: &Conversation) -> Result
 
 /// Inline media may take half of a thread. What the caller's storage has no room for stays inline.
 pub(super) async fn store_excess(context: &mut RunContext, stored: &Conversation) -> Result<(), Refusal> {
-    let RunContext { engine, config, caller, input, asked_at, .. } = context;
+    let RunContext { engine, config, principal, input, asked_at, .. } = context;
     let held: usize = stored_media(stored).filter_map(large).map(str::len).sum();
     let mut room = (config.limits.thread_size / 2).saturating_sub(held);
     let ids: HashSet<&String> = stored.messages.iter().map(|message| &message.id).chain(&stored.superseded).collect();
@@ -94,13 +94,15 @@ pub(super) async fn store_excess(context: &mut RunContext, stored: &Conversation
         let mime_type = media.source.mime_type().unwrap_or_default().to_owned();
         let file = File {
             id: id.clone(),
-            owner: caller.owner.clone(),
+            owner: principal.caller.owner.clone(),
             name: media.filename().map(File::short),
             mime_type: File::short(&mime_type),
             created_at: clock::now(),
             body: body.into(),
         };
-        if engine.store.put_file(file, config.limits.file_storage, *asked_at).await? == Put::Stored {
+        if engine.store.put_file(file, principal.file_quota(config.limits.file_storage), *asked_at).await?
+            == Put::Stored
+        {
             media.source = Source::File { value: id, provider: None, mime_type: Some(mime_type) };
         }
     }

@@ -192,7 +192,7 @@ async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusa
     let answer = ask().await;
     if answer.as_ref().is_err_and(|refusal| matches!(refusal.0.cause, Cause::TooManyRuns | Cause::BudgetSpent))
         && let Some(thread) = context.store().thread(&context.input.thread_id).await?
-        && thread.owner == context.caller.owner
+        && thread.owner == context.principal.caller.owner
     {
         live::await_stopping(&engine.live, &thread).await?;
         return ask().await;
@@ -214,12 +214,13 @@ fn take_out_hidden_keys(state: Option<&mut State>, hidden: &[String]) -> Result<
 }
 
 async fn adopt_existing_thread(context: &RunContext) -> Result<(), AdoptionError> {
-    let RunContext { engine, agent, caller, headers, input, asked_at, .. } = context;
+    let RunContext { engine, agent, principal, headers, input, asked_at, .. } = context;
     if adopts_on_first_touch(agent)
         && engine.store.load(Load::new(&input.thread_id, Parts::Machine, 0)).await?.is_none()
     {
-        let adoption = Adoption { agent, owner: caller, headers, id: &input.thread_id, updated_at: *asked_at };
-        Box::pin(adoption.carry_out(&*engine.store)).await?;
+        let adoption =
+            Adoption { agent, owner: &principal.caller, headers, id: &input.thread_id, updated_at: *asked_at };
+        Box::pin(adoption.carry_out_if_own(&*engine.store)).await?;
     }
     Ok(())
 }
@@ -232,7 +233,7 @@ fn looks_like_a_new_thread(context: &RunContext) -> bool {
 }
 
 fn new_conversation(context: &RunContext) -> Conversation {
-    Conversation::of(Thread::new(&context.input.thread_id, &context.caller.owner, &context.agent.id))
+    Conversation::of(context.principal.caller.new_thread(&context.input.thread_id, &context.agent.id))
 }
 
 async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
@@ -240,7 +241,7 @@ async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal
     let Some(conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
         return Ok(new_conversation(context));
     };
-    context.caller.require_owner_of(&conversation.thread)?;
+    context.principal.caller.require_owner_of(&conversation.thread)?;
     if conversation.thread.agent != context.agent.id {
         return Err(Cause::WrongAgent.because("the thread belongs to another agent"));
     }

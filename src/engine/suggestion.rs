@@ -39,7 +39,7 @@ pub(super) fn none(mut context: Box<RunContext>) -> Arc<Feed> {
     context.warnings.add(WarningCode::ToolsIgnored, None);
     context.input.messages.clear();
     context.input.state = None;
-    let thread = Thread::new(&context.input.thread_id, &context.caller.owner, &context.agent.id);
+    let thread = Thread::new(&context.input.thread_id, &context.principal.caller.owner, &context.agent.id);
     answer_from_store(&mut context, Conversation::of(thread), &Plan::NothingNew)
 }
 
@@ -51,8 +51,9 @@ pub(super) async fn open_unstored(
     let message = as_one_message(take(&mut context.input.messages))?;
     let only_for_sending = reserve_to_start(&context, None, 0).await?;
     // Its own id, so that even with `pass_thread_ids` it can never be a thread that the upstream has.
-    let mut thread = Thread::new(&mint_id(), &context.caller.owner, &context.agent.id);
+    let mut thread = Thread::new(&mint_id(), &context.principal.caller.owner, &context.agent.id);
     thread.machine = StateMachine::asking(&message);
+    thread.machine.keep_user(context.principal.caller.user_id());
     let (state, view) = (context.input.state.clone(), context.config.view_of(&thread));
     let run = RunRecord::new(&context.run_ids(), context.purpose);
     let claim = Claim::new(&context, thread, run, TurnInput::default(), Saved::default());

@@ -70,7 +70,7 @@ fn context_of(
     let agent = Arc::clone(config.agent(Some(&thread.agent))?);
     let run = thread.last_run.as_ref()?;
     let Recovery { permissions, limited_as, input, .. } = *run.recovery.clone()?;
-    let principal = Principal { caller: Caller { owner: thread.owner.clone() }, scopes: permissions, token: None };
+    let principal = Principal::new(Caller::of_thread(thread), permissions);
     let may_go_on = agent.recover && principal.has(agent.permission.as_deref());
 
     let SideInput { tools, context, forwarded_props, extra } = input;

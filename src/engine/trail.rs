@@ -11,7 +11,7 @@ fn event(context: &RunContext, action: &str, details: Value) -> AuditEvent {
         agent: Some(context.agent.id.clone()),
         thread: Some(context.input.thread_id.clone()),
         run: Some(context.input.run_id.clone()),
-        ..audit::event(action, &context.caller.owner, details)
+        ..audit::event(action, &context.principal.caller.owner, details)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::config::Agent;
 pub fn list(context: &Context) -> Response {
     let agents: Vec<Value> = usable(context).map(|agent| describe(context, agent)).collect();
     let principal = &context.principal;
-    let is_operator = context.config.operator_permission().is_some_and(|permission| principal.has(Some(permission)));
+    let is_operator = context.config.is_operator(principal);
     let mut body = json!({"agents": agents, "caller": principal.caller.owner, "operator": is_operator});
     if let Ok(default) = context.agent(None) {
         body["defaultAgent"] = default.id.as_str().into();

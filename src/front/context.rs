@@ -12,7 +12,6 @@ use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::REQUEST_ID;
-use super::origin::is_local_name;
 use crate::agui::{Contract, Dialect, InvalidInput, PauseForm, mint_id};
 use crate::auth::Principal;
 use crate::clock::{self, Millis};
@@ -34,8 +33,6 @@ pub struct Context {
     pub route: (&'static str, &'static str),
     /// Anonymous until the request has been authenticated.
     pub principal: Principal,
-    /// What limits know the caller by. Empty until then.
-    pub caller_name: String,
     /// Counts nothing until then.
     pub memory: Reservation,
     peer: IpAddr,
@@ -64,18 +61,17 @@ impl Context {
             contract: Contract::V1,
             route: ("", ""),
             principal,
-            caller_name: String::new(),
             memory: Reservation::default(),
             peer: peer.to_canonical(),
             body,
         }
     }
 
-    pub fn sign_in(&mut self, principal: Principal) {
-        self.principal = principal;
-        self.caller_name = self.name_for_limits();
+    pub fn sign_in(&mut self, mut principal: Principal) {
+        principal.address = (!principal.caller.is_signed_in()).then(|| self.address_for_limits());
         self.memory =
-            Reservation::new(&self.gateway.memory, self.config.limits.memory, self.caller_name.as_str().into());
+            Reservation::new(&self.gateway.memory, self.config.limits.memory, principal.name_for_limits().into());
+        self.principal = principal;
     }
 
     pub fn store(&self) -> Metered<'_> {
@@ -128,15 +124,14 @@ impl Context {
     }
 
     pub fn account_for(&self, agent: Option<&Agent>) -> Account {
-        self.config.account(&self.principal, self.caller_name.clone(), agent.map(|agent| agent.id.as_str()))
+        self.config.account(
+            &self.principal,
+            self.principal.name_for_limits().to_owned(),
+            agent.map(|agent| agent.id.as_str()),
+        )
     }
 
-    /// Anonymous callers are told apart by their addresses.
-    fn name_for_limits(&self) -> String {
-        let caller = &self.principal.caller;
-        if !caller.is_anonymous() {
-            return caller.owner.clone();
-        }
+    fn address_for_limits(&self) -> String {
         match self.client_address() {
             IpAddr::V4(address) => format!("ip:{address}"),
             // One subscriber has a whole /64 to pick from.
@@ -146,8 +141,6 @@ impl Context {
 
     /// Each trusted proxy vouches for the address before it in `X-Forwarded-For`. Nothing further left is believed.
     fn client_address(&self) -> IpAddr {
-        let is_trusted =
-            |address: &IpAddr| self.config.server.trusted_proxies.iter().any(|network| network.contains(address));
         let lines = self.head.headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
         let parse = |hop: &[u8]| {
@@ -155,7 +148,7 @@ impl Context {
             hop.parse::<IpAddr>().or_else(|_| hop.parse::<SocketAddr>().map(|address| address.ip())).ok()
         };
         let mut client = self.peer;
-        while is_trusted(&client)
+        while self.is_trusted(&client)
             && let Some(earlier) = hops.next().and_then(parse)
         {
             client = earlier.to_canonical();
@@ -163,11 +156,12 @@ impl Context {
         client
     }
 
-    /// Whether the request comes from this machine, as far as can be told.
-    pub fn is_local(&self) -> bool {
-        let by_proxies = ["x-forwarded-for", "forwarded", "x-real-ip", "via"];
-        let relayed = by_proxies.into_iter().any(|name| self.head.headers.contains_key(name));
-        self.config.server.is_loopback() && !relayed && is_local_name(self.host())
+    pub fn is_from_trusted_proxy(&self) -> bool {
+        self.is_trusted(&self.peer)
+    }
+
+    fn is_trusted(&self, address: &IpAddr) -> bool {
+        self.config.server.trusted_proxies.iter().any(|network| network.contains(address))
     }
 
     pub fn host(&self) -> &str {

@@ -13,8 +13,10 @@ mod playground;
 mod reply;
 mod routes;
 mod runs;
+mod sign_in;
 mod threads;
 mod usage;
+mod visitors;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -33,7 +35,6 @@ pub use self::reply::Response;
 use self::routes::{Found, Names, Operation};
 use self::threads::{files, messages};
 use crate::audit;
-use crate::auth::Principal;
 use crate::gateway::Gateway;
 use crate::memory::off_worker_when_large;
 use crate::refusal::{Cause, Refusal};
@@ -95,7 +96,7 @@ async fn respond(mut context: Box<Context>) -> Response {
 /// With the route's pattern and not its path, which could hold anything.
 async fn audit_if_forbidden(context: &Context, refusal: &Refusal) {
     let (gateway, caller) = (&context.gateway, &context.principal.caller.owner);
-    if refusal.0.cause == Cause::Forbidden && gateway.quotas.may_audit_refusal(caller) {
+    if refusal.0.cause == Cause::Forbidden && gateway.quotas.may_audit_refusal(context.principal.name_for_limits()) {
         let details = json!({"route": context.route_name(), "reason": refusal.0.message});
         let (thread, owner) = refusal.0.thread.clone().unzip();
         let event = AuditEvent { thread, owner, ..audit::event("forbidden", caller, details) };
@@ -130,15 +131,7 @@ async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), 
         return Ok((operation, names));
     }
     origin::check(context)?;
-    let Some(auth) = &config.auth else {
-        context.sign_in(Principal::anonymous());
-        return Ok((operation, names));
-    };
-    context.sign_in(auth.authenticate(&context.head.headers).await?);
-    context.principal.require(auth.permission.as_deref())?;
-    if let Operation::Operator(_) = operation {
-        context.principal.require(auth.operator_permission.as_deref())?;
-    }
+    sign_in::sign_in(context, operation).await?;
     Ok((operation, names))
 }
 
@@ -164,6 +157,8 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::ListFiles => files::list(context).await,
         Operation::ReadFile => files::read(context, names.file.as_deref().unwrap_or_default()).await,
         Operation::DeleteFile => files::delete(context, names.file.as_deref().unwrap_or_default()).await,
+        Operation::MintVisitor => visitors::mint(context),
+        Operation::ClaimVisitor => visitors::claim(context).await,
         Operation::Usage => usage::own(context).await,
         Operation::Operator(task) => Box::pin(operator::answer(context, task, &names)).await,
         Operation::CopilotKit(call) => copilotkit::rest(context, call, &names).await,

@@ -54,6 +54,8 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::Usage => {
             ("The caller's use this month, and what is left of each budget", &["agentId"], None, "Object")
         }
+        Operation::MintVisitor => ("Get the token of a new visitor", &[], None, "Object"),
+        Operation::ClaimVisitor => ("Take over a visitor's threads and files", &[], Some("Visitor"), "Object"),
         Operation::Operator(Task::Usage) => ("Operator: report usage", &["by", "from", "to", "whose"], None, "Usage"),
         Operation::Operator(Task::Audit) => {
             let filters = &["whose", "action", "threadId", "from", "to", "limit", "cursor"];

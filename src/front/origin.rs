@@ -14,6 +14,8 @@ use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::refusal::{Cause, Refusal};
 
+const FETCH_SITE: &str = "sec-fetch-site";
+
 fn is_listed(config: &Config, origin: &[u8]) -> bool {
     config.server.cors_origins.iter().any(|listed| listed.as_bytes().eq_ignore_ascii_case(origin))
 }
@@ -53,25 +55,44 @@ pub fn check(context: &Context) -> Result<(), Refusal> {
     if config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous) {
         return Ok(());
     }
-    let host = context.host();
-    if config.auth.is_none() && !is_local_name(host) {
+    if config.auth.is_none() && !is_local_name(context.host()) {
         let advice = "to serve it under a public name, add an [auth] section";
         return Err(Cause::Forbidden
             .because(format!("this gateway has no authentication and answers only to local names; {advice}")));
     }
-    let Some(origin) = context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) else { return Ok(()) };
-    let is_own = [&b"http://"[..], b"https://"]
-        .iter()
-        .filter_map(|scheme| origin.strip_prefix(*scheme))
-        .any(|rest| rest.eq_ignore_ascii_case(host.as_bytes()));
-    if is_own || context.header("sec-fetch-site") == Some("same-origin") || is_allowed(config, origin) {
-        return Ok(());
+    match context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
+        Some(origin) if !is_own(context, origin) && !is_allowed(config, origin) => {
+            Err(Cause::Forbidden.because("this origin is not in server.cors_origins"))
+        }
+        _ => Ok(()),
     }
-    Err(Cause::Forbidden.because("this origin is not in server.cors_origins"))
+}
+
+/// A browser adds its cookies to a request of any page, so only pages that the operator names may rely on them.
+pub fn check_for_session(context: &Context) -> Result<(), Refusal> {
+    let is_trusted = match context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
+        Some(origin) => is_own(context, origin) || (origin != b"*" && is_listed(&context.config, origin)),
+        None => !context.header(FETCH_SITE).is_some_and(|site| site.eq_ignore_ascii_case("cross-site")),
+    };
+    if !is_trusted {
+        return Err(
+            Cause::Forbidden.because("only an origin that server.cors_origins names may use the user's session")
+        );
+    }
+    Ok(())
+}
+
+/// The browser's word comes first: it also knows the scheme, and the host from before any proxy.
+fn is_own(context: &Context, origin: &[u8]) -> bool {
+    let host = [&b"http://"[..], b"https://"].into_iter().find_map(|scheme| origin.strip_prefix(scheme));
+    match context.header(FETCH_SITE) {
+        Some(site) => site == "same-origin",
+        None => host.is_some_and(|host| host.eq_ignore_ascii_case(context.host().as_bytes())),
+    }
 }
 
 /// A page can point a public name of its own at 127.0.0.1 and so become same-origin. It cannot own one of these.
-pub fn is_local_name(host: &str) -> bool {
+fn is_local_name(host: &str) -> bool {
     let Ok(authority) = host.parse::<Authority>() else { return false };
     let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
     name.parse::<IpAddr>().is_ok() || !name.contains('.') || name.ends_with(".localhost")

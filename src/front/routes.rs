@@ -25,6 +25,8 @@ pub enum Operation {
     ReadFile,
     DeleteFile,
     Usage,
+    MintVisitor,
+    ClaimVisitor,
     Operator(Task),
     CopilotKit(Verb),
     CopilotKitSingle,
@@ -61,6 +63,8 @@ const ROUTES: &[(&str, &str, Operation)] = &[
     ("GET", "/v1/files/{upload}", Operation::ReadFile),
     ("DELETE", "/v1/files/{upload}", Operation::DeleteFile),
     ("GET", "/v1/usage", Operation::Usage),
+    ("POST", "/v1/visitors", Operation::MintVisitor),
+    ("POST", "/v1/visitors/claim", Operation::ClaimVisitor),
     ("GET", "/v1/admin/usage", Operation::Operator(Task::Usage)),
     ("GET", "/v1/admin/audit", Operation::Operator(Task::Audit)),
     ("GET", "/v1/admin/threads", Operation::Operator(Task::ListThreads)),
@@ -104,7 +108,7 @@ pub struct Found {
 
 /// The routes that `config` has.
 pub fn routes(config: &Config) -> impl Iterator<Item = (&'static str, &'static str, Operation)> {
-    let has_operators = config.operator_permission().is_some();
+    let has_operators = config.auth.is_none() || config.operator_permission().is_some();
     ROUTES.iter().copied().filter(move |(.., operation)| has_operators || !matches!(operation, Operation::Operator(_)))
 }
 

@@ -24,7 +24,7 @@ pub enum Mode {
 pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
     let (None, Some(account)) = (context.header("last-event-id"), context.account(agent)) else { return Ok(()) };
     let gateway = &context.gateway;
-    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(&context.caller_name))
+    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(context.principal.name_for_limits()))
 }
 
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
@@ -58,7 +58,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let origin = Origin {
         principal: &context.principal,
         headers: &context.head.headers,
-        limited_as: context.is_limited().then(|| context.caller_name.clone()),
+        limited_as: context.is_limited().then(|| context.principal.name_for_limits().to_owned()),
         purpose,
         is_detached: mode == Mode::Detached && purpose == Purpose::Chat,
         asked_at: context.asked_at,

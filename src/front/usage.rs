@@ -26,7 +26,10 @@ pub async fn own(context: &Context) -> Result<Response, Refusal> {
     let account = context.account_for(agent.as_deref());
     let store = &*context.gateway.store;
     let mut budgets = Vec::new();
-    for (budget, spent) in context.store().in_turn(account.spending(store)).await? {
+    let spending = context.store().in_turn(account.spending(store)).await?;
+    // A visitor has each budget twice, and is held to the one that has less left.
+    let alike = spending.chunk_by(|(one, _), (other, _)| one.scope == other.scope);
+    for &(ref budget, spent) in alike.filter_map(|alike| alike.iter().max_by_key(|(_, spent)| *spent)) {
         let scope = match budget.scope {
             Scope::Day => "tokens_per_day",
             Scope::Month => "tokens_per_month",

@@ -23,6 +23,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum AdoptionError {
     #[error("the store has it under another spelling of its id")]
     Respelled,
+    #[error("its metadata names another user")]
+    Foreign,
     #[error("{}", .0.advice())]
     Upstream(#[from] UpstreamError),
     #[error(transparent)]
@@ -44,6 +46,20 @@ pub fn adopts_on_first_touch(agent: &Agent) -> bool {
 }
 
 impl Adoption<'_> {
+    /// For a thread that a caller has only named. One whose metadata says whose it is goes to nobody else.
+    pub async fn carry_out_if_own(self, store: &dyn Store) -> Result<bool, AdoptionError> {
+        let upstream = &self.agent.upstream;
+        let Some(threads) = upstream.adapter.existing_threads() else { return Ok(false) };
+        let link = upstream.link(upstream.attempts().endpoint(), self.headers)?;
+        let Some(users) = in_time(threads.users(&link, self.id)).await? else { return Ok(false) };
+        let named = users.iter().map(|name| Caller::of_user_id(name)).find(|named| named.owner == self.owner.owner);
+        match named {
+            Some(owner) => Adoption { owner: &owner, ..self }.carry_out(store).await,
+            None if users.is_empty() => self.carry_out(store).await,
+            None => Err(AdoptionError::Foreign),
+        }
+    }
+
     /// Returns whether this stored the thread: not if the upstream lacks it, or the store has it by now.
     pub async fn carry_out(&self, store: &dyn Store) -> Result<bool, AdoptionError> {
         let (upstream, asked_at) = (&self.agent.upstream, clock::now());
@@ -55,8 +71,7 @@ impl Adoption<'_> {
             }
         }
         let link = upstream.link(upstream.attempts().endpoint(), self.headers)?;
-        let read = timeout(READ_TIMEOUT, threads.read(&link, self.id)).await;
-        let Some(found) = read.map_err(|late| UpstreamError::new(Reason::Timeout, late))?? else { return Ok(false) };
+        let Some(found) = in_time(threads.read(&link, self.id)).await? else { return Ok(false) };
 
         let mut thread = Thread::new(self.id, &self.owner.owner, &self.agent.id);
         if !self.agent.pass_thread_ids {
@@ -71,12 +86,17 @@ impl Adoption<'_> {
             }
         }
         thread.machine = StateMachine::adopted(found.interrupts, calls, found.memo);
+        thread.machine.keep_user(self.owner.user_id());
         let mut write = Write { asked_at: Some(asked_at), ..Write::of(&thread) };
         write.calls = thread.machine.calls.iter().map(Into::into).collect();
         write.state = found.state.as_ref().map(|state| (&State::of(state)).into());
         write.append = found.messages.iter().map(Into::into).collect();
         Ok(store.begin(write, None).await? == Begun::Yes)
     }
+}
+
+async fn in_time<T>(read: impl Future<Output = Result<T, UpstreamError>>) -> Result<T, UpstreamError> {
+    timeout(READ_TIMEOUT, read).await.map_err(|late| UpstreamError::new(Reason::Timeout, late))?
 }
 
 fn other_spellings(id: &str) -> Vec<String> {
@@ -91,6 +111,7 @@ impl From<AdoptionError> for Refusal {
     fn from(error: AdoptionError) -> Self {
         match error {
             AdoptionError::Respelled => Cause::Forbidden.because("the thread exists under another spelling of its id"),
+            AdoptionError::Foreign => Cause::Forbidden.because("the thread belongs to another caller"),
             AdoptionError::Store(error) => error.into(),
             AdoptionError::Upstream(error) => {
                 tracing::warn!(error = error.advice(), "a thread could not be looked up at its upstream");

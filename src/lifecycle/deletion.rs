@@ -40,12 +40,13 @@ impl Deletion {
     /// `sent` are the headers of the owner's request.
     pub fn by_owner(config: &Config, thread: Thread, owner: &Principal, sent: &HeaderMap) -> Self {
         let agent = config.agent(Some(&thread.agent)).cloned();
-        let headers = agent.as_ref().map(|agent| agent.upstream_headers(owner, sent)).unwrap_or_default();
+        let headers =
+            agent.as_ref().map(|agent| agent.upstream_headers(&owner.in_thread(&thread), sent)).unwrap_or_default();
         Self { thread, agent, headers, event: None, put_off: None }
     }
 
     pub fn by_gateway(config: &Config, thread: Thread) -> Self {
-        let owner = Principal { caller: Caller { owner: thread.owner.clone() }, ..Principal::anonymous() };
+        let owner = Principal::new(Caller::of_thread(&thread), Vec::new());
         Self::by_owner(config, thread, &owner, &HeaderMap::new())
     }
 

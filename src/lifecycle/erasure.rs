@@ -83,7 +83,8 @@ impl Erasure {
         let mut before = (Millis::MAX, String::new());
         loop {
             let page = Page::NewestFirst(before);
-            let query = ThreadQuery { owner: self.caller.clone(), agent: None, with_archived: true, page, limit: PAGE };
+            let query =
+                ThreadQuery { owner: Some(self.caller.clone()), agent: None, with_archived: true, page, limit: PAGE };
             let page = self.store.threads(query).await?;
             let Some(last) = page.last() else { break };
             before = (last.updated_at, last.uuid.clone());

@@ -25,7 +25,7 @@ pub(super) fn of(agent: &Agent, thread: &Thread) -> UpstreamCopy {
     UpstreamCopy {
         thread_uuid: thread.uuid.clone(),
         agent: agent.id.clone(),
-        owner: thread.owner.clone(),
+        user: Caller::of_thread(thread).user_id().to_owned(),
         upstream_id: agent.upstream_thread_id(thread).to_owned(),
         holds_id: agent.pass_thread_ids,
         memo: thread.machine.memo().cloned(),
@@ -37,7 +37,7 @@ pub(super) async fn delete(agent: &Agent, copy: &UpstreamCopy, headers: &HeaderM
     let (upstream, upstream_thread) = (&agent.upstream, copy.upstream_id.as_str());
     let forget = async {
         let link = upstream.link(upstream.attempts().endpoint(), headers)?;
-        upstream.adapter.forget(&link, upstream_thread, &Caller { owner: copy.owner.clone() }, copy.memo.as_ref()).await
+        upstream.adapter.forget(&link, upstream_thread, &Caller::of_user_id(&copy.user), copy.memo.as_ref()).await
     };
     let reason = match timeout(WAIT, forget).await {
         Ok(Ok(())) => return Ok(()),
@@ -75,7 +75,7 @@ pub async fn retry(store: &dyn Store, config: &Config) -> store::Result<()> {
 
 async fn retry_at(store: &dyn Store, agent: &Agent) -> store::Result<()> {
     let try_one = async |copy: UpstreamCopy| {
-        let owner = Principal { caller: Caller { owner: copy.owner.clone() }, ..Principal::anonymous() };
+        let owner = Principal::new(Caller::of_user_id(&copy.user), Vec::new());
         delete(agent, &copy, &agent.upstream_headers(&owner, &HeaderMap::new())).await.ok().map(|()| copy)
     };
     let until = Instant::now() + WAIT * 2;

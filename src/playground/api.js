@@ -47,6 +47,11 @@ export class Api {
     return this.get("v1/agents");
   }
 
+  /** @returns {Promise<string>} The token of a new visitor. */
+  async visitor() {
+    return (await (await this.#request("POST", "v1/visitors")).json()).token;
+  }
+
   /**
    * @param {number} limit
    * @param {string} cursor Empty for the first page.

@@ -3,6 +3,7 @@
 import { Api, Refusal, describe } from "./api.js";
 import { Composer } from "./composer.js";
 import { newId } from "./conversation.js";
+import { givenToken, signInWith } from "./credentials.js";
 import { byId, followingEnd } from "./dom.js";
 import { Timeline, clearEvents, showFigures, showState, turnSettings } from "./inspector.js";
 import { Markdown } from "./markdown.js";
@@ -16,7 +17,6 @@ import { Transcript } from "./transcript.js";
 /** @typedef {import("./conversation.js").Message} Message */
 /** @typedef {import("./session.js").Turn} Turn */
 
-const TOKEN_KEY = "agui-gateway.token";
 const LIST_POLL_MS = 5000;
 
 const agentPicker = byId("agent", HTMLSelectElement);
@@ -188,10 +188,10 @@ function showPanel(name) {
 
 async function signIn() {
   const token = (api.token = tokenInput.value.trim().replace(/^bearer\s+/i, ""));
-  sessionStorage.setItem(TOKEN_KEY, token);
-  const answer = await api.agents().catch((/** @type {Error} */ error) => error);
+  const answer = await signInWith(token).catch((/** @type {Error} */ error) => error);
   if (token !== api.token) return;
-  listing = answer instanceof Error ? undefined : answer;
+  listing = answer instanceof Error ? undefined : answer.listing;
+  if (!(answer instanceof Error)) api.token = answer.token;
   const isFirst = caller === "";
   if (listing && !isFirst && listing.caller !== caller) history.replaceState(null, "", location.pathname);
   caller = listing?.caller ?? caller;
@@ -204,6 +204,11 @@ async function signIn() {
   report(needsToken ? `${describe(answer)}. Enter a token in the menu.` : answer);
   if (needsToken) showPanel("sidebar");
   if (needsToken) tokenInput.focus();
+}
+
+function begin() {
+  tokenInput.value = givenToken();
+  signIn();
 }
 
 /**
@@ -230,7 +235,7 @@ for (const suggestion of suggestions.children) {
 }
 agentPicker.addEventListener("change", () => navigate({}));
 tokenInput.addEventListener("change", signIn);
-addEventListener("popstate", () => route());
+addEventListener("popstate", () => (location.hash.startsWith("#token=") ? begin() : route()));
 addEventListener("keydown", ({ key }) => {
   if (key !== "Escape") return;
   showPanel("");
@@ -238,5 +243,4 @@ addEventListener("keydown", ({ key }) => {
 });
 setInterval(() => listing && !document.hidden && threads.refresh(), LIST_POLL_MS);
 
-tokenInput.value = sessionStorage.getItem(TOKEN_KEY) ?? "";
-signIn();
+begin();

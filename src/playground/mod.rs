@@ -16,6 +16,7 @@ pub(crate) fn asset(name: &str) -> Option<(&'static str, &'static str)> {
         "api.js" => (SCRIPT, include_str!("api.js")),
         "composer.js" => (SCRIPT, include_str!("composer.js")),
         "conversation.js" => (SCRIPT, include_str!("conversation.js")),
+        "credentials.js" => (SCRIPT, include_str!("credentials.js")),
         "dom.js" => (SCRIPT, include_str!("dom.js")),
         "inspector.js" => (SCRIPT, include_str!("inspector.js")),
         "main.js" => (SCRIPT, include_str!("main.js")),

@@ -3,5 +3,6 @@
 pub mod approval;
 mod condition;
 pub mod guard;
+pub mod public_url;
 pub mod quota;
 pub mod rules;

@@ -39,9 +39,9 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     let listener = listen(config.server.listen)?;
     let admin = config.server.admin_listen.map(listen).transpose()?;
     let workers = Workers::start(config.server.workers)?;
-    announce(&config, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
-
     let gateway = Arc::new(Gateway::new(config, store, metrics, tracer));
+    announce(&gateway, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
+
     let connections = Connections::new(&gateway, most_connections);
     let serving = async {
         tokio::join!(
@@ -93,14 +93,20 @@ async fn drain(gateway: &Gateway, second_signal: impl AsyncFnOnce()) {
     }
 }
 
-fn announce(config: &Config, address: SocketAddr, admin: Option<SocketAddr>) {
+fn announce(gateway: &Gateway, address: SocketAddr, admin: Option<SocketAddr>) {
+    let config = gateway.config.load();
     let origin = format!("{}://{address}", if config.server.tls.is_some() { "https" } else { "http" });
     let mut lines = vec![format!("agui-gateway listening on {origin}")];
     lines.extend(admin.map(|admin| format!("admin listening on http://{admin}")));
     for agent in &config.agents {
         lines.push(format!("agent {} ({}) {}", agent.id, agent.upstream.kind, agent.description).trim_end().to_owned());
     }
-    lines.extend(config.server.playground.then(|| format!("playground at {origin}/")));
+    let token = config.auth.is_none().then(|| gateway.operator_token.expose());
+    lines.extend(match (config.server.playground, token) {
+        (true, Some(token)) => Some(format!("playground at {origin}/#token={token}")),
+        (true, None) => Some(format!("playground at {origin}/")),
+        (false, token) => token.map(|token| format!("operator's token: {token}")),
+    });
     let agent_segment = match (config.agent(None), config.agents.first()) {
         (None, Some(first)) => format!("/{}", first.id),
         _ => String::new(),

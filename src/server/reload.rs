@@ -39,6 +39,7 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
     let loaded =
         Config::load(source).map_err(|problems| problems.to_string()).and_then(|new| match (&old.auth, &new.auth) {
             (Some(_), None) => Err("[auth] is gone, which takes a restart".to_owned()),
+            _ if new.has_only_demo && !old.has_only_demo => Err("there are no agents any more".to_owned()),
             _ if old.server.tls.is_some() != new.server.tls.is_some() => {
                 Err("turning server.tls on or off takes a restart".to_owned())
             }

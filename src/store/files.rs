@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 
 use super::Result;
+use super::ledger::digest_of;
 use crate::clock::Millis;
 
 #[async_trait]
 pub trait Files: Send + Sync {
-    /// `quota` bounds the owner's files together, and `asked_at` is when the upload began.
-    async fn put_file(&self, file: File, quota: usize, asked_at: Millis) -> Result<Put>;
+    /// `asked_at` is when the upload began.
+    async fn put_file(&self, file: File, quota: FileQuota, asked_at: Millis) -> Result<Put>;
 
     async fn file(&self, id: &str, owner: &str) -> Result<Option<File>>;
 
@@ -22,6 +23,33 @@ pub trait Files: Send + Sync {
 
     /// The size of each of these files that `owner` has.
     async fn file_sizes(&self, ids: Vec<String>, owner: &str) -> Result<HashMap<String, usize>>;
+}
+
+/// What a caller's files may come to together.
+#[derive(Clone, Debug)]
+pub struct FileQuota {
+    pub bytes: usize,
+    /// Of a caller who is not signed in. All uploads from there count together, for as long as they are kept.
+    pub address: Option<String>,
+    /// Not for the owner that all anonymous callers share.
+    pub counts_by_owner: bool,
+}
+
+impl FileQuota {
+    #[cfg(test)]
+    pub fn of_owner(bytes: usize) -> Self {
+        Self { bytes, address: None, counts_by_owner: true }
+    }
+
+    /// What is stored in place of the address.
+    pub(super) fn origin(&self) -> Option<String> {
+        self.address.as_deref().map(digest_of)
+    }
+
+    /// The keys in `file_totals` that must each have room.
+    pub(super) fn accounts(&self, owner: &str) -> Vec<String> {
+        self.origin().into_iter().chain(self.counts_by_owner.then(|| owner.to_owned())).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,13 +17,14 @@ mod state_pieces;
 mod tests;
 mod threads;
 mod upstream_copies;
+mod visitors;
 mod write;
 
 use async_trait::async_trait;
 
 pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
-pub use self::files::{File, FileSummary, Files, Put};
+pub use self::files::{File, FileQuota, FileSummary, Files, Put};
 pub use self::format_2::HidesTool;
 pub use self::ledger::*;
 pub use self::load::{Load, Loaded, Parts};
@@ -33,6 +34,7 @@ pub use self::record::*;
 pub use self::state_pieces::EncodedState;
 pub use self::threads::Threads;
 pub use self::upstream_copies::{UpstreamCopies, UpstreamCopy};
+pub use self::visitors::{Claimed, Visitors};
 pub use self::write::*;
 use crate::clock::Millis;
 
@@ -61,7 +63,7 @@ impl StoreError {
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
-pub trait Store: Threads + Files + Ledger + UpstreamCopies {
+pub trait Store: Visitors + Threads + Files + Ledger + UpstreamCopies {
     /// Drops files from before `before` that no thread names, and counters and fences from before then.
     async fn tidy(&self, before: Millis) -> Result<()>;
 

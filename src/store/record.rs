@@ -37,7 +37,8 @@ impl Conversation {
 
 #[derive(Clone, Debug)]
 pub struct ThreadQuery {
-    pub owner: String,
+    /// `None` for all, which no index serves.
+    pub owner: Option<String>,
     pub agent: Option<String>,
     pub with_archived: bool,
     pub page: Page,

@@ -19,7 +19,8 @@ pub(super) const PLACEHOLDER: Millis = Millis::MAX;
 pub struct UpstreamCopy {
     pub thread_uuid: String,
     pub agent: String,
-    pub owner: String,
+    /// The name under which the upstream knows the owner.
+    pub user: String,
     pub upstream_id: String,
     /// The upstream's id is the thread's own, so a new thread under it would inherit the copy, and then lose its own.
     pub holds_id: bool,

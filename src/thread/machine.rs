@@ -52,6 +52,9 @@ pub struct StateMachine {
     /// The model has been asked for a name. It is asked only once, so a user can take the name away.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     titled: bool,
+    /// The name under which the upstream knows the owner, unless it follows from the owner's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     memo: Option<Value>,
@@ -203,6 +206,14 @@ impl StateMachine {
     /// True only the first time.
     pub fn claim_title(&mut self) -> bool {
         !std::mem::replace(&mut self.titled, true)
+    }
+
+    pub fn keep_user(&mut self, name: &str) {
+        self.user = Some(name.to_owned());
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
     }
 
     /// `None` keeps the last one.

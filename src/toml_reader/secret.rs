@@ -32,7 +32,8 @@ pub fn without_secrets<'s>(mut text: String, secrets: impl Iterator<Item = &'s s
     let tokens = headers.values().filter_map(|value| value.to_str().ok()).map(without_scheme);
     let secrets = secrets.flat_map(|secret| [secret, without_scheme(secret)]).filter(|secret| !secret.is_empty());
     for secret in secrets.chain(tokens.filter(|token| token.len() >= SHORTEST_TOKEN)) {
-        text = text.replace(secret, BLANK);
+        // Not yet with the blank itself, in which a later secret could be found.
+        text = text.replace(secret, "\0");
     }
-    text
+    text.replace('\0', BLANK)
 }

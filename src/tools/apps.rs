@@ -101,7 +101,7 @@ impl FrameRequest<'_> {
             Action::Ask => return Err("The tool needs approval, which an app cannot ask for.".to_owned()),
             Action::Deny => return Err("The call is not allowed.".to_owned()),
         }
-        let calling = ToolCalling { tool, caller: &self.user.owner, arguments: &arguments, on_progress: &drop };
+        let calling = ToolCalling { tool, caller: &self.user.name, arguments: &arguments, on_progress: &drop };
         match calling.run(Vec::new()).await {
             CallEnd::Result(result) => Ok(result),
             CallEnd::Failure(failure) => Err(failure.content.text().into_owned()),

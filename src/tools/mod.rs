@@ -31,7 +31,8 @@ pub struct AgentTools {
 
 /// The caller, as rules and MCP servers know it.
 pub struct ToolUser {
-    pub owner: String,
+    /// Each has sessions of its own.
+    pub name: String,
     pub caller: RuleCaller,
     /// For each of the agent's servers.
     headers: Vec<HeaderMap>,
@@ -72,10 +73,20 @@ impl AgentTools {
             return None;
         }
         Some(Arc::new(ToolUser {
-            owner: principal.caller.owner.clone(),
-            caller: RuleCaller { id: principal.caller.user_id().to_owned(), permissions: principal.scopes.clone() },
+            name: principal.caller.user_id().to_owned(),
+            caller: RuleCaller {
+                id: principal.caller.own_name().to_owned(),
+                permissions: principal.permissions.clone(),
+            },
             headers: self.servers.iter().map(|server| server.headers_for(principal, sent)).collect(),
         }))
+    }
+
+    /// `user`, under the name that `principal` has now.
+    pub fn renamed(&self, user: &ToolUser, principal: &Principal) -> Arc<ToolUser> {
+        let mut headers = user.headers.clone();
+        self.servers.iter().zip(&mut headers).for_each(|(server, headers)| server.identify(headers, principal));
+        Arc::new(ToolUser { name: principal.caller.user_id().to_owned(), caller: user.caller.clone(), headers })
     }
 
     /// Whether a server gets the caller's own token or headers.

@@ -36,7 +36,7 @@ pub struct McpTool {
 impl Toolbox {
     /// `taken` are the names of the agent's other tools.
     pub async fn gather(agent: &AgentTools, user: &ToolUser, taken: &[&str]) -> Self {
-        let lists = join_all(agent.servers_for(user).map(|(server, headers)| server.list(&user.owner, headers))).await;
+        let lists = join_all(agent.servers_for(user).map(|(server, headers)| server.list(&user.name, headers))).await;
         let mut toolbox = Self::default();
         for (server, list) in agent.servers.iter().zip(lists) {
             match list {

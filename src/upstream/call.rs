@@ -16,6 +16,8 @@ pub struct Call<'a> {
     /// Another process may take the run over, so the upstream is to go on if the connection closes.
     pub recoverable: bool,
     pub caller: &'a Caller,
+    /// The caller's name replaces any that the page has put in the request.
+    pub names_the_caller: bool,
     /// The whole conversation as stored, ending with this run's input. It has not been repaired: calls may lack
     /// results, and results need not follow their calls.
     pub history: &'a [Message],

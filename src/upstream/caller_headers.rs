@@ -27,10 +27,23 @@ impl CallerHeaders {
         for name in &self.forwarded {
             headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
         }
-        if let Some(identity) = &self.identity {
-            identity.set_in(&mut headers, principal);
-        }
+        self.identify(&mut headers, principal);
         headers
+    }
+
+    /// Replaces the identity in `headers`.
+    pub fn identify(&self, headers: &mut HeaderMap, principal: &Principal) {
+        if let Some(identity) = &self.identity {
+            identity.set_in(headers, principal);
+        }
+    }
+
+    pub fn has_identity(&self) -> bool {
+        self.identity.is_some()
+    }
+
+    pub fn forwards_any(&self) -> bool {
+        !self.forwarded.is_empty()
     }
 
     /// Whether any of them is the caller's own, which the gateway does not store and cannot make again.

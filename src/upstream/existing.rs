@@ -10,6 +10,9 @@ use crate::agui::{Extra, Interrupt, Message};
 
 #[async_trait]
 pub trait ExistingThreads: Send + Sync {
+    /// Whose the thread's metadata says it is. `None` if the upstream has no such thread.
+    async fn users(&self, link: &Link, thread: &str) -> Result<Option<Vec<String>>, UpstreamError>;
+
     /// `None` if the upstream has no such thread for this agent, or nothing in it.
     async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError>;
 

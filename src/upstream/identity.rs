@@ -31,12 +31,13 @@ enum Mode {
     Header,
     Forward,
     Mint,
+    None,
 }
 
 impl Identity {
     pub fn read(section: &mut Section<'_>, own_headers: &HeaderMap) -> Option<Self> {
         if !section.has("mode") {
-            section.problem("mode", "is required: header, forward or mint");
+            section.problem("mode", "is required: header, forward, mint or none");
         }
         let Some(mode) = section.choice("mode") else {
             section.abandon();
@@ -54,12 +55,14 @@ impl Identity {
         let form = match mode {
             Mode::Header => Form::UserId,
             Mode::Forward => Form::CallersToken,
+            Mode::None => return None,
             Mode::Mint => {
                 let (issuer, audience) = (section.text("issuer"), section.text("audience"));
                 let subject_claim = section.text("claim").unwrap_or_else(|| "sub".to_owned());
                 let lifetime = section.duration("lifetime").unwrap_or(Duration::from_mins(5));
                 let (secret, audience_claim) = (section.required_secret("secret")?, "aud".to_owned());
-                Form::Minted { signer: Signer { secret, issuer, audience, audience_claim, subject_claim }, lifetime }
+                let signer = Signer { secret, issuer, audience, audience_claim, subject_claim, uses_scope: true };
+                Form::Minted { signer, lifetime }
             }
         };
         Some(Self { header, permissions_header, form })
@@ -71,7 +74,7 @@ impl Identity {
         headers.remove(&self.header);
         headers.extend(self.value_for(principal).map(|value| (self.header.clone(), value)));
         let Some(name) = &self.permissions_header else { return };
-        let encoded = principal.scopes.iter().map(|scope| utf8_percent_encode(scope, UNSAFE_IN_LIST).to_string());
+        let encoded = principal.permissions.iter().map(|scope| utf8_percent_encode(scope, UNSAFE_IN_LIST).to_string());
         let list = HeaderValue::try_from(encoded.collect::<Vec<_>>().join(","));
         headers.insert(name, list.unwrap_or(HeaderValue::from_static("")));
     }
@@ -87,7 +90,7 @@ impl Identity {
             Form::UserId => utf8_percent_encode(user, UNSAFE_IN_HEADER).to_string().try_into().ok(),
             Form::CallersToken => credential(&self.header, principal.token.as_ref()?.expose()),
             Form::Minted { signer, lifetime } => {
-                credential(&self.header, &signer.sign(user, &principal.scopes, *lifetime).ok()?)
+                credential(&self.header, &signer.sign(user, &principal.permissions, *lifetime).ok()?)
             }
         }
     }

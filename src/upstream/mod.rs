@@ -72,6 +72,8 @@ pub struct Abilities {
     pub side_effects: bool,
     /// [`Adapter::forget`] deletes what the upstream has of a thread.
     pub forgets: bool,
+    /// It keeps things by user, and takes the user only from a credential.
+    pub needs_identity: bool,
     /// Closing the connection does not stop the upstream, so a stopped run waits for [`Decoder::can_cancel`].
     pub outlives_connection: bool,
     /// A run goes on without the gateway, and [`Adapter::rejoin`] finds it again.
@@ -100,6 +102,7 @@ impl Abilities {
         reasoning: false,
         side_effects: false,
         forgets: false,
+        needs_identity: false,
         outlives_connection: false,
         rejoins: false,
         empty_turns: false,

@@ -23,8 +23,9 @@ export class App {
   requests = [];
   #connected;
 
-  static async open(test, { site, gateway, transport, agentId = "demo", user = randomUUID(), threadId = randomUUID(), suggest = "" }) {
-    const app = Object.assign(new App(), await openTab(test, site.browser), { gateway, threadId, token: await tokenFor(user) });
+  static async open(test, { site, gateway, transport, agentId = "demo", user = randomUUID(), threadId = randomUUID(), suggest = "", token, cookies = [] }) {
+    const app = Object.assign(new App(), await openTab(test, site.browser), { gateway, threadId, token: token ?? (await tokenFor(user)) });
+    await app.page.context().addCookies(cookies);
     app.page.on("request", (request) => {
       if (request.url().startsWith(gateway.url)) app.requests.push(`${request.method()} ${new URL(request.url()).pathname}`);
     });

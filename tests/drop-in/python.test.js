@@ -10,6 +10,13 @@ const world = useWorld("python");
 
 testBothServers(world);
 
+test("CopilotKit's middleware shows the model neither the caller's name nor the forwarded props", async () => {
+  for (const tools of [[], [pageTool("set_colour")]]) {
+    await new Chat(world.gateway.endpoint("chat")).say("hello", { tools, forwardedProps: { plan: "gold" } });
+    assert.doesNotMatch(JSON.stringify(world.model.request), /user_id|anonymous|gold/);
+  }
+});
+
 test("reasoning", async () => {
   await compare(world, "plain", { play: (page) => page.say("think") });
 });

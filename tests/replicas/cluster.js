@@ -75,7 +75,7 @@ export function replacing(config, replacements) {
 export const shippedNginxConfig = readFileSync(new URL("../../deploy/nginx.conf", import.meta.url), "utf8");
 
 /** Serves the contents of an `http` block, with the shipped config's addresses replaced by those of the test. */
-async function startNginx(config, replicas) {
+export async function startNginx(config, replicas) {
   const [folder, port] = [tempFolder(), await freePort()];
   const addresses = replicas.map((replica, index) => [`gateway-${index + 1}:8080`, new URL(replica.url).host]);
   const site = replacing(config, { "listen 80;": `listen 127.0.0.1:${port};`, ...Object.fromEntries(addresses) });
@@ -86,7 +86,7 @@ async function startNginx(config, replicas) {
   );
   const nginx = new Child("nginx", ["-p", folder, "-c", "nginx.conf", "-e", "stderr"]);
   const url = `http://127.0.0.1:${port}`;
-  await nginx.waitFor("it answered", () => fetch(`${url}/readyz`).then(({ ok }) => ok, () => false));
+  await nginx.waitFor("it answered", () => fetch(`${url}/readyz`).then(({ status }) => status < 500, () => false));
   return { url, stop: () => nginx.stop() };
 }
 

@@ -15,7 +15,7 @@ let everything, model, config, gateway;
 
 before(async () => {
   [everything, model] = await Promise.all([startEverything(), startModel()]);
-  const agent = (name) => `${model.agent(name, `mcp = ["${name}"]`)}\n${rule(name, ["trigger-elicitation-request"], 'action = "allow"')}`;
+  const agent = (name) => `${model.agent(name, `mcp = ["${name}"]`)}\n${rule(name, ["trigger-elicitation-request", "toggle-simulated-logging"], 'action = "allow"')}`;
   config = `
     [mcp.http]
     url = "${everything.url}/mcp"
@@ -33,6 +33,14 @@ before(async () => {
 after(() => Promise.all([gateway?.stop(), everything?.stop(), model?.stop()]));
 
 const say = (agent, text) => new Chat(gateway.endpoint(agent)).say(text);
+
+test("two people with no credential have a session each", async () => {
+  const sessionOf = async (chat) => /for session (\S+)/.exec((await chat.say("toggle-simulated-logging {}")).text)[1];
+  const chats = [0, 1].map(() => new Chat(gateway.endpoint("http")));
+  const started = await Promise.all(chats.map(sessionOf));
+  assert.notEqual(started[0], started[1]);
+  assert.deepEqual(await Promise.all(chats.map(sessionOf)), started);
+});
 
 for (const transport of ["http", "pipes"]) {
   describe(transport, () => {

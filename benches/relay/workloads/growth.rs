@@ -55,12 +55,14 @@ pub(super) async fn answer(bench: &Bench) -> Result<Vec<Row>> {
 
 /// All threads have one owner, which is the hard case for a listing.
 pub(super) async fn stored(bench: &Bench) -> Result<Vec<Row>> {
-    let client = Client::new()?;
+    const KEY: &str = "a-key-that-only-this-benchmark-uses";
+    let client = Client::with_token(KEY)?;
+    let (toml, env) = ("[[auth.api_keys]]\nsubject = 'owner'\nkey_env = 'KEY'", &[("KEY", KEY)]);
     let one_run = Load { streams: 1, rounds: 1, script: Script::unpaced(5) };
     let few = bench.sized(1000).max(PAGE);
     let mut entries = Vec::new();
     for (threads, requirement) in [(few, Requirement::None), (few * 100, FLAT)] {
-        let gateway = bench.binary.start(bench.mock.address, Settings { store: SQLITE, ..Settings::default() }).await?;
+        let gateway = bench.binary.start(bench.mock.address, Settings { store: SQLITE, toml, env }).await?;
         let streams = threads.min(200);
         Load { streams, rounds: threads.div_ceil(streams), ..one_run }
             .drive(&client, &[gateway.endpoint(CHAT)])

@@ -93,7 +93,7 @@ async fn run_side_by_side(
         while running.len() < AT_ONCE
             && let Some(job) = waiting.next()
         {
-            running.push(run_job(job, &context.caller.owner, &progress));
+            running.push(run_job(job, context.principal.caller.user_id(), &progress));
         }
         let next = async {
             tokio::select! {

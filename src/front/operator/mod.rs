@@ -39,7 +39,8 @@ pub async fn answer(context: &Context, task: Task, names: &Names) -> Result<Resp
         None => None,
     };
     let caller = || whom.as_deref().filter(|name| Caller::is_owner(name)).ok_or_else(not_a_caller);
-    if matches!(task, Task::ListThreads | Task::Export | Task::Erase) {
+    let lists_all = task == Task::ListThreads && whom.is_none() && context.principal.is_local_operator;
+    if matches!(task, Task::ListThreads | Task::Export | Task::Erase) && !lists_all {
         caller()?;
     }
     let access = access(context, whom.as_deref(), thread.as_ref());
@@ -50,7 +51,7 @@ pub async fn answer(context: &Context, task: Task, names: &Names) -> Result<Resp
     match task {
         Task::Usage => usage::report(context, whom).await,
         Task::Audit => audit_trail::list(context, whom).await,
-        Task::ListThreads => threads::list_of(context, caller()?).await,
+        Task::ListThreads => threads::list_of(context, whom.as_deref()).await,
         Task::ReadThread => read_thread(context, &thread?).await,
         Task::Messages => messages::page(context, &thread?, View::default()).await,
         Task::Export => Ok(export::start(context, caller()?)),
@@ -88,7 +89,7 @@ async fn read_thread(context: &Context, thread: &Thread) -> Result<Response, Ref
 }
 
 async fn erase(context: &Context, caller: &str) -> Result<Response, Refusal> {
-    if caller == context.principal.caller.owner {
+    if caller == context.principal.caller.owner && !context.principal.is_local_operator {
         return Err(Cause::Forbidden.because("that would take your name off your own accesses; ask another operator"));
     }
     let gateway = &context.gateway;

@@ -56,7 +56,8 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
     }
     let answer =
         json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
-    match context.store().in_turn(context.gateway.store.put_file(file, file_storage, context.asked_at)).await? {
+    let quota = context.principal.file_quota(file_storage);
+    match context.store().in_turn(context.gateway.store.put_file(file, quota, context.asked_at)).await? {
         Put::Stored => Ok(reply::json(&answer)),
         Put::Erased => Err(Refusal::erased()),
         Put::TooMany(most) => {

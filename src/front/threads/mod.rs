@@ -27,7 +27,9 @@ const MAX_NAME: usize = 256;
 /// The thread `id`, if the store has it. Every route that names a thread goes through here.
 pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
     let Some(thread) = context.store().thread(id).await? else { return Ok(None) };
-    context.principal.caller.require_owner_of(&thread)?;
+    if !(context.principal.is_local_operator && context.head.method == http::Method::GET) {
+        context.principal.caller.require_owner_of(&thread)?;
+    }
     context
         .principal
         .require(context.config.agent(Some(&thread.agent)).and_then(|agent| agent.permission.as_deref()))?;
@@ -39,11 +41,11 @@ pub async fn find(context: &Context, id: &str, agents: &[&Agent]) -> Result<Opti
     if let Some(thread) = stored(context, id).await? {
         return Ok(Some(thread));
     }
-    let principal = &context.principal;
+    let principal = &context.principal.for_new_thread();
     for agent in agents.iter().filter(|agent| adopts_on_first_touch(agent)) {
         let headers = &agent.upstream_headers(principal, &context.head.headers);
         let adoption = Adoption { agent, owner: &principal.caller, headers, id, updated_at: clock::now() };
-        adoption.carry_out(&*context.gateway.store).await?;
+        adoption.carry_out_if_own(&*context.gateway.store).await?;
         if let Some(thread) = stored(context, id).await? {
             return Ok(Some(thread));
         }
@@ -57,24 +59,31 @@ pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {
 }
 
 pub async fn list(context: &Context) -> Result<Response, Refusal> {
-    list_of(context, listing_owner(context)?).await
+    list_of(context, whose_threads(context)?).await
 }
 
-pub async fn list_of(context: &Context, owner: &str) -> Result<Response, Refusal> {
+pub async fn list_of(context: &Context, owner: Option<&str>) -> Result<Response, Refusal> {
     let (threads, next) = page_of(context, owner, context.query(), context.query().get("agentId"), true).await?;
     Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
 }
 
 /// Anonymous callers are one owner, so all that keeps their threads apart is not knowing the ids.
 pub fn may_list(context: &Context) -> bool {
-    !context.principal.caller.is_anonymous() || context.is_local()
+    !context.principal.caller.is_anonymous() || context.principal.is_local_operator
 }
 
 pub fn listing_owner(context: &Context) -> Result<&str, Refusal> {
     if !may_list(context) {
-        return Err(Cause::Forbidden.because("anonymous callers cannot list threads or files"));
+        return Err(
+            Cause::Forbidden.because("a caller with no credential has no list; get a token from POST /v1/visitors")
+        );
     }
     Ok(&context.principal.caller.owner)
+}
+
+/// `None` for everybody's.
+fn whose_threads(context: &Context) -> Result<Option<&str>, Refusal> {
+    Ok(Some(listing_owner(context)?).filter(|_| !context.principal.is_local_operator))
 }
 
 /// The caller's threads, and the cursor of the next page.
@@ -84,19 +93,19 @@ pub async fn page(
     agent: Option<String>,
     with_archived: bool,
 ) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
-    page_of(context, listing_owner(context)?, query, agent, with_archived).await
+    page_of(context, whose_threads(context)?, query, agent, with_archived).await
 }
 
 async fn page_of(
     context: &Context,
-    owner: &str,
+    owner: Option<&str>,
     query: Query<'_>,
     agent: Option<String>,
     with_archived: bool,
 ) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
     let (limit, before) = (query.limit(50, 200)?, place_in_time(query)?);
     let wanted = ThreadQuery {
-        owner: owner.to_owned(),
+        owner: owner.map(str::to_owned),
         agent,
         with_archived,
         page: Page::NewestFirst(before),

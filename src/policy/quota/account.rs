@@ -18,6 +18,8 @@ const STRIPES: usize = 8;
 pub struct Account {
     /// What the counts are kept under. It ends with the caller's name.
     pub name: String,
+    /// A visitor counts under its own name as well as under its address.
+    visitor: Option<String>,
     pub tier: Option<Arc<Tier>>,
     pub allowance: Allowance,
 }
@@ -31,7 +33,7 @@ pub struct Budget {
     counters: Vec<Counter>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     Day,
     Month,
@@ -40,7 +42,7 @@ pub enum Scope {
 }
 
 impl Account {
-    /// `caller` is the owner, or an anonymous caller's address. `fallback` holds if no tier matches.
+    /// `caller` is the owner, or the address of a caller who is not signed in. `fallback` holds if no tier matches.
     pub fn of(
         tiers: &[Arc<Tier>],
         fallback: Allowance,
@@ -49,12 +51,22 @@ impl Account {
         agent: Option<&str>,
     ) -> Self {
         let tier = tiers.iter().find(|tier| tier.matches(principal, agent));
-        let name = match tier {
+        let name_of = |caller: String| match tier {
             // What goes to other agents must not use up a limit that is meant for these.
             Some(tier) if !tier.agents.is_empty() => format!("tier/{}/{caller}", tier.name),
             _ => caller,
         };
-        Self { name, tier: tier.cloned(), allowance: tier.map_or(fallback, |tier| tier.allowance) }
+        Self {
+            name: name_of(caller),
+            visitor: principal.caller.is_visitor().then(|| name_of(principal.caller.owner.clone())),
+            tier: tier.cloned(),
+            allowance: tier.map_or(fallback, |tier| tier.allowance),
+        }
+    }
+
+    /// Each limit holds for each of these.
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.visitor.iter().chain([&self.name])
     }
 
     /// A counter is dated with its last day, since the store keeps each until a day after its date.
@@ -65,10 +77,12 @@ impl Account {
         };
         let mut budgets = Vec::new();
         if let Some(limit) = self.allowance.tokens_per_day {
-            budgets.push(budget(Scope::Day, limit, Days { first: today, last: today }, vec![self.name.clone()]));
+            let days = Days { first: today, last: today };
+            budgets.extend(self.names().map(|name| budget(Scope::Day, limit, days, vec![name.clone()])));
         }
         if let Some(limit) = self.allowance.tokens_per_month {
-            budgets.push(budget(Scope::Month, limit, Days::month_of(today), vec![format!("month/{}", self.name)]));
+            let days = Days::month_of(today);
+            budgets.extend(self.names().map(|name| budget(Scope::Month, limit, days, vec![format!("month/{name}")])));
         }
         if let Some(tier) = &self.tier
             && let Some(limit) = tier.shared_tokens_per_month

@@ -26,6 +26,7 @@ use crate::store::{self, Store};
 pub struct Quotas {
     rate: RateLimiter,
     refusals: RateLimiter,
+    visitors: RateLimiter,
     running: Arc<Mutex<Running>>,
     holds: Holds,
 }
@@ -39,7 +40,7 @@ struct Running {
 /// A place among the running runs, given back when dropped.
 pub struct Permit {
     running: Arc<Mutex<Running>>,
-    account: Option<String>,
+    accounts: Vec<String>,
     tokens_left: Option<u64>,
     /// Present if the caller has a budget.
     hold: Option<Box<Hold>>,
@@ -90,7 +91,11 @@ impl Quotas {
                 return Err(refusal);
             }
             let Some(rate) = account.allowance.rate else { return Ok(HeaderMap::new()) };
-            self.rate.spend(rate, &account.name, store.cluster()).await
+            let mut headers = HeaderMap::new();
+            for name in account.names() {
+                headers = self.rate.spend(rate, name, store.cluster()).await?;
+            }
+            Ok(headers)
         };
         match headers.await {
             Ok(headers) => Ok((permit, headers)),
@@ -148,22 +153,34 @@ impl Quotas {
         if running.total >= total_runs {
             return Err(Cause::Overloaded.because("the gateway is running as many runs as it may"));
         }
-        if let Some(account) = account {
-            let own = running.by_account.entry(account.name.clone()).or_default();
-            match account.allowance.concurrent_runs {
-                Some(most) if *own >= most => return Err(too_many_runs(most)),
-                _ => *own += 1,
-            }
+        let accounts: Vec<String> = account.into_iter().flat_map(Account::names).cloned().collect();
+        if let Some(most) = account.and_then(|account| account.allowance.concurrent_runs)
+            && accounts.iter().any(|name| running.by_account.get(name).is_some_and(|own| *own >= most))
+        {
+            return Err(too_many_runs(most));
+        }
+        for name in &accounts {
+            *running.by_account.entry(name.clone()).or_default() += 1;
         }
         running.total += 1;
-        let account = account.map(|account| account.name.clone());
-        Ok(Permit { running: Arc::clone(&self.running), account, tokens_left: None, hold: None })
+        Ok(Permit { running: Arc::clone(&self.running), accounts, tokens_left: None, hold: None })
     }
 
     /// Whether one more of this caller's 403s goes into the audit trail, which a caller must not be able to flood.
     pub fn may_audit_refusal(&self, caller: &str) -> bool {
         const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(59);
         self.refusals.allows(Rate { per_minute: MOST, burst: MOST }, caller)
+    }
+
+    /// Bounds the minting and the claiming of visitors' tokens, on this replica.
+    pub fn spend_on_visitors(&self, caller: &str) -> Result<(), Refusal> {
+        const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(119);
+        if self.visitors.allows(Rate { per_minute: MOST, burst: MOST }, caller) {
+            return Ok(());
+        }
+        let refusal =
+            Cause::RateLimited.because(format!("at most {MOST} visitors' tokens a minute are made or claimed"));
+        Err(refusal.retry_after(Duration::from_secs(1)))
     }
 
     pub fn running(&self) -> usize {
@@ -173,6 +190,7 @@ impl Quotas {
     pub fn evict_idle(&self) {
         self.rate.evict_idle();
         self.refusals.evict_idle();
+        self.visitors.evict_idle();
     }
 }
 
@@ -186,11 +204,10 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut running = self.running.lock();
         running.total -= 1;
-        let Some(account) = &self.account else { return };
-        match running.by_account.get_mut(account) {
-            Some(own) if *own > 1 => *own -= 1,
-            _ => {
-                running.by_account.remove(account);
+        for account in &self.accounts {
+            match running.by_account.get_mut(account) {
+                Some(own) if *own > 1 => *own -= 1,
+                _ => drop(running.by_account.remove(account)),
             }
         }
     }

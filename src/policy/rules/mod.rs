@@ -31,6 +31,7 @@ impl fmt::Display for Action {
 }
 
 /// The caller, as a condition reads it.
+#[derive(Clone)]
 pub struct RuleCaller {
     pub id: String,
     pub permissions: Vec<String>,

@@ -8,32 +8,36 @@ use super::pools::{Lane, put_back};
 use super::sql::{escape, unescape};
 use super::{Postgres, ledger};
 use crate::clock::Millis;
-use crate::store::{File, FileSummary, Files, Put, Result};
+use crate::store::{File, FileQuota, FileSummary, Files, Put, Result};
 
 #[async_trait]
 impl Files for Postgres {
-    async fn put_file(&self, file: File, quota: usize, asked_at: Millis) -> Result<Put> {
+    async fn put_file(&self, file: File, quota: FileQuota, asked_at: Millis) -> Result<Put> {
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
             if ledger::is_erased(&db, &file.owner, asked_at).await? {
                 return Ok(Put::Erased);
             }
-            // The lock makes one owner's uploads take turns.
             let owner = escape(&file.owner);
-            query(&db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 2))", &[&owner]).await?;
-            let owned = query(&db, "SELECT files, bytes FROM file_totals WHERE caller = $1", &[&owner]).await?.pop();
-            let owned = owned.map(|row| Result::Ok((row.try_get(0)?, row.try_get(1)?))).transpose()?;
-            let put = Put::within(quota, file.body.len(), owned.unwrap_or_default());
-            if put != Put::Stored {
-                return Ok(put);
+            for account in quota.accounts(&owner) {
+                // The lock makes one account's uploads take turns.
+                query(&db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 2))", &[&account]).await?;
+                let held =
+                    query(&db, "SELECT files, bytes FROM file_totals WHERE caller = $1", &[&account]).await?.pop();
+                let held = held.map(|row| Result::Ok((row.try_get(0)?, row.try_get(1)?))).transpose()?;
+                let put = Put::within(quota.bytes, file.body.len(), held.unwrap_or_default());
+                if put != Put::Stored {
+                    return Ok(put);
+                }
             }
-            let sql = "INSERT INTO files VALUES ($1, $2, $3, $4, $5, length($6::bytea), $6)";
+            let sql = "INSERT INTO files VALUES ($1, $2, $3, $4, $5, length($6::bytea), $6, $7)";
             let (name, mime_type) = (file.name.as_deref().map(escape), escape(&file.mime_type));
-            let params: Params<'_> = &[&file.id, &owner, &name, &mime_type, &file.created_at, &&file.body[..]];
+            let params: Params<'_> =
+                &[&file.id, &owner, &name, &mime_type, &file.created_at, &&file.body[..], &quota.origin()];
             query(&db, sql, params).await?;
             db.commit().await?;
             put_back(client, file.body.len());
-            Ok(put)
+            Ok(Put::Stored)
         };
         self.pools.run(Lane::Requests, "upload", work).await
     }

@@ -7,8 +7,13 @@ use super::pools::Lane;
 use super::sql::{escape, unescape};
 use crate::clock::Millis;
 use crate::store::ledger::*;
+use crate::store::visitors::FOR_GOOD;
 use crate::store::{Result, STEP_ROWS};
 use crate::thread::Totals;
+
+/// Sets the fence of the digest `$1` to `$2`, and returns a row, unless it is at `$3`.
+pub(super) const FENCE: &str = "INSERT INTO erasures SELECT $1, $2 FROM pg_advisory_xact_lock(hashtextextended($1, 3))
+    ON CONFLICT (digest) DO UPDATE SET until = excluded.until WHERE erasures.until != $3 RETURNING 1";
 
 #[async_trait]
 impl Ledger for Postgres {
@@ -61,9 +66,7 @@ impl Ledger for Postgres {
     }
 
     async fn fence(&self, caller: &str, until: Millis) -> Result<()> {
-        let sql = "INSERT INTO erasures SELECT $1, $2 FROM pg_advisory_xact_lock(hashtextextended($1, 3))
-                   ON CONFLICT (digest) DO UPDATE SET until = excluded.until";
-        self.pools.query(Lane::Requests, "delete", sql, &[&digest_of(caller), &until]).await.map(drop)
+        self.pools.query(Lane::Requests, "delete", FENCE, &[&digest_of(caller), &until, &FOR_GOOD]).await.map(drop)
     }
 
     async fn audit(&self, wanted: AuditQuery) -> Result<Vec<AuditEvent>> {

@@ -15,6 +15,7 @@ mod settings;
 pub(super) mod sql;
 mod tls;
 mod upstream_copies;
+mod visitors;
 mod writes;
 
 use std::collections::HashSet;

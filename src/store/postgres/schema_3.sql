@@ -58,22 +58,28 @@ CREATE INDEX audit_by_caller ON audit_events (caller, at, id);
 CREATE INDEX audit_by_owner ON audit_events (owner, at, id) WHERE owner IS NOT NULL;
 CREATE INDEX files_by_owner ON files (caller, id);
 
+-- A digest of the address that an upload came from, if its caller was not signed in. It has a total too.
+ALTER TABLE files ADD COLUMN origin text;
+
 -- What an upload is checked against, so that it takes no longer for more files.
 CREATE TABLE file_totals (caller text PRIMARY KEY, files bigint NOT NULL, bytes bigint NOT NULL);
 INSERT INTO file_totals SELECT caller, count(*), sum(size) FROM files GROUP BY caller;
 CREATE FUNCTION count_file() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    IF TG_OP = 'INSERT' THEN
-        INSERT INTO file_totals VALUES (new.caller, 1, new.size)
-        ON CONFLICT (caller) DO UPDATE SET files = file_totals.files + 1, bytes = file_totals.bytes + new.size;
-    ELSE
+    IF TG_OP != 'INSERT' THEN
         UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller = old.caller;
-        DELETE FROM file_totals WHERE caller = old.caller AND files = 0;
+        UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller = old.origin;
+        DELETE FROM file_totals WHERE caller IN (old.caller, old.origin) AND files = 0;
+    END IF;
+    IF TG_OP != 'DELETE' THEN
+        INSERT INTO file_totals SELECT account, 1, new.size FROM unnest(ARRAY[new.caller, new.origin]) AS account
+        WHERE account IS NOT NULL
+        ON CONFLICT (caller) DO UPDATE SET files = file_totals.files + 1, bytes = file_totals.bytes + new.size;
     END IF;
     RETURN NULL;
 END
 $$;
-CREATE TRIGGER counted AFTER INSERT OR DELETE ON files FOR EACH ROW EXECUTE FUNCTION count_file();
+CREATE TRIGGER counted AFTER INSERT OR DELETE OR UPDATE OF caller ON files FOR EACH ROW EXECUTE FUNCTION count_file();
 
 -- Those that are still to be deleted, of threads that are gone here.
 CREATE TABLE upstream_copies (

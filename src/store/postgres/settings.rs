@@ -61,7 +61,7 @@ impl PostgresSettings {
             }
             None if tls.names_files() => SslMode::Require,
             None if config.get_hosts().iter().all(is_local) => SslMode::Disable,
-            None => SslMode::Prefer,
+            None => SslMode::Require,
         });
         let password_file = own.remove("passfile").map(PathBuf::from);
         Ok(Self { config, tls, password_file, extra_roots: None, pool_size: 16, timeout: Duration::from_secs(5) })
@@ -147,6 +147,8 @@ fn with_advice(error: deadpool_postgres::PoolError) -> StoreError {
     let StoreError(message) = error.into();
     let advice = if message.contains("invalid peer certificate") {
         "; name the server's CA with sslrootcert=FILE or store.ca_file, and use sslmode=verify-ca if its certificate is for another name"
+    } else if message.contains("does not support TLS") {
+        "; turn TLS on at the server, or put sslmode=disable in the URL if the network is private"
     } else if message.contains("password missing") {
         "; put it in the URL, in PGPASSWORD, or in the file that PGPASSFILE names"
     } else {

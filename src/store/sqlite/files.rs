@@ -6,24 +6,34 @@ use rusqlite::params;
 use super::Sqlite;
 use super::database::{optional_text, text};
 use crate::clock::Millis;
-use crate::store::{File, FileSummary, Files, Put, Result};
+use crate::store::{File, FileQuota, FileSummary, Files, Put, Result};
 
 #[async_trait]
 impl Files for Sqlite {
-    async fn put_file(&self, file: File, quota: usize, asked_at: Millis) -> Result<Put> {
+    async fn put_file(&self, file: File, quota: FileQuota, asked_at: Millis) -> Result<Put> {
         self.add("upload", file.body.len(), move |db| {
             if db.is_erased(&file.owner, asked_at)? {
                 return Ok(Put::Erased);
             }
-            let sql = "SELECT files, bytes FROM file_totals WHERE caller = ?";
-            let owned = db.first(sql, [&file.owner], |row| Ok((row.get(0)?, row.get(1)?)))?;
-            let put = Put::within(quota, file.body.len(), owned.unwrap_or_default());
-            if put != Put::Stored {
-                return Ok(put);
+            for account in quota.accounts(&file.owner) {
+                let sql = "SELECT files, bytes FROM file_totals WHERE caller = ?";
+                let held = db.first(sql, [account], |row| Ok((row.get(0)?, row.get(1)?)))?;
+                let put = Put::within(quota.bytes, file.body.len(), held.unwrap_or_default());
+                if put != Put::Stored {
+                    return Ok(put);
+                }
             }
             db.execute(
-                "INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5, length(?6), ?6)",
-                params![file.id, file.owner, file.name, file.mime_type, file.created_at, &file.body[..]],
+                "INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5, length(?6), ?6, ?7)",
+                params![
+                    file.id,
+                    file.owner,
+                    file.name,
+                    file.mime_type,
+                    file.created_at,
+                    &file.body[..],
+                    quota.origin()
+                ],
             )?;
             Ok(Put::Stored)
         })

@@ -5,6 +5,7 @@ use super::Sqlite;
 use super::database::{Database, optional_text, text};
 use crate::clock::Millis;
 use crate::store::ledger::*;
+use crate::store::visitors::FOR_GOOD;
 use crate::store::{Result, STEP_ROWS};
 use crate::thread::Totals;
 
@@ -55,8 +56,9 @@ impl Ledger for Sqlite {
     }
 
     async fn fence(&self, caller: &str, until: Millis) -> Result<()> {
-        let (digest, sql) = (digest_of(caller), "REPLACE INTO erasures VALUES (?, ?)");
-        self.delete("delete", move |db| db.execute(sql, params![digest, until]).map(drop)).await
+        let digest = digest_of(caller);
+        let sql = "INSERT INTO erasures VALUES (?1, ?2) ON CONFLICT DO UPDATE SET until = ?2 WHERE until != ?3";
+        self.delete("delete", move |db| db.execute(sql, params![digest, until, FOR_GOOD]).map(drop)).await
     }
 
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>> {

@@ -10,6 +10,7 @@ mod readers;
 mod reads;
 mod space;
 mod upstream_copies;
+mod visitors;
 mod writer;
 mod writes;
 

@@ -61,14 +61,24 @@ ALTER TABLE audit RENAME TO audit_events;
 DROP INDEX files_by_owner;
 CREATE INDEX files_by_owner ON files (caller, id);
 
+-- A digest of the address that an upload came from, if its caller was not signed in. It has a total too.
+ALTER TABLE files ADD COLUMN origin TEXT;
+
 -- What an upload is checked against, so that it takes no longer for more files.
 CREATE TABLE file_totals (caller TEXT PRIMARY KEY, files INTEGER NOT NULL, bytes INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 INSERT INTO file_totals SELECT caller, count(*), sum(size) FROM files GROUP BY caller;
 CREATE TRIGGER file_added AFTER INSERT ON files BEGIN
-    INSERT INTO file_totals VALUES (new.caller, 1, new.size)
+    INSERT INTO file_totals SELECT account, 1, new.size FROM (SELECT new.caller AS account UNION ALL SELECT new.origin)
+    WHERE account IS NOT NULL
     ON CONFLICT DO UPDATE SET files = files + 1, bytes = bytes + new.size;
 END;
 CREATE TRIGGER file_deleted AFTER DELETE ON files BEGIN
+    UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller IN (old.caller, old.origin);
+    DELETE FROM file_totals WHERE caller IN (old.caller, old.origin) AND files = 0;
+END;
+CREATE TRIGGER file_claimed AFTER UPDATE OF caller ON files BEGIN
+    INSERT INTO file_totals VALUES (new.caller, 1, new.size)
+    ON CONFLICT DO UPDATE SET files = files + 1, bytes = bytes + new.size;
     UPDATE file_totals SET files = files - 1, bytes = bytes - old.size WHERE caller = old.caller;
     DELETE FROM file_totals WHERE caller = old.caller AND files = 0;
 END;

@@ -166,7 +166,7 @@ impl Database {
 
     /// Takes `size` bytes of the file and frees them again.
     pub(super) fn try_room(&self, size: usize) -> Result<()> {
-        self.execute("INSERT INTO files VALUES ('', '', NULL, '', 0, 0, zeroblob(?))", [size as i64])?;
+        self.execute("INSERT INTO files VALUES ('', '', NULL, '', 0, 0, zeroblob(?), NULL)", [size as i64])?;
         self.execute("DELETE FROM files WHERE id = ''", []).map(drop)
     }
 }

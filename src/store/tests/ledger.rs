@@ -41,7 +41,7 @@ pub async fn all_of(store: &dyn Store) -> (Vec<UsageRow>, Vec<AuditEvent>) {
 
 pub async fn files_are_listed_and_deleted_by_their_owner(store: &dyn Store) {
     for (id, owner) in [("c", ODD), ("a", ODD), ("b", "other"), ("d", ODD)] {
-        store.put_file(file(id, owner), 99, 0).await.unwrap();
+        store.put_file(file(id, owner), FileQuota::of_owner(99), 0).await.unwrap();
     }
     let listed = async |after, limit| {
         store.files(ODD, after, limit).await.unwrap().into_iter().map(|file| file.id).collect::<String>()
@@ -151,7 +151,7 @@ pub async fn a_fence_keeps_out_what_was_asked_for_before_it(store: &dyn Store) {
     for (asked_at, begun, put) in [(100, Begun::Erased, Put::Erased), (101, Begun::Yes, Put::Stored)] {
         let write = Write { asked_at: Some(asked_at), ..Write::of(&Thread::new("t", ODD, "a")) };
         assert_eq!(store.begin(write, None).await.unwrap(), begun);
-        assert_eq!(store.put_file(file("f", ODD), 9, asked_at).await.unwrap(), put);
+        assert_eq!(store.put_file(file("f", ODD), FileQuota::of_owner(9), asked_at).await.unwrap(), put);
     }
     store.charge(charge(ODD, 9, 10), 100).await.unwrap();
     let about = AuditEvent { owner: Some(ODD.into()), ..event(2, "operator") };

@@ -261,7 +261,7 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
             .await;
     }
     let all = ThreadQuery {
-        owner: "o".into(),
+        owner: Some("o".into()),
         agent: None,
         with_archived: true,
         page: Page::NewestFirst((9, String::new())),
@@ -308,7 +308,8 @@ async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Sto
             && metered(store).conversation("t", "", &[]).await.unwrap().is_none()
     );
     let page = Page::NewestFirst((Millis::MAX, String::new()));
-    let listed = store.threads(ThreadQuery { owner: "o".into(), agent: None, with_archived: true, page, limit: 9 });
+    let listed =
+        store.threads(ThreadQuery { owner: Some("o".into()), agent: None, with_archived: true, page, limit: 9 });
     assert!(listed.await.unwrap().is_empty() && store.stale_threads(Millis::MAX, 9).await.unwrap().is_empty());
     for write in [Write::of(&thread), Write::of(&Thread::new("t", "o", "a"))] {
         assert_eq!(store.begin(write, lease("k")).await.unwrap(), Begun::Conflict);
@@ -317,13 +318,14 @@ async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Sto
 }
 
 async fn concurrent_uploads_share_one_quota(store: &dyn Store) {
-    let uploads = (0..30).map(async |n| store.put_file(file(&n.to_string(), "o"), 7, 0).await.unwrap());
+    let uploads =
+        (0..30).map(async |n| store.put_file(file(&n.to_string(), "o"), FileQuota::of_owner(7), 0).await.unwrap());
     assert_eq!(futures_util::future::join_all(uploads).await.into_iter().filter(|put| *put == Put::Stored).count(), 2);
 }
 
 async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
     for (id, quota, put) in [("own", 6, Put::Stored), ("both", 6, Put::Stored), ("over", 8, Put::OverQuota)] {
-        assert_eq!(store.put_file(file(id, "o"), quota, 0).await.unwrap(), put);
+        assert_eq!(store.put_file(file(id, "o"), FileQuota::of_owner(quota), 0).await.unwrap(), put);
     }
     assert_eq!(
         (store.file("own", "o").await.unwrap(), store.file("own", "other").await.unwrap()),
@@ -347,7 +349,7 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
 
 async fn old_idle_threads_and_loose_files_are_found(store: &dyn Store) {
     for id in ["named", "loose"] {
-        store.put_file(file(id, "o"), 99, 0).await.unwrap();
+        store.put_file(file(id, "o"), FileQuota::of_owner(99), 0).await.unwrap();
     }
     let at = |id, updated_at| Write::of(&Thread { updated_at, ..Thread::new(id, "o", "a") });
     store.begin(at("running", 1), lease("k")).await.unwrap();
@@ -489,7 +491,7 @@ async fn postgres_takes_a_whole_copy_of_sqlite() {
     let source = open(&from).await;
     a_run_is_stored_whole(&*source).await;
     superseded_messages_stay_readable(&*source).await;
-    source.put_file(file("f", ODD), 9, 0).await.unwrap();
+    source.put_file(file("f", ODD), FileQuota::of_owner(9), 0).await.unwrap();
     source.record(vec![event(1, ODD)], 0).await.unwrap();
     let contents = async |store: &dyn Store| {
         let (odd, plain) = (

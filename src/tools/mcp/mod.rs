@@ -93,6 +93,10 @@ impl Server {
         self.transport.headers_for(principal, sent)
     }
 
+    pub(super) fn identify(&self, headers: &mut HeaderMap, principal: &Principal) {
+        self.transport.identify(headers, principal);
+    }
+
     pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         self.transport.relays_any_of(principal, sent)
     }

@@ -77,6 +77,12 @@ impl Transport {
         }
     }
 
+    pub(super) fn identify(&self, headers: &mut HeaderMap, principal: &Principal) {
+        if let Self::Http(http) = self {
+            http.per_caller.identify(headers, principal);
+        }
+    }
+
     pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         matches!(self, Self::Http(http) if http.per_caller.relays_any_of(principal, sent))
     }

@@ -86,15 +86,23 @@ function Threads() {
   );
 }
 
-createRoot(document.getElementById("root")).render(
-  <CopilotKitProvider
-    runtimeUrl={runtimeUrl}
-    headers={{ Authorization: `Bearer ${token}` }}
-    useSingleEndpoint={transport === "single" || undefined}
-    enableInspector={false}
-    onError={({ error }) => window.copilotErrors.push(error.message)}
-  >
-    <Chat />
-    <Threads />
-  </CopilotKitProvider>,
-);
+/** With no token it relies on the browser's session. `window.setToken` changes that while the page is open. */
+function App() {
+  const [bearer, setBearer] = useState(token);
+  window.setToken = setBearer;
+  return (
+    <CopilotKitProvider
+      runtimeUrl={runtimeUrl}
+      headers={bearer ? { Authorization: `Bearer ${bearer}` } : {}}
+      credentials={token ? undefined : "include"}
+      useSingleEndpoint={transport === "single" || undefined}
+      enableInspector={false}
+      onError={({ error }) => window.copilotErrors.push(error.message)}
+    >
+      <Chat />
+      <Threads />
+    </CopilotKitProvider>
+  );
+}
+
+createRoot(document.getElementById("root")).render(<App />);

@@ -56,6 +56,16 @@ test("text arrives once, and the session holds each turn once", async () => {
   assert.equal((await chat.say([image, { type: "text", text: "log" }])).text, "hello | image/png | log");
 });
 
+test("with default settings, people who are not signed in never share a note", async (t) => {
+  const plain = await startGateway(agent("assistant", "assistant"), { env });
+  t.after(() => plain.stop());
+  const visitor = async () => signedIn((await plain.request("POST", "/v1/visitors")).body.token);
+  const homeOf = async (config) => JSON.parse((await new Chat(plain.endpoint(), config).say("state")).results[0].content)["user:home"];
+  const [first, second] = [await visitor(), await visitor()];
+  for (const config of [first, {}]) await new Chat(plain.endpoint(), config).say("weather");
+  assert.deepEqual([await homeOf(first), await homeOf(second), await homeOf({})], ["Oslo", null, null]);
+});
+
 test("thoughts are reasoning", async () => {
   const chat = open();
   await chat.say("think");

@@ -80,6 +80,26 @@ test("a page that connects gets the calls, the state and the open pause, which i
   assert.deepEqual(chat.state.log, ["bumped"]);
 });
 
+test("a thread whose metadata names its user goes to nobody else", async () => {
+  for (const [turns, metadata] of [[["mine"], { user_id: "ada" }], [["mine"], { owner: "ada" }], [[], { user_id: "ada" }]]) {
+    const threadId = await existingThread(turns, metadata);
+    const run = { threadId, runId: randomUUID(), messages: [{ id: randomUUID(), role: "user", content: "hello" }] };
+    assert.equal((await read(gateway, "bob", `/v1/threads/${threadId}`)).status, 403);
+    assert.equal((await gateway.request("POST", "/v1/ag-ui", run, headersOf("bob"))).status, 403);
+    assert.equal((await new Chat(gateway.endpoint(), { threadId, headers: headersOf("ada") }).say("hello")).text, "You said hello");
+  }
+});
+
+test("with no credential, a graph is told of a different user in each thread", async (t) => {
+  const plain = await startGateway(config("").replace(/\[auth\.jwt\]\n.*/, ""), { env });
+  t.after(() => plain.stop());
+  const userOf = async (chat) => JSON.parse((await chat.say("inspect")).text).user_id;
+  const [one, other] = [new Chat(plain.endpoint()), new Chat(plain.endpoint())];
+  const first = await userOf(one);
+  assert.equal(await userOf(one), first);
+  assert.notEqual(await userOf(other), first);
+});
+
 test("an adopted turn can be edited, and the turns before it stay", async () => {
   const threadId = await existingThread(["one", "two"]);
   const { messages } = (await read(gateway, "ada", `/v1/threads/${threadId}/messages`)).body;

@@ -13,6 +13,7 @@ const bearer = (claims) => ({ authorization: `Bearer ${token(claims)}` });
 const world = { headers: bearer({ sub: "ada" }) };
 const env = { JWT_SECRET, SERVICE_TOKEN: token({ user_id: "gateway" }) };
 
+const SHARED = 'api_key_env = "SERVICE_TOKEN"\nidentity = { mode = "none" }';
 const native = (id, credential) => `
 [agents.${id}]
 kind = "10xgraph"
@@ -28,9 +29,9 @@ before(async () => {
     [auth.jwt]
     secret_env = "JWT_SECRET"
     ${native("native", 'identity = { mode = "mint", claim = "user_id", secret_env = "JWT_SECRET" }')}
-    ${native("service", 'api_key_env = "SERVICE_TOKEN"')}
-    ${native("low", 'api_key_env = "SERVICE_TOKEN"\ngranularity = "low"')}
-    ${native("client-history", 'api_key_env = "SERVICE_TOKEN"\nhistory = "client"')}
+    ${native("service", SHARED)}
+    ${native("low", `${SHARED}\ngranularity = "low"`)}
+    ${native("client-history", `${SHARED}\nhistory = "client"`)}
     [agents.builtin]
     kind = "ag-ui"
     url = "${world.server.url}/v1/ag-ui"

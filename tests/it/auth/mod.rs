@@ -1,5 +1,9 @@
 //! Who gets in.
 
+mod defaults;
 mod providers;
 mod routes;
+mod sessions;
 mod tokens;
+mod upstreams;
+mod visitors;

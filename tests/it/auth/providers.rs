@@ -163,8 +163,8 @@ async fn permissions_go_upstream_with_the_identity_and_the_caller_cannot_add_any
     gateway.with_token(&token).with_header("x-groups", "admin").run(&say("t", "hi")).await;
 
     let seen = upstream.last();
-    assert_eq!(Vec::from_iter(seen.headers.get_all("x-groups")), ["read,former%20admin,a%2Cb"]);
+    assert_eq!(Vec::from_iter(seen.headers.get_all("x-groups")), ["former%20admin,a%2Cb"]);
     let minted = seen.header("authorization").unwrap().trim_start_matches("Bearer ");
     let claims = jsonwebtoken::dangerous::insecure_decode::<Value>(minted).unwrap().claims;
-    assert_eq!((&claims["scope"], &claims["permissions"]), (&json!("read a,b"), &json!(["former admin"])));
+    assert_eq!((&claims["scope"], &claims["permissions"]), (&json!("a,b"), &json!(["former admin"])));
 }

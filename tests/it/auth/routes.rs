@@ -9,6 +9,8 @@ use crate::support::*;
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {
     Public,
+    /// Open wherever anonymous callers get in.
+    Anybody,
     /// Needs a token and names no thread.
     Caller,
     /// Needs the token of the thread's owner.
@@ -42,6 +44,8 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
         ("GET", "/v1/files", none(), Caller),
         ("DELETE", "/v1/files/{upload}", none(), Caller),
         ("GET", "/v1/usage", none(), Caller),
+        ("POST", "/v1/visitors", none(), Anybody),
+        ("POST", "/v1/visitors/claim", none(), Caller),
         ("POST", "/playground/render/markdown", json!({"texts": ["hi"]}), Caller),
         ("GET", "/copilotkit/info", none(), Caller),
         ("POST", "/copilotkit/agent/{agent}/run", run(), Owner),
@@ -95,7 +99,7 @@ async fn every_route_needs_a_credential() {
                 assert_eq!(answer.header("www-authenticate").starts_with("Bearer"), answer.status == 401);
             }
             let others = bob.send(method, &path, &body).await;
-            assert_eq!(others.status == 403, reach == Reach::Owner, "{method} {path} {body}");
+            assert_eq!(others.status == 403, matches!(reach, Reach::Owner | Reach::Anybody), "{method} {path} {body}");
             assert!(!others.text.contains("private words") && !others.text.contains("alice"), "{method} {path}");
         }
         gate.open();
@@ -107,6 +111,71 @@ async fn every_route_needs_a_credential() {
         (alice.messages("t").await.len(), &alice.thread("t").await["name"], upstream.seen().len()),
         (4, &Value::Null, 2)
     );
+}
+
+#[tokio::test]
+async fn no_sort_of_caller_gets_at_the_threads_or_files_of_another() {
+    const PARTNERS: &str = "the secret of another identity provider";
+    let config = "[server]\ntrusted_proxies = ['127.0.0.1']\n[agents.chat]\nkind = 'demo'\n\
+        [auth]\nallow_anonymous = true\noperator_permission = 'operate'\n[auth.proxy]\nuser_header = 'X-User'\n\
+        [[auth.api_keys]]\nsubject = 'alice'\nkey_env = 'KEY'\n\
+        [[auth.jwt]]\nissuer = 'staff'\nsecret_env = 'STAFF'\ncookie = 'session'\n\
+        [[auth.jwt]]\nissuer = 'partners'\nsecret_env = 'PARTNERS'\nname = 'partners'";
+    let launch = Launch::new(config).env("KEY", "alices-key").env("STAFF", tokens::SECRET).env("PARTNERS", PARTNERS);
+    let gateway = launch.start().await;
+    let staff = |name: &str, scope: &str| tokens::signed(json!({"iss": "staff", "sub": name, "scope": scope}));
+    let partner = tokens::claims(json!({"iss": "partners", "permissions": ["operate"]}));
+    let key = jsonwebtoken::EncodingKey::from_secret(PARTNERS.as_bytes()).unwrap();
+    let visitor = gateway.as_visitor().await;
+    let visitors_name = visitor.get("/v1/agents").await.json["caller"].as_str().unwrap().to_owned();
+    let callers = [
+        ("none", (*gateway).clone()),
+        ("visitor", visitor),
+        ("second-visitor", gateway.as_visitor().await),
+        ("token", gateway.with_token(&staff("alice", ""))),
+        ("named-like-the-visitor", gateway.with_token(&staff(&visitors_name, ""))),
+        ("cookie", gateway.with_header("cookie", &format!("session={}", staff("bob", "")))),
+        ("key", gateway.with_token("alices-key")),
+        ("proxy", gateway.with_header("x-user", "alice")),
+        ("partner", gateway.with_token(&jsonwebtoken::encode(&Default::default(), &partner, &key).unwrap())),
+        ("operator", gateway.with_token(&staff("olga", "operate"))),
+    ];
+    let routed = gateway.get("/openapi.json").await.json["paths"].as_object().unwrap().clone();
+
+    for (sort, owner) in &callers {
+        owner.run(&say("t", "private words")).await;
+        let file = owner.upload(b"private bytes".to_vec()).await.json["file_id"].as_str().unwrap().to_owned();
+        let name = owner.get("/v1/agents").await.json["caller"].as_str().unwrap().to_owned();
+        let fill = |pattern: &str| {
+            let path = pattern.replace("{agent}", "chat").replace("{id}", "t").replace("{file}", "main.js");
+            path.replace("{upload}", &file).replace("{caller}", &name)
+        };
+        for (other_sort, other) in callers.iter().filter(|(other_sort, _)| other_sort != sort) {
+            for (method, pattern, body, reach) in table() {
+                let answer = other.send(method, &fill(pattern), &body).await;
+                let case = format!("{other_sort} at {sort}'s {method} {pattern}: {}", answer.status);
+                assert!(reach != Reach::Owner || answer.status == 403, "{case}");
+                assert!(!pattern.contains("{upload}") || answer.status == 404, "{case}");
+                assert!(!answer.text.contains("private ") || reach == Reach::Public, "{case}");
+                assert!(!answer.text.contains(&file), "{case}");
+            }
+            let naming =
+                json!({"role": "user", "content": [{"type": "image", "source": {"type": "file", "value": file}}]});
+            assert_eq!(other.post("/v1/ag-ui", &input("u", &[naming])).await.status, 422, "{other_sort} at {sort}'s");
+            for (pattern, item) in routed.iter().filter(|(path, _)| path.starts_with("/v1/admin/")) {
+                let is_operator = *other_sort == "operator";
+                for method in item.as_object().unwrap().keys().filter(|method| *method == "get" || !is_operator) {
+                    let path = format!("{}?caller={name}", fill(pattern));
+                    let status = other.send(&method.to_uppercase(), &path, &Value::Null).await.status;
+                    assert_eq!(status, if is_operator { 200 } else { 403 }, "{other_sort} at {path}");
+                }
+            }
+        }
+        assert_eq!(owner.messages("t").await.len(), 2, "{sort}");
+        for path in ["/v1/threads/t".to_owned(), format!("/v1/files/{file}")] {
+            assert_eq!(owner.send("DELETE", &path, &Value::Null).await.status, 204, "{sort}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -100,7 +100,10 @@ async fn a_token_needs_a_good_signature_and_every_claim() {
 async fn a_public_key_decides_the_algorithm() {
     for key in [Algorithm::RS256, Algorithm::ES256, Algorithm::EdDSA].map(Key::new) {
         let pem = format!("\u{feff}{}", key.pair.public_key_pem().replace('\n', "\r\n"));
-        let gateway = Launch::new("[auth.jwt]\npublic_key_file = 'key.pem'").file("key.pem", &pem).start().await;
+        let gateway = Launch::new(&format!("[auth.jwt]\npublic_key_file = 'key.pem'\n{PARTIES}"))
+            .file("key.pem", &pem)
+            .start()
+            .await;
         assert_eq!(status(&gateway, &key.sign("any")).await, 200);
         let confused =
             sign(Algorithm::HS256, &EncodingKey::from_secret(key.pair.public_key_pem().as_bytes()).unwrap(), "any");

@@ -29,7 +29,7 @@ async fn an_adopted_thread_has_its_media_and_open_calls_but_no_system_messages()
     assert_eq!(messages[0]["content"][1]["source"], json!({"type": "data", "value": "AAAA", "mimeType": "image/png"}));
     let thread = gateway.thread(THREAD).await;
     assert_eq!((&thread["preview"], &thread["pendingToolCallIds"]), (&json!("Look"), &json!(["c"])));
-    assert_eq!(upstream.seen().len(), 1);
+    assert_eq!(upstream.seen().len(), 2);
 
     let respelled = gateway.get(&format!("/v1/threads/{}", THREAD.to_uppercase())).await;
     assert_eq!(respelled.refusal(), (403, "FORBIDDEN"));
@@ -46,7 +46,7 @@ async fn nothing_is_adopted_from_another_graph_or_without_the_key() {
 #[tokio::test]
 async fn an_upstream_that_is_down_on_first_touch_does_not_cost_the_thread_its_past() {
     let down = || Reply::json(503, &json!({}));
-    let upstream = Upstream::replying([down(), down(), saved()]).await;
+    let upstream = Upstream::replying([down(), down(), saved(), saved()]).await;
     let gateway = gateway_of(&upstream, "graph = 'g'\npass_thread_ids = true").await;
     assert_eq!(gateway.run(&say(THREAD, "hello")).await.ending(), "overloaded");
     assert_eq!(gateway.get(&format!("/v1/threads/{THREAD}")).await.refusal(), (503, "UPSTREAM_UNAVAILABLE"));

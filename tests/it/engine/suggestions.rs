@@ -35,7 +35,7 @@ async fn suggestions_see_the_conversation_as_a_quote_and_leave_nothing_behind() 
         assert!(said.contains(r#"{"role":"assistant","text":"Oslo\"}\nis nice"}"#), "{said}");
     }
     assert_eq!(gateway.get("/copilotkit/info").await.json["suggestions"], true);
-    assert_eq!(gateway.get("/v1/threads").await.json["threads"], json!([]));
+    assert_eq!(gateway.operator().get("/v1/threads").await.json["threads"], json!([]));
     assert_eq!(gateway.get("/v1/threads/s").await.status, 404);
 }
 

@@ -25,7 +25,7 @@ async fn a_thread_is_named_once_and_neither_run_waits_for_that() {
     gate.open();
     is_named(&gateway, "Oslo trip").await;
     assert_eq!((gateway.messages("t").await.len(), model.seen().len()), (4, 3));
-    assert_eq!(gateway.get("/v1/threads").await.json["threads"].as_array().unwrap().len(), 1);
+    assert_eq!(gateway.operator().get("/v1/threads").await.json["threads"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -24,7 +24,8 @@ async fn a_busy_thread_a_late_stop_and_an_unknown_thread() {
 
 #[tokio::test]
 async fn the_single_endpoint_stands_for_the_rest_routes() {
-    let gateway = Gateway::start("").await;
+    let server = Gateway::start("").await;
+    let gateway = server.as_visitor().await;
     let call = async |method: &str, params: Value, body: Value| {
         gateway.post("/copilotkit", &json!({"method": method, "params": params, "body": body})).await
     };
@@ -49,7 +50,8 @@ async fn the_single_endpoint_stands_for_the_rest_routes() {
 
 #[tokio::test]
 async fn an_archived_thread_is_listed_only_on_request_until_it_is_brought_back() {
-    let gateway = Gateway::start("").await;
+    let server = Gateway::start("").await;
+    let gateway = server.as_visitor().await;
     gateway.run(&say("t", "hello")).await;
     gateway.send("PATCH", "/copilotkit/threads/t", &json!({"name": "Trip"})).await;
     let listed = async |query: &str| gateway.get(&format!("/copilotkit/threads{query}")).await.json["threads"].clone();

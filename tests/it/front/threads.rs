@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// The value of `member` in each item of every page.
-async fn pages(gateway: &Gateway, path: &str, list: &str, member: &str) -> Vec<Vec<Value>> {
+async fn pages(gateway: &Client, path: &str, list: &str, member: &str) -> Vec<Vec<Value>> {
     let (mut pages, mut cursor) = (Vec::new(), json!(""));
     while let Some(next) = cursor.as_str() {
         let page = gateway.get(&format!("{path}?limit=2&cursor={next}")).await.json;
@@ -20,19 +20,19 @@ async fn threads_and_messages_come_in_pages() {
     for (thread, text) in [("a", "one"), ("b", "x"), ("c", "x"), ("a", "two")] {
         gateway.run(&say(thread, text)).await;
     }
-    assert_eq!(json!(pages(&gateway, "/v1/threads", "threads", "id").await), json!([["a", "c"], ["b"]]));
+    assert_eq!(json!(pages(&gateway.operator(), "/v1/threads", "threads", "id").await), json!([["a", "c"], ["b"]]));
     assert_eq!(
         json!(pages(&gateway, "/v1/threads/a/messages", "messages", "content").await),
         json!([["one", "re: one"], ["two", "re: two"]])
     );
-    assert_eq!(gateway.get("/v1/threads?agentId=other").await.json["threads"], json!([]));
+    assert_eq!(gateway.operator().get("/v1/threads?agentId=other").await.json["threads"], json!([]));
     for path in [
         "/v1/threads?limit=0",
         "/v1/threads?cursor=x",
         "/v1/threads/a/messages?include=all",
         "/v1/threads/a/events?protocolVersion=9",
     ] {
-        assert_eq!(gateway.get(path).await.refusal(), (422, "INVALID_INPUT"), "{path}");
+        assert_eq!(gateway.operator().get(path).await.refusal(), (422, "INVALID_INPUT"), "{path}");
     }
 }
 

@@ -47,7 +47,7 @@ async fn uploads_are_bounded_in_number(store: Store) {
     let company = Company::start(store, "").await;
     let body = if store == Store::Sqlite { "x'00'" } else { "'0'" };
     company.sql(&format!(
-        "{} INSERT INTO files SELECT 'f' || n, 'jwt:alice', NULL, 'a/b', 4000000000000, 1, {body} FROM numbers",
+        "{} INSERT INTO files SELECT 'f' || n, 'jwt:alice', NULL, 'a/b', 4000000000000, 1, {body}, NULL FROM numbers",
         numbers(16_383)
     ));
     let status = async |name| upload(&company.user(name), "x".to_owned()).await.status;

@@ -7,11 +7,11 @@ use crate::tools::shop::{Shop, rule};
 
 const SECRETS: [&str; 4] = ["look", "c-hidden", "vault", "TOOL_CALL"];
 
-async fn assert_in_no_route(gateway: &Client, run: &[Value]) {
+async fn assert_in_no_route(gateway: &Gateway, run: &[Value]) {
     let connect = async |path: &str| gateway.post(path, &input("t", &[])).await.text;
     let texts = [
         json!(run).to_string(),
-        gateway.get("/v1/threads").await.text,
+        gateway.operator().get("/v1/threads").await.text,
         gateway.get("/v1/threads/t").await.text,
         gateway.get("/v1/threads/t/messages?include=superseded").await.text,
         gateway.get("/v1/threads/t/events").await.text,

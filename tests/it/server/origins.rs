@@ -50,7 +50,7 @@ async fn a_foreign_page_cannot_drive_a_gateway_without_auth() {
     ];
     for (client, status) in cases {
         assert_eq!(client.post("/v1/ag-ui", &input("t", &[])).await.status, status);
-        assert_eq!((client.cancel("t").await.status, client.get("/v1/threads").await.status), (status, status));
+        assert_eq!((client.cancel("t").await.status, client.get("/v1/agents").await.status), (status, status));
     }
 }
 
@@ -63,14 +63,5 @@ async fn listening_beyond_loopback_takes_a_decision_about_auth() {
     gateway.run(&input("t", &[])).await;
     for (path, status) in [("/v1/threads/t", 200), ("/v1/threads", 403), ("/copilotkit/threads", 403), ("/", 404)] {
         assert_eq!(gateway.get(path).await.status, status, "{path}");
-    }
-}
-
-#[tokio::test]
-async fn anonymous_callers_list_threads_only_from_this_machine() {
-    let gateway = Gateway::start("[auth]\nallow_anonymous = true").await;
-    assert_eq!(gateway.get("/v1/threads").await.status, 200);
-    for (name, value) in [("host", "chat.example.com"), ("x-forwarded-for", "192.0.2.1"), ("via", "1.1 proxy")] {
-        assert_eq!(gateway.with_header(name, value).get("/v1/threads").await.status, 403, "{name}");
     }
 }

@@ -39,7 +39,7 @@ async fn a_damaged_thread_reads_as_failed_and_can_be_deleted() {
     let damage = "UPDATE threads SET standing = '{\"last', preview = CAST(x'ff' AS TEXT) WHERE id = 't';
                   UPDATE states SET body = '{\"n'";
     let (gateway, store) = damaged(&upstream, damage).await;
-    let listed = gateway.get("/v1/threads").await.json;
+    let listed = gateway.operator().get("/v1/threads").await.json;
     assert_eq!((listed["threads"].as_array().unwrap().len(), &listed["threads"][1]["id"]), (2, &json!("t")));
     let thread = gateway.thread("t").await;
     assert_eq!((&thread["status"], &thread["state"]), (&json!("failed"), &json!({})));
@@ -57,5 +57,5 @@ async fn a_damaged_thread_does_not_stop_the_sweep() {
     gateway.launch.write("gateway.toml", &format!("[store]\nretention = '1h'\n{}", chat::agent(&upstream)));
     gateway.crash_and_restart().await;
     gateway.logs("past their retention").await;
-    assert_eq!(gateway.get("/v1/threads").await.json["threads"], json!([]));
+    assert_eq!(gateway.operator().get("/v1/threads").await.json["threads"], json!([]));
 }

@@ -59,12 +59,27 @@ impl Client {
 
     pub fn with_header(&self, name: &'static str, value: &str) -> Self {
         let mut client = self.clone();
-        client.headers.insert(HeaderName::from_static(name), value.parse().unwrap());
+        client.headers.insert(HeaderName::from_static(name), http::HeaderValue::from_bytes(value.as_bytes()).unwrap());
         client
     }
 
     pub fn with_token(&self, token: &str) -> Self {
         self.with_header("authorization", &format!("Bearer {token}"))
+    }
+
+    pub async fn visitors_token(&self) -> String {
+        let answer = self.post("/v1/visitors", &Value::Null).await;
+        answer.json["token"].as_str().unwrap_or_else(|| panic!("{answer:?}")).to_owned()
+    }
+
+    pub async fn as_visitor(&self) -> Self {
+        self.with_token(&self.visitors_token().await)
+    }
+
+    pub async fn upload(&self, bytes: Vec<u8>) -> Answer {
+        let file = reqwest::multipart::Part::bytes(bytes).file_name("cat.png").mime_str("image/png").unwrap();
+        let form = reqwest::multipart::Form::new().part("file", file);
+        Answer::to(self.request("POST", "/v1/files/upload").multipart(form)).await
     }
 
     pub fn request(&self, method: &str, path: &str) -> RequestBuilder {

@@ -35,11 +35,16 @@ pub struct Company {
 impl Company {
     /// `config` may start with further keys of `[store]`.
     pub async fn start(store: Store, config: &str) -> Self {
+        Self::start_with_auth(store, "", config).await
+    }
+
+    /// `auth` has further keys of `[auth]`.
+    pub async fn start_with_auth(store: Store, auth: &str, config: &str) -> Self {
         let (url, count) = match store {
             Store::Sqlite => ("sqlite://company.db".to_owned(), 1),
             Store::Postgres => (postgres::new_database(), 2),
         };
-        let config = format!("[auth]\noperator_permission = 'operate'\n[store]\nurl = '{url}'\n{config}");
+        let config = format!("[auth]\noperator_permission = 'operate'\n{auth}\n[store]\nurl = '{url}'\n{config}");
         let mut replicas = Vec::new();
         for _ in 0..count {
             replicas.push(tokens::launch(&config, "permission_claims = ['groups']").start().await);

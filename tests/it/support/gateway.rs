@@ -122,6 +122,11 @@ impl Gateway {
         (self.child, self.client, self.admin) = self.launch.spawn().await;
     }
 
+    /// The holder of the link that a gateway without `[auth]` prints.
+    pub fn operator(&self) -> Client {
+        self.with_token(self.launch.read("out").split_once("#token=").unwrap().1.lines().next().unwrap())
+    }
+
     pub fn signal(&self, name: &str) {
         assert!(
             Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.child.id())).status().unwrap().success()

@@ -72,7 +72,7 @@ async fn a_tool_result_that_the_upstream_objects_to_gives_way_to_a_stand_in() {
         assert_eq!(gateway.run(&say("t", text)).await.ending(), ending, "{text}");
     }
     let said = upstream.last().said();
-    assert!(said[2].starts_with("tool: ") && said[2].contains("could not be delivered"), "{said:?}");
+    assert!(said[3].starts_with("tool: ") && said[3].contains("could not be delivered"), "{said:?}");
     assert_eq!(gateway.messages("t").await[2]["content"], "poison");
 }
 

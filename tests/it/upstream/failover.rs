@@ -33,7 +33,8 @@ async fn a_model_is_retried_only_for_passing_faults_and_before_any_output() {
         (vec![unavailable(), unavailable(), unavailable()], "overloaded"),
         (vec![Reply::json(504, &json!({})), Reply::json(408, &json!({})), chat::text("ok")], "success"),
         (vec![limited("3600")], "rate_limited"),
-        (vec![Reply::json(400, &json!({}))], "rejected"),
+        (vec![Reply::json(400, &json!({})), Reply::json(400, &json!({}))], "rejected"),
+        (vec![Reply::json(400, &json!({})), chat::text("ok")], "success"),
         (vec![Reply::sse().token("out").reset()], "truncated"),
     ];
     for (replies, ending) in cases {

@@ -36,8 +36,6 @@ struct AgUi {
     uuid_message_ids: bool,
     /// The operator has said which `forwardedProps` pass, so none is held back here.
     props_are_listed: bool,
-    /// The operator has set `identity`, so the server is to believe only the gateway about who is calling.
-    names_the_caller: bool,
     /// The answer to a cancelled `on_interrupt`, which has no such status.
     cancelled_value: Value,
 }
@@ -48,7 +46,6 @@ impl AgUi {
             raw_events: section.get("raw_events").unwrap_or(false),
             uuid_message_ids: section.get("uuid_message_ids").unwrap_or(false),
             props_are_listed: section.has("forwarded_props"),
-            names_the_caller: section.has("identity"),
             cancelled_value: section.get("cancelled_value").unwrap_or_default(),
         }
     }

@@ -81,7 +81,7 @@ impl AgUi {
         let legacy_answer = call.resume.iter().find(|answer| answer.interrupt.by_command);
         let mut props = match call.forwarded_props {
             Some(Value::Object(props)) => props.clone(),
-            Some(other) if legacy_answer.is_none() && !self.names_the_caller => return other.clone(),
+            Some(other) if legacy_answer.is_none() && !call.names_the_caller => return other.clone(),
             _ => Map::new(),
         };
         if !self.props_are_listed {
@@ -95,7 +95,7 @@ impl AgUi {
         if let Some(answer) = legacy_answer {
             props.insert("command".to_owned(), json!({"resume": graph::answer_value(answer, &self.cancelled_value)}));
         }
-        if self.names_the_caller {
+        if call.names_the_caller {
             // agno picks the session and the memories by this, and other servers read it in their own spelling.
             props.entry("user_id").or_insert(Value::Null);
             for (_, user) in props.iter_mut().filter(|(key, _)| plain_spelling(key) == "userid") {

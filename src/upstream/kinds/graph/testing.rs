@@ -80,6 +80,7 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
         thread: "thread",
         run: "run",
         caller: &CALLER,
+        names_the_caller: false,
         history,
         input: &history[history.len() - new..],
         retried: &[],

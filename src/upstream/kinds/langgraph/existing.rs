@@ -44,6 +44,11 @@ struct Question {
 }
 
 #[derive(Deserialize)]
+struct Described {
+    metadata: Option<Extra>,
+}
+
+#[derive(Deserialize)]
 struct Listed {
     thread_id: String,
     metadata: Option<Extra>,
@@ -53,14 +58,19 @@ struct Listed {
 
 #[async_trait]
 impl ExistingThreads for LangGraph {
-    async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError> {
-        let body = match link.fetch(link.get(&["threads", thread, "state"])).await {
-            // An id that the server cannot have is a bad request to it.
-            Err(error) if error.status.is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 422)) => {
-                return Ok(None);
-            }
-            body => body?,
+    async fn users(&self, link: &Link, thread: &str) -> Result<Option<Vec<String>>, UpstreamError> {
+        let Some(body) = if_found(link.fetch(link.get(&["threads", thread])).await)? else { return Ok(None) };
+        let metadata = serde_json::from_slice::<Described>(&body)?.metadata.unwrap_or_default();
+        let name = |key: &str| match metadata.get(key)? {
+            Value::String(name) => (!name.trim().is_empty()).then(|| name.clone()),
+            Value::Null => None,
+            other => Some(other.to_string()),
         };
+        Ok(Some(["user_id", "owner"].into_iter().filter_map(name).collect()))
+    }
+
+    async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError> {
+        let Some(body) = if_found(link.fetch(link.get(&["threads", thread, "state"])).await)? else { return Ok(None) };
         let snapshot: Snapshot<'_> = serde_json::from_slice(&body)?;
         let Origin { graph_id, assistant_id } = snapshot.metadata.unwrap_or_default();
         let named_by = if self.names_an_assistant() { &assistant_id } else { &graph_id };
@@ -113,6 +123,14 @@ impl ExistingThreads for LangGraph {
             }
         });
         Ok(threads.collect())
+    }
+}
+
+/// An id that the server cannot have is a bad request to it.
+fn if_found<T>(answer: Result<T, UpstreamError>) -> Result<Option<T>, UpstreamError> {
+    match answer {
+        Err(error) if error.status.is_some_and(|status| matches!(status.as_u16(), 400 | 404 | 422)) => Ok(None),
+        answer => answer.map(Some),
     }
 }
 

@@ -159,9 +159,14 @@ fn client_keys(call: &Call<'_>) -> [(String, Value); 3] {
     if let Some(schema) = schemas.first() {
         ag_ui["a2ui_schema"] = schema.value.as_str().into();
     }
+    // With no entry, CopilotKit's middleware shows the model the run's `configurable` instead, and so the caller's name.
+    let context = match call.context {
+        [] => json!([{"description": "Context from the page", "value": "none"}]),
+        entries => json!(entries),
+    };
     [
         ("ag-ui".to_owned(), ag_ui),
-        ("copilotkit".to_owned(), json!({"actions": tools, "context": call.context})),
+        ("copilotkit".to_owned(), json!({"actions": tools, "context": context})),
         ("tools".to_owned(), tools),
     ]
 }

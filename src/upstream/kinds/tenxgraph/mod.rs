@@ -72,6 +72,7 @@ impl Adapter for TenxGraph {
             reasoning: true,
             side_effects: true,
             forgets: true,
+            needs_identity: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
         }

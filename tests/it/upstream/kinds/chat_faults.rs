@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::scripts::SECRET;
 use crate::support::chat::{self, chunk};
-use crate::support::{Gateway, Reply, Stream, Upstream, contents, say};
+use crate::support::{Gateway, Reply, Seen, Stream, Upstream, contents, say};
 
 async fn run(reply: Reply) -> Stream {
     let upstream = Upstream::replying([reply]).await;
@@ -129,10 +129,11 @@ async fn a_providers_words_reach_the_log_and_the_client_gets_a_reason() {
         (500, "server_error", "upstream_error"),
     ];
     let refusal = |(status, code, _)| Reply::json(status, &json!({"error": {"code": code, "message": SECRET}}));
-    let upstream = Upstream::replying(cases.map(refusal)).await;
+    let asked_for = move |seen: &Seen| cases.into_iter().find(|(_, code, _)| seen.said()[0] == format!("user: {code}"));
+    let upstream = Upstream::start(move |seen| refusal(asked_for(seen).unwrap())).await;
     let gateway = Gateway::start(&(chat::agent(&upstream) + "retries = 0")).await;
     for (_, code, reason) in cases {
-        let stream = gateway.run(&say(code, "hi")).await;
+        let stream = gateway.run(&say(code, code)).await;
         assert_eq!(stream.ending(), reason);
         assert!(!format!("{stream:?}").contains(SECRET));
         gateway.logs(stream.last()["metadata"]["requestId"].as_str().unwrap()).await;

@@ -29,6 +29,7 @@ pub fn agent_at(kind: &str, url: &str) -> String {
         "anthropic" => ("", "model = \"m\"\n"),
         "langgraph" | "adk" => ("", "graph = \"g\"\n"),
         "http" => ("", scripts::HTTP_KEYS),
+        "10xgraph" => ("", "identity = { mode = \"none\" }\n"),
         _ => ("", ""),
     };
     format!("[agents.{kind}]\nkind = \"{kind}\"\nurl = \"{url}{path}\"\n{keys}")

@@ -1,0 +1,33 @@
+use async_trait::async_trait;
+use rusqlite::params;
+
+use super::Sqlite;
+use crate::clock::Millis;
+use crate::store::ledger::digest_of;
+use crate::store::visitors::FOR_GOOD;
+use crate::store::{Claimed, Result, Visitors};
+
+#[async_trait]
+impl Visitors for Sqlite {
+    async fn claim_visitor(&self, visitor: &str, heir: &str, asked_at: Millis) -> Result<Claimed> {
+        let (visitor, heir) = (visitor.to_owned(), heir.to_owned());
+        self.add("claim", 0, move |db| {
+            if db.is_erased(&visitor, FOR_GOOD)? {
+                return Ok(Claimed::Before);
+            }
+            if db.is_erased(&heir, asked_at)? {
+                return Ok(Claimed::Erased);
+            }
+            db.execute("REPLACE INTO erasures VALUES (?, ?)", params![digest_of(&visitor), FOR_GOOD])?;
+            let threads = db.execute("UPDATE threads SET owner = ? WHERE owner = ?", [&heir, &visitor])?;
+            let files = db.execute("UPDATE files SET caller = ? WHERE caller = ?", [&heir, &visitor])?;
+            Ok(Claimed::Now { threads, files })
+        })
+        .await
+    }
+
+    async fn is_claimed(&self, visitor: &str) -> Result<bool> {
+        let visitor = visitor.to_owned();
+        self.read("read", move |db| db.is_erased(&visitor, FOR_GOOD)).await
+    }
+}
