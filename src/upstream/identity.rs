@@ -43,7 +43,11 @@ impl Identity {
             section.abandon();
             return None;
         };
-        let default = if matches!(mode, Mode::Header) { HeaderName::from_static("x-user-id") } else { AUTHORIZATION };
+        let default = match mode {
+            Mode::None => return None,
+            Mode::Header => HeaderName::from_static("x-user-id"),
+            Mode::Forward | Mode::Mint => AUTHORIZATION,
+        };
         let header = section.parsed("header", header_name).unwrap_or(default);
         if own_headers.contains_key(&header) {
             section.problem("header", format_args!("{header} is already taken by the API key or `headers`"));

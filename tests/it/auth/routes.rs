@@ -42,6 +42,7 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
         ("POST", "/v1/threads/{id}/cancel", none(), Owner),
         ("POST", "/v1/files/upload", none(), Caller),
         ("GET", "/v1/files", none(), Caller),
+        ("GET", "/v1/files/{upload}", none(), Caller),
         ("DELETE", "/v1/files/{upload}", none(), Caller),
         ("GET", "/v1/usage", none(), Caller),
         ("POST", "/v1/visitors", none(), Anybody),
