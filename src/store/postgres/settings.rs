@@ -156,3 +156,21 @@ fn with_advice(error: deadpool_postgres::PoolError) -> StoreError {
     };
     StoreError(message + advice)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn off_loopback_tls_is_required_unless_the_url_says_otherwise() {
+        let cases = [
+            ("db.example.com/agui", SslMode::Require),
+            ("localhost,db.example.com/agui", SslMode::Require),
+            ("db.example.com/agui?sslmode=disable", SslMode::Disable),
+            ("127.0.0.1/agui", SslMode::Disable),
+        ];
+        for (url, mode) in cases {
+            assert_eq!(PostgresSettings::parse(url).unwrap().config.get_ssl_mode(), mode, "{url}");
+        }
+    }
+}
