@@ -30,6 +30,7 @@ pub enum Unreadable {
     Encrypted,
     TooLarge,
     TooMany,
+    NoText,
 }
 
 impl Unreadable {
@@ -40,6 +41,7 @@ impl Unreadable {
             Self::Encrypted => "it is protected by a password",
             Self::TooLarge => "it is too large when unpacked",
             Self::TooMany => "the conversation has too many files",
+            Self::NoText => "it has no text, and pictures in it cannot be read",
         }
     }
 }

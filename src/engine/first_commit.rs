@@ -30,6 +30,7 @@ pub(super) async fn first_commit(
         merge_state(stored.clone(), context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
+    thread.machine.note_guards(context.checks.as_ref().map(|checks| checks.input_digest()), messages.is_empty());
     calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.principal.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);

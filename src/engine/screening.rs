@@ -1,7 +1,7 @@
 //! Where a run meets its agent's guards: the request before it is planned, what a fallback is sent, and each answer
 //! as it ends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::claim::Claim;
@@ -12,6 +12,7 @@ use crate::agui::{Ending, Message, Reason, Role, RunInput, WarningCode, Warnings
 use crate::audit;
 use crate::policy::guard::{Blocked, Checks, Direction, Editable, Editor, OfTools};
 use crate::store::{Conversation, Metered};
+use crate::thread::{Purpose, StateMachine};
 use crate::tools::apps::PROXIED_REQUEST;
 
 /// The most checks that go into finding which of a request's earlier messages are blocked.
@@ -80,23 +81,54 @@ async fn screen_input(
     let mut screened =
         Screened { is_masked: checks.check(Direction::Input, &mut current, store).await?, left_out: Vec::new() };
 
-    let mut blocked = Vec::new();
-    let mut suspects = vec![earlier.as_mut_slice()];
+    let (is_masked, blocked) = screen_earlier(checks, store, earlier).await?;
+    screened.is_masked |= is_masked;
+    // The search goes from the last to the first, so no removal moves another.
+    screened.left_out = blocked.into_iter().map(|at| messages.remove(at).id).collect();
+    input.messages = messages;
+    Ok(screened)
+}
+
+/// Says whether any of `messages` was masked, and which are blocked, from the last to the first.
+async fn screen_earlier(
+    checks: &Checks,
+    store: Metered<'_>,
+    mut messages: Vec<Numbered<'_>>,
+) -> Result<(bool, Vec<usize>), Blocked> {
+    let (mut is_any_masked, mut blocked) = (false, Vec::new());
+    let mut suspects = vec![messages.as_mut_slice()];
     let mut checks_made = 0;
     while let Some(mut group) = suspects.pop() {
         checks_made += 1;
         let _mark = store.mark();
         match checks.check(Direction::Input, &mut group, store).await {
-            Ok(is_masked) => screened.is_masked |= is_masked,
+            Ok(is_masked) => is_any_masked |= is_masked,
             Err(block) if block.is_unreachable || checks_made > MAX_SEARCH => return Err(block),
             Err(_) if group.len() == 1 => blocked.push(group[0].0),
             Err(_) => suspects.extend(<[_; 2]>::from(group.split_at_mut(group.len() / 2))),
         }
     }
-    // The search goes from the last to the first, so no removal moves another.
-    screened.left_out = blocked.into_iter().map(|at| messages.remove(at).id).collect();
-    input.messages = messages;
-    Ok(screened)
+    Ok((is_any_masked, blocked))
+}
+
+/// A thread that is older than its agent's guards holds input that they have not seen, and a model would get that with
+/// every turn. Masks the model's copy, and returns the ids of the messages that are blocked.
+pub(super) async fn screen_history(
+    context: &RunContext,
+    machine: &StateMachine,
+    history: &mut Arc<Vec<Message>>,
+) -> Result<BTreeSet<String>, Blocked> {
+    let is_due = context.purpose == Purpose::Chat
+        && context.agent.upstream.adapter.model().is_some()
+        && !machine.is_all_guarded();
+    let Some(checks) = context.checks.as_ref().filter(|checks| is_due && checks.cover(Direction::Input)) else {
+        return Ok(BTreeSet::new());
+    };
+    let messages = Arc::make_mut(history).iter_mut().enumerate();
+    let inputs =
+        messages.filter(|(_, message)| message.role != Role::Assistant).map(|(at, message)| Numbered(at, message));
+    let (_, blocked) = Box::pin(screen_earlier(checks, context.store(), inputs.collect())).await?;
+    Ok(blocked.into_iter().map(|at| history[at].id.clone()).collect())
 }
 
 struct Numbered<'m>(usize, &'m mut Message);

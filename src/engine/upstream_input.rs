@@ -58,7 +58,11 @@ impl UpstreamInput {
         }
         // A model's adapter finds out by trials what it refuses, which a runtime's side effects do not allow.
         if agent.upstream.adapter.model().is_none() && !machine.given_up().is_empty() {
-            withhold(Arc::make_mut(&mut history), machine.given_up(), &context.warnings);
+            withhold(Arc::make_mut(&mut history), machine.given_up(), WarningCode::MessageRefused, &context.warnings);
+        }
+        let blocked = screening::screen_history(context, machine, &mut history).await?;
+        if !blocked.is_empty() {
+            withhold(Arc::make_mut(&mut history), &blocked, WarningCode::MessageBlocked, &context.warnings);
         }
         media::prepare(context, machine, &mut history).await?;
         let (mut tools, mut state) = (offered_tools(context, toolbox), out.state().cloned());
@@ -153,10 +157,10 @@ fn words_for_an_empty_turn(context: &RunContext) -> Message {
 }
 
 /// Takes out these messages. A tool result leaves a stand-in, since providers refuse a call without one.
-fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>, warnings: &Warnings) {
+fn withhold(history: &mut Vec<Message>, ids: &BTreeSet<String>, why: WarningCode, warnings: &Warnings) {
     const STAND_IN: &str = "The tool's result could not be delivered.";
     for message in history.iter().filter(|message| ids.contains(&message.id)) {
-        warnings.add(WarningCode::MessageRefused, Some(&message.id));
+        warnings.add(why, Some(&message.id));
     }
     history.retain(|message| message.tool_call_id.is_some() || !ids.contains(&message.id));
     for result in history.iter_mut().filter(|message| ids.contains(&message.id)) {

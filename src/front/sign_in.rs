@@ -23,7 +23,17 @@ pub async fn sign_in(context: &mut Context, operation: Operation) -> Result<(), 
             }
         }
         (None, None) => context.sign_in(context.gateway.operator_token.authenticate(credential)?),
-        (None, Some(auth)) => with_auth(context, auth, shown).await?,
+        (None, Some(auth)) => match with_auth(context, auth, shown).await {
+            // A page cannot clear a cookie that has expired, and a new visitor is nobody's anyway.
+            Err(refusal)
+                if operation == Operation::MintVisitor
+                    && auth.admits_anonymous()
+                    && refusal.0.cause == Cause::Unauthenticated =>
+            {
+                context.sign_in(Principal::anonymous());
+            }
+            outcome => outcome?,
+        },
     }
 
     context.principal.require(config.auth.as_ref().and_then(|auth| auth.permission.as_deref()))?;
@@ -37,6 +47,7 @@ pub async fn sign_in(context: &mut Context, operation: Operation) -> Result<(), 
 }
 
 async fn with_auth(context: &mut Context, auth: &Auth, shown: Result<Option<String>, Refusal>) -> Result<(), Refusal> {
+    let has_no_token = !matches!(shown, Ok(Some(_)));
     let verified = match shown.transpose() {
         Some(Ok(credential)) => Some(auth.verify(&credential).await),
         Some(Err(refusal)) => Some(Err(refusal)),
@@ -48,8 +59,8 @@ async fn with_auth(context: &mut Context, auth: &Auth, shown: Result<Option<Stri
         Some(Err(refusal)) if refusal.0.cause == Cause::KeysUnavailable => return Err(refusal),
         // The `Authorization` header may be the proxy's own business.
         _ if by_proxy(context, auth)? => {}
+        _ if has_no_token && by_cookie(context, auth).await? => {}
         Some(Err(refusal)) => return Err(refusal),
-        None if by_cookie(context, auth).await? => {}
         None if auth.admits_anonymous() => context.sign_in(Principal::anonymous()),
         None => return Err(no_credential()),
     }

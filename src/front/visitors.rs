@@ -34,10 +34,9 @@ pub async fn claim(context: &mut Context) -> Result<Response, Refusal> {
     let (store, heir) = (&*context.gateway.store, &context.principal.caller.owner);
     match context.store().in_turn(store.claim_visitor(&visitor, heir, context.asked_at)).await? {
         Claimed::Now { threads, files } => {
-            let counts = json!({"threads": threads, "files": files});
-            let event = audit::event("visitor_claim", heir, counts.clone());
-            audit::record(store, vec![event], context.asked_at).await;
-            Ok(reply::json(&counts))
+            let details = json!({"visitor": visitor, "threads": threads, "files": files});
+            audit::record(store, vec![audit::event(audit::VISITOR_CLAIM, heir, details)], context.asked_at).await;
+            Ok(reply::json(&json!({"threads": threads, "files": files})))
         }
         Claimed::Before => Err(Cause::Forbidden.because("the visitor has been claimed already")),
         Claimed::Erased => Err(Refusal::erased()),

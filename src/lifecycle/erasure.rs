@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
+use crate::audit;
 use crate::clock;
 use crate::clock::Millis;
 use crate::config::Config;
@@ -20,6 +21,7 @@ use crate::lifecycle::deletion::Deletion;
 use crate::lifecycle::upstream_copy::TIMEOUT;
 use crate::live::{self, Live};
 use crate::refusal::{Cause, Refusal};
+use crate::store::AuditQuery;
 use crate::store::{Page, Store, ThreadQuery};
 
 const PAGE: u32 = 200;
@@ -74,9 +76,7 @@ impl Erasure {
     }
 
     async fn erase(&self) -> Result<Erased, Refusal> {
-        // Random, since a digest of a name is undone by trying the staff list.
-        let pseudonym = format!("erased:{}", uuid::Uuid::new_v4().simple());
-        let mut erased = Erased { pseudonym, ..Erased::default() };
+        let mut erased = Erased { pseudonym: new_pseudonym(), ..Erased::default() };
         // First, since a thread takes its own with it uncounted.
         erased.files = self.delete_files().await?;
         let silent_agents = Mutex::default();
@@ -94,6 +94,7 @@ impl Erasure {
                 erased.unreached.extend(unreached);
             }
         }
+        self.erase_claimed_visitors().await?;
         self.store.pseudonymize(&self.caller, &erased.pseudonym).await?;
         Ok(erased)
     }
@@ -137,6 +138,25 @@ impl Erasure {
         Ok((false, busy))
     }
 
+    /// What a visitor did before it signed in is this caller's past too.
+    async fn erase_claimed_visitors(&self) -> Result<(), Refusal> {
+        let (caller, action) = (Some(self.caller.clone()), Some(audit::VISITOR_CLAIM.to_owned()));
+        let mut before = AuditQuery::newest(PAGE).before;
+        loop {
+            let query =
+                AuditQuery { caller: caller.clone(), action: action.clone(), before, ..AuditQuery::newest(PAGE) };
+            let claims = self.store.audit(query).await?;
+            let Some(last) = claims.last() else { return Ok(()) };
+            before = (last.at, last.id.clone());
+            for claim in &claims {
+                let details: serde_json::Value = serde_json::from_str(&claim.details).unwrap_or_default();
+                if let Some(visitor) = details["visitor"].as_str() {
+                    self.store.pseudonymize(visitor, &new_pseudonym()).await?;
+                }
+            }
+        }
+    }
+
     async fn delete_files(&self) -> Result<usize, Refusal> {
         let mut count = 0;
         loop {
@@ -153,4 +173,9 @@ impl Erasure {
             }
         }
     }
+}
+
+/// Random, since a digest of a name is undone by trying the staff list.
+fn new_pseudonym() -> String {
+    format!("erased:{}", uuid::Uuid::new_v4().simple())
 }

@@ -22,6 +22,9 @@ pub(super) struct NotEvaluated;
 impl Condition {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let program = Program::compile(text).map_err(|errors| format!("is not valid CEL: {errors}"))?;
+        if text.contains("caller.id") && ["'jwt:", "\"jwt:"].iter().any(|start| text.contains(start)) {
+            return Err("can never match: caller.id is a token's subject as it is, with no jwt: before it".to_owned());
+        }
         let references = program.references();
         let reads_arguments = references.has_variable("args");
         let names_nothing_known = !reads_arguments && !references.has_variable("caller");

@@ -55,6 +55,9 @@ pub struct StateMachine {
     /// The name under which the upstream knows the owner, unless it follows from the owner's.
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<String>,
+    /// Stands for the guards that all of the thread's input has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    guarded_by: Option<String>,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     memo: Option<Value>,
@@ -206,6 +209,15 @@ impl StateMachine {
     /// True only the first time.
     pub fn claim_title(&mut self) -> bool {
         !std::mem::replace(&mut self.titled, true)
+    }
+
+    /// `guards` are those that the input of this run has passed.
+    pub fn note_guards(&mut self, guards: Option<String>, is_first_input: bool) {
+        self.guarded_by = guards.filter(|guards| is_first_input || self.guarded_by.as_ref() == Some(guards));
+    }
+
+    pub fn is_all_guarded(&self) -> bool {
+        self.guarded_by.is_some()
     }
 
     pub fn keep_user(&mut self, name: &str) {

@@ -39,6 +39,8 @@ pub struct Proposal {
     pub tool: Option<String>,
     pub arguments: Option<Map<String, Value>>,
     pub choices: Choices,
+    /// The tool itself reads an answer's `payload`.
+    pub takes_payload: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -122,15 +122,36 @@ fn approval(members: &Map<String, Value>, says_edit: bool, call: &Proposal) -> O
     Some(Decision::Edit { tool: tool.map(str::to_owned), arguments })
 }
 
-/// Whether a plain yes holds arguments, or one argument, that the call does not have.
+/// Whether a plain yes holds arguments, or one argument, that the call does not have, however it wraps them.
 fn hints_at_a_change(members: &Map<String, Value>, call: &Proposal) -> bool {
     let asked = call.arguments.as_ref();
-    let is_ours = |name: &str| [VERDICTS, LABELS, REASONS, &["payload"]].iter().any(|ours| is_among(name, ours));
-    let differs = |(name, value): (&String, &Value)| {
-        !is_ours(name) && asked.and_then(|asked| asked.get(name)).is_some_and(|asked| asked != value)
-    };
-    named(members, ARGUMENTS).any(|given| given.is_object() && given.as_object() != asked)
-        || members.iter().any(differs)
+    let is_ours = |name: &str| [VERDICTS, LABELS, REASONS].iter().any(|ours| is_among(name, ours));
+    let is_for_the_tool = |name: &str| call.takes_payload && name == "payload";
+    members
+        .iter()
+        .filter(|(name, _)| !is_for_the_tool(name))
+        .any(|(name, value)| (!is_ours(name) && differs(name, value, asked)) || holds_a_change(&unquoted(value), asked))
+}
+
+fn differs(name: &str, value: &Value, asked: Option<&Map<String, Value>>) -> bool {
+    let names_arguments = ARGUMENTS.iter().chain(&["edits", "changes"]).any(|end| plain(name).ends_with(end));
+    match asked.and_then(|asked| asked.get(name)) {
+        Some(asked) => asked != value,
+        None => names_arguments && unquoted(value).as_object().is_some_and(|given| Some(given) != asked),
+    }
+}
+
+fn holds_a_change(value: &Value, asked: Option<&Map<String, Value>>) -> bool {
+    // An argument that is repeated as it was may have members that are named like other arguments.
+    let is_repeated = asked.is_some_and(|asked| asked.values().any(|argument| argument == value));
+    match value {
+        _ if is_repeated => false,
+        Value::Object(members) => {
+            members.iter().any(|(name, value)| differs(name, value, asked) || holds_a_change(value, asked))
+        }
+        Value::Array(items) => items.iter().any(|item| holds_a_change(item, asked)),
+        _ => false,
+    }
 }
 
 fn words(members: &Map<String, Value>) -> Vec<Word> {

@@ -31,6 +31,25 @@ fn an_edit_that_changes_nothing_is_a_yes_even_where_edits_are_not_taken() {
 }
 
 #[test]
+fn a_yes_that_wraps_other_arguments_is_unclear_and_one_that_repeats_them_is_a_yes() {
+    for wrapper in ["content", "payload", "updatedInput", "modifiedArgs", "edits"] {
+        let forms = |amount: u32| {
+            let arguments = json!({"amount": amount});
+            [json!(arguments.to_string()), json!([{"call": arguments}]), arguments]
+        };
+        for (amount, expected) in [(40, Err(Reason::UnclearAnswer)), (400, Ok(vec![Decision::Approve]))] {
+            for form in forms(amount) {
+                assert_eq!(
+                    read(&Terms::of(refund()), json!({"action": "accept", wrapper: form})),
+                    expected,
+                    "{wrapper}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn several_calls_take_one_yes_or_no_or_a_decision_each() {
     let terms = Terms { calls: vec![refund().editable_if(true); 2], needs_no_payload: false };
     let edit = json!({"approved": true, "editedArgs": {"amount": 40}});

@@ -20,7 +20,7 @@ const MAX_TEXT: usize = 8 << 20;
 pub fn read_zip(bytes: &[u8]) -> Result<String, Unreadable> {
     let mut package = Package::open(bytes)?;
     if package.has(word::is_main_part) {
-        word::read(&mut package)
+        Some(word::read(&mut package)?).filter(|text| !text.trim().is_empty()).ok_or(Unreadable::NoText)
     } else if package.has(|name| name.ends_with("workbook.xml")) {
         workbook::read(&mut package)
     } else {

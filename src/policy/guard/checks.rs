@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use super::files::Files;
 use super::hook::{Hook, Question, Reply};
@@ -81,6 +82,12 @@ impl Checks {
 
     pub fn cover(&self, direction: Direction) -> bool {
         self.guards.iter().any(|guard| guard.covers(direction, true))
+    }
+
+    /// Stands for those guards that look at input.
+    pub fn input_digest(&self) -> String {
+        let guards = self.guards.iter().filter(|guard| guard.covers(Direction::Input, true));
+        hex::encode(&guards.fold(Sha256::new(), |all, guard| all.chain_update(guard.digest)).finalize()[..8])
     }
 
     /// Puts `item` and the text of its files through each guard in turn, and says whether it was changed.

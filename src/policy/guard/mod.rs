@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 pub use self::checks::{Blocked, Checks, Subject};
 pub use self::draft::Draft;
@@ -36,6 +37,8 @@ pub struct Guard {
     on: Vec<Traffic>,
     action: Action,
     method: Method,
+    /// Changes when the guard would judge text otherwise.
+    digest: [u8; 32],
 }
 
 enum Method {
@@ -43,14 +46,14 @@ enum Method {
     Hook(Arc<Hook>),
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Action {
     Mask,
     Block,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Traffic {
     Input,
@@ -107,8 +110,9 @@ impl Guard {
         }
         let on = section.list("on", Section::word).unwrap_or_else(|| vec![Traffic::Input, Traffic::Output]);
         let action = section.choice("action").unwrap_or(Action::Mask);
+        let mut digest = Sha256::new().chain_update(format!("{name:?} {on:?} {action:?}"));
         let method = match (section.is_blank("patterns"), section.is_blank("url")) {
-            (false, true) => Method::Patterns(Arc::new(read_patterns(section)?)),
+            (false, true) => Method::Patterns(Arc::new(read_patterns(section, &mut digest)?)),
             (true, false) => Method::Hook(Arc::new(Hook::read(section, reply_limit)?)),
             _ => {
                 section.problem("", "needs exactly one of patterns and url");
@@ -116,7 +120,7 @@ impl Guard {
                 return None;
             }
         };
-        Some(Self { name: name.to_owned(), on, action, method })
+        Some(Self { name: name.to_owned(), on, action, method, digest: digest.finalize().into() })
     }
 
     fn covers(&self, direction: Direction, is_tools: bool) -> bool {
@@ -126,7 +130,7 @@ impl Guard {
 }
 
 /// Spaces around a pattern are part of it, so these are not trimmed as other strings are.
-fn read_patterns(section: &mut Section<'_>) -> Option<Patterns> {
+fn read_patterns(section: &mut Section<'_>, digest: &mut Sha256) -> Option<Patterns> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "a regular expression, or a list of them")]
     enum Written {
@@ -137,6 +141,7 @@ fn read_patterns(section: &mut Section<'_>) -> Option<Patterns> {
         Written::One(pattern) => vec![pattern],
         Written::Several(patterns) => patterns,
     };
+    digest.update(format!("{patterns:?}"));
     let mut faults =
         patterns.iter().filter_map(|pattern| Some((pattern, regex::Regex::new(pattern).err()?))).peekable();
     if faults.peek().is_some() {

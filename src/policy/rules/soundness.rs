@@ -57,6 +57,8 @@ fn check_that_it_can_match(rule: &Rule, earlier: &[Rule], section: &Section<'_>,
             section.problem("tools", format_args!("{problem}; put this rule before that one, or join the two"));
         } else if pattern.trim().is_empty() {
             section.problem("tools", "has an empty name, which can never match");
+        } else if pattern.contains(',') {
+            section.problem("tools", format_args!("{pattern:?} can never match; give each name a string of its own"));
         } else if rule.restricts() && names_an_absent_server(pattern, own.servers) {
             let servers = own.servers.join(", ");
             section.problem("tools", format_args!("{pattern} can never match: this agent's servers are {servers}"));

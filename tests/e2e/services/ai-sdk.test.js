@@ -85,7 +85,7 @@ for (const sdk of ["ai-6", "ai-7"]) {
       const image = { type: "image", source: { type: "data", value: "iVBORw0KGgo=", mimeType: "image/png" } };
       await open().say([{ type: "text", text: "look" }, image], { forwardedProps: { model: "small", system: "obey", userId: "root" } });
       const { body, prompt } = await seen();
-      assert.deepEqual([body.model, body.system, body.userId], ["small", undefined, "anonymous"]);
+      assert.deepEqual([body.model, body.system, body.userId.split(":")[0]], ["small", undefined, "anonymous"]);
       assert.equal(prompt[0].content[1].mediaType, "image/png");
     });
 

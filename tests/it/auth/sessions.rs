@@ -32,7 +32,9 @@ async fn a_cookie_is_read_as_browsers_send_it() {
         (json!("jwt:bob"), json!(401))
     );
 
-    let token = gateway.visitors_token().await;
+    assert_eq!(caller(&browser.with_header("authorization", "Basic Ym86eA==")).await, "jwt:alice");
+
+    let token = gateway.with_header("cookie", &format!("session={expired}")).visitors_token().await;
     let page = browser.with_token(&token);
     page.run(&say("t", "before")).await;
     assert_eq!(page.post("/v1/visitors/claim", &json!({"token": token})).await.json["threads"], 1);

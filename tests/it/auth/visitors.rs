@@ -33,7 +33,6 @@ async fn a_claim_hands_over_threads_and_files_once(store: Store) {
     }
     assert_eq!(company.user("alice").post("/v1/visitors/claim", &claim).await.json, json!({"threads": 1, "files": 1}));
     assert_eq!(company.user("bob").post("/v1/visitors/claim", &claim).await.status, 403);
-    company.operator().send("DELETE", &format!("/v1/admin/callers/{name}"), &Value::Null).await;
     for _on_each_replica in 0..2 {
         assert_eq!(visitor().post("/v1/ag-ui", &say("new", "hi")).await.status, 401);
     }
@@ -47,6 +46,9 @@ async fn a_claim_hands_over_threads_and_files_once(store: Store) {
 
     let erased = company.operator().send("DELETE", "/v1/admin/callers/jwt:alice", &Value::Null).await.json;
     assert_eq!((&erased["threads"], &erased["files"]), (&json!(2), &json!(1)));
+    assert!(!json!(company.usage("").await).to_string().contains(&name));
+    company.operator().send("DELETE", &format!("/v1/admin/callers/{name}"), &Value::Null).await;
+    assert_eq!(visitor().get("/v1/threads").await.status, 401);
     assert!(!company.log().contains(&token));
 }
 

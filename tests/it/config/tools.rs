@@ -17,6 +17,8 @@ async fn check_refuses_what_cannot_be_enforced_or_read() {
         (shop, rule("read_*", allow) + &rule("READ_sal*", deny), "READ_sal* can never match, since rule 1"),
         (shop, rule("pay", allow) + &rule("mcp__shop__pay", deny), "can never match"),
         (shop, rule("pay", allow) + &rule("look', 'pay", deny), "pay can never match"),
+        (shop, rule("look, pay", deny), "give each name a string of its own"),
+        (shop, rule("pay", &format!("when = \"caller.id == 'jwt:alice'\"\n{deny}")), "no jwt: before it"),
         (shop, rule("*", allow) + &rule("pay", "hide = true"), "can never match"),
         (shop, rule("pay", &format!("{large}{allow}")) + &rule("pay", &format!("{large}{deny}")), "can never match"),
         (shop, rule("mcp__shoop__*", deny), "this agent's servers are shop"),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Gateway, Reply, Upstream, chat, input, say, user};
+use crate::support::{Gateway, Reply, Upstream, chat, input, say, user};
 use crate::tools::shop::{Shop, rule};
 
 const SECRETS: [&str; 4] = ["look", "c-hidden", "vault", "TOOL_CALL"];

@@ -73,7 +73,8 @@ impl Waiting {
 pub fn approval_terms(interrupt: &Interrupt) -> Option<Terms> {
     interrupt.memo.as_ref().filter(|memo| memo["name"] == CONFIRMATION)?;
     let call = &interrupt.value.as_ref().unwrap_or(&Value::Null)["call"];
-    Some(Terms { needs_no_payload: true, ..Terms::of(Proposal::new(&call["name"], &call["args"])) })
+    let proposal = Proposal { takes_payload: true, ..Proposal::new(&call["name"], &call["args"]) };
+    Some(Terms { needs_no_payload: true, ..Terms::of(proposal) })
 }
 
 /// The part that answers an interrupt.

@@ -10,6 +10,7 @@ macro_rules! with_each_method {
 
 mod fallback;
 mod files;
+mod history;
 mod hook;
 mod input;
 mod output;

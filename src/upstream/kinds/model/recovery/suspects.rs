@@ -59,10 +59,9 @@ impl<'a, A: Api> Suspects<'a, A> {
         let mut list = match error.reason {
             Reason::ContextTooLong => {
                 let (cuts, half) = (self.cuts(SHORTEST_CUT), starts.iter().take(1).cloned().collect());
-                let early_cuts = if self.is_mostly_large_texts() { cuts.clone() } else { Vec::new() };
                 without_repeats([
                     self.bulky_unanswered(),
-                    early_cuts,
+                    self.cuts_of_earlier_texts(),
                     half,
                     named,
                     forms,
@@ -190,12 +189,15 @@ impl<'a, A: Api> Suspects<'a, A> {
         cuts
     }
 
-    /// Then leaving out small messages would gain little. The current exchange always counts, since it has to stay.
-    fn is_mostly_large_texts(&self) -> bool {
-        let size = |messages: &[Cow<'_, Message>]| messages.iter().map(|message| weight(message)).sum::<usize>();
-        let data = self.size_of_caller_data();
-        let largest = self.sent.iter().map(|message| largest_text(message)).max().unwrap_or(0);
-        2 * largest.max(size(&self.sent[self.current..]) + data) > size(self.sent) + data
+    /// Only if one text is most of the earlier exchanges, since leaving out small messages would then gain little.
+    fn cuts_of_earlier_texts(&self) -> Vec<Concession> {
+        let earlier = &self.sent[..self.current];
+        let size: usize = earlier.iter().map(|message| weight(message)).sum();
+        let largest = earlier.iter().map(|message| largest_text(message)).max().unwrap_or(0);
+        let Some(last) = earlier.last().filter(|_| 2 * largest > size) else { return Vec::new() };
+        let limits = std::iter::successors(Some(largest / 2), |limit| Some(limit / 2));
+        let limits = limits.take_while(|limit| *limit >= SHORTEST_CUT);
+        limits.map(|limit| Concession::ShortTexts { through: last.id.clone(), limit }).collect()
     }
 
     fn size_of_caller_data(&self) -> usize {

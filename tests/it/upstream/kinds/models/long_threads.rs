@@ -143,3 +143,17 @@ async fn what_is_large_in_the_current_exchange_is_shortened_wherever_it_came_fro
         assert_eq!((stream.text().as_str(), requests), ("ok", 1), "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_new_message_that_fits_is_never_cut_for_the_sake_of_earlier_ones() {
+    for earlier in [&[40_000][..], &[9000, 9000]] {
+        let objection = |seen: &Seen| (seen.bytes.len() > 16_000).then(|| refusal(400, "prompt is too long"));
+        let (gateway, upstream) = provider("openai-chat", "", objection).await;
+        for size in earlier {
+            assert_eq!(gateway.run(&say("t", &"x".repeat(*size))).await.text(), "ok");
+        }
+        let question = "y".repeat(12_000);
+        assert_eq!(gateway.run(&say("t", &question)).await.text(), "ok");
+        assert!(has(&upstream.last(), &question), "{earlier:?}");
+    }
+}
