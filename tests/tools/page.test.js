@@ -56,10 +56,11 @@ flow("one call is approved and another declined", async (app, press) => {
 });
 
 flow("the page goes on when the model fails after an approval", async (app, press) => {
-  model.failsOn = ({ messages }) => messages.at(-1).content === "refunded doomed";
+  model.failsOn = ({ messages }) => JSON.stringify(messages).includes("refunded doomed");
   await app.say('refund {"order":"doomed"}');
   await press("Approve");
-  await app.page.waitForFunction(() => window.copilotErrors.length > 0);
+  await app.page.waitForFunction(() => globalThis.copilotErrors.length > 0);
+  model.failsOn = () => false;
   await app.say("hello");
   await app.shows("re: hello");
   assert.deepEqual((await app.transcript()).filter((line) => line.startsWith("tool")), ["tool: refunded doomed"]);
@@ -73,7 +74,7 @@ flow("the prompt comes back when an answer is refused", async (app, press) => {
   await app.page.getByTestId("approval").waitFor();
   await app.page.route(/\/run$/, misname, { times: 1 });
   await press("Approve");
-  await app.page.waitForFunction(() => window.copilotErrors.length > 0);
+  await app.page.waitForFunction(() => globalThis.copilotErrors.length > 0);
   await press("Approve");
   await app.shows("got: refunded twice");
   assert.deepEqual((await app.transcript()).filter((line) => line.startsWith("tool")), ["tool: refunded twice"]);
