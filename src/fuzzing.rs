@@ -11,7 +11,7 @@ use crate::agui::{
     ThreadAtStart, ToolCall, json,
 };
 use crate::thread::{CallStatus, Thread, Wait};
-use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Sent, StateMachine, Trigger, merge_state, plan};
+use crate::thread::{ClientCopy, HistorySource, Plan, Rules, Seen, Sent, StateHistory, StateMachine, Trigger, plan};
 pub use crate::upstream::replay::sse_of;
 use crate::upstream::replay::{journal_of, run_ids};
 
@@ -65,7 +65,12 @@ fn run(rules: Rules, machine: &StateMachine, input: &RunInput) -> Option<Vec<u8>
     assert!(turn.machine.input().iter().all(|id| history.iter().any(|message| message.id == *id)), "input was lost");
 
     let copy = ClientCopy::compare(sent, &history, &superseded, turn.machine.input(), &Default::default());
-    let state = merge_state(Some(State::of(&json!({"counter": 1}))), input.state.as_ref(), rules.history, &[]);
+    let (base, current) =
+        (State::of(&json!({"counter": 0, "log": [1]})), State::of(&json!({"counter": 1, "log": [1, {}]})));
+    let mut states = StateHistory::default();
+    states.note_change(Some(&base), &current, 1);
+    let seen = Seen::Part { moments: 1..=2, set_aside: None };
+    let state = Some(input.state.as_ref().map_or(current.clone(), |sent| states.merge(&current, sent, &seen, &[])));
     let opening =
         ThreadAtStart { history: Arc::new(history), foreign: copy.foreign, state, ..ThreadAtStart::default() };
     let mut out = Sequencer::start(run_ids(), opening);

@@ -32,7 +32,7 @@ pub use outcome::{Ending, Outcome, Reason, RunIds, Usage};
 pub use pause::{PauseForm, command_answers};
 pub use sequencer::{CallEvent, Sequencer, ThreadAtStart, Violation};
 pub use sse::{Contract, Dialect, KEEP_ALIVE};
-pub use state::{PatchTally, RunState, State, apply_patch};
+pub use state::{Outline, PatchTally, RunState, State, Undo, apply_patch};
 pub use tool_names::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use transcript::Transcript;
 pub use update::{Entity, Marks, Receiver, Subagent, SubagentEnd, Update};

@@ -95,6 +95,7 @@ impl Conversation<'_> {
             context: &[],
             state: self.state.as_ref(),
             client_state: self.state.as_ref(),
+            removed_keys: &[],
             forwarded_props: None,
             extra: &Extra::new(),
             memo: self.memo.as_ref(),

@@ -11,21 +11,21 @@ use super::opening::Found;
 use super::output::Output;
 use super::saved::Saved;
 use super::stops::{Abort, Stops};
-use super::{RunContext, media, screening, trail};
+use super::{RunContext, media, screening, state, trail};
 use crate::agui::{Ending, Update};
 use crate::policy::guard::OfTools;
 use crate::refusal::Refusal;
 use crate::store::{Conversation, Write};
-use crate::thread::{CallOutcome, CallStatus, Calls, Phase, RunRecord, TurnInput, merge_state};
+use crate::thread::{CallOutcome, CallStatus, Calls, Phase, RunRecord, TurnInput};
 use crate::tools::apps::{FrameRequest, PROXIED_REQUEST};
 use crate::tools::{McpTool, Toolbox};
 
 /// `None` if another request changed the thread first.
 pub(super) async fn claim(context: &RunContext, stored: Conversation) -> Result<Option<(Claim, Found)>, Refusal> {
-    let Conversation { mut thread, state, messages, superseded, .. } = stored;
+    let state = state::merged(context, &stored, stored.messages.len());
+    let Conversation { mut thread, state: stored_state, messages, superseded, .. } = stored;
     let (agent, view) = (&context.agent, context.config.view_of(&thread));
-    let saved = Saved::new(state.clone(), thread.machine.calls.clone());
-    let state = merge_state(state, context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
+    let saved = Saved::new(stored_state, thread.machine.calls.clone());
     let uploads = media::inlined_size(context, messages.iter()).await?;
     let only_for_sending = reserve_to_start(context, state.as_ref(), uploads).await?;
 

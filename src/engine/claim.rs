@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use super::bill::{assumed, bill};
 use super::output::Output;
 use super::saved::{Extent, Saved};
+use super::state::RunsChange;
 use super::stops::Abort;
 use super::{Engine, RunContext, trail};
 use crate::agui::{Ending, Journal, Message, Outcome, Reason, RunIds, Sequencer};
@@ -38,6 +39,8 @@ pub(super) struct Claim {
     pub(super) events: Vec<AuditEvent>,
     engine: Arc<Engine>,
     saved: Saved,
+    /// Present once the run has changed the state.
+    change: Option<Box<RunsChange>>,
     progress: Option<Box<Progress>>,
     holds_lease: bool,
     /// Present while it is the claim's to end.
@@ -61,6 +64,7 @@ impl Claim {
             assumed_tokens: 0,
             events: Vec::new(),
             engine: Arc::clone(&context.engine),
+            change: None,
             progress: None,
             holds_lease: false,
             feed: None,
@@ -215,6 +219,13 @@ impl Claim {
         if self.run.purpose == Purpose::Chat { Write::of_run(&self.thread, &self.run) } else { Write::of(&self.thread) }
     }
 
+    fn note_state(&mut self, out: &Sequencer) {
+        let (history, stored) = (&mut self.thread.machine.states, self.saved.state());
+        if self.change.is_some() || out.state() != stored {
+            self.change.get_or_insert_with(|| Box::new(RunsChange::new(history, stored))).note(history, out);
+        }
+    }
+
     /// Returns what the store holds after the write too.
     async fn next_write(&mut self, context: &RunContext, out: &mut Output, extent: Extent) -> (Write, Saved) {
         if let Some(progress) = self.progress.take() {
@@ -230,6 +241,7 @@ impl Claim {
         if let Some(recovery) = self.run.recovery.as_mut().filter(|_| extent != Extent::MidTurn) {
             recovery.whole_messages = out.sequencer.transcript().all().count();
         }
+        self.note_state(&out.sequencer);
         let mut write = self.write_of_records();
         if write.run.is_some() {
             let records = (&self.run, &self.thread.machine.calls);

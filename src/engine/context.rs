@@ -39,6 +39,8 @@ pub struct RunContext {
     /// The agents whose models stand in, in order, each with its own such headers.
     pub(super) fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
     pub(super) is_detached: bool,
+    /// A change of the state is reason enough to run, with no new message.
+    pub runs_for_state: bool,
     /// The start of the run's record for a successor, if another process may take it over.
     pub(super) recovery: Option<Box<Recovery>>,
     pub(super) span: RunSpan,
@@ -102,6 +104,7 @@ impl RunContext {
             checks: has_guards.then(|| Checks::new(&agent.guards, subject())),
             headers: headers_for(&agent),
             received: Instant::now(),
+            runs_for_state: false,
             recovery: None,
             warnings: Warnings::default(),
             hints: Mutex::default(),

@@ -4,11 +4,11 @@ use super::bill::{assumed, bill};
 use super::claim::Claim;
 use super::opening::Found;
 use super::saved::Saved;
-use super::{RunContext, calls, media, omissions};
+use super::{RunContext, calls, media, omissions, state};
 use crate::agui::{Message, RunInput, State, json};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{AuditEvent, Conversation, Write};
-use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, SideInput, Thread, merge_state, preview};
+use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, SideInput, Thread, preview};
 
 /// It is written with each commit.
 const MAX_SIDE_INPUT: usize = 256 << 10;
@@ -20,14 +20,14 @@ pub(super) async fn first_commit(
     plan: RunPlan,
     answered: Vec<AuditEvent>,
 ) -> Result<Option<(Claim, Found)>, Refusal> {
-    let (limits, agent) = (&context.config.limits, &context.agent);
+    let limits = &context.config.limits;
     let files =
         media::uploads_named(&*context.engine.store, &context.principal.caller, &context.input.messages, &plan).await?;
-    let RunPlan { keep, append, machine, mut turn } = plan;
+    let RunPlan { keep, append, mut machine, mut turn } = plan;
+    let state = state::merged(context, &conversation, keep);
+    state::note_request(&mut machine.states, &conversation, keep, state.as_ref());
     let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
     let is_newly_adopted = thread.is_newly_adopted();
-    let state =
-        merge_state(stored.clone(), context.input.state.as_ref(), agent.rules.history, &agent.hidden_state_keys);
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
     thread.machine.note_guards(context.checks.as_ref().map(|checks| checks.input_digest()), messages.is_empty());

@@ -27,6 +27,7 @@ mod resent_media;
 mod saved;
 mod screening;
 mod set_aside;
+mod state;
 mod stops;
 mod stored_answer;
 mod submit;

@@ -57,16 +57,9 @@ pub(super) fn note_changed_state(context: &RunContext, before: Option<&State>, a
     }
 }
 
-/// A page that edits under new ids, or removes keys of the state, looks like a stale tab.
-pub(super) fn hint_at_branches(context: &RunContext, copy: &ClientCopy, state: Option<&State>) {
-    let agent = &context.agent;
-    let lacks_keys = match (state.and_then(State::members), context.input.state.as_ref().and_then(State::members)) {
-        (Some(stored), Some(sent)) => {
-            stored.0.keys().any(|key| !sent.0.contains_key(key) && !agent.hidden_state_keys.contains(key))
-        }
-        _ => false,
-    };
-    if agent.rules.history == HistorySource::Stored && (copy.stale || lacks_keys) {
-        context.hint("a page left out stored turns or keys of the state, which were kept", "history = \"branch\"");
+/// A page that edits under new ids looks like a stale tab.
+pub(super) fn hint_at_branches(context: &RunContext, copy: &ClientCopy) {
+    if context.agent.rules.history == HistorySource::Stored && copy.stale {
+        context.hint("a page left out stored turns, which were kept", "history = \"branch\"");
     }
 }

@@ -83,7 +83,7 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found,
     screened.warn(&context.warnings);
     omissions::note_ignored_input(&context, messages.iter().chain(machine.waiting()), &superseded);
     let copy = ClientCopy::compare(take(&mut context.input.messages), &messages, &superseded, machine.input(), &view);
-    omissions::hint_at_branches(&context, &copy, state.as_ref());
+    omissions::hint_at_branches(&context, &copy);
 
     let history = Arc::new(messages);
     let at_start = ThreadAtStart {
@@ -101,6 +101,8 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found,
         sequencer.sync_messages(&copy.held);
     }
     sequencer.sync_state(context.input.state.as_ref().filter(|_| !screened.is_changed()));
+    // The client has been brought up to date, and the upstream must not get what was stale in its copy.
+    context.input.state = context.input.state.take().and_then(|_| view.state(state.as_ref()));
     let cards = calls::cards(&context, &mut sequencer);
 
     let snapshot = ThreadSnapshot { id: claim.thread.id.clone(), messages: history, state, view };

@@ -35,6 +35,10 @@ impl Saved {
         Self { state, calls, ..Self::default() }
     }
 
+    pub(super) fn state(&self) -> Option<&State> {
+        self.state.as_ref()
+    }
+
     pub(super) fn inherit(&mut self, unfinished: Vec<Message>) {
         self.inherited = unfinished;
     }

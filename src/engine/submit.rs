@@ -12,7 +12,7 @@ use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
-use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, suggestion};
+use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, state, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
@@ -256,11 +256,14 @@ fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[
     if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
         *sent = sent.with_numbers_of(stored);
     }
+    let mut rules = context.agent.rules;
+    rules.empty_runs |= context.runs_for_state && state::is_changed_by_client(context, conversation);
+    let input = &mut context.input;
     let open = thread.machine.interrupts();
     let by_command = command_answers(input.forwarded_props.as_ref(), open, context.agent.pause_form);
     let resume = if input.resume.is_empty() { &by_command } else { &input.resume };
     let sent = Sent { messages: &mut input.messages, resume, trigger, set_aside, at: SystemTime::now() };
-    let mut plan = plan(context.agent.rules, thread, &conversation.messages, sent);
+    let mut plan = plan(rules, thread, &conversation.messages, sent);
     let Plan::Run(run) = &mut plan else { return (plan, Vec::new()) };
     match approvals::read(context, run, &conversation.messages) {
         Ok(answered) => (plan, answered),

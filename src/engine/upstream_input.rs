@@ -30,6 +30,7 @@ pub(super) struct UpstreamInput {
     /// Stands in for the request's, if a fallback's guards have seen that.
     masked_context: Option<Vec<ContextEntry>>,
     state: Option<State>,
+    removed_keys: Vec<String>,
     forwarded_props: Option<Value>,
     memo: Option<Value>,
     rewound: bool,
@@ -99,6 +100,7 @@ impl UpstreamInput {
             tools,
             masked_context,
             state,
+            removed_keys: machine.states.removed_keys().to_vec(),
             forwarded_props,
             memo: machine.memo().cloned(),
             rewound: machine.is_rewound(),
@@ -137,6 +139,7 @@ impl UpstreamInput {
             state: self.state.as_ref(),
             // By a later turn the client's state is out of date, and would undo what the earlier ones changed.
             client_state: if self.is_first_turn { context.input.state.as_ref() } else { None },
+            removed_keys: &self.removed_keys,
             forwarded_props: self.forwarded_props.as_ref(),
             extra: &context.input.extra,
             memo: self.memo.as_ref(),

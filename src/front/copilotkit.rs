@@ -126,7 +126,7 @@ async fn start(context: &Context, agent: Arc<Agent>, input: RunInput) -> Result<
     let ids =
         RunIds { thread: input.thread_id.clone(), run: input.run_id.clone(), request: context.request_id.clone() };
     let dialect = Dialect::new(Contract::V1, input.versioned);
-    match runs::start(context, agent, input, Mode::Detached).await {
+    match runs::start(context, agent, input, Mode::CopilotKit).await {
         // The page knows a locked thread only by this event; a 409 is a generic failure to it.
         Err(refusal) if refusal.0.cause == Cause::ThreadBusy => {
             context.gateway.metrics.record_refusal(Cause::ThreadBusy.status_and_code().1);

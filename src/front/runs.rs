@@ -17,6 +17,8 @@ pub enum Mode {
     /// The run stops when the connection closes.
     Attached,
     Detached,
+    /// Detached, and a change of the state runs the agent even with no new message.
+    CopilotKit,
     Suggestion,
 }
 
@@ -60,13 +62,14 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         headers: &context.head.headers,
         limited_as: context.is_limited().then(|| context.principal.name_for_limits().to_owned()),
         purpose,
-        is_detached: mode == Mode::Detached && purpose == Purpose::Chat,
+        is_detached: matches!(mode, Mode::Detached | Mode::CopilotKit) && purpose == Purpose::Chat,
         asked_at: context.asked_at,
         request_id: context.request_id.clone(),
         span: context.gateway.tracer.start_run(&context.head.headers),
         memory: context.memory.clone(),
     };
-    let run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
+    let mut run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
+    run.runs_for_state = mode == Mode::CopilotKit;
     let (subscriber, headers) = engine::submit(run, dialect).await?;
     Ok(reply::events(Some(subscriber), headers))
 }

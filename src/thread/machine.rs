@@ -8,7 +8,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallOutcome, CallStatus, Calls, Receipt, Wait};
+use super::{CallOutcome, CallStatus, Calls, Receipt, StateHistory, Wait};
 use crate::agui::{Answer, Ending, Interrupt, Message, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,9 @@ pub struct StateMachine {
     /// Stands for the guards that all of the thread's input has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     guarded_by: Option<String>,
+    /// It has to be stored together with each change of the state.
+    #[serde(skip_serializing_if = "StateHistory::is_empty")]
+    pub states: StateHistory,
     /// The adapter's own note.
     #[serde(skip_serializing_if = "Option::is_none")]
     memo: Option<Value>,

@@ -23,7 +23,7 @@ pub use self::machine::{StateMachine, TurnEnd, TurnInput};
 pub use self::plan::{HistorySource, Plan, Rules, RunPlan, Sent, Trigger, plan};
 pub use self::record::{Status, Thread, ThreadSummary};
 pub use self::run::{Figures, Phase, Purpose, Receipt, Recovery, RunRecord, SideInput, TurnRecord};
-pub use self::state::merge_state;
+pub use self::state::{Seen, StateHistory};
 pub use self::step::{Step, next};
 pub use self::totals::Totals;
 use crate::agui::{Message, Role};

@@ -40,10 +40,12 @@ pub struct Call<'a> {
     /// One of `tools` that the model has to call.
     pub required_tool: Option<&'a str>,
     pub context: &'a [ContextEntry],
-    /// The stored state with the client's keys laid over it.
+    /// The stored state with the client's changes.
     pub state: Option<&'a State>,
-    /// The state as the request had it, less hidden keys.
+    /// `state` less its hidden keys, if the request had a state.
     pub client_state: Option<&'a State>,
+    /// The top-level keys that a client has removed from the state, for an upstream that keeps a copy.
+    pub removed_keys: &'a [String],
     pub forwarded_props: Option<&'a Value>,
     /// Members of the request that this protocol version does not define.
     pub extra: &'a Extra,

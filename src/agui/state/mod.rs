@@ -1,13 +1,16 @@
 //! Shared state. It is carried as text, and a part of it is parsed only when an upstream changes that part.
 
 mod delta;
+mod merge;
 mod numbers;
+mod outline;
 mod parts;
 mod patch;
 mod run_state;
 mod split;
 #[cfg(test)]
 mod tests;
+mod undo;
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,9 +20,11 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use self::delta::Delta;
+pub use self::outline::Outline;
 use self::parts::{Members, members, to_text};
 pub use self::patch::{PatchTally, apply_patch};
 pub use self::run_state::{RunState, StateChange};
+pub use self::undo::Undo;
 
 /// Any JSON value, on one line. Clones share the text.
 #[derive(Clone, Debug)]

@@ -11,6 +11,7 @@ import { Chat, clients } from "../support/client.js";
 import { gatewayCommand, startGateway } from "../support/gateway.js";
 import { eventually, tempFolder } from "../support/process.js";
 import { pythonProgram, startServer } from "../support/server.js";
+import { secondTab } from "../support/tabs.js";
 
 const env = { ADK_TOKEN: "adk-token", WRONG_TOKEN: "wrong", ANA_KEY: "a".repeat(32), BO_KEY: "b".repeat(32), CY_KEY: "c".repeat(32) };
 const subjects = { ANA_KEY: "shop/ana", BO_KEY: "shop/bo", CY_KEY: "cy" };
@@ -41,9 +42,8 @@ before(async () => {
     env: { HOME: home, NO_GCE_CHECK: "true", ADK_API_TOKEN: env.ADK_TOKEN, OAUTH_ISSUER },
   });
   const users = Object.entries(subjects).map(([key, subject]) => `[[auth.api_keys]]\nsubject = "${subject}"\nkey_env = "${key}"\n`);
-  const forwarding = agent("forwarding", "assistant", 'api_key_env = "ADK_TOKEN"\nforward_state = true');
   const apps = ["assistant", "team", "flow", "delegating"].map((app) => agent(app, app));
-  gateway = await startGateway([...users, ...apps, forwarding].join(""), { env });
+  gateway = await startGateway([...users, ...apps].join(""), { env });
 });
 after(() => Promise.all([gateway?.stop(), adk?.stop("SIGKILL"), issuer.close()]));
 
@@ -86,9 +86,31 @@ test("a tool call shows with its result and its state, without what all users sh
 test("each owner is a user of its own, and a client cannot write shared state", async () => {
   await open().say("weather");
   const initialState = { theme: "dark", "app:plan": "free", "user:home": "Lima" };
-  const seenBy = async (key, name) => JSON.parse((await open({ ...signedIn(key), initialState }, name).say("state")).results[0].content);
-  assert.deepEqual(await seenBy(env.ANA_KEY, "forwarding"), { theme: "dark", "user:home": "Oslo", "app:plan": null });
-  assert.deepEqual(await seenBy(env.BO_KEY, "assistant"), { theme: null, "user:home": null, "app:plan": null });
+  const seenBy = async (key) => JSON.parse((await open({ ...signedIn(key), initialState }).say("state")).results[0].content);
+  assert.deepEqual(await seenBy(env.ANA_KEY), { theme: "dark", "user:home": "Oslo", "app:plan": null });
+  assert.deepEqual(await seenBy(env.BO_KEY), { theme: "dark", "user:home": null, "app:plan": null });
+});
+
+test("the page and the session agree on the state, through a stale tab, a regenerate and a removal", async () => {
+  const seen = async (run) => JSON.parse((await run).results[0].content).theme;
+  const chat = open({ initialState: { theme: "dark", size: 1 } });
+  assert.equal(await seen(chat.say("state")), "dark");
+  const stale = secondTab(open, chat);
+  chat.agent.setState({ theme: "light", size: 1 });
+  assert.equal(await seen(chat.say("state")), "light");
+  assert.equal(await seen(stale.say("state")), "light");
+
+  stale.agent.setState({ theme: "blue", size: 1, city: "Lima" });
+  await stale.say("weather");
+  assert.equal(stale.state.city, "Oslo");
+  const asked = stale.messages.findLastIndex(({ role }) => role === "user");
+  stale.agent.setMessages([...stale.messages.slice(0, asked), { ...stale.messages[asked], content: "state" }]);
+  assert.equal(await seen(stale.run()), "blue");
+  assert.deepEqual([stale.state.theme, stale.state.city], ["blue", "Lima"]);
+
+  stale.agent.setState({ size: 1 });
+  assert.equal(await seen(stale.say("state")), null);
+  assert.deepEqual(stale.state, { size: 1 });
 });
 
 test("sub-agents are steps, in turn or at once", async () => {

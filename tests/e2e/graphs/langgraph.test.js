@@ -18,7 +18,6 @@ graph = "${graph}"
 api_key_env = "KEY"
 server_tools = ["weather"]
 hidden_state_keys = ["internal"]
-append_only_state_keys = ["log"]
 client_configurable = ["tone"]
 ${extra}
 `;

@@ -7,3 +7,4 @@ mod history;
 mod interrupts;
 mod pauses;
 mod reposts;
+mod state;

@@ -28,15 +28,11 @@ use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest,
 pub const KIND: Kind = Kind { name: "adk", remote: true, pasted_paths: &["/run_sse", "/run"], build };
 
 fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
-    Box::new(Adk {
-        app: section.required_text("graph", "the app's name, which is that of its folder"),
-        forward_state: section.get("forward_state").unwrap_or(false),
-    })
+    Box::new(Adk { app: section.required_text("graph", "the app's name, which is that of its folder") })
 }
 
 struct Adk {
     app: String,
-    forward_state: bool,
 }
 
 #[async_trait]
@@ -44,7 +40,6 @@ impl Adapter for Adk {
     fn abilities(&self) -> Abilities {
         Abilities {
             parses_state: true,
-            state_needs: (!self.forward_state).then_some("forward_state = true"),
             // The agent is not told of them, but a client may answer the agent's long-running tool of the same name.
             client_tools: true,
             declares_client_tools: true,
@@ -78,20 +73,17 @@ impl Adapter for Adk {
             parts => body["newMessage"] = json!({"role": "user", "parts": parts}),
         }
         graph::warn_of_context_and_props(call);
-        if self.forward_state
-            && let Some(delta) = request::session_state(call)
-        {
-            body["stateDelta"] = delta.into();
-        }
 
+        let mut delta = request::state_delta(call);
         let mut restored_state = Map::new();
         if call.first {
             session.create(link, call).await?;
         } else if call.rewound && call.resume.is_empty() {
-            restored_state = session.rewind(link, call).await?;
+            restored_state = session.rewind(link, call, &mut delta).await?;
         }
-        // What this run writes comes after the rewind.
-        restored_state.retain(|key, _| body["stateDelta"].get(key).is_none());
+        if !delta.is_empty() {
+            body["stateDelta"] = delta.into();
+        }
         Ok(InputRequest::new(async move |link| {
             let run = || link.send(link.post(&["run_sse"], &body));
             let response = match run().await {

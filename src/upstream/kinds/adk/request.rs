@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Map, Value, json};
 
 use super::pause;
-use crate::agui::{Media, Message, Role, Source};
+use crate::agui::{Media, Message, Role, Source, State};
 use crate::upstream::Call;
 
 /// The parts of `newMessage`.
@@ -36,14 +36,22 @@ pub fn earlier_events(call: &Call<'_>, app: &str) -> Vec<Value> {
     call.history.iter().filter(|message| !unsent.contains(message.id.as_str())).filter_map(event).collect()
 }
 
-/// The keys that a client may write: not those shared with other sessions or users.
-/// Their values are the thread's, in which a trip through JavaScript has changed nothing.
-pub fn session_state(call: &Call<'_>) -> Option<Map<String, Value>> {
-    let sent = call.client_state?.members()?;
-    let Value::Object(mut keys) = call.state?.to_value() else { return None };
-    keys.retain(|key, _| sent.0.contains_key(key));
-    keys.retain(|key, _| !["app:", "user:", "temp:"].iter().any(|scope| key.starts_with(scope)));
-    Some(keys).filter(|keys| !keys.is_empty())
+/// The page's state. A session cannot lose a key, so one that the page has removed becomes `null`.
+pub fn state_delta(call: &Call<'_>) -> Map<String, Value> {
+    let mut keys = session_keys(if call.first { call.state } else { call.client_state });
+    keys.extend(call.removed_keys.iter().filter(|key| is_the_sessions(key)).map(|key| (key.clone(), Value::Null)));
+    keys
+}
+
+pub fn session_keys(state: Option<&State>) -> Map<String, Value> {
+    let Some(Value::Object(mut keys)) = state.map(State::to_value) else { return Map::new() };
+    keys.retain(|key, _| is_the_sessions(key));
+    keys
+}
+
+/// A client may not write the keys that are shared with other sessions or users.
+fn is_the_sessions(key: &str) -> bool {
+    !["app:", "user:", "temp:"].iter().any(|scope| key.starts_with(scope))
 }
 
 /// ADK refuses a message that has both function responses and text, so a result beside the user's words is told in text.

@@ -25,7 +25,7 @@ pub enum Plan {
 }
 
 /// A session as the server has it.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Stored {
     #[serde(default)]
     events: Vec<StoredEvent>,
@@ -61,6 +61,28 @@ impl Stored {
         if staying.is_empty() { Plan::Keep } else { Plan::StartOver }
     }
 
+    /// Where `delta` only repeats what the agent wrote from `invocation` on, it gets what the page had sent with that
+    /// invocation, or nothing. Returns the keys that have got another value.
+    pub fn take_back(&self, invocation: &str, delta: &mut Map<String, Value>) -> Map<String, Value> {
+        let events: Vec<_> = self.active().into_iter().skip_while(|event| event.invocation_id != invocation).collect();
+        let mut changed = Map::new();
+        delta.retain(|key, value| {
+            let by_agent =
+                events.iter().rev().filter(|event| event.author != "user").find_map(|event| event.wrote(key));
+            if by_agent != Some(&*value) {
+                return true;
+            }
+            let Some(sent) = events.first().filter(|event| event.author == "user").and_then(|event| event.wrote(key))
+            else {
+                return false;
+            };
+            value.clone_from(sent);
+            changed.insert(key.clone(), sent.clone());
+            true
+        });
+        changed
+    }
+
     pub fn into_last_state_change(mut self) -> Map<String, Value> {
         let change = self.events.pop().and_then(|event| event.actions.get("stateDelta")?.as_object().cloned());
         change.unwrap_or_default()
@@ -85,6 +107,10 @@ impl Stored {
 impl StoredEvent {
     fn parts(&self) -> &[Value] {
         self.content["parts"].as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn wrote(&self, key: &str) -> Option<&Value> {
+        self.actions["stateDelta"].get(key)
     }
 
     fn is_response(&self) -> bool {

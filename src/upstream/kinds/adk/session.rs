@@ -25,7 +25,10 @@ impl<'a> Session<'a> {
 
     /// Makes it, holding whatever was said before this run. One that exists already is left as it is.
     pub async fn create(&self, link: &Link, call: &Call<'_>) -> Result<(), UpstreamError> {
-        let body = json!({"sessionId": self.id, "events": request::earlier_events(call, self.app)});
+        let mut body = json!({"sessionId": self.id, "events": request::earlier_events(call, self.app)});
+        if !call.first {
+            body["state"] = request::session_keys(call.state).into();
+        }
         match link.fetch(link.post(&["apps", self.app, "users", &self.user, "sessions"], &body)).await {
             Err(error) if error.status != Some(StatusCode::CONFLICT) && !error.detail.contains("already exists") => {
                 Err(error)
@@ -35,10 +38,18 @@ impl<'a> Session<'a> {
     }
 
     /// Takes it back to just before this run's input, and gives the keys of the state that this has changed.
-    pub async fn rewind(&self, link: &Link, call: &Call<'_>) -> Result<Map<String, Value>, UpstreamError> {
-        let plan = match link.fetch_json::<Stored>(link.get(&self.path())).await {
-            Ok(stored) => stored.plan(call),
-            Err(error) if matches!(error.reason, Reason::UpstreamNotFound | Reason::FrameTooLarge) => Plan::StartOver,
+    /// `delta` is what the run is about to write, and loses what the agent wrote in the turns that go.
+    pub async fn rewind(
+        &self,
+        link: &Link,
+        call: &Call<'_>,
+        delta: &mut Map<String, Value>,
+    ) -> Result<Map<String, Value>, UpstreamError> {
+        let (plan, stored) = match link.fetch_json::<Stored>(link.get(&self.path())).await {
+            Ok(stored) => (stored.plan(call), stored),
+            Err(error) if matches!(error.reason, Reason::UpstreamNotFound | Reason::FrameTooLarge) => {
+                (Plan::StartOver, Stored::default())
+            }
             Err(error) => return Err(error),
         };
         match plan {
@@ -49,7 +60,14 @@ impl<'a> Session<'a> {
                     .fetch_json::<Stored>(link.post(&path, &json!({"rewindBeforeInvocationId": invocation})))
                     .await
                 {
-                    Ok(stored) => return Ok(stored.into_last_state_change()),
+                    Ok(rewound) => {
+                        let mut restored = rewound.into_last_state_change();
+                        // What this run writes comes after the rewind.
+                        let taken_back = stored.take_back(&invocation, delta);
+                        restored.retain(|key, _| !delta.contains_key(key));
+                        restored.extend(taken_back);
+                        return Ok(restored);
+                    }
                     // Older servers have no such route.
                     Err(error)
                         if matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)) => {}

@@ -91,6 +91,7 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
         context: &[],
         state: None,
         client_state: None,
+        removed_keys: &[],
         forwarded_props: None,
         extra: &EXTRA,
         continues: false,

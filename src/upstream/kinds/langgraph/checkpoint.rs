@@ -1,10 +1,13 @@
 //! What the server holds for a thread. It checks little itself, so each run starts by reading this.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::is_missing;
+use super::reducers::Reducer;
 use super::wire::{Author, Message};
 use crate::agui::Reason;
 use crate::upstream::kinds::graph::{Members, lenient};
@@ -33,6 +36,8 @@ pub struct Checkpoint {
     pub id: Option<String>,
     /// Everything but the messages.
     pub values: Map<String, Value>,
+    /// Those of the keys that the run changes, as far as they are known.
+    pub reducers: HashMap<String, Reducer>,
     pub messages: Vec<Saved>,
     /// The nodes that run next.
     pub next: Vec<String>,
@@ -144,6 +149,7 @@ impl From<Snapshot<'_>> for Checkpoint {
             id: snapshot.checkpoint.and_then(|position| position.checkpoint_id),
             values: values.to_map(|_| true),
             messages: messages.into_iter().map(Saved::from).collect(),
+            reducers: HashMap::new(),
             open_calls,
             listed: if goes_back_in { listed.map(ToOwned::to_owned) } else { None },
             is_too_large: false,

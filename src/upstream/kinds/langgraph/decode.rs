@@ -36,6 +36,7 @@ pub struct RunDecoder {
     at_breakpoint: bool,
     memo: Memo,
     schema: Arc<Schema>,
+    removed_keys: Vec<String>,
 }
 
 impl RunDecoder {
@@ -44,8 +45,8 @@ impl RunDecoder {
         Self { thread: thread.to_owned(), run, replies: Replies::new(known), memo, ..Self::default() }
     }
 
-    pub fn with_schema(self, schema: Arc<Schema>) -> Self {
-        Self { schema, ..self }
+    pub fn with_keys(self, schema: Arc<Schema>, removed_keys: &[String]) -> Self {
+        Self { schema, removed_keys: removed_keys.to_vec(), ..self }
     }
 
     /// Whether a key of the thread's checkpoint, which has them all, is known to be the page's business.
@@ -115,8 +116,9 @@ impl RunDecoder {
         if !is_paused {
             self.record.step_ended();
         }
-        if let Some(state) = self.state.changed(&state, |key| self.schema.hides(key)) {
+        if let Some(mut state) = self.state.changed(&state, |key| self.schema.hides(key)) {
             self.memo.reported_keys = state.keys().cloned().collect();
+            super::state::leave_out_cleared(&mut state, &self.removed_keys, &self.schema);
             self.held_state = Some(state);
         }
         if self.replies.is_predicting() { Ok(()) } else { self.release_state(out) }

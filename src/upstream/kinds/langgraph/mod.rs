@@ -9,10 +9,12 @@ mod history;
 mod input;
 mod messages;
 mod record;
+mod reducers;
 mod rejoin;
 mod replies;
 mod request;
 mod schema;
+mod state;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -27,6 +29,7 @@ use serde_json::{Map, Value, json};
 
 use self::checkpoint::{Checkpoint, Memo};
 use self::decode::RunDecoder;
+use self::reducers::KeptReducers;
 use self::schema::{KeptSchema, NO_SCHEMA};
 use super::{Kind, graph};
 use crate::agui::approval::Terms;
@@ -53,7 +56,6 @@ fn is_private(key: &str) -> bool {
 struct LangGraph {
     /// A graph's name or an assistant's id.
     graph: String,
-    append_only_keys: Vec<String>,
     /// What `interrupt()` returns when its question is cancelled.
     cancelled_value: Value,
     configurable: Map<String, Value>,
@@ -66,13 +68,13 @@ struct LangGraph {
     /// The operator has set `hidden_state_keys`.
     lists_private_keys: bool,
     schema: KeptSchema,
+    reducers: KeptReducers,
 }
 
 impl LangGraph {
     fn new(section: &mut Section<'_>) -> Self {
         Self {
             graph: section.required_text("graph", "a graph's name from langgraph.json, or an assistant's id"),
-            append_only_keys: section.texts("append_only_state_keys").unwrap_or_default(),
             cancelled_value: section.get("cancelled_value").unwrap_or_default(),
             configurable: section.get("configurable").unwrap_or_default(),
             client_configurable: section.texts("client_configurable").unwrap_or_default(),
@@ -81,6 +83,7 @@ impl LangGraph {
             dispatched_events: section.get("dispatched_events"),
             lists_private_keys: section.has("hidden_state_keys"),
             schema: KeptSchema::default(),
+            reducers: KeptReducers::default(),
         }
     }
 
@@ -147,8 +150,9 @@ impl Adapter for LangGraph {
             // The next message discards the waiting node.
             return Ok(graph::foregone(Ending::Success));
         }
-        let latest = Checkpoint::latest(link, call.thread).await?;
+        let mut latest = Checkpoint::latest(link, call.thread).await?;
         let schema = self.schema(link).await?;
+        latest.reducers = Box::pin(self.reducers(link, call, &latest, &schema)).await?;
         self.advise(call, &latest);
         let body = if call.resume.is_empty() {
             let fork = match request::turn_id(call) {
@@ -170,7 +174,7 @@ impl Adapter for LangGraph {
                 memo.updated_checkpoint.clone_from(&latest.id);
             }
             let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
-            let decoder = RunDecoder::new(call.thread, run, known.collect(), memo).with_schema(schema);
+            let decoder = RunDecoder::new(call.thread, run, known.collect(), memo).with_keys(schema, call.removed_keys);
             Ok(Exchange::new(response, Framing::Sse, decoder))
         }))
     }

@@ -34,7 +34,8 @@ pub async fn rejoin(
     let join = link.get(&["threads", call.thread, "runs", &run, "stream"]);
     let response = link.send(join.header(HeaderName::from_static("last-event-id"), "-1")).await?;
     let known: HashSet<String> = call.history.iter().map(|message| message.id.clone()).collect();
-    let decoder = RunDecoder::new(call.thread, Some(run), known.clone(), Memo::of(call)).with_schema(schema);
+    let decoder =
+        RunDecoder::new(call.thread, Some(run), known.clone(), Memo::of(call)).with_keys(schema, call.removed_keys);
     let replay = Replay { decoder, thread: call.thread.to_owned(), known, is_whole: None };
     Ok(Some(Exchange::new(response, Framing::ReplayedSse, replay)))
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::rejoin::RUN_KEY;
 use super::schema::Schema;
-use super::{LangGraph, is_private, messages};
+use super::{LangGraph, is_private, messages, state};
 use crate::agui::{Role, State, WarningCode, a2ui};
 use crate::upstream::kinds::graph;
 use crate::upstream::{Call, UpstreamError};
@@ -28,7 +28,7 @@ impl LangGraph {
     ) -> Value {
         let first_input = fork.and_then(|fork| fork.input.as_ref()).map(State::of);
         let mut input = graph::changed_keys(first_input.as_ref(), &Map::new(), is_private);
-        input.extend(self.state_input(if latest.exists() { call.client_state } else { call.state }, latest));
+        state::add_writes(&mut input, state::writes(call, latest, schema), latest);
         input.retain(|key, _| schema.takes(key) != Some(false));
         input.extend(client_keys(call));
         input.insert(
@@ -72,7 +72,7 @@ impl LangGraph {
         body["command"] = json!({"resume": answers});
 
         let memo = Memo::of(call);
-        let mut update = self.state_input(call.client_state, latest);
+        let mut update = state::writes(call, latest, schema);
         let changes = update.len();
         let is_taken = |key: &String| schema.takes(key).unwrap_or_else(|| memo.reported_keys.contains(key));
         update.retain(|key, _| is_taken(key) && memo.updated_checkpoint != latest.id);
@@ -122,28 +122,6 @@ impl LangGraph {
         }
         configurable.insert("user_id".to_owned(), call.caller.user_id().into());
         configurable
-    }
-
-    /// Input goes through the graph's reducers, so it holds only what the client has changed.
-    fn state_input(&self, state: Option<&State>, latest: &Checkpoint) -> Object {
-        if latest.is_too_large {
-            return Object::new();
-        }
-        let mut changed = graph::changed_keys(state, &latest.values, is_private);
-        for key in &self.append_only_keys {
-            let (Some(Value::Array(wanted)), Some(Value::Array(held))) = (changed.get(key), latest.values.get(key))
-            else {
-                continue;
-            };
-            let write = match wanted.strip_prefix(held.as_slice()) {
-                Some(added) => added.into(),
-                // The client has not seen the latest entries.
-                None if held.starts_with(wanted) => json!([]),
-                None => json!({"__overwrite__": wanted}),
-            };
-            changed.insert(key.clone(), write);
-        }
-        changed
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -25,6 +25,9 @@ const GRAPHS: Uuid = Uuid::from_u128(0x6ba7b821_9dad_11d1_80b4_00c04fd430c8);
 pub struct Schema {
     input: Option<HashSet<String>>,
     output: Option<HashSet<String>>,
+    /// Of the input's keys.
+    defaults: Map<String, Value>,
+    graph: Option<String>,
 }
 
 #[derive(Default)]
@@ -32,13 +35,20 @@ pub struct KeptSchema(Mutex<Option<(Instant, Arc<Schema>)>>);
 
 impl Schema {
     pub fn from_wire(schemas: &Value) -> Self {
-        let keys = |side: &Value| {
-            // A recursive type is a reference to its own definition.
-            let defined = side["$ref"].as_str().and_then(|path| side.pointer(path.strip_prefix('#')?));
-            let properties = defined.unwrap_or(side)["properties"].as_object().filter(|keys| !keys.is_empty())?;
-            Some(properties.keys().cloned().collect())
-        };
-        Self { input: keys(&schemas["input_schema"]), output: keys(&schemas["output_schema"]) }
+        let (input, output) = (properties(&schemas["input_schema"]), properties(&schemas["output_schema"]));
+        let keys = |side: &Map<String, Value>| side.keys().cloned().collect();
+        let defaults =
+            input.into_iter().flatten().filter_map(|(key, it)| Some((key.clone(), it.get("default")?.clone())));
+        let graph = schemas["graph_id"].as_str().map(str::to_owned);
+        Self { input: input.map(keys), output: output.map(keys), defaults: defaults.collect(), graph }
+    }
+
+    pub fn graph(&self) -> Option<&str> {
+        self.graph.as_deref()
+    }
+
+    pub fn default_of(&self, key: &str) -> Option<&Value> {
+        self.defaults.get(key)
     }
 
     pub fn knows_output(&self) -> bool {
@@ -54,6 +64,12 @@ impl Schema {
     pub fn takes(&self, key: &str) -> Option<bool> {
         self.input.as_ref().map(|input| input.contains(key))
     }
+}
+
+fn properties(side: &Value) -> Option<&Map<String, Value>> {
+    // A recursive type is a reference to its own definition.
+    let defined = side["$ref"].as_str().and_then(|path| side.pointer(path.strip_prefix('#')?));
+    defined.unwrap_or(side)["properties"].as_object().filter(|keys| !keys.is_empty())
 }
 
 impl LangGraph {

@@ -96,7 +96,13 @@ def write(text: str, runtime: ToolRuntime):
     return Command(update={"notes": text, "messages": [ToolMessage("written", tool_call_id=runtime.tool_call_id)]})
 
 
-SERVER_TOOLS = {each.name: each for each in (weather, broken, explode, progress, stall, refund, bump, write)}
+@tool
+def note(entry: str, runtime: ToolRuntime):
+    """Adds to a list of the state."""
+    return Command(update={"log": [entry], "messages": [ToolMessage("noted", tool_call_id=runtime.tool_call_id)]})
+
+
+SERVER_TOOLS = {each.name: each for each in (weather, broken, explode, progress, stall, refund, bump, write, note)}
 PREDICTIONS = [{"state_key": "notes", "tool": "write", "tool_argument": "text"}]
 model = ChatDeepSeek(model="scripted", api_base=os.environ["MODEL_URL"], api_key="none", stream_usage=True)
 

@@ -50,6 +50,11 @@ def bump(context: RunContext[StateDeps[State]], by: int):
     return ToolReturn("bumped", metadata=[StateDeltaEvent(delta=patch)])
 
 
+@agent.tool_plain
+def note(entry: str):
+    return ToolReturn("noted", metadata=[StateDeltaEvent(delta=[{"op": "add", "path": "/log/-", "value": entry}])])
+
+
 def endpoint(**options):
     async def run(request):
         requests[:] = [json.loads(await request.body())]

@@ -34,8 +34,7 @@ async fn context_props_and_state_reach_a_runtime_or_are_listed() {
     for (kind, keys, expected) in [
         ("a2a", "", &all[..]),
         ("a2a", "send_metadata = true", &[]),
-        ("adk", "", &all),
-        ("adk", "forward_state = true", &all[..2]),
+        ("adk", "", &all[..2]),
         ("langgraph", "", &[]),
         ("10xgraph", "", &[]),
         ("ag-ui", "", &[]),
@@ -52,12 +51,12 @@ async fn context_props_and_state_reach_a_runtime_or_are_listed() {
 
 #[tokio::test]
 async fn the_echo_of_a_state_is_no_loss_and_the_log_names_the_key_for_a_change() {
-    let (gateway, _upstream) = serve("adk", "").await;
+    let (gateway, _upstream) = serve("a2a", "").await;
     for (items, expected) in [(1, &["state_ignored"][..]), (1, &[]), (2, &["state_ignored"])] {
         let stream = gateway.run(&with(say("t", "hi"), json!({"state": {"items": items}}))).await;
         assert_eq!(codes(&stream), expected);
     }
-    gateway.logs("forward_state = true").await;
+    gateway.logs("send_metadata = true").await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::super::reducers::Reducer;
 use super::super::schema::Schema;
 use super::super::{Checkpoint, LangGraph};
 use crate::agui::{Content, Message, Role, State, Warnings};
@@ -54,12 +55,13 @@ fn calls_that_the_checkpoint_leaves_open_are_answered_first() {
 
 #[test]
 fn only_the_clients_changes_go_through_the_reducers() {
-    let adapter = LangGraph { append_only_keys: vec!["log".into()], ..LangGraph::default() };
-    let saved = checkpoint(json!({"same": 1, "changed": 1, "log": ["a", "b"]}), &[]);
+    let adapter = LangGraph::default();
+    let mut saved = checkpoint(json!({"same": 1, "changed": 1, "log": ["a", "b"]}), &[]);
+    saved.reducers.insert("log".into(), Reducer::Appends);
     for (log, write) in [
         (json!(["a", "b"]), json!(null)),
         (json!(["a", "b", "c"]), json!(["c"])),
-        (json!(["a"]), json!([])),
+        (json!(["a"]), json!({"__overwrite__": ["a"]})),
         (json!(["z"]), json!({"__overwrite__": ["z"]})),
     ] {
         let state = json!({"same": 1, "changed": 2, "log": log, "messages": ["forged"], "tools": ["forged"]});
@@ -122,8 +124,9 @@ fn a_client_sets_only_the_listed_keys_of_configurable() {
 
 #[test]
 fn a_number_that_only_went_through_javascript_is_no_change() {
-    let adapter = LangGraph { append_only_keys: vec!["log".into()], ..LangGraph::default() };
-    let saved = checkpoint(json!({"scores": [{"value": 1.0}], "log": [2.0]}), &[]);
+    let adapter = LangGraph::default();
+    let mut saved = checkpoint(json!({"scores": [{"value": 1.0}], "log": [2.0]}), &[]);
+    saved.reducers.insert("log".into(), Reducer::Appends);
     let state = json!({"scores": [{"value": 1}], "log": [2, 3]});
     let input = &adapter.turn_request(
         &Call { client_state: Some(&State::of(&state)), ..call(&[], 0) },
