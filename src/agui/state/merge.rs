@@ -2,7 +2,7 @@
 //! client's stands.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
@@ -80,7 +80,7 @@ impl<'a> Side<'a> {
     }
 
     /// What has become of each entry of the base.
-    fn by_origin(&self) -> HashMap<usize, &'a RawValue> {
+    fn by_origin(&self) -> BTreeMap<usize, &'a RawValue> {
         self.origins.iter().zip(&self.entries).filter_map(|(from, entry)| Some(((*from)?, *entry))).collect()
     }
 
@@ -100,12 +100,7 @@ fn merge_lists(
 ) -> Option<Box<RawValue>> {
     let mut base = base.and_then(Outline::elements).unwrap_or_default();
     let (mut stored, mut clients) = (Side::new(&base, stored)?, Side::new(&base, clients)?);
-    // A plain value in the place of another is a new entry, unless the list keeps its length, as a point or a board does.
-    if stored.entries.len() != base.len() || clients.entries.len() != base.len() {
-        let is_new = |from: usize, entry: &RawValue| !entry.get().starts_with(['{', '[']) && !base[from].says(entry);
-        stored.detach(is_new);
-        clients.detach(is_new);
-    }
+    detach_replacements(&base, &mut stored, &mut clients);
     let known = base.len();
     join_common_additions(&mut base, &mut stored, &mut clients);
     let (in_stored, in_clients) = (stored.by_origin(), clients.by_origin());
@@ -122,11 +117,13 @@ fn merge_lists(
     let is_reordered = !clients.origins.iter().flatten().filter(|from| **from < known).is_sorted();
     let (leading, in_leading, other) =
         if is_reordered { (&clients, &in_clients, &stored) } else { (&stored, &in_stored, &clients) };
-    let (mut added_before, mut added) = (HashMap::new(), Vec::new());
+    let (mut added_before, mut added) = (HashMap::<usize, Vec<_>>::new(), Vec::new());
     for (origin, own) in other.origins.iter().zip(&other.entries) {
-        match origin.filter(|from| in_leading.contains_key(from)) {
-            Some(from) => drop(added_before.insert(from, std::mem::take(&mut added))),
-            None => added.extend(entry(*origin, *own)),
+        if !origin.is_some_and(|from| in_leading.contains_key(&from)) {
+            added.extend(entry(*origin, *own));
+        }
+        if let Some((next, _)) = origin.and_then(|from| in_leading.range(from..).next()) {
+            added_before.entry(*next).or_default().append(&mut added);
         }
     }
     let mut merged = Vec::new();
@@ -136,6 +133,22 @@ fn merge_lists(
     }
     merged.extend(added);
     Some(to_text(&merged))
+}
+
+/// A plain value in the place of another is a new entry, unless the list keeps its length, as a point or a board does.
+/// Even then, two texts in the place of a third are both kept.
+fn detach_replacements(base: &[Outline<'_>], stored: &mut Side<'_>, clients: &mut Side<'_>) {
+    let keeps_length = stored.entries.len() == base.len() && clients.entries.len() == base.len();
+    let (sides, blanks) = ([stored.by_origin(), clients.by_origin()], [to_text(""), to_text(&())]);
+    let has_two_texts = |from: usize| {
+        let is_new_text = |entry: &&RawValue| entry.get().starts_with('"') && !base[from].says(entry);
+        sides.iter().all(|side| side.get(&from).is_none_or(is_new_text)) && !blanks.iter().any(|it| base[from].says(it))
+    };
+    let is_new = |from: usize, entry: &RawValue| {
+        !entry.get().starts_with(['{', '[']) && !base[from].says(entry) && (!keeps_length || has_two_texts(from))
+    };
+    stored.detach(is_new);
+    clients.detach(is_new);
 }
 
 /// An entry that both sides have added is one entry: the client has seen more than its base, or sends a change again.

@@ -31,7 +31,8 @@ function callDeltas(script, whole) {
 function reply({ model, messages }) {
   const results = messages.slice(messages.findLastIndex(({ role }) => role !== "tool") + 1);
   if (results.length) return words(`Result: ${results.map(textOf).sort().join("; ")}`);
-  const script = textOf(messages.findLast(({ role }) => role === "user"));
+  // The gateway's own prompt has the state after the words.
+  const [script] = textOf(messages.findLast(({ role }) => role === "user")).split("\n\n# Caller data");
   if (script.startsWith("call ")) return callDeltas(script.slice(5), model === "whole-calls");
   if (script === "think") return [{ reasoning_content: "Seven " }, { reasoning_content: "squared." }, ...words("It is 49.")];
   if (script === "reveal") return words("Write to ada@example.com today.");

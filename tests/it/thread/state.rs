@@ -82,6 +82,8 @@ async fn only_what_a_stale_tab_changed_counts() {
         [json!(["a"]), json!(["a", "b"]), json!(["a", "b", "c"]), json!(["a", "b", "c"])],
         [json!(["a", "b"]), json!(["b", "c"]), json!(["z", "a"]), json!(["z", "c"])],
         [json!(["a", "b"]), json!(["a", "b", "c"]), json!(["b", "a"]), json!(["b", "a", "c"])],
+        [json!(["a"]), json!(["b"]), json!(["c"]), json!(["b", "c"])],
+        [json!([1, 2]), json!([3, 4]), json!([5, 2]), json!([5, 4])],
         [json!(["", "", ""]), json!(["X", "", ""]), json!(["", "O", ""]), json!(["X", "O", ""])],
         [many(0..9000), many(1..9001), many(0..8999), json!((1..8999).chain([9000]).collect::<Vec<_>>())],
         [
