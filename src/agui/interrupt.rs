@@ -35,6 +35,9 @@ pub struct Interrupt {
     /// The gateway raised it, for a tool that it runs, and takes the answer itself.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub by_gateway: bool,
+    /// `value` is what a graph passed to LangGraph's `interrupt()`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub by_langgraph: bool,
     /// What the adapter needs in order to resume. Never sent to a client.
     pub memo: Option<Value>,
 }

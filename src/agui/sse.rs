@@ -29,13 +29,14 @@ pub struct Dialect {
     /// Whether the reader declared a protocol version, as clients do from 1.0 on.
     pub versioned: bool,
     pub pause: PauseForm,
-    /// Whether a `RUN_FINISHED` says what is left of a pause before the error of a request that answered it.
-    pub settles_pauses: bool,
+    /// On CopilotKit's routes, a `RUN_FINISHED` says what is left of a pause before the error of a request that answered
+    /// it, and a graph's question is also where LangGraph's own integration puts it.
+    pub is_copilotkits: bool,
 }
 
 impl Dialect {
     pub fn new(contract: Contract, versioned: bool) -> Self {
-        Self { contract, versioned, pause: PauseForm::Outcome, settles_pauses: false }
+        Self { contract, versioned, pause: PauseForm::Outcome, is_copilotkits: false }
     }
 }
 
@@ -78,7 +79,7 @@ impl<'a> Framer<'a> {
             Ok(outcome) => {
                 self.custom_events_for_pause(&outcome, out);
                 let terminal = Terminal::new(&outcome, self.dialect);
-                if self.dialect.settles_pauses && matches!(terminal, Terminal::RunError { .. }) {
+                if self.dialect.is_copilotkits && matches!(terminal, Terminal::RunError { .. }) {
                     self.settle_pause(&outcome, out);
                 }
                 encode::to_vec(&terminal)
@@ -223,6 +224,10 @@ impl Interrupt {
         let mut metadata = self.metadata.clone();
         let value_key = if dialect.contract == Contract::Run { "payload" } else { "value" };
         metadata.extend(self.value.clone().map(|value| (value_key.to_owned(), value)));
+        if dialect.is_copilotkits && self.by_langgraph {
+            // Pages written for `@ag-ui/langgraph` look here.
+            metadata.insert("langgraph".to_owned(), json!({"raw": self.value}));
+        }
         metadata.extend(self.node.clone().map(|node| ("node".to_owned(), node.into())));
 
         let text = |text: &Option<String>| text.clone().map(Value::String);

@@ -87,6 +87,7 @@ impl Conversation<'_> {
             input: &self.history[self.history.len() - 1..],
             retried: &[],
             rewound: false,
+            moved: false,
             first: self.history.len() == 1,
             continues: false,
             resume: &[],
@@ -114,7 +115,7 @@ impl Conversation<'_> {
             rule.inspect(|rule| print("  rule", rule, agent));
             out.hand_over(|bytes| events.print(bytes));
         };
-        let result = rehearse(&*upstream.adapter, &link, &call, &mut out, show).await;
+        let result = rehearse(upstream, &link, &call, &mut out, show).await;
 
         let ending = result.as_ref().map_or_else(|error| Ending::Failed(error.reason), |(ending, _)| ending.clone());
         let ending = out.seal(ending, false);

@@ -11,8 +11,7 @@ use crate::agui::{MediaKind, PauseForm, Tool};
 use crate::auth::Principal;
 use crate::policy::guard::{Guard, Guards};
 use crate::policy::rules::AgentFacts;
-use crate::thread::Thread;
-use crate::thread::{HistorySource, Rules};
+use crate::thread::{Backend, HistorySource, Rules, Thread};
 use crate::toml_reader::Section;
 use crate::tools::{AgentTools, mcp};
 use crate::upstream::Service;
@@ -20,15 +19,20 @@ use crate::upstream::Service;
 /// One `[agents.<id>]` table. `docs/configuration.md` explains each key.
 pub struct Agent {
     pub id: String,
+    /// Its earlier ids, under which threads are stored and pages still call it.
+    pub aliases: Vec<String>,
     pub name: String,
     pub description: String,
     pub permission: Option<String>,
     pub upstream: Service,
+    pub backend: Backend,
     /// The id of the agent whose model answers when this one's cannot.
     pub fallback: Option<String>,
     pub price: Price,
     pub guards: Vec<Arc<Guard>>,
     pub rules: Rules,
+    /// The operator has chosen `history`, so it holds for every client.
+    pub is_history_set: bool,
     pub allow_client_tools: bool,
     pub server_tools: Vec<String>,
     pub remote_tools: Vec<Tool>,
@@ -65,8 +69,8 @@ impl Agent {
         mcp: &mcp::Servers,
         guards: &Guards,
     ) -> Option<Self> {
-        if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
-            section.problem("", "an agent's id is part of a URL, so it takes only letters, digits, _, - and .");
+        if let Err(problem) = checked_id(id) {
+            section.problem("", problem);
         }
         // A disabled agent is not read, so its secrets need not be set.
         let enabled = section.get("enabled").unwrap_or(true);
@@ -101,8 +105,12 @@ impl Agent {
         if recover && !abilities.rejoins && !is_model {
             section.problem("recover", "is only for langgraph, a2a and the model kinds: others cannot be rejoined");
         }
+        let addresses = upstream.endpoints().iter().filter(|_| abilities.hides_its_copy);
         Some(Self {
             id: id.to_owned(),
+            aliases: section.list("aliases", checked_id).unwrap_or_default(),
+            backend: Backend::new(upstream.kind, addresses.map(|endpoint| endpoint.address())),
+            is_history_set: section.has("history"),
             name: section.text("name").unwrap_or_else(|| id.to_owned()),
             description: section.text("description").unwrap_or_else(|| upstream.adapter.description().to_owned()),
             permission: section.text("permission"),
@@ -138,6 +146,11 @@ impl Agent {
         })
     }
 
+    /// Its id, and then its aliases.
+    pub fn ids(&self) -> impl Iterator<Item = &str> + Clone {
+        std::iter::once(&self.id).chain(&self.aliases).map(String::as_str)
+    }
+
     /// The caller's headers that the operator lists, and the caller's verified identity.
     pub fn upstream_headers(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
         self.upstream.per_caller.of(principal, sent)
@@ -152,6 +165,13 @@ impl Agent {
     pub fn upstream_thread_id<'t>(&self, thread: &'t Thread) -> &'t str {
         if self.pass_thread_ids { &thread.id } else { &thread.uuid }
     }
+}
+
+fn checked_id(id: &str) -> Result<String, String> {
+    if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+        return Err("an agent's id is part of a URL, so it takes only letters, digits, _, - and .".to_owned());
+    }
+    Ok(id.to_owned())
 }
 
 fn read_remote_tools(agent: &mut Section<'_>, server_tools: &[String]) -> Vec<Tool> {

@@ -180,9 +180,16 @@ impl Config {
         Account::of(&self.tiers, self.limits.allowance, principal, name, agent)
     }
 
-    /// The agent called `id`, or the default one.
+    /// Turns the id of a thread's agent into the one that the agent has now.
+    pub fn follow_rename(&self, id: &mut String) {
+        if let Some(agent) = self.agent(Some(id)).filter(|agent| agent.id != *id) {
+            id.clone_from(&agent.id);
+        }
+    }
+
+    /// The agent that has `id` as its id or an alias, or the default one.
     pub fn agent(&self, id: Option<&str>) -> Option<&Arc<Agent>> {
-        let named = |id: &str| self.agents.iter().find(|agent| agent.id == id);
+        let named = |id: &str| self.agents.iter().find(|agent| agent.ids().any(|own| own == id));
         match (id, &self.server.default_agent, self.agents.as_slice()) {
             (Some(id), ..) => named(id),
             (None, Some(id), _) => named(id),
@@ -204,6 +211,15 @@ fn read_agents(
     for id in &ids {
         let Some(mut section) = table.table(id) else { continue };
         read.extend(Agent::read(id, &mut section, limits, mcp_servers, guards).map(|agent| (Arc::new(agent), section)));
+    }
+    let mut taken: Vec<&String> = ids.iter().collect();
+    for (agent, section) in &read {
+        for alias in &agent.aliases {
+            if taken.contains(&alias) {
+                section.problem("aliases", format_args!("{alias:?} is an agent's id or alias already"));
+            }
+            taken.push(alias);
+        }
     }
     let is_model = |agent: &Agent| agent.upstream.adapter.model().is_some();
     for (agent, section) in &read {

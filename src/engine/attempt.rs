@@ -48,7 +48,9 @@ pub(super) async fn attempt(
     // Boxed, so that a stream keeps no room for this while it lasts.
     let Exchange { mut body, framing, decoder } =
         Box::pin(open_exchange(this, claim, out, &mut link, first_byte_by, stops)).await?;
-    let mut reader = AnswerReader::new(framing, decoder, link.frame_limit()).charged_to(context.memory.clone());
+    let mut reader = AnswerReader::new(framing, decoder, link.frame_limit())
+        .with_tags(upstream.think_tags.clone())
+        .charged_to(context.memory.clone());
     if upstream.abilities.side_effects {
         Box::pin(store_acceptance(context, claim, out, &mut reader)).await;
     }

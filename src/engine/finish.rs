@@ -36,9 +36,11 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     }
     if let Ending::Interrupted(interrupts) = &ending
         && context.agent.pause_form == PauseForm::Outcome
-        && interrupts.iter().any(|interrupt| interrupt.by_command || interrupt.message.is_none())
+        && interrupts
+            .iter()
+            .any(|interrupt| interrupt.by_langgraph || interrupt.by_command || interrupt.message.is_none())
     {
-        let case = "a pause went out as an outcome, which pages written for @ag-ui/langgraph cannot read";
+        let case = "a pause went out as an outcome, which pages that wait for an on_interrupt event cannot read";
         context.hint(case, "interrupts = \"on_interrupt\"");
     }
     // Before the terminal event, so that the caller's next run finds its place free.

@@ -8,10 +8,14 @@ use crate::store::{self, Conversation, MessageQuery, ReadError};
 use crate::thread::HistorySource;
 
 /// Those that the request names and the results of their calls, oldest first. Most requests name none.
-pub(super) async fn load_named(context: &RunContext, conversation: &Conversation) -> Result<Vec<Message>, ReadError> {
+pub(super) async fn load_named(
+    context: &RunContext,
+    conversation: &Conversation,
+    history: HistorySource,
+) -> Result<Vec<Message>, ReadError> {
     const PAGE_BYTES: usize = 1 << 20;
     let mut found = Vec::new();
-    if context.agent.rules.history != HistorySource::Branch {
+    if history != HistorySource::Branch {
         return Ok(found);
     }
     let mut named: HashSet<&String> = context.input.messages.iter().map(|sent| &sent.id).collect();

@@ -22,7 +22,7 @@ use crate::policy::guard::{Checks, Direction};
 use crate::policy::quota::{Account, Demand, Permit};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{AuditEvent, Begun, Conversation, Load, Parts, Write};
-use crate::thread::{Plan, Purpose, Sent, Thread, Trigger, plan};
+use crate::thread::{HistorySource, Plan, Purpose, Rules, Sent, Thread, Trigger, comes_from_assistant_ui, plan};
 use crate::tools::apps::PROXIED_REQUEST;
 
 pub(super) enum Admitted {
@@ -127,7 +127,7 @@ async fn admit_to_thread(
     let for_input = context.memory.bytes();
     for tried in 0..TRIES {
         context.memory.shrink_to(for_input);
-        let conversation = if tried == 0 && looks_like_a_new_thread(&context) {
+        let mut conversation = if tried == 0 && looks_like_a_new_thread(&context) {
             new_conversation(&context)
         } else {
             load_conversation(&context).await?
@@ -146,8 +146,10 @@ async fn admit_to_thread(
             return Ok(Admitted::Run(open(context, claim, found, permit)));
         }
 
-        let set_aside = set_aside::load_named(&context, &conversation).await?;
-        let (plan, answered) = plan_for(&mut context, &conversation, &set_aside);
+        conversation.thread.machine.go_to(&context.agent.backend);
+        let rules = rules_for(&context, &conversation);
+        let set_aside = set_aside::load_named(&context, &conversation, rules.history).await?;
+        let (plan, answered) = plan_for(&mut context, rules, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
             let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
             let uploads = media::inlined_size(&context, history).await?;
@@ -238,25 +240,38 @@ fn new_conversation(context: &RunContext) -> Conversation {
 
 async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
     let RunInput { thread_id, run_id, messages, .. } = &context.input;
-    let Some(conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
+    let Some(mut conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
         return Ok(new_conversation(context));
     };
     context.principal.caller.require_owner_of(&conversation.thread)?;
+    context.config.follow_rename(&mut conversation.thread.agent);
     if conversation.thread.agent != context.agent.id {
         return Err(Cause::WrongAgent.because("the thread belongs to another agent"));
     }
     Ok(conversation)
 }
 
+fn rules_for(context: &RunContext, conversation: &Conversation) -> Rules {
+    let RunContext { agent, input, .. } = context;
+    if !agent.is_history_set && comes_from_assistant_ui(&input.run_id, &input.messages, &conversation.messages) {
+        return Rules { history: HistorySource::Branch, ..agent.rules };
+    }
+    agent.rules
+}
+
 /// With the audit events of the answers that the plan uses.
-fn plan_for(context: &mut RunContext, conversation: &Conversation, set_aside: &[Message]) -> (Plan, Vec<AuditEvent>) {
+fn plan_for(
+    context: &mut RunContext,
+    mut rules: Rules,
+    conversation: &Conversation,
+    set_aside: &[Message],
+) -> (Plan, Vec<AuditEvent>) {
     let (thread, input) = (&conversation.thread, &mut context.input);
     let is_action = input.prop(PROXIED_REQUEST).or(input.prop("a2uiAction")).is_some();
     let trigger = if is_action { Trigger::Action } else { Trigger::Messages };
     if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
         *sent = sent.with_numbers_of(stored);
     }
-    let mut rules = context.agent.rules;
     rules.empty_runs |= context.runs_for_state && state::is_changed_by_client(context, conversation);
     let input = &mut context.input;
     let open = thread.machine.interrupts();

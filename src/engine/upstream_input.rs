@@ -14,7 +14,7 @@ use crate::agui::{
 use crate::policy::guard::Direction;
 use crate::thread::Purpose;
 use crate::tools::{ToolUser, Toolbox};
-use crate::upstream::{Call, UpstreamError, is_for_the_agent};
+use crate::upstream::{Call, UpstreamError, is_for_the_agent, retell};
 
 /// Owns what a [`Call`] borrows. It can hold whole files, so it is dropped once the request has been sent.
 pub(super) struct UpstreamInput {
@@ -34,6 +34,7 @@ pub(super) struct UpstreamInput {
     forwarded_props: Option<Value>,
     memo: Option<Value>,
     rewound: bool,
+    moved: bool,
     first: bool,
 }
 
@@ -82,11 +83,19 @@ impl UpstreamInput {
             let messages = Arc::make_mut(&mut history).iter_mut().chain(&mut input);
             restore_call_ids(machine.renamed_calls(), messages, &mut answers);
         }
-        let (new, retried) = machine.split_input(&history);
+        let (new, mut retried) = machine.split_input(&history);
         input.extend(new);
         // A result has to follow its call directly, whatever the client put between them.
         input.sort_by_key(|message| message.tool_call_id.is_none());
         input.extend(words.filter(|_| is_first_turn));
+        // A backend that cannot be brought in line with the history hears of it in the new message.
+        if machine.has_moved()
+            && abilities.hides_its_copy
+            && !abilities.rewind
+            && let Some(retold) = retell(&history)
+        {
+            (input, retried) = (vec![retold], Vec::new());
+        }
 
         Ok(Self {
             thread: agent.upstream_thread_id(thread).to_owned(),
@@ -104,6 +113,7 @@ impl UpstreamInput {
             forwarded_props,
             memo: machine.memo().cloned(),
             rewound: machine.is_rewound(),
+            moved: machine.has_moved(),
             first: !machine.is_known_upstream(),
         })
     }
@@ -130,6 +140,7 @@ impl UpstreamInput {
             input: &self.input,
             retried: &self.retried,
             rewound: self.rewound,
+            moved: self.moved,
             first: self.first,
             continues: !self.is_first_turn,
             resume: &self.answers,

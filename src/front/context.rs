@@ -109,8 +109,8 @@ impl Context {
             PauseForm::Outcome if self.header("x-run-id").is_some() => PauseForm::BoundOutcome,
             configured => configured,
         };
-        let settles_pauses = self.route.1.starts_with("/copilotkit");
-        Dialect { contract: self.contract, versioned, pause, settles_pauses }
+        let is_copilotkits = self.route.1.starts_with("/copilotkit");
+        Dialect { contract: self.contract, versioned, pause, is_copilotkits }
     }
 
     /// Whom per-caller limits count against, unless this path is exempt.

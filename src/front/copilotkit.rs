@@ -102,7 +102,7 @@ pub fn agent(context: &Context, id: &str) -> Result<Arc<Agent>, Refusal> {
 
 fn info(context: &Context) -> Response {
     let default = agent(context, Config::DEFAULT_ALIAS).ok();
-    let named = agents::usable(context).map(|agent| (agent.id.as_str(), agent));
+    let named = agents::usable(context).flat_map(|agent| agent.ids().map(move |id| (id, agent)));
     let all = named.chain(default.as_deref().map(|agent| (Config::DEFAULT_ALIAS, agent)));
     let with_a2ui: Vec<&str> = all.clone().filter(|(_, agent)| agent.tools.a2ui).map(|(id, _)| id).collect();
     let agents: Map<_, _> = all.map(|(id, agent)| (id.to_owned(), agents::describe(context, agent))).collect();

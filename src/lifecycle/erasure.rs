@@ -84,7 +84,7 @@ impl Erasure {
         loop {
             let page = Page::NewestFirst(before);
             let query =
-                ThreadQuery { owner: Some(self.caller.clone()), agent: None, with_archived: true, page, limit: PAGE };
+                ThreadQuery { owner: Some(self.caller.clone()), agents: None, with_archived: true, page, limit: PAGE };
             let page = self.store.threads(query).await?;
             let Some(last) = page.last() else { break };
             before = (last.updated_at, last.uuid.clone());

@@ -64,7 +64,8 @@ pub async fn discard(store: &dyn Store, agent: &Agent, thread: &Thread, headers:
 /// Tries the copies that are due. Agents go side by side, so one that hangs holds up no other.
 pub async fn retry(store: &dyn Store, config: &Config) -> store::Result<()> {
     let agents = config.agents.iter().filter(|agent| agent.upstream.abilities.forgets);
-    try_join_all(agents.map(|agent| retry_at(store, agent))).await?;
+    try_join_all(agents.flat_map(|agent| agent.ids().map(move |id| retry_at(store, agent, id))).collect::<Vec<_>>())
+        .await?;
     for copy in store.old_copies(clock::now() - GIVE_UP_AFTER, 100).await? {
         let (agent, upstream_thread) = (copy.agent.as_str(), copy.upstream_id.as_str());
         tracing::error!(agent, upstream_thread, "gave up on deleting the upstream's copy of a thread");
@@ -73,14 +74,15 @@ pub async fn retry(store: &dyn Store, config: &Config) -> store::Result<()> {
     Ok(())
 }
 
-async fn retry_at(store: &dyn Store, agent: &Agent) -> store::Result<()> {
+/// `id` is the one that the agent had when the copies were noted.
+async fn retry_at(store: &dyn Store, agent: &Agent, id: &str) -> store::Result<()> {
     let try_one = async |copy: UpstreamCopy| {
         let owner = Principal::new(Caller::of_user_id(&copy.user), Vec::new());
         delete(agent, &copy, &agent.upstream_headers(&owner, &HeaderMap::new())).await.ok().map(|()| copy)
     };
     let until = Instant::now() + WAIT * 2;
     while Instant::now() < until {
-        let due = store.take_due_copies(&agent.id, AT_ONCE).await?;
+        let due = store.take_due_copies(id, AT_ONCE).await?;
         let deleted: Vec<_> = join_all(due.into_iter().map(&try_one)).await.into_iter().flatten().collect();
         if deleted.is_empty() {
             break;

@@ -39,7 +39,8 @@ impl Conversation {
 pub struct ThreadQuery {
     /// `None` for all, which no index serves.
     pub owner: Option<String>,
-    pub agent: Option<String>,
+    /// `None` for the threads of all agents.
+    pub agents: Option<Vec<String>>,
     pub with_archived: bool,
     pub page: Page,
     pub limit: u32,

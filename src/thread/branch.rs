@@ -1,9 +1,17 @@
-//! For `history = "branch"`: where a request leaves the stored history, and what of an earlier branch it goes back to.
+//! For pages that branch: where a request leaves the stored history, and what of an earlier branch it goes back to.
 
 use std::collections::{HashMap, HashSet};
 
 use super::index::ThreadIndex;
 use crate::agui::{Message, Role};
+
+/// assistant-ui gives an edited message a new id, so its edit has the shape of a stale tab's new message. It is known
+/// by its ids, which are seven letters or digits. A thread in which another client has spoken leaves doubt.
+pub fn comes_from_assistant_ui(run_id: &str, sent: &[Message], stored: &[Message]) -> bool {
+    let is_its_id = |id: &str| id.len() == 7 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let mut of_users = sent.iter().chain(stored).filter(|message| message.role == Role::User);
+    is_its_id(run_id) && of_users.all(|message| is_its_id(&message.id))
+}
 
 pub(super) struct Fork {
     /// How many of the stored messages stay.

@@ -8,7 +8,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallOutcome, CallStatus, Calls, Receipt, StateHistory, Wait};
+use super::{Backend, CallOutcome, CallStatus, Calls, Receipt, StateHistory, Wait};
 use crate::agui::{Answer, Ending, Interrupt, Message, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,11 @@ pub struct StateMachine {
     /// The upstream's copy holds turns that have been set aside.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     rewound: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backend: Option<Backend>,
+    /// That backend has come in place of another, and has accepted no turn since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    moved: bool,
     /// The upstream has accepted a turn.
     known_upstream: bool,
     /// The thread's ids for calls that the upstream knows by another.
@@ -109,6 +114,21 @@ impl StateMachine {
         let mut machine = Self::default();
         machine.add_input(std::slice::from_ref(message));
         machine
+    }
+
+    /// The next run goes to `backend`. What only an earlier one could make sense of is dropped, its pause included.
+    pub fn go_to(&mut self, backend: &Backend) {
+        if let Some(earlier) = self.backend.as_ref().filter(|earlier| !earlier.is_the_same_as(backend)) {
+            // It may be the same server at a new address, and then it still waits for its answer.
+            if earlier.is_of_the_kind_of(backend) && self.is_paused() {
+                return;
+            }
+            self.interrupts.retain(|interrupt| interrupt.by_gateway);
+            (self.moved, self.rewound, self.memo) = (self.known_upstream, self.known_upstream, None);
+            self.renamed_calls.clear();
+            self.refused_media.clear();
+        }
+        self.backend = Some(backend.clone());
     }
 
     /// New messages join any earlier input that the upstream never accepted.
@@ -188,6 +208,7 @@ impl StateMachine {
         });
         self.undelivered.clear();
         self.rewound = false;
+        self.moved = false;
         self.known_upstream = true;
     }
 
@@ -329,6 +350,10 @@ impl StateMachine {
 
     pub fn is_rewound(&self) -> bool {
         self.rewound
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.moved
     }
 
     pub fn is_known_upstream(&self) -> bool {

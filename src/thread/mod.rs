@@ -1,5 +1,6 @@
 //! Threads, runs and calls as data: what a request means for a thread, and what a run does next. No I/O.
 
+mod backend;
 mod branch;
 mod call;
 mod calls;
@@ -16,6 +17,8 @@ mod state;
 mod step;
 mod totals;
 
+pub use self::backend::Backend;
+pub use self::branch::comes_from_assistant_ui;
 pub use self::call::{Approval, CallOutcome, CallRecord, CallStatus, Executor, Question, Reply, ReplyTo, Wait};
 pub use self::calls::Calls;
 pub use self::client_copy::ClientCopy;

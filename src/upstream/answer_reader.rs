@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use super::framing::Framer;
-use super::{Decoder, Flow, Frame, Framing, Link, Sink, UpstreamError};
+use super::{Decoder, Flow, Frame, Framing, Link, Sink, ThinkTags, UpstreamError};
 use crate::agui::json::Shape;
 use crate::agui::{Ending, Receiver};
 use crate::memory::Reservation;
@@ -10,6 +10,7 @@ use crate::memory::Reservation;
 pub struct AnswerReader {
     framer: Framer,
     decoder: Box<dyn Decoder>,
+    tags: ThinkTags,
     held_bytes: usize,
     partial_frame_size: usize,
     memory: Reservation,
@@ -20,6 +21,7 @@ impl AnswerReader {
         Self {
             framer: Framer::new(framing, frame_limit),
             decoder,
+            tags: ThinkTags::default(),
             held_bytes: 0,
             partial_frame_size: 0,
             memory: Reservation::default(),
@@ -30,27 +32,37 @@ impl AnswerReader {
         Self { memory, ..self }
     }
 
+    pub fn with_tags(self, tags: ThinkTags) -> Self {
+        Self { tags, ..self }
+    }
+
     pub fn feed(&mut self, chunk: &[u8], out: &mut dyn Receiver) -> Result<Flow, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes);
+        let mut sink = Sink::new(out, &mut self.tags, &mut self.held_bytes);
         self.partial_frame_size += chunk.len();
-        self.framer.feed(chunk, &mut |frame| {
+        let flow = self.framer.feed(chunk, &mut |frame| {
             self.partial_frame_size = 0;
             reserve_tree(&self.memory, frame)?;
             self.decoder.frame(frame, &mut sink)
-        })
+        })?;
+        if let Flow::End(_) = flow {
+            sink.flush()?;
+        }
+        Ok(flow)
     }
 
     /// The body has ended cleanly.
     pub fn finish(&mut self, out: &mut dyn Receiver) -> Result<Ending, UpstreamError> {
-        let mut sink = Sink::new(out, &mut self.held_bytes);
+        let mut sink = Sink::new(out, &mut self.tags, &mut self.held_bytes);
         let flow = self.framer.finish(&mut |frame| {
             reserve_tree(&self.memory, frame)?;
             self.decoder.frame(frame, &mut sink)
         });
-        match flow? {
+        let ending = match flow? {
             Flow::End(ending) => Ok(ending),
             Flow::More => self.decoder.eof(&mut sink),
-        }
+        };
+        sink.flush()?;
+        ending
     }
 
     /// See [`Sink::hold`].
@@ -66,7 +78,10 @@ impl AnswerReader {
     }
 
     pub fn abort(&mut self, out: &mut dyn Receiver) {
-        self.decoder.abort(&mut Sink::new(out, &mut self.held_bytes));
+        let mut sink = Sink::new(out, &mut self.tags, &mut self.held_bytes);
+        self.decoder.abort(&mut sink);
+        // The run has failed already, so there is nothing to add if this does too.
+        sink.flush().ok();
     }
 
     pub async fn confirm(
@@ -75,7 +90,10 @@ impl AnswerReader {
         ending: Ending,
         out: &mut dyn Receiver,
     ) -> Result<Ending, UpstreamError> {
-        self.decoder.confirm(link, ending, &mut Sink::new(out, &mut self.held_bytes)).await
+        let mut sink = Sink::new(out, &mut self.tags, &mut self.held_bytes);
+        let ending = self.decoder.confirm(link, ending, &mut sink).await;
+        sink.flush()?;
+        ending
     }
 
     pub fn wants_another_turn(&self) -> bool {

@@ -29,6 +29,8 @@ pub struct Call<'a> {
     /// The upstream's copy of the thread no longer matches `history`, after an edit, a regenerate or a client's own
     /// history, and has to be brought in line with it. `input` then holds the turn to run.
     pub rewound: bool,
+    /// The agent has another backend than when the thread last ran, so this one lacks turns. `rewound` is set too.
+    pub moved: bool,
     /// The upstream has never accepted a run on this thread.
     pub first: bool,
     /// An earlier turn of this run came before this one.

@@ -16,10 +16,12 @@ mod link;
 mod rehearsal;
 #[cfg(any(test, fuzzing))]
 pub mod replay;
+mod retelling;
 mod service;
 mod sink;
 #[cfg(test)]
 pub mod testing;
+mod think_tags;
 mod traffic;
 mod transport;
 
@@ -40,8 +42,10 @@ pub use self::kinds::fuzzing;
 pub use self::kinds::presets;
 pub use self::link::Link;
 pub use self::rehearsal::rehearse;
+pub use self::retelling::retell;
 pub use self::service::{Service, read_headers};
 pub use self::sink::Sink;
+pub use self::think_tags::ThinkTags;
 pub use self::traffic::{BYTES_PER_TOKEN, Traffic, tokens_of_file};
 pub use self::transport::{Body, Proxy, Request, Response, Settings, Transport};
 use crate::agui::approval::Terms;
@@ -70,6 +74,8 @@ pub struct Abilities {
     /// The upstream may remember the thread, run tools or act otherwise. A request that may have reached it is then
     /// never repeated, its acceptance is stored at once, and it gets its own tool call ids back.
     pub side_effects: bool,
+    /// The upstream may keep the thread, and cannot be asked whether it has it. A new address counts as a new backend.
+    pub hides_its_copy: bool,
     /// [`Adapter::forget`] deletes what the upstream has of a thread.
     pub forgets: bool,
     /// It keeps things by user, and takes the user only from a credential.
@@ -101,6 +107,7 @@ impl Abilities {
         approves_by_result: false,
         reasoning: false,
         side_effects: false,
+        hides_its_copy: false,
         forgets: false,
         needs_identity: false,
         outlives_connection: false,

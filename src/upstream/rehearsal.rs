@@ -4,25 +4,25 @@ use futures_util::TryStreamExt;
 use serde_json::Value;
 
 use super::framing::Framer;
-use super::{Adapter, Call, Exchange, Flow, Frame, Link, Sink, UpstreamError};
+use super::{Call, Exchange, Flow, Frame, Link, Service, Sink, UpstreamError};
 use crate::agui::{Ending, Sequencer};
 
 /// Returns how the turn ended, and the thread's new memo. `show` gets each frame once it has been decoded, with what
 /// the decoder says of it.
 pub async fn rehearse(
-    adapter: &dyn Adapter,
+    upstream: &Service,
     link: &Link,
     call: &Call<'_>,
     out: &mut Sequencer,
     mut show: impl FnMut(Frame<'_>, Option<&str>, &mut Sequencer),
 ) -> Result<(Ending, Option<Value>), UpstreamError> {
-    let request = adapter.prepare(link, call).await?;
+    let request = upstream.adapter.prepare(link, call).await?;
     let Exchange { mut body, framing, mut decoder } = request.send(link.for_input(false)).await?;
     let mut framer = Framer::new(framing, link.frame_limit());
-    let mut held_bytes = 0;
+    let (mut tags, mut held_bytes) = (upstream.think_tags.clone(), 0);
     let flow = loop {
         let mut take = |frame: Frame<'_>| {
-            let step = decoder.frame(frame, &mut Sink::new(out, &mut held_bytes));
+            let step = decoder.frame(frame, &mut Sink::new(out, &mut tags, &mut held_bytes));
             show(frame, decoder.explain_frame(), out);
             step
         };
@@ -31,10 +31,12 @@ pub async fn rehearse(
             break end;
         }
     };
-    let mut sink = Sink::new(out, &mut held_bytes);
+    let mut sink = Sink::new(out, &mut tags, &mut held_bytes);
     let ending = match flow {
         Flow::End(ending) => ending,
         Flow::More => decoder.eof(&mut sink)?,
     };
-    Ok((decoder.confirm(link, ending, &mut sink).await?, decoder.memo()))
+    let ending = decoder.confirm(link, ending, &mut sink).await?;
+    sink.flush()?;
+    Ok((ending, decoder.memo()))
 }

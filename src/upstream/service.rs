@@ -7,7 +7,7 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use super::kinds::Kind;
 use super::transport::{Proxy, Settings, Transport};
-use super::{Abilities, Adapter, CallerHeaders, Delivery, Endpoint, Link, UpstreamError};
+use super::{Abilities, Adapter, CallerHeaders, Delivery, Endpoint, Link, ThinkTags, UpstreamError};
 use crate::agui::Reason;
 use crate::toml_reader::{Secret, Section};
 
@@ -16,6 +16,7 @@ pub struct Service {
     pub adapter: Box<dyn Adapter>,
     pub abilities: Abilities,
     pub per_caller: CallerHeaders,
+    pub think_tags: ThinkTags,
     pub first_byte_timeout: Duration,
     pub idle_timeout: Duration,
     /// Never empty.
@@ -58,6 +59,7 @@ impl Service {
             abilities: adapter.abilities(),
             adapter,
             per_caller: CallerHeaders::read(section, &headers),
+            think_tags: ThinkTags::read(section),
             first_byte_timeout: section.duration("first_byte_timeout").unwrap_or(Duration::from_mins(5)),
             idle_timeout: section.duration("idle_timeout").unwrap_or(Duration::from_mins(5)),
             endpoints,

@@ -2,26 +2,48 @@
 
 use std::collections::HashMap;
 
+use super::ThinkTags;
 use crate::agui::{Marks, Receiver, Transcript, Update, Violation};
 
 /// Takes a decoder's updates. Through it a decoder cannot end, seal or publish the run.
 pub struct Sink<'a> {
     receiver: &'a mut dyn Receiver,
+    tags: &'a mut ThinkTags,
     held_bytes: &'a mut usize,
 }
 
 impl<'a> Sink<'a> {
-    pub(super) fn new(receiver: &'a mut dyn Receiver, held_bytes: &'a mut usize) -> Self {
-        Self { receiver, held_bytes }
+    pub(super) fn new(receiver: &'a mut dyn Receiver, tags: &'a mut ThinkTags, held_bytes: &'a mut usize) -> Self {
+        Self { receiver, tags, held_bytes }
     }
 
     #[inline]
     pub fn push(&mut self, update: Update<'_>) -> Result<(), Violation> {
-        self.receiver.receive(update, Marks::default())
+        self.tags.route(update, Marks::default(), self.receiver)
     }
 
     pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {
-        self.receiver.receive(update, marks)
+        self.tags.route(update, marks, self.receiver)
+    }
+
+    /// Passes on the text that was held back because it might have begun a tag.
+    pub fn flush(&mut self) -> Result<(), Violation> {
+        self.tags.flush(self.receiver)
+    }
+
+    /// Whether the newest text has been nothing but tagged reasoning.
+    pub fn has_only_thought(&self) -> bool {
+        self.tags.has_only_thought()
+    }
+
+    /// What the transcript gets of a message with this text: all but its tagged reasoning.
+    pub fn answer_in<'t>(&self, text: &'t str) -> &'t str {
+        self.tags.answer_in(text)
+    }
+
+    /// The id of a message's answer, if what went out under `key` has turned out to be reasoning.
+    pub fn new_key_of(&self, key: &str) -> Option<&str> {
+        self.tags.new_key_of(key)
     }
 
     /// Counts bytes of the answer that the decoder keeps instead of reporting. They count as the run's output.

@@ -112,7 +112,7 @@ it("steers away from an interrupt, and gets its new message answered", async (te
 });
 
 it("removes a key from the state", async (test) => {
-  const app = await openApp(test, "echo");
+  const app = await openApp(test, "branching");
   app.setState({ a: 1, b: 2 });
   await app.say("one");
   app.setState({ a: 1 });

@@ -19,8 +19,10 @@ export async function startBackend() {
   const gateway = await startGateway(`
     [agents.demo]
     kind = "demo"
-    history = "branch"
     [agents.echo]
+    url = "http://127.0.0.1:${model.address().port}/v1"
+    model = "echo"
+    [agents.branching]
     url = "http://127.0.0.1:${model.address().port}/v1"
     model = "echo"
     history = "branch"

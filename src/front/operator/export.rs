@@ -73,7 +73,7 @@ impl Export {
         loop {
             let page = Page::OldestFirst(after);
             let query =
-                ThreadQuery { owner: Some(self.caller.clone()), agent: None, with_archived: true, page, limit: PAGE };
+                ThreadQuery { owner: Some(self.caller.clone()), agents: None, with_archived: true, page, limit: PAGE };
             let page = self.metered().in_turn(self.store.threads(query)).await?;
             let Some(last) = page.last() else { return Ok(()) };
             after = (last.updated_at, last.uuid.clone());

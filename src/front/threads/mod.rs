@@ -26,7 +26,8 @@ const MAX_NAME: usize = 256;
 
 /// The thread `id`, if the store has it. Every route that names a thread goes through here.
 pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
-    let Some(thread) = context.store().thread(id).await? else { return Ok(None) };
+    let Some(mut thread) = context.store().thread(id).await? else { return Ok(None) };
+    context.config.follow_rename(&mut thread.agent);
     if !(context.principal.is_local_operator && context.head.method == http::Method::GET) {
         context.principal.caller.require_owner_of(&thread)?;
     }
@@ -104,9 +105,13 @@ async fn page_of(
     with_archived: bool,
 ) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
     let (limit, before) = (query.limit(50, 200)?, place_in_time(query)?);
+    let ids_of = |id: String| match context.config.agent(Some(&id)) {
+        Some(agent) => agent.ids().map(str::to_owned).collect(),
+        None => vec![id],
+    };
     let wanted = ThreadQuery {
         owner: owner.map(str::to_owned),
-        agent,
+        agents: agent.map(ids_of),
         with_archived,
         page: Page::NewestFirst(before),
         limit: limit + 1,
@@ -114,6 +119,7 @@ async fn page_of(
     let mut threads = context.store().in_turn(context.gateway.store.threads(wanted)).await?;
     let has_more = threads.len() > limit as usize;
     threads.truncate(limit as usize);
+    threads.iter_mut().for_each(|thread| context.config.follow_rename(&mut thread.agent));
     let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
     Ok((threads, next))
 }

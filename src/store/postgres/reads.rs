@@ -121,18 +121,20 @@ pub(super) async fn superseded_among(client: Client, thread: &Thread, ids: Vec<S
 }
 
 pub(super) async fn threads(client: Client, wanted: ThreadQuery) -> Result<Vec<ThreadSummary>> {
-    let ThreadQuery { owner, agent, with_archived, page, limit } = wanted;
+    let ThreadQuery { owner, agents, with_archived, page, limit } = wanted;
+    let agents = agents.map(|ids| serde_json::json!(Vec::from_iter(ids.iter().map(|id| escape(id)))).to_string());
     let whose = if owner.is_some() { "owner = $1" } else { "$1::text IS NULL" };
     let (comparison, order, (time, uuid)) = page.in_sql();
     let sql = format!(
         "SELECT id, uuid, agent, name, archived, preview, created_at, updated_at, run_uuid IS NOT NULL, status
          FROM {THREADS}
-         WHERE {whose} AND agent = coalesce($2, agent) AND ($3 OR NOT archived) AND deleting_since IS NULL
+         WHERE {whose} AND ($2::text IS NULL OR agent IN (SELECT json_array_elements_text($2::text::json)))
+         AND ($3 OR NOT archived) AND deleting_since IS NULL
          AND (updated_at, uuid) {comparison} ($4, $5) ORDER BY updated_at {order}, uuid {order} LIMIT $6"
     );
     let params: Params<'_> = &[
         &owner.as_deref().map(escape),
-        &agent.as_deref().map(escape),
+        &agents.as_deref().map(std::borrow::Cow::Borrowed),
         &with_archived,
         time,
         &escape(uuid),

@@ -113,16 +113,18 @@ impl Database {
     }
 
     pub(super) fn threads(&self, query: &ThreadQuery) -> Result<Vec<ThreadSummary>> {
-        let ThreadQuery { owner, agent, with_archived, page, limit } = query;
+        let ThreadQuery { owner, agents, with_archived, page, limit } = query;
+        let agents = agents.as_ref().map(|ids| serde_json::json!(ids).to_string());
         let (comparison, order, (time, uuid)) = page.in_sql();
         let whose = if owner.is_some() { "owner = ?" } else { "? IS NULL" };
         let sql = format!(
             "SELECT id, uuid, agent, name, archived, preview, created_at, updated_at, lease, lease_process, status
              FROM threads
-             WHERE {whose} AND agent = coalesce(?, agent) AND (? OR NOT archived) AND deleting_since IS NULL
+             WHERE {whose} AND (?2 IS NULL OR agent IN (SELECT value FROM json_each(?2)))
+             AND (? OR NOT archived) AND deleting_since IS NULL
              AND (updated_at, uuid) {comparison} (?, ?) ORDER BY updated_at {order}, uuid {order} LIMIT ?"
         );
-        self.all(&sql, params![owner, agent, with_archived, time, uuid, limit], |row| {
+        self.all(&sql, params![owner, agents, with_archived, time, uuid, limit], |row| {
             Ok(ThreadSummary {
                 id: text(row, 0)?.into(),
                 uuid: text(row, 1)?.into(),

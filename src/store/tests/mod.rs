@@ -262,14 +262,14 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
     }
     let all = ThreadQuery {
         owner: Some("o".into()),
-        agent: None,
+        agents: None,
         with_archived: true,
         page: Page::NewestFirst((9, String::new())),
         limit: 9,
     };
     let list = async |agent: Option<&str>, time, key: &str, limit| {
         let query = ThreadQuery {
-            agent: agent.map(Into::into),
+            agents: agent.map(|id| vec!["unused".into(), id.into()]),
             page: Page::NewestFirst((time, key.into())),
             limit,
             ..all.clone()
@@ -309,7 +309,7 @@ async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Sto
     );
     let page = Page::NewestFirst((Millis::MAX, String::new()));
     let listed =
-        store.threads(ThreadQuery { owner: Some("o".into()), agent: None, with_archived: true, page, limit: 9 });
+        store.threads(ThreadQuery { owner: Some("o".into()), agents: None, with_archived: true, page, limit: 9 });
     assert!(listed.await.unwrap().is_empty() && store.stale_threads(Millis::MAX, 9).await.unwrap().is_empty());
     for write in [Write::of(&thread), Write::of(&Thread::new("t", "o", "a"))] {
         assert_eq!(store.begin(write, lease("k")).await.unwrap(), Begun::Conflict);

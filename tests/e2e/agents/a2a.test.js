@@ -1,5 +1,7 @@
 // Real a2a-sdk servers, of both protocol versions, behind the gateway.
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { Chat, clients } from "../support/client.js";
@@ -39,6 +41,19 @@ after(() => Promise.all([gateway, ...Object.values(servers)].map((server) => ser
 /** The agent's own record of the conversation, once it has seen a cancel. */
 const logAfterCancel = (chat) =>
   eventually("the cancel to reach the task", async () => /.*\(cancelled\)/.exec((await chat.say("log")).text)?.[0]);
+
+test("an agent that is renamed and moved here brings its conversations along", async (context) => {
+  const moving = await startGateway('[agents.old]\nkind = "demo"');
+  context.after(() => moving.stop());
+  const chat = new Chat(moving.endpoint("old"));
+  await chat.say("I am allergic to nuts");
+  const moved = `[agents.new]\naliases = ["old"]\nkind = "a2a"\nurl = "${servers.current.url}/streaming/"`;
+  writeFileSync(join(moving.folder, "gateway.toml"), moved);
+  await moving.restart();
+
+  await chat.say("What can I eat?");
+  assert.match((await chat.say("log")).text, /user: I am allergic to nuts.*assistant: .*What can I eat\?/s);
+});
 
 for (const { name, streams } of agents) {
   describe(name, () => {

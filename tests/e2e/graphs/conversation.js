@@ -84,6 +84,16 @@ export function testConversation(world, { agent, approval, refused, explode }) {
     assert.doesNotMatch(JSON.stringify(world.model.request.messages), /forged/);
   });
 
+  test("tagged text is reasoning, and an answer that mentions a tag stays whole", async () => {
+    const chat = open();
+    for (const script of ["tag", "untagged", "that </think> ends it"]) await chat.say(script);
+    assert.deepEqual(chat.transcript, [
+      ...["user: tag", "reasoning: Seven squared.", "assistant: It is 49."],
+      ...["user: untagged", "reasoning: Seven squared.\n", "assistant: It is 49."],
+      ...["user: that </think> ends it", "assistant: You said that </think> ends it"],
+    ]);
+  });
+
   test("reasoning is a message of its own", async () => {
     const chat = open();
     await chat.say("think");

@@ -145,6 +145,13 @@ test("an interrupt's fields come from its value, in each route's dialect", async
   assert.equal(second.interrupts[0].metadata.payload.message, "Refund 40?");
 });
 
+test("a CopilotKit page finds the question where @ag-ui/langgraph puts it", async () => {
+  const chat = open("chat", {}, { path: (id) => `/copilotkit/agent/${id}/run` });
+  const [interrupt] = (await chat.say('call refund {"amount":40}')).interrupts;
+  assert.equal(interrupt.metadata.langgraph.raw.message, "Refund 40?");
+  await world.gateway.waitForLog(/set interrupts = "on_interrupt"/);
+});
+
 test("parallel interrupts are listed together, and falsy answers are answers", async () => {
   const chat = open("survey");
   const interrupts = (await chat.say("go")).interrupts.toSorted((a, b) => a.message.localeCompare(b.message));

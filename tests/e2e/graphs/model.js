@@ -3,6 +3,8 @@
 // The last user message is the script:
 //   call NAME JSON [+ NAME JSON]...   calls those tools, then quotes their results
 //   think                             reasons, then answers
+//   tag                               reasons in tags, then answers
+//   untagged                          the same, where the template has opened the tag
 //   reveal                            gives away an email address
 //   hang                              says one word and waits until the connection closes
 //   refuse                            answers 400 with text that must not reach a browser
@@ -35,6 +37,8 @@ function reply({ model, messages }) {
   const [script] = textOf(messages.findLast(({ role }) => role === "user")).split("\n\n# Caller data");
   if (script.startsWith("call ")) return callDeltas(script.slice(5), model === "whole-calls");
   if (script === "think") return [{ reasoning_content: "Seven " }, { reasoning_content: "squared." }, ...words("It is 49.")];
+  if (script === "tag") return words("<think>Seven squared.</think>\n\nIt is 49.");
+  if (script === "untagged") return words("Seven squared.\n</think>\n\nIt is 49.");
   if (script === "reveal") return words("Write to ada@example.com today.");
   return words(script === "hang" ? "Working" : `You said ${script}`);
 }

@@ -196,6 +196,31 @@ describe("the built-in AG-UI endpoint", () => {
     assert.deepEqual([answered.results, answered.text], [[], "Result: applied"]);
   });
 
+  test("a regenerate and an edit reach the model, which keeps the turns before them", async () => {
+    const chat = open("builtin");
+    await chat.say("No nuts");
+    await chat.say("pay 400");
+    chat.agent.setMessages(chat.messages.slice(0, -1));
+    assert.match((await chat.run()).text, /pay 400$/);
+
+    chat.agent.setMessages([...chat.messages.slice(0, 2), { ...chat.messages[2], content: "pay 40" }]);
+    assert.match((await chat.run()).text, /pay 40$/);
+    await chat.say("Thanks");
+    const prompt = world.model.history.join("\n");
+    assert.match(prompt, /user: No nuts\nassistant: You said No nuts\n.*pay 40\n.*user: Thanks$/s);
+    assert.doesNotMatch(prompt, /400/);
+    assert.deepEqual(chat.transcript.filter((line) => line.startsWith("user")), ["user: No nuts", "user: pay 40", "user: Thanks"]);
+  });
+
+  test("an edit under a new id, as assistant-ui sends it, takes the place of the message", async () => {
+    const chat = open("builtin");
+    for (const [id, content] of [["First12", "pay 400"], ["Edit123", "pay 40"]]) {
+      chat.agent.setMessages([{ id, role: "user", content }]);
+      await chat.run({ runId: id });
+    }
+    assert.deepEqual(world.model.history, ["user: pay 40"]);
+  });
+
   test("an interrupt resumes, and a hidden key neither goes in nor comes out", async () => {
     const chat = open("builtin", { initialState: { current_node: "PLAIN" } });
     const { interrupts } = await chat.say('call refund {"amount":40}');

@@ -31,6 +31,24 @@ async fn an_edit_under_a_new_id_forks_and_the_old_branch_comes_back_from_the_sto
 }
 
 #[tokio::test]
+async fn only_assistant_uis_ids_make_it_an_edit_by_default() {
+    let (upstream, _) = chat::echo().await;
+    let cases = [
+        ("", "Run1234", "First12", "Edit123", 1),
+        ("", "a longer run id", "First12", "Edit123", 3),
+        ("", "Run1234", "First12", "edit-12", 3),
+        ("", "Run1234", "another client's", "Edit123", 3),
+        ("history = 'stored'", "Run1234", "First12", "Edit123", 3),
+    ];
+    for (keys, run, first, edit, prompt_length) in cases {
+        let gateway = Gateway::start(&(chat::agent(&upstream) + keys)).await;
+        gateway.run(&input("t", &[user(first, "pay 400")])).await;
+        gateway.run(&with(input("t", &[user(edit, "pay 40")]), json!({"runId": run}))).await;
+        assert_eq!(upstream.last().said().len(), prompt_length, "{keys} {run} {first} {edit}");
+    }
+}
+
+#[tokio::test]
 async fn a_page_with_its_own_ids_for_answers_does_not_fork() {
     let (gateway, upstream, held) = two_turns("history = 'branch'").await;
     let sent =

@@ -5,6 +5,8 @@ mod branches;
 mod empty_runs;
 mod history;
 mod interrupts;
+mod moves;
 mod pauses;
 mod reposts;
+mod server_copies;
 mod state;

@@ -64,6 +64,18 @@ async fn an_upstreams_own_on_interrupt_event_reaches_the_page_once() {
 }
 
 #[tokio::test]
+async fn a_graphs_question_is_where_copilotkit_pages_look_and_the_log_names_the_key_for_older_ones() {
+    let question = json!({"message": "Pick one", "options": ["KLM", "SAS"]});
+    let asking = || events(&[json!({"type": "CUSTOM", "name": "on_interrupt", "value": question.to_string()})]);
+    let upstream = Upstream::replying([asking(), asking()]).await;
+    let gateway = relay(&upstream, "").await;
+    let stream = gateway.run_at("/copilotkit/agent/a/run", &say("t", "one")).await;
+    assert_eq!(stream.interrupts()[0]["metadata"], json!({"value": question, "langgraph": {"raw": question}}));
+    gateway.logs("interrupts = \"on_interrupt\"").await;
+    assert_eq!(gateway.run(&say("other", "one")).await.interrupts()[0]["metadata"], json!({"value": question}));
+}
+
+#[tokio::test]
 async fn a_message_that_comes_with_a_resume_is_answered_after_it_or_said_to_wait() {
     let upstream = Upstream::replying([pause(&[json!("A?")]), pause(&[json!("B?")]), ok(), ok()]).await;
     let gateway = relay(&upstream, "").await;

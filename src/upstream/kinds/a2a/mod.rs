@@ -57,6 +57,7 @@ impl Adapter for A2a {
             interrupts: true,
             reasoning: true,
             side_effects: true,
+            hides_its_copy: true,
             outlives_connection: true,
             rejoins: true,
             media: MediaKind::ALL,

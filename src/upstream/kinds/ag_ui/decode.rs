@@ -7,6 +7,7 @@ use super::ending::{self, Terminal};
 use super::event::{Event, Family};
 use super::items::Items;
 use super::linger::Linger;
+use super::server_copy::{Reads, ServerCopy};
 use super::snapshot::{Sent, Snapshot};
 use super::standalone;
 use crate::agui::{Ending, Interrupt, Update};
@@ -30,6 +31,10 @@ pub struct RunDecoder {
     legacy_interrupt: Option<Interrupt>,
     terminal: Option<Terminal>,
     linger: Linger,
+    copy: ServerCopy,
+    /// The server has sent more than snapshots, which is all that one sends for a turn that it takes for an old one.
+    has_acted: bool,
+    has_passed_over_the_turn: bool,
 }
 
 impl RunDecoder {
@@ -37,9 +42,9 @@ impl RunDecoder {
         Self { raw_events, ..Self::default() }
     }
 
-    pub fn for_call(self, call: &Call<'_>, sent: Sent, linger: Linger) -> Self {
+    pub fn for_call(self, call: &Call<'_>, sent: Sent, linger: Linger, copy: ServerCopy) -> Self {
         let echoes_run_ids = call.memo.is_some_and(|memo| memo["echoes_run_ids"] == true);
-        Self { run: call.run.to_owned(), echoes_run_ids, sent, linger, ..self }
+        Self { run: call.run.to_owned(), echoes_run_ids, sent, linger, copy, ..self }
     }
 
     fn run_started(&mut self, mut fields: Members<'_>) {
@@ -63,6 +68,10 @@ impl RunDecoder {
     }
 
     fn event(&mut self, kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
+        self.has_acted |= !matches!(kind, "STATE_SNAPSHOT" | "MESSAGES_SNAPSHOT");
+        if kind == "RAW" && event.fields.iter().any(|(name, value)| name == "source" && value.get() == r#""agno""#) {
+            self.copy.note(Reads::LastTurn);
+        }
         let items = &mut self.items;
         match kind {
             "TEXT_MESSAGE_CHUNK" => return items.chunk(Family::Text, event, out),
@@ -138,6 +147,9 @@ impl Decoder for RunDecoder {
             _ if self.terminal.is_some() || frame.data == "[DONE]" => {}
             "RUN_FINISHED" => {
                 let terminal = Terminal::finished(fields, self.legacy_interrupt.take())?;
+                if terminal.is_mastras() {
+                    self.copy.note(Reads::AllThatIsNew);
+                }
                 self.run_ended(terminal);
             }
             _ => {
@@ -153,7 +165,17 @@ impl Decoder for RunDecoder {
     fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         let terminal = self.terminal.take().ok_or_else(UpstreamError::truncated)?;
         self.follow_snapshot(out)?;
-        terminal.report(out)
+        let ending = terminal.report(out)?;
+        let has_done_nothing = ending == Ending::Success && !self.has_acted && out.transcript().this_turn().is_empty();
+        if has_done_nothing && self.copy.may_pass_over_the_turn() {
+            self.copy.note(Reads::LastTurn);
+            self.has_passed_over_the_turn = true;
+        }
+        Ok(ending)
+    }
+
+    fn wants_another_turn(&self) -> bool {
+        self.has_passed_over_the_turn
     }
 
     fn abort(&mut self, out: &mut Sink<'_>) {
@@ -162,6 +184,10 @@ impl Decoder for RunDecoder {
     }
 
     fn memo(&self) -> Option<Value> {
-        self.echoes_run_ids.then(|| json!({"echoes_run_ids": true}))
+        let mut memo = json!(self.copy);
+        if self.echoes_run_ids {
+            memo["echoes_run_ids"] = true.into();
+        }
+        (self.echoes_run_ids || self.copy.is_worth_keeping()).then_some(memo)
     }
 }

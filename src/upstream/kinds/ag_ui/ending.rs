@@ -39,6 +39,10 @@ impl Terminal {
         Self { ending, usage: usage(&mut event), result: Value::Null, metadata: Extra::new() }
     }
 
+    pub fn is_mastras(&self) -> bool {
+        self.metadata.contains_key("mastra")
+    }
+
     /// A run that has finished may still fail. One that has failed stays as it is.
     pub fn followed_by(self, late_error: Self) -> Self {
         match self.ending {

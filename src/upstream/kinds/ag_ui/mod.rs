@@ -9,6 +9,7 @@ mod lanes;
 mod linger;
 mod probe;
 mod request;
+mod server_copy;
 mod snapshot;
 mod standalone;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use serde_json::Value;
 
 use self::decode::RunDecoder;
 use self::linger::Linger;
+use self::server_copy::ServerCopy;
 use super::Kind;
 use crate::agui::approval::Terms;
 use crate::agui::{Interrupt, MediaKind};
@@ -63,6 +65,7 @@ impl Adapter for AgUi {
             approves_by_result: true,
             reasoning: true,
             side_effects: true,
+            hides_its_copy: true,
             middleware: true,
             media: MediaKind::ALL,
             ..Abilities::NONE
@@ -75,11 +78,13 @@ impl Adapter for AgUi {
 
     async fn prepare<'a>(&'a self, _link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
         Ok(InputRequest::new(async move |link| {
-            let request = self.request(call);
+            let mut copy = ServerCopy::for_call(call, &link);
+            let request = self.request(call).fitted_to(&copy, call);
             let response = link.send(link.post(&[], &request).header(ACCEPT, "text/event-stream")).await?;
+            copy.note_response(&link, response.headers());
             let linger = Linger::default();
             let body = linger.bound(response.into_body());
-            let decoder = RunDecoder::new(self.raw_events).for_call(call, request.into_sent(), linger);
+            let decoder = RunDecoder::new(self.raw_events).for_call(call, request.into_sent(), linger, copy);
             Ok(Exchange { body, framing: Framing::Sse, decoder: Box::new(decoder) })
         }))
     }

@@ -7,11 +7,12 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use super::server_copy::ServerCopy;
 use super::snapshot::Sent;
 use super::{AgUi, approval};
 use crate::agui::{Answer, ContextEntry, Extra, Message, PROTOCOL_VERSION, Role, State, Tool, WarningCode};
-use crate::upstream::Call;
 use crate::upstream::kinds::graph;
+use crate::upstream::{Call, retell};
 
 /// `forwardedProps` with which agentc and the LangGraph integration let a caller choose the model, rights or node.
 const CONTROL_PROPS: &[&str] = &["model", "capability_override", "config", "node_name", "nodeName"];
@@ -19,7 +20,7 @@ const CONTROL_PROPS: &[&str] = &["model", "capability_override", "config", "node
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request<'c> {
-    thread_id: &'c str,
+    thread_id: Cow<'c, str>,
     run_id: &'c str,
     protocol_version: &'static str,
     /// The whole conversation: a stateless server needs it, and the others pick out what they lack.
@@ -38,6 +39,21 @@ pub struct Request<'c> {
 }
 
 impl Request<'_> {
+    pub fn fitted_to(mut self, copy: &ServerCopy, call: &Call<'_>) -> Self {
+        if let Some(thread) = copy.thread() {
+            self.thread_id = thread.to_owned().into();
+        }
+        if copy.needs_retelling()
+            && let Some(mut retold) = retell(call.history)
+        {
+            if let Some((sent_as, _)) = self.own_ids.iter().find(|(_, own)| **own == retold.id) {
+                retold.id.clone_from(sent_as);
+            }
+            self.messages = vec![Cow::Owned(retold)];
+        }
+        self
+    }
+
     pub fn into_sent(mut self) -> Sent {
         for message in &mut self.messages {
             if let Some(id) = self.own_ids.get(&message.id) {
@@ -63,7 +79,7 @@ impl AgUi {
         let mut extra = call.extra.clone();
         extra.retain(|key, _| key == "parentRunId" || !is_other_spelling(key));
         Request {
-            thread_id: call.thread,
+            thread_id: call.thread.into(),
             run_id: call.run,
             protocol_version: PROTOCOL_VERSION,
             messages,

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use crate::agui::{Content, Entity, Message, Role, Transcript, Update, Violation, parse_message};
 use crate::upstream::Sink;
 use crate::upstream::kinds::graph::Texts;
+use crate::upstream::retelling::is_retelling;
 
 /// The messages that the server was given.
 #[derive(Default)]
@@ -32,14 +33,16 @@ impl Snapshot {
 
     /// Brings the thread in line with the snapshot.
     pub fn follow(self, sent: &Sent, out: &mut Sink<'_>) -> Result<(), Violation> {
+        out.flush()?;
         let mut record: Vec<Message> = self.messages.iter().filter_map(|raw| read(raw)).collect();
         let is_whole = record.len() == self.messages.len();
         for message in &mut record {
-            if let Some(id) = sent.own_ids.get(&message.id) {
-                message.id.clone_from(id);
+            if let Some(id) = sent.own_ids.get(&message.id).map(String::as_str).or(out.new_key_of(&message.id)) {
+                message.id = id.to_owned();
             }
         }
-        let added = out.transcript().this_turn().to_vec();
+        let mut added = out.transcript().this_turn().to_vec();
+        added.retain(|own| out.new_key_of(&own.id).is_none());
         let is_covered = |own: &Message| self.streamed.get(&own.id) == Some(&size(own));
         let (covered, newer): (Vec<&Message>, Vec<&Message>) = added.iter().partition(|own| is_covered(own));
 
@@ -53,7 +56,7 @@ impl Snapshot {
                 stream_if_new(message, &sent.texts, out)?;
             }
         }
-        record.retain(|message| !newer.iter().any(|own| own.id == message.id));
+        record.retain(|message| !is_retelling(message) && !newer.iter().any(|own| own.id == message.id));
         sent.texts.rewrite(record, out)
     }
 }
@@ -84,7 +87,8 @@ fn adopt_streamed_ids(turn: &mut [Message], added: &[Message], out: &Sink<'_>) {
     let held: HashSet<&str> = added.iter().map(|own| own.id.as_str()).collect();
     let mut unlisted: Vec<&Message> = added.iter().filter(|own| !listed.contains(&own.id)).collect();
     for message in turn.iter_mut().filter(|message| message.role != Role::Tool && !held.contains(&*message.id)) {
-        let text = message.text();
+        let whole = message.text();
+        let text = out.answer_in(&whole);
         let same_text =
             |own: &&Message| !text.is_empty() && own.role == message.role && own.text().trim() == text.trim();
         let same_call = |own: &&Message| {

@@ -21,6 +21,7 @@ pub fn interrupt_from(id: String, value: Value) -> Interrupt {
         response_schema: field("response_schema", "responseSchema").cloned(),
         expires_at: text(field("expires_at", "expiresAt")),
         value: Some(value),
+        by_langgraph: true,
         ..Interrupt::default()
     }
 }

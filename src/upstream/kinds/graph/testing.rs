@@ -85,6 +85,7 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
         input: &history[history.len() - new..],
         retried: &[],
         rewound: false,
+        moved: false,
         first: false,
         resume: &[],
         tools: &[],

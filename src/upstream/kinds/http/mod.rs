@@ -60,6 +60,7 @@ impl Adapter for Http {
             rewind: input.used.any(&["messages", "history"]) || !input.used.any(&["thread", "kept"]),
             reasoning: rules.iter().any(|rule| rule.reasoning.is_some()),
             side_effects: true,
+            hides_its_copy: true,
             forgets: delete.is_some(),
             outlives_connection: stop.as_ref().is_some_and(|stop| stop.used.any(&["kept"])),
             forwarded_props: if input.used.any(&["props"]) { None } else { Some(&[]) },

@@ -4,7 +4,6 @@ use super::calls::Calls;
 use super::carried::{Block, Carried, MESSAGE_KIND};
 use super::chunk::{Choice, Chunk, Content, Delta};
 use super::extras::{Extras, show_image};
-use super::think_tags::ThinkTags;
 use crate::agui::{Ending, Reason, Violation};
 use crate::upstream::kinds::model::{OpenAiUsage, Reply, failure};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
@@ -14,7 +13,6 @@ const USUAL_FINISHES: [&str; 7] = ["", "stop", "end_turn", "stop_sequence", "eos
 #[derive(Clone)]
 pub struct ChatDecoder {
     reply: Reply,
-    tags: ThinkTags,
     calls: Calls,
     carried: Carried,
     extras: Extras,
@@ -30,10 +28,9 @@ pub struct ChatDecoder {
 }
 
 impl ChatDecoder {
-    pub fn new(reply: Reply, tags: ThinkTags, has_tools: bool) -> Self {
+    pub fn new(reply: Reply, has_tools: bool) -> Self {
         Self {
             reply,
-            tags,
             calls: Calls::default(),
             carried: Carried::default(),
             extras: Extras::default(),
@@ -87,10 +84,8 @@ impl ChatDecoder {
             out.hold(extra_content.get().len());
             self.carried.extra_content = Some(extra_content.to_owned());
         }
-        match &delta.content {
-            Some(Content::Text(text)) => self.tags.route(text, &mut self.reply, out)?,
-            Some(parts) => self.parts(parts, Reply::say, out)?,
-            None => {}
+        if let Some(content) = &delta.content {
+            self.parts(content, Reply::say, out)?;
         }
         if let Some(refusal) = delta.refusal.present() {
             self.refused = true;
@@ -98,7 +93,6 @@ impl ChatDecoder {
         }
         self.extras.read_delta(&delta, &mut self.reply, out)?;
         for fragment in delta.tool_calls.into_iter().flatten() {
-            self.tags.flush(&mut self.reply, out)?;
             self.calls.add(fragment, &mut self.reply, out)?;
         }
         Ok(())
@@ -136,7 +130,7 @@ impl ChatDecoder {
         if let Ending::Failed(reason) = ending {
             return Err(UpstreamError::new(reason, "the finish reason says so"));
         }
-        self.tags.flush(&mut self.reply, out)?;
+        out.flush()?;
         let made_calls = !self.calls.is_empty();
         let loose_signature = self.carried.extra_content.take_if(|_| made_calls);
         self.calls.finish(loose_signature, &self.reply, out)?;
@@ -145,8 +139,9 @@ impl ChatDecoder {
         }
         self.extras.finish(&mut self.reply, out)?;
         self.reply.finish(out);
+        let has_answered = made_calls || (self.reply.has_answered() && !out.has_only_thought());
         match &self.unusual_finish {
-            Some(reason) if ending == Ending::Success && !self.reply.has_answered() => Err(failure::empty(reason)),
+            Some(reason) if ending == Ending::Success && !has_answered => Err(failure::empty(reason)),
             _ => Ok(ending),
         }
     }
@@ -192,7 +187,7 @@ impl Decoder for ChatDecoder {
 
     fn abort(&mut self, out: &mut Sink<'_>) {
         // The run has failed already, so there is nothing to add if this does too.
-        let _ = self.tags.flush(&mut self.reply, out);
+        let _ = out.flush();
         let _ = self.extras.finish(&mut self.reply, out);
         self.reply.finish(out);
     }

@@ -9,13 +9,11 @@ mod extras;
 mod request;
 #[cfg(test)]
 mod tests;
-mod think_tags;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::decoder::ChatDecoder;
-use self::think_tags::ThinkTags;
 use super::Kind;
 use super::model::{Api, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
@@ -31,10 +29,6 @@ fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
     }
     let api = Chat {
         replay: section.choice("reasoning_replay").unwrap_or_default(),
-        think_tags: ThinkTags::new(
-            section.get("think_tags").unwrap_or(true),
-            section.get("starts_thinking").unwrap_or(false),
-        ),
         alternate_roles: section.get("alternate_roles").unwrap_or(false),
     };
     Box::new(Model { api, settings })
@@ -42,7 +36,6 @@ fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
 
 struct Chat {
     replay: Replay,
-    think_tags: ThinkTags,
     alternate_roles: bool,
 }
 
@@ -70,11 +63,11 @@ impl Api for Chat {
     }
 
     fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> ChatDecoder {
-        ChatDecoder::new(reply, self.think_tags.clone(), prompt.has_client_tools())
+        ChatDecoder::new(reply, prompt.has_client_tools())
     }
 }
 
 #[cfg(fuzzing)]
 pub fn fuzzed(reply: Reply) -> impl crate::upstream::Decoder {
-    ChatDecoder::new(reply, ThinkTags::new(true, false), true)
+    ChatDecoder::new(reply, true)
 }

@@ -1,12 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{ChatDecoder, ThinkTags};
+use super::ChatDecoder;
 use crate::upstream::Framing;
 use crate::upstream::kinds::model::testing::{check_captures, check_llama_cpp, reply, sse};
 use crate::upstream::testing::{Stream, decode};
 
 fn decoder() -> ChatDecoder {
-    ChatDecoder::new(reply(), ThinkTags::new(true, false), false)
+    ChatDecoder::new(reply(), false)
 }
 
 fn chunks(chunks: &[Value]) -> Stream {

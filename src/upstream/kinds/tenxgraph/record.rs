@@ -44,12 +44,16 @@ impl Record {
     }
 
     fn withdraw_left_out(&self, context: &[Message], out: &mut Sink<'_>) -> Result<(), Violation> {
+        out.flush()?;
         let own_id = |key| out.renamed_calls().get(key).unwrap_or(key).clone();
         let calls: HashSet<String> = context.iter().flat_map(|m| &m.tool_calls).map(|call| own_id(&call.id)).collect();
         let replies = out.transcript().this_turn().iter().filter(|own| own.role == Role::Assistant);
-        let replies: Vec<Message> = replies.filter(|own| !self.unrecorded.contains(&own.id)).cloned().collect();
+        let replies: Vec<Message> = replies
+            .filter(|own| !self.unrecorded.contains(&own.id) && out.new_key_of(&own.id).is_none())
+            .cloned()
+            .collect();
         for own in replies {
-            if !context.iter().rev().any(|message| is_copy(message, &own)) {
+            if !context.iter().rev().any(|message| is_copy(message, &own, out)) {
                 out.push(Update::Withdraw(Entity::Message(&own.id)))?;
             }
             for call in own.tool_calls.iter().filter(|call| !calls.contains(&call.id)) {
@@ -63,7 +67,13 @@ impl Record {
     fn stream_unseen(&self, context: &[Message], out: &mut Sink<'_>) -> Result<(), Violation> {
         let turn = context.iter().rposition(|message| message.role == Role::User).map_or(0, |at| at + 1);
         for message in context[turn..].iter().filter(|m| m.role == Role::Assistant && !self.before.has(&m.id)) {
-            if !out.transcript().all().rev().take_while(|own| own.role != Role::User).any(|own| is_copy(message, own)) {
+            if !out
+                .transcript()
+                .all()
+                .rev()
+                .take_while(|own| own.role != Role::User)
+                .any(|own| is_copy(message, own, out))
+            {
                 out.push(Update::Text { key: &message.id, delta: &message.text() })?;
                 out.push(Update::TextEnd { key: &message.id })?;
             }
@@ -72,6 +82,6 @@ impl Record {
     }
 }
 
-fn is_copy(message: &Message, own: &Message) -> bool {
-    message.id == own.id || (message.role == own.role && message.text().trim() == own.text().trim())
+fn is_copy(message: &Message, own: &Message, out: &Sink<'_>) -> bool {
+    message.id == own.id || (message.role == own.role && out.answer_in(&message.text()).trim() == own.text().trim())
 }

@@ -21,6 +21,43 @@ async fn text(script: &'static Script) {
     assert_eq!(contents(&gateway.messages("t").await), ["hi", "Hello, wörld\n€"]);
 }
 
+async fn tagged_reasoning(script: &'static Script) {
+    let cases: [(&[&str], &[&str]); 7] = [
+        (&["<thi", "nk>hm", "</th", "ink>\n\n", "Seven."], &["hm", "Seven."]),
+        (&["Let me", " add.\n", "</think>", "\n\nSeven."], &["Let me add.\n", "Seven."]),
+        (&["It ends with ", "</think>", " and goes on."], &["It ends with </think> and goes on."]),
+        (&["It ends with ", "</think>"], &["It ends with </think>"]),
+        (&["Yes. ", "</think>", " ", "closes it."], &["Yes. </think> closes it."]),
+        (&["模型用</think>结束推理。"], &["模型用</think>结束推理。"]),
+        (&["<"], &["<"]),
+    ];
+    let (gateway, _upstream) = serve(script, cases.map(|(tokens, _)| script.answer("a1", tokens))).await;
+    for (thread, (_, expected)) in cases.iter().enumerate() {
+        let question = user("u1", "hi");
+        let stream = gateway.run(&input(&thread.to_string(), std::slice::from_ref(&question))).await;
+        let stored = gateway.messages(&thread.to_string()).await;
+        assert_eq!(&contents(&stored)[1..], *expected);
+        assert_eq!(contents(&stream.messages(vec![question])), contents(&stored));
+        assert_eq!(stored[1]["role"], if expected.len() == 2 { "reasoning" } else { "assistant" });
+    }
+}
+
+async fn a_moved_thread(script: &'static Script) {
+    let (model, _) = crate::support::chat::echo().await;
+    let (_, upstream) = serve(script, [script.answer("a1", &["ok"]), script.answer("a2", &["ok"])]).await;
+    let mut gateway = Gateway::start(&format!("[agents.{}]\nurl = '{}/v1'\nmodel = 'm'", script.0, model.url)).await;
+    gateway.run(&say("t", "I am allergic to nuts")).await;
+    gateway.launch.write("gateway.toml", &agent(script.0, &upstream));
+    gateway.crash_and_restart().await;
+
+    let told = || upstream.seen().iter().map(|seen| seen.body.to_string()).collect::<String>();
+    assert_eq!(gateway.run(&say("t", "What can I eat?")).await.ending(), "success");
+    assert!(told().contains("re: I am allergic to nuts") && told().contains("What can I eat?"), "{}", told());
+    gateway.run(&say("t", "Thanks")).await;
+    assert_eq!(told().matches("<earlier_conversation>").count(), usize::from(script.0 == "a2a"));
+    assert_eq!(contents(&gateway.messages("t").await)[2..], ["What can I eat?", "ok", "Thanks", "ok"]);
+}
+
 async fn keep_alives(script: &'static Script) {
     let noise = match script.0 {
         "10xgraph" => "ping\n\nkeep-alive\n",
@@ -107,7 +144,7 @@ async fn second_turn(script: &'static Script) {
 macro_rules! suites {
     ($($module:ident $kind:literal,)*) => {
         $(mod $module {
-            suites!(@tests $kind: text keep_alives failure cut_stream cancel second_turn);
+            suites!(@tests $kind: text tagged_reasoning keep_alives failure cut_stream cancel second_turn a_moved_thread);
         })*
     };
     (@tests $kind:literal: $($test:ident)*) => {
