@@ -118,9 +118,8 @@ pub(super) async fn screen_history(
     machine: &StateMachine,
     history: &mut Arc<Vec<Message>>,
 ) -> Result<BTreeSet<String>, Blocked> {
-    let is_due = context.purpose == Purpose::Chat
-        && context.agent.upstream.adapter.model().is_some()
-        && !machine.is_all_guarded();
+    let gets_history = context.agent.upstream.adapter.model().is_some() || machine.has_moved();
+    let is_due = context.purpose == Purpose::Chat && gets_history && !machine.is_all_guarded();
     let Some(checks) = context.checks.as_ref().filter(|checks| is_due && checks.cover(Direction::Input)) else {
         return Ok(BTreeSet::new());
     };

@@ -68,6 +68,10 @@ impl UpstreamInput {
         }
         media::prepare(context, machine, &mut history).await?;
         let (mut tools, mut state) = (offered_tools(context, toolbox), out.state().cloned());
+        // A model would repeat them to the user.
+        if agent.upstream.adapter.model().is_some() && !agent.hidden_state_keys.is_empty() {
+            state = state.map(|state| state.without(&agent.hidden_state_keys));
+        }
         let (mut forwarded_props, mut masked_context) = (allowed_props(context), None);
         // A fallback is a model, so this is all that it reads.
         if let Some(checks) = screening::of_fallback(context, claim) {

@@ -170,6 +170,8 @@ impl StateMachine {
         self.calls.close(|_| Some(CallOutcome::Withdrawn));
         self.own_calls.clear();
         self.waiting.clear();
+        self.interrupts.clear();
+        self.paused_by = None;
     }
 
     /// The answers are used up from here on. They come back only if the upstream certainly did not get them.

@@ -82,7 +82,7 @@ pub fn plan(mut rules: Rules, thread: &Thread, stored: &[Message], sent: Sent<'_
 
 fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     if thread.machine.is_paused() {
-        return resume(thread, sent);
+        return edit_while_paused(thread, sent, rules.rewind).unwrap_or_else(|| resume(thread, sent));
     }
     if sent.resume.iter().any(|entry| !entry.cancelled) {
         return Plan::Refuse(Reason::NotPaused);
@@ -108,6 +108,16 @@ fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
     let kept = &thread.messages[..run.keep];
     let results = run.machine.calls.close_cut_off(kept, |call| call.interrupts().iter().any(is_answered));
     run.append.splice(..0, results);
+}
+
+/// The interrupts are about what the user has just replaced, so they go with it, and none can be approved.
+fn edit_while_paused(thread: &ThreadIndex<'_>, sent: &Sent<'_>, may_rewind: bool) -> Option<Plan> {
+    let last = sent.messages.last().filter(|last| last.role == Role::User)?;
+    let at = thread.position(&last.id).filter(|&at| last.text() != thread.messages[at].text())?;
+    if !may_rewind || sent.resume.iter().any(|entry| !entry.cancelled) {
+        return Some(Plan::Refuse(Reason::CannotRewind));
+    }
+    Some(rewind(thread, at, vec![last.clone()], vec![last.id.clone()]))
 }
 
 fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {

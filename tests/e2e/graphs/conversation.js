@@ -87,7 +87,8 @@ export function testConversation(world, { agent, approval, refused, explode }) {
   test("tagged text is reasoning, and an answer that mentions a tag stays whole", async () => {
     const chat = open();
     for (const script of ["tag", "untagged", "that </think> ends it"]) await chat.say(script);
-    assert.deepEqual(chat.transcript, [
+    // Pydantic AI reads the tags itself, and keeps the blank lines after them.
+    assert.deepEqual(chat.transcript.map((line) => line.replace(": \n\n", ": ")), [
       ...["user: tag", "reasoning: Seven squared.", "assistant: It is 49."],
       ...["user: untagged", "reasoning: Seven squared.\n", "assistant: It is 49."],
       ...["user: that </think> ends it", "assistant: You said that </think> ends it"],

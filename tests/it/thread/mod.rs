@@ -6,6 +6,7 @@ mod empty_runs;
 mod history;
 mod interrupts;
 mod moves;
+mod paused_edits;
 mod pauses;
 mod reposts;
 mod server_copies;

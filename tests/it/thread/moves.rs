@@ -75,3 +75,21 @@ async fn a_service_that_takes_only_text_hears_the_history_and_the_old_backends_p
     gateway.run(&say("t", "Thanks")).await;
     assert_eq!(second.last().body["q"], "Thanks");
 }
+
+#[tokio::test]
+async fn a_model_that_takes_a_thread_over_is_not_shown_its_hidden_keys() {
+    let state = json!({"type": "STATE_SNAPSHOT", "snapshot": {"shown": "plain", "margin": "private"}});
+    let [started, finished] = ["RUN_STARTED", "RUN_FINISHED"].map(|name| json!({"type": name}));
+    let runtime = Upstream::replying([Reply::sse().data(started).data(state).data(finished)]).await;
+    let hiding = "hidden_state_keys = ['margin']";
+    let mut gateway =
+        Gateway::start(&format!("[agents.chat]\nkind = 'ag-ui'\nurl = '{}'\n{hiding}", runtime.url)).await;
+    gateway.run(&say("t", "one")).await;
+
+    let (model, _) = chat::echo().await;
+    gateway.launch.write("gateway.toml", &(chat::agent(&model) + hiding));
+    gateway.crash_and_restart().await;
+    gateway.run(&say("t", "two")).await;
+    let sent = model.last().body.to_string();
+    assert!(sent.contains("plain") && !sent.contains("private"), "{sent}");
+}
