@@ -27,8 +27,8 @@ async fn its_guards_mask_all_that_it_is_sent_and_says(method: Method) {
     });
     let request = with(input("t", &[with_file("u", &attached("f", "text/csv", CARD.as_bytes()))]), more);
     assert_eq!(gateway.run_at("/v1/ag-ui/local", &request).await.text(), "Guess: [redacted]");
-    let count = |upstream: &Upstream, text| upstream.last().body.to_string().matches(text).count();
-    assert_eq!((count(&local, CARD), count(&hosted, "[redacted]")), (6, 6));
+    let count = |seen: &Seen, text| seen.body.to_string().matches(text).count();
+    assert_eq!((count(&local.seen()[1], CARD), count(&hosted.last(), "[redacted]")), (6, 6));
     assert_no_card(&hosted.last().body.to_string());
     assert_eq!(gateway.verdicts().await.as_array().unwrap().len(), 2);
 }

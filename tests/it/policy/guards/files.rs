@@ -57,7 +57,8 @@ async fn a_card_in_any_file_blocks_the_request(method: Method) {
     assert!(upstream.seen().is_empty());
     let held = [with_file("u1", &attached("f", "text/csv", CARD.as_bytes())), user("u2", "Never mind")];
     gateway.run(&input("t", &held)).await;
-    assert_eq!(upstream.last().said(), ["user: Never mind"]);
+    let said = upstream.last().said();
+    assert!(said[0].contains("left out by a content policy") && said[1..] == ["user: Never mind"], "{said:?}");
 }
 
 async fn a_runtime_gets_a_file_whole_only_if_the_guards_have_passed_it(method: Method) {
