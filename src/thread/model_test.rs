@@ -154,7 +154,12 @@ impl World {
         let RunPlan { keep, append, mut machine, mut turn } = *plan;
 
         let answered: Vec<_> = turn.answers.iter().map(|answer| answer.interrupt.clone()).collect();
-        assert_eq!(answered, before.interrupts(), "a pause ends only with an answer to each stored interrupt");
+        if before.is_paused() && keep < self.stored.messages.len() {
+            assert!(answered.is_empty() && !machine.is_paused(), "an edit drops the interrupts unanswered");
+            assert!(request.resume.iter().all(|entry| entry.cancelled), "an edit passed over an answer");
+        } else {
+            assert_eq!(answered, before.interrupts(), "otherwise a pause ends with an answer to each interrupt");
+        }
         for answer in turn.answers.iter().filter(|answer| !answer.cancelled) {
             assert!(!answer.interrupt.has_expired(SystemTime::now()), "an expired interrupt was answered");
             assert!(request.resume.iter().any(|entry| entry.interrupt_id == answer.interrupt.id && !entry.cancelled));
