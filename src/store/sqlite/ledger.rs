@@ -66,22 +66,26 @@ impl Ledger for Sqlite {
     }
 
     async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
-        let sql = "DELETE FROM audit_events WHERE (at, id) IN (SELECT at, id FROM audit_events WHERE at < ? LIMIT ?)";
+        let sql = "DELETE FROM audit_events WHERE (at, id) <= (
+                       SELECT at, id FROM (SELECT at, id FROM audit_events WHERE at < ? ORDER BY at, id LIMIT ?)
+                       ORDER BY at DESC, id DESC LIMIT 1
+                   )";
         self.delete("sweep", move |db| db.execute(sql, params![before, limit])).await
     }
 
     async fn pseudonymize(&self, caller: &str, pseudonym: &str) -> Result<()> {
         let counters: Vec<_> = self.spent.lock().extract_if(|counter, _| counter.is_of(caller)).collect();
+        // For `(...) IN (SELECT ...)`, SQLite would read the whole table in each step.
         for sql in [
-            "UPDATE usage SET caller = ?2 WHERE (day, caller, agent, tier, model) IN (
-                 SELECT day, caller, agent, tier, model FROM usage INDEXED BY usage_by_caller WHERE caller = ?1 LIMIT ?3
-             )",
-            "UPDATE audit_events SET caller = ?2, thread = NULL, run = NULL WHERE (at, id) IN (
+            "UPDATE usage AS u SET caller = ?2 FROM (
+                 SELECT day, agent, tier, model FROM usage INDEXED BY usage_by_caller WHERE caller = ?1 LIMIT ?3
+             ) AS step WHERE (u.day, u.caller, u.agent, u.tier, u.model) = (step.day, ?1, step.agent, step.tier, step.model)",
+            "UPDATE audit_events AS e SET caller = ?2, thread = NULL, run = NULL FROM (
                  SELECT at, id FROM audit_events INDEXED BY audit_by_caller WHERE caller = ?1 LIMIT ?3
-             )",
-            "UPDATE audit_events SET owner = ?2, thread = NULL, run = NULL WHERE (at, id) IN (
+             ) AS step WHERE (e.at, e.id) = (step.at, step.id)",
+            "UPDATE audit_events AS e SET owner = ?2, thread = NULL, run = NULL FROM (
                  SELECT at, id FROM audit_events INDEXED BY audit_by_owner WHERE owner = ?1 LIMIT ?3
-             )",
+             ) AS step WHERE (e.at, e.id) = (step.at, step.id)",
         ] {
             loop {
                 let (caller, pseudonym) = (caller.to_owned(), pseudonym.to_owned());
