@@ -9,6 +9,7 @@ const LAYERS: &[&str] = &[
     "clock",
     "memory",
     "toml_reader",
+    "credentials",
     "playground",
     "telemetry",
     "thread",

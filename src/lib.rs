@@ -13,6 +13,7 @@ mod checker;
 mod cli;
 mod clock;
 mod config;
+mod credentials;
 mod engine;
 mod front;
 #[cfg(fuzzing)]

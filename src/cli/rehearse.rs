@@ -15,7 +15,6 @@ use crate::agui::{
 };
 use crate::auth::{Caller, Principal};
 use crate::config::{Agent, Config};
-use crate::toml_reader::without_secrets;
 use crate::upstream::{Call, Frame, UpstreamError, rehearse};
 
 #[derive(clap::Args)]
@@ -177,6 +176,6 @@ fn print(label: &str, text: &str, agent: &Agent) {
 
 /// People paste this output into reports, and an upstream's text must not drive their terminal.
 fn printable(text: &str, agent: &Agent) -> String {
-    let text = without_secrets(text.to_owned(), agent.upstream.secrets(), &Default::default());
+    let text = agent.upstream.without_secrets(text.to_owned(), &Default::default());
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }

@@ -42,7 +42,8 @@ pub(super) async fn attempt(
     stops: &mut Stops,
 ) -> Result<Answered, Abort> {
     let Attempt { context, upstream, .. } = *this;
-    let mut link = upstream.link(this.endpoint, this.headers)?.charged_to(context.memory.clone());
+    let mut link =
+        upstream.link(this.endpoint, this.headers)?.on_thread(&claim.thread.uuid).charged_to(context.memory.clone());
     let first_byte_by = Instant::now() + upstream.first_byte_timeout;
 
     // Boxed, so that a stream keeps no room for this while it lasts.

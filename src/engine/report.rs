@@ -9,7 +9,6 @@ use super::stops::Abort;
 use crate::agui::{Ending, Message, Sequencer, Transcript, Usage};
 use crate::telemetry::RunFigures;
 use crate::thread::{Figures, Purpose};
-use crate::toml_reader::without_secrets;
 
 /// What the run's log line and metrics say besides its ending.
 #[derive(Default)]
@@ -100,8 +99,7 @@ fn scrubbed(detail: &str, context: &RunContext, fallbacks_used: usize, transcrip
     const KEPT: usize = 2 << 10;
     const SHORTEST_QUOTE: usize = 8;
     let (agent, headers) = context.route(fallbacks_used);
-    let mut text =
-        without_secrets(detail[..detail.floor_char_boundary(READ)].to_owned(), agent.upstream.secrets(), headers);
+    let mut text = agent.upstream.without_secrets(detail[..detail.floor_char_boundary(READ)].to_owned(), headers);
     // A validation error of Pydantic's quotes whatever it refused.
     if let Some(at) = ["\"input\":", "'input':", "input_value="].iter().filter_map(|mark| text.find(mark)).min() {
         text.replace_range(at.., "[conversation content]");

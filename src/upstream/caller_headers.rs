@@ -1,5 +1,6 @@
 //! The headers that go to another service on a caller's behalf.
 
+use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
 use super::identity::Identity;
@@ -15,10 +16,11 @@ pub struct CallerHeaders {
 impl CallerHeaders {
     /// `own` are the headers that the operator sets.
     pub fn read(section: &mut Section<'_>, own: &HeaderMap) -> Self {
-        Self {
-            forwarded: section.list("forward_headers", header_name).unwrap_or_default(),
-            identity: section.table("identity").and_then(|mut section| Identity::read(&mut section, own)),
+        let identity = section.table("identity").and_then(|mut section| Identity::read(&mut section, own));
+        if section.has("credentials") && identity.as_ref().is_some_and(|identity| identity.uses(&AUTHORIZATION)) {
+            section.problem("identity", "needs a `header` of its own, since `credentials` takes Authorization");
         }
+        Self { forwarded: section.list("forward_headers", header_name).unwrap_or_default(), identity }
     }
 
     /// The caller's headers that the operator lists, and the caller's verified identity.

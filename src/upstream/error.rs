@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, StatusCode};
 
 use crate::agui::{Reason, Violation};
+use crate::credentials::CredentialError;
 use crate::memory::Shortage;
 
 /// What became of the run's input. It decides whether a retry is safe and whether an approval has been used up.
@@ -117,8 +118,9 @@ impl UpstreamError {
             Reason::Unreachable | Reason::Timeout | Reason::Truncated if self.status.is_none() => {
                 format!("not reachable ({}); check `url` and that the server is running", self.detail)
             }
+            Reason::UpstreamAuth if self.status.is_none() => self.detail.clone(),
             Reason::UpstreamAuth => {
-                format!("the credential was refused ({status}); check `api_key_env` or `api_key_file`")
+                format!("the credential was refused ({status}); check `api_key_env`, `api_key_file` or `credentials`")
             }
             Reason::UpstreamNotFound => format!("nothing is served at that address ({status}); check `url` and `kind`"),
             Reason::Malformed => {
@@ -153,6 +155,12 @@ impl From<Violation> for UpstreamError {
     fn from(violation: Violation) -> Self {
         let reason = if matches!(violation, Violation::NoRoom(_)) { Reason::OutputTooLarge } else { Reason::Malformed };
         Self::new(reason, violation)
+    }
+}
+
+impl From<CredentialError> for UpstreamError {
+    fn from(error: CredentialError) -> Self {
+        Self::new(Reason::UpstreamAuth, error).not_sent()
     }
 }
 

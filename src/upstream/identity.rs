@@ -83,6 +83,10 @@ impl Identity {
         headers.insert(name, list.unwrap_or(HeaderValue::from_static("")));
     }
 
+    pub fn uses(&self, name: &HeaderName) -> bool {
+        self.header == name || self.permissions_header.as_ref() == Some(name)
+    }
+
     pub fn is_callers_token(&self) -> bool {
         matches!(self.form, Form::CallersToken)
     }

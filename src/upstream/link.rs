@@ -12,9 +12,10 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::transport::Client;
-use super::{Body, Request, Response, Traffic, UpstreamError};
+use super::{Body, Request, Response, Traffic, UpstreamError, agentcore};
 use crate::agui::Reason;
 use crate::agui::json::{self, Shape};
+use crate::credentials::Credentials;
 use crate::memory::Reservation;
 
 /// One run's way to one address of an upstream. Every request carries the credential and the configured headers.
@@ -24,6 +25,7 @@ use crate::memory::Reservation;
 pub struct Link {
     pub(super) client: Client,
     pub(super) headers: HeaderMap,
+    pub(super) credentials: Option<Credentials>,
     pub(super) frame_limit: usize,
     pub(super) memory: Reservation,
     pub(super) observer: Option<Observer>,
@@ -39,11 +41,24 @@ impl Link {
         Self {
             client: self.client.fork(repeatable),
             headers: self.headers.clone(),
+            credentials: self.credentials.clone(),
             frame_limit: self.frame_limit,
             memory: self.memory.clone(),
             observer: self.observer.clone(),
             traffic: None,
         }
+    }
+
+    pub fn signed_in_with(self, credentials: Option<Credentials>) -> Self {
+        Self { credentials, ..self }
+    }
+
+    /// For a host that keeps a session for each thread. `uuid` is the stored thread's, which no request can choose.
+    pub fn on_thread(mut self, uuid: &str) -> Self {
+        if agentcore::is_runtime(&self.client.endpoint.url) {
+            agentcore::set_session(&mut self.headers, uuid);
+        }
+        self
     }
 
     /// Has room reserved for the answers that are fetched whole.
@@ -116,18 +131,36 @@ impl Link {
         if let Some(observer) = &self.observer {
             observer("request", &request.describe());
         }
-        let mut response = self.client.execute(&request).await?;
+        let mut response = self.execute(&mut request).await?;
         if request.url == self.client.endpoint.url
             && let Some(path) = path_with_other_slash(&request.url, &response)
         {
             request.url.set_path(&path);
-            response = Box::pin(self.client.execute(&request)).await?;
+            response = Box::pin(self.execute(&mut request)).await?;
         }
         if let Some(observer) = &self.observer {
             let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
             observer("response", &format!("{} {}", response.status(), content_type.unwrap_or_default()));
         }
         if response.status().is_success() { Ok(response) } else { Err(Box::pin(refusal(response)).await) }
+    }
+
+    async fn execute(&self, request: &mut Request) -> Result<Response, UpstreamError> {
+        match &self.credentials {
+            Some(credentials) => Box::pin(self.execute_with(credentials, request)).await,
+            None => self.client.execute(request).await,
+        }
+    }
+
+    /// A 401 means that nothing was done, so a token that has been revoked is replaced and the request sent again.
+    async fn execute_with(&self, credentials: &Credentials, request: &mut Request) -> Result<Response, UpstreamError> {
+        credentials.authorize(&request.method, &request.url, &mut request.headers, &request.body).await?;
+        let response = self.client.execute(request).await?;
+        if response.status() != StatusCode::UNAUTHORIZED || !credentials.renew_after_refusal(&request.headers).await {
+            return Ok(response);
+        }
+        credentials.authorize(&request.method, &request.url, &mut request.headers, &request.body).await?;
+        self.client.execute(request).await
     }
 
     /// The whole body of the answer to `request`, which may be as large as a frame.

@@ -3,6 +3,7 @@
 //! An [`Adapter`] turns a [`Call`] into a request, and its [`Decoder`] turns the answer's frames into updates for a
 //! [`Sink`]. Neither can write an event. A new backend is one folder in `kinds/` and one line in its list.
 
+mod agentcore;
 mod answer_reader;
 mod call;
 mod caller_headers;

@@ -9,7 +9,8 @@ use super::kinds::Kind;
 use super::transport::{Proxy, Settings, Transport};
 use super::{Abilities, Adapter, CallerHeaders, Delivery, Endpoint, Link, ThinkTags, UpstreamError};
 use crate::agui::Reason;
-use crate::toml_reader::{Secret, Section};
+use crate::credentials::Credentials;
+use crate::toml_reader::{Secret, Section, without_secrets};
 
 pub struct Service {
     pub kind: &'static str,
@@ -23,6 +24,7 @@ pub struct Service {
     endpoints: Vec<Arc<Endpoint>>,
     transport: Transport,
     headers: HeaderMap,
+    credentials: Option<Credentials>,
     retries: u32,
     max_retry_wait: Duration,
     /// What to blank out of the upstream's error text, which may quote its credentials.
@@ -64,6 +66,7 @@ impl Service {
             idle_timeout: section.duration("idle_timeout").unwrap_or(Duration::from_mins(5)),
             endpoints,
             transport,
+            credentials: Credentials::read(section, &headers),
             headers,
             retries: section.number("retries", 0..=10).unwrap_or(2),
             max_retry_wait: section.duration("max_retry_wait").unwrap_or(Duration::from_secs(5)),
@@ -79,7 +82,7 @@ impl Service {
     pub fn link(&self, endpoint: &Arc<Endpoint>, per_caller: &HeaderMap) -> Result<Link, UpstreamError> {
         let mut headers = per_caller.clone();
         headers.extend(self.headers.clone());
-        self.transport.link(Arc::clone(endpoint), headers)
+        Ok(self.transport.link(Arc::clone(endpoint), headers)?.signed_in_with(self.credentials.clone()))
     }
 
     /// Addresses in the configured order, ejected ones last: a lone or last address is always tried.
@@ -89,8 +92,12 @@ impl Service {
         Attempts { service: self, order, made: 0 }
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.secrets.iter().map(Secret::expose)
+    /// Blanks the credentials in the upstream's error text, with those in the headers that went out for a caller.
+    pub fn without_secrets(&self, mut text: String, per_caller: &HeaderMap) -> String {
+        if let Some(credentials) = &self.credentials {
+            text = credentials.without_secrets(text);
+        }
+        without_secrets(text, self.secrets.iter().map(Secret::expose), per_caller)
     }
 }
 

@@ -7,6 +7,7 @@ mod auth;
 mod cli;
 mod combinations;
 mod config;
+mod credentials;
 mod engine;
 mod front;
 mod lifecycle;

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::{Direction, Subject};
 use super::{Editable, Editor, Found};
 use crate::agui::{Reason, ToolCall};
+use crate::credentials::Credentials;
 use crate::toml_reader::Section;
 use crate::upstream::{Endpoint, Proxy, Settings, Transport, UpstreamError, read_headers};
 
@@ -20,6 +21,7 @@ pub struct Hook {
     endpoint: Arc<Endpoint>,
     transport: Transport,
     headers: HeaderMap,
+    credentials: Option<Credentials>,
     params: Map<String, Value>,
     timeout: Duration,
     passes_when_unreachable: bool,
@@ -68,10 +70,12 @@ impl Hook {
             proxy: section.parsed("proxy", Proxy::parse),
             frame_limit: reply_limit,
         });
+        let (headers, _) = read_headers(section, HeaderName::from_static("x-api-key"));
         Some(Self {
             transport,
             timeout,
-            headers: read_headers(section, HeaderName::from_static("x-api-key")).0,
+            credentials: Credentials::read(section, &headers),
+            headers,
             params: section.get("params").unwrap_or_default(),
             passes_when_unreachable: section.choice("unreachable") == Some(Unreachable::Allow),
             holdback: section.number("holdback", 0..=1_000_000_000),
@@ -97,6 +101,7 @@ impl Hook {
             "additional_provider_specific_params": self.params,
         });
         let link = self.transport.link(Arc::clone(&self.endpoint), self.headers.clone())?;
+        let link = link.signed_in_with(self.credentials.clone());
         let request = link.post(&["beta", "litellm_basic_guardrail_api"], &body);
         drop(body);
         let reply = timeout(self.timeout, link.fetch_json::<Map<String, Value>>(request)).await;

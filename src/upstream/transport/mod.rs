@@ -59,6 +59,7 @@ impl Transport {
         Ok(Link {
             client,
             headers,
+            credentials: None,
             frame_limit: self.settings.frame_limit,
             memory: Default::default(),
             observer: None,

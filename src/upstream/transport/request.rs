@@ -20,9 +20,9 @@ pub(super) type WireRequest = http::Request<Full<Bytes>>;
 /// Made by a [`Link`](crate::upstream::Link), which also sends it.
 #[derive(Clone)]
 pub struct Request {
-    method: Method,
+    pub(in crate::upstream) method: Method,
     pub(in crate::upstream) url: Url,
-    headers: HeaderMap,
+    pub(in crate::upstream) headers: HeaderMap,
     pub(in crate::upstream) body: Bytes,
 }
 

@@ -15,6 +15,10 @@ fn binary() -> PathBuf {
     std::path::absolute(named).unwrap()
 }
 
+/// Without these, `credentials` that find no other source would ask a cloud's link-local address.
+const NO_METADATA_SERVICE: [(&str, &str); 3] =
+    [("AWS_EC2_METADATA_DISABLED", "true"), ("NO_GCE_CHECK", "true"), ("AZURE_POD_IDENTITY_AUTHORITY_HOST", "off://")];
+
 /// A folder with a configuration, and the command line to use it with.
 pub struct Launch {
     folder: TempDir,
@@ -80,6 +84,7 @@ impl Launch {
         command.current_dir(&self.folder).env_clear().stdin(Stdio::null()).args(&self.arguments);
         command
             .envs([("AGUI_LISTEN", "127.0.0.1:0"), ("AGUI_ADMIN_LISTEN", "127.0.0.1:0")])
+            .envs(NO_METADATA_SERVICE)
             .envs(self.variables.clone());
         command
     }
