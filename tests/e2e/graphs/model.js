@@ -30,11 +30,10 @@ function callDeltas(script, whole) {
   return [...heads, ...tails].map((piece) => ({ tool_calls: [piece] }));
 }
 
-function reply({ model, messages }) {
+function reply({ model, messages }, scriptIn) {
   const results = messages.slice(messages.findLastIndex(({ role }) => role !== "tool") + 1);
   if (results.length) return words(`Result: ${results.map(textOf).sort().join("; ")}`);
-  // The gateway's own prompt has the state after the words.
-  const [script] = textOf(messages.findLast(({ role }) => role === "user")).split("\n\n# Caller data");
+  const script = scriptIn(textOf(messages.findLast(({ role }) => role === "user")));
   if (script.startsWith("call ")) return callDeltas(script.slice(5), model === "whole-calls");
   if (script === "think") return [{ reasoning_content: "Seven " }, { reasoning_content: "squared." }, ...words("It is 49.")];
   if (script === "tag") return words("<think>Seven squared.</think>\n\nIt is 49.");
@@ -68,7 +67,11 @@ function stream(response, body, deltas, finished) {
   response.end("data: [DONE]\n\n");
 }
 
-export async function startModel() {
+/** The gateway's own prompt has the state after the words. */
+const beforeCallerData = (text) => text.split("\n\n# Caller data")[0];
+
+/** `scriptIn` finds the user's words in a message to which a framework has added its own. */
+export async function startModel({ scriptIn = beforeCallerData } = {}) {
   const model = {
     /** The body of the latest request. */
     request: undefined,
@@ -94,7 +97,7 @@ export async function startModel() {
     if (fault) {
       response.writeHead(400, { "content-type": "application/json" }).end(JSON.stringify({ error: { message: fault } }));
     } else {
-      stream(response, body, reply(body), last !== "hang");
+      stream(response, body, reply(body, scriptIn), scriptIn(last ?? "") !== "hang");
     }
   });
   await once(server.listen(0, "127.0.0.1"), "listening");

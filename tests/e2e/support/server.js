@@ -11,7 +11,7 @@ export function pythonProgram(variable, program = "python") {
 
 /**
  * Starts `command` with `args(port)` and waits until `GET readyPath` gets any HTTP answer below 500.
- * `stop()` kills it; `start()` brings it back on the same port.
+ * It finds its own address in OWN_URL. `stop()` kills it; `start()` brings it back on the same port.
  */
 export async function startServer({ command, args, readyPath = "/", cwd = tempFolder(), env }) {
   const port = await freePort();
@@ -25,7 +25,7 @@ export async function startServer({ command, args, readyPath = "/", cwd = tempFo
       return child.output;
     },
     async start() {
-      child = new Child(command, args(port).map(String), { cwd, env: { PYTHONUNBUFFERED: "1", ...env } });
+      child = new Child(command, args(port).map(String), { cwd, env: { PYTHONUNBUFFERED: "1", OWN_URL: url, ...env } });
       await child.waitFor(`it answered on ${readyPath}`, answers);
     },
     stop: (signal) => child.stop(signal),
