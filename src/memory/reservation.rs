@@ -146,7 +146,9 @@ impl Reservation {
     async fn wait_to_grow(&self, need: Need, more: usize) -> Result<(), Shortage> {
         const LONGEST_PAUSE: Duration = Duration::from_millis(50);
         let _place = self.place_in_queue()?;
-        let give_up = Instant::now() + MEMORY_WAIT;
+        // Those that hold some may be waiting for one another. If they gave up together, none would get what they free.
+        let patience = if self.bytes() > 0 { 0.5 + fastrand::f64() / 2.0 } else { 1.0 };
+        let give_up = Instant::now() + MEMORY_WAIT.mul_f64(patience);
         let mut pause = Duration::from_millis(2);
         loop {
             match self.take(need, more) {

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -68,6 +69,18 @@ async fn a_request_waits_for_memory_but_not_for_long() {
         drop(first);
     };
     assert_eq!(tokio::join!(second.grow(30 * MIB), give_back).0, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_wait_for_each_others_memory_do_not_all_give_up() {
+    fastrand::seed(1);
+    let budget = Arc::default();
+    let burst = (0..).map(|caller| reservation(&budget, &caller.to_string()));
+    let holders: Vec<_> = burst.take_while(|memory| memory.try_grow(MIB).is_ok()).collect();
+    let count = holders.len();
+    let growing = holders.into_iter().map(async |memory| memory.grow(MIB).await.map(|()| memory));
+    let grown = join_all(growing).await.into_iter().flatten().count();
+    assert!(grown >= count * 2 / 5, "{grown} of {count}");
 }
 
 #[tokio::test(start_paused = true)]
