@@ -5,15 +5,26 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Totals {
+    #[serde(skip_serializing_if = "is_nought")]
     pub runs: i64,
+    #[serde(skip_serializing_if = "is_nought")]
     pub input_tokens: i64,
+    #[serde(skip_serializing_if = "is_nought")]
     pub output_tokens: i64,
     /// Part of `input_tokens`.
+    #[serde(skip_serializing_if = "is_nought")]
     pub cached_input_tokens: i64,
     /// Those of `runs`, and of the tokens, that the gateway had to guess at.
+    #[serde(skip_serializing_if = "is_nought")]
     pub estimated_runs: i64,
+    #[serde(skip_serializing_if = "is_nought")]
     pub estimated_tokens: i64,
+    #[serde(skip_serializing_if = "is_nought")]
     pub cost: f64,
+}
+
+fn is_nought<T: Default + PartialEq>(figure: &T) -> bool {
+    *figure == T::default()
 }
 
 impl Totals {

@@ -111,10 +111,11 @@ impl Database {
     }
 
     pub(super) fn charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
-        let sql = "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
-                   ON CONFLICT DO UPDATE SET runs = runs + ?6, input_tokens = input_tokens + ?7,
+        // The row is nearly always there, and an upsert takes twice as long as an update.
+        let add = "UPDATE usage SET runs = runs + ?6, input_tokens = input_tokens + ?7,
                    output_tokens = output_tokens + ?8, cached_input_tokens = cached_input_tokens + ?9,
-                   estimated_runs = estimated_runs + ?10, estimated_tokens = estimated_tokens + ?11, cost = cost + ?12";
+                   estimated_runs = estimated_runs + ?10, estimated_tokens = estimated_tokens + ?11, cost = cost + ?12
+                   WHERE day = ?1 AND caller = ?2 AND agent = ?3 AND tier = ?4 AND model = ?5";
         let values = params![
             day,
             caller,
@@ -129,7 +130,9 @@ impl Database {
             used.estimated_tokens,
             used.cost
         ];
-        self.execute(sql, values)?;
+        if self.execute(add, values)? == 0 {
+            self.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+        }
         for Counter { account, day } in counters {
             let sql = "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET tokens = tokens + ?3";
             self.execute(sql, params![account, day, used.tokens()])?;

@@ -17,6 +17,7 @@ mod model;
 mod openai_chat;
 mod openai_responses;
 mod tenxgraph;
+mod token_form;
 
 pub use self::http::presets;
 use crate::toml_reader::Section;

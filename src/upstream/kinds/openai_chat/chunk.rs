@@ -24,6 +24,53 @@ pub struct Chunk<'a> {
     pub object: Text<'a>,
 }
 
+impl Chunk<'_> {
+    /// Its piece of the answer, if it says nothing else. Every field is named, so that a new one is not overlooked.
+    pub fn lone_token(&self) -> Option<&str> {
+        let Self {
+            choices: Some(First(Some(choice))),
+            usage: None,
+            x_groq: None,
+            error: None,
+            citations: None,
+            search_results: None,
+            object: _,
+        } = self
+        else {
+            return None;
+        };
+        let Choice {
+            index: None | Some(0),
+            delta: Some(delta),
+            message: _,
+            finish_reason,
+            native_finish_reason: _,
+            error: None,
+        } = choice
+        else {
+            return None;
+        };
+        let Delta {
+            content: Some(Content::Text(token)),
+            refusal,
+            reasoning_content,
+            reasoning,
+            reasoning_details: None,
+            thinking_blocks: None,
+            extra_content: None,
+            tool_calls: None,
+            annotations: None,
+            executed_tools: None,
+            images: None,
+            audio: None,
+        } = delta
+        else {
+            return None;
+        };
+        [finish_reason, refusal, reasoning_content, reasoning].iter().all(|text| text.is_empty()).then_some(token)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct GroqExtras<'a> {
     #[serde(borrow)]

@@ -6,6 +6,7 @@ use super::chunk::{Choice, Chunk, Content, Delta};
 use super::extras::{Extras, show_image};
 use crate::agui::{Ending, Reason, Violation};
 use crate::upstream::kinds::model::{OpenAiUsage, Reply, failure};
+use crate::upstream::kinds::token_form::TokenForm;
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
 
 const USUAL_FINISHES: [&str; 7] = ["", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "completed"];
@@ -16,6 +17,7 @@ pub struct ChatDecoder {
     calls: Calls,
     carried: Carried,
     extras: Extras,
+    form: TokenForm,
     has_tools: bool,
     /// Whether a delta has come, after which a whole `message` can only be a repeat.
     streamed: bool,
@@ -34,6 +36,7 @@ impl ChatDecoder {
             calls: Calls::default(),
             carried: Carried::default(),
             extras: Extras::default(),
+            form: TokenForm::default(),
             has_tools,
             streamed: false,
             refused: false,
@@ -162,7 +165,14 @@ impl Decoder for ChatDecoder {
             _ if frame.data == "[DONE]" => return self.end(out).map(Flow::End),
             _ => {}
         }
+        if let Some(token) = self.form.token_in(frame.data) {
+            self.reply.say(&token, out)?;
+            return Ok(Flow::More);
+        }
         let chunk: Chunk<'_> = frame.json()?;
+        if let Some(token) = chunk.lone_token() {
+            self.form.learn(frame.data, token);
+        }
         self.extras.read_chunk(&chunk, out);
         let (groq_usage, groq_error) = chunk.x_groq.map(|groq| (groq.usage, groq.error)).unwrap_or_default();
         if let Some(usage) = chunk.usage.or(groq_usage).and_then(OpenAiUsage::read) {
