@@ -18,6 +18,7 @@ pub enum Format {
     Zip,
     /// As they wrote until 2007, and still do for a file with a password.
     Compound,
+    Pdf,
     Other,
 }
 
@@ -27,15 +28,16 @@ impl Format {
         match head.as_slice() {
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             [0xD0, 0xCF, 0x11, 0xE0, ..] => Self::Compound,
-            [b'%', b'P', b'D', b'F', b'-', ..] => Self::Other,
+            [b'%', b'P', b'D', b'F', b'-', ..] => Self::Pdf,
             head if text::may_begin_text(head, charset(media)) => Self::Text(charset(media)),
             _ => Self::Other,
         }
     }
 }
 
-pub fn is_office_file(media: &Media) -> bool {
-    matches!(Format::of(media), Format::Zip | Format::Compound)
+/// Whether its text has to be unpacked.
+pub fn is_document(media: &Media) -> bool {
+    matches!(Format::of(media), Format::Zip | Format::Compound | Format::Pdf)
 }
 
 /// The usual spelling of its type, if that is one which models read by themselves.

@@ -2,6 +2,7 @@
 
 mod format;
 mod office;
+pub mod pdf;
 pub mod repeats;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ mod uploads;
 use tokio::task::spawn_blocking;
 
 use self::format::Format;
-pub use self::format::{bytes_of, is_office_file, native_type};
+pub use self::format::{bytes_of, is_document, native_type};
 pub use self::uploads::{UPLOAD_PREFIX, inlined, upload_id};
 use crate::agui::{Extra, Media, Part};
 use crate::memory::{COPIES, Reservation, Shortage};
@@ -20,7 +21,10 @@ use crate::memory::{COPIES, Reservation, Shortage};
 const SMALL: usize = 16 << 10;
 
 /// Of one request. Each can take a good part of a second, however small it is.
-const MAX_OFFICE_FILES: usize = 50;
+const MAX_DOCUMENTS: usize = 50;
+
+/// Of one document.
+const MAX_TEXT: usize = 8 << 20;
 
 /// Why a file has no text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +35,8 @@ pub enum Unreadable {
     TooLarge,
     TooMany,
     NoText,
+    /// Another try might get further.
+    Unfinished,
 }
 
 impl Unreadable {
@@ -42,19 +48,20 @@ impl Unreadable {
             Self::TooLarge => "it is too large when unpacked",
             Self::TooMany => "the conversation has too many files",
             Self::NoText => "it has no text, and pictures in it cannot be read",
+            Self::Unfinished => "it took too long to read",
         }
     }
 }
 
-/// Reads the files of one request. No limit here is one of time, so guards and the model get the same text.
+/// Reads the files of one request. Unless a file is [`Unreadable::Unfinished`], guards and the model get the same text.
 pub struct Reader<'a> {
     memory: &'a Reservation,
-    office_files_left: usize,
+    documents_left: usize,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(memory: &'a Reservation) -> Self {
-        Self { memory, office_files_left: MAX_OFFICE_FILES }
+        Self { memory, documents_left: MAX_DOCUMENTS }
     }
 
     /// The text of inline media. Room is reserved for it where it is larger than the file.
@@ -65,10 +72,11 @@ impl<'a> Reader<'a> {
             Format::Other => return Ok(Err(Unreadable::Format)),
             Format::Text(_) if size <= SMALL => return Ok(read(format, media.source.value())),
             Format::Text(_) => {}
-            Format::Zip | Format::Compound if self.office_files_left == 0 => return Ok(Err(Unreadable::TooMany)),
-            Format::Zip | Format::Compound => {
-                self.office_files_left -= 1;
-                room.grow(office::ROOM.min(room.largest_share() / 4)).await?;
+            _ if self.documents_left == 0 => return Ok(Err(Unreadable::TooMany)),
+            Format::Zip | Format::Compound | Format::Pdf => {
+                self.documents_left -= 1;
+                let most = if let Format::Pdf = format { pdf::ROOM } else { office::ROOM };
+                room.grow(most.min(room.largest_share() / 4)).await?;
             }
         }
         let base64 = media.source.value().to_owned();
@@ -86,8 +94,15 @@ fn read(format: Format, base64: &str) -> Result<String, Unreadable> {
         Format::Text(declared) => text::decode(&bytes, declared).ok_or(Unreadable::Format),
         Format::Zip => office::read_zip(&bytes),
         Format::Compound => office::read_compound(bytes),
+        Format::Pdf => pdf::read(&bytes),
         Format::Other => Err(Unreadable::Format),
     }
+}
+
+/// Of a file that is plain text, which is quick to read.
+pub fn plain_text(media: &Media) -> Option<String> {
+    let format @ Format::Text(_) = Format::of(media) else { return None };
+    read(format, media.source.value()).ok()
 }
 
 /// What stands for a file whose text goes in its place.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
+use crate::attachment::pdf;
 use crate::config::{Config, Source};
 use crate::server;
 use crate::store::{self, Location};
@@ -64,12 +65,19 @@ enum Command {
         #[arg(long, value_name = "URL")]
         to: Option<String>,
     },
+    #[command(name = pdf::COMMAND, hide = true)]
+    ReadPdf,
 }
 
 /// Runs the `agui-gateway` command with this process's arguments.
 pub fn main() -> ExitCode {
-    match run(Arguments::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    let arguments = Arguments::parse();
+    let result = match arguments.command {
+        Some(Command::ReadPdf) => pdf::serve().map_err(Into::into),
+        _ => run(arguments).map(|()| ExitCode::SUCCESS),
+    };
+    match result {
+        Ok(code) => code,
         Err(error) => {
             eprintln!("{error:#}");
             ExitCode::FAILURE
@@ -93,7 +101,7 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
         }
         Some(Command::Check { probe }) => runtime.block_on(check::report(&config, probe))?,
         Some(Command::Try(rehearsal)) => runtime.block_on(rehearsal.run(&config))?,
-        Some(Command::Preset { .. }) => {}
+        Some(Command::Preset { .. } | Command::ReadPdf) => {}
         Some(Command::Token { sub, scope, lifetime }) => {
             let signer = config.providers().and_then(|providers| providers.signer());
             let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;

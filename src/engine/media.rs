@@ -19,7 +19,7 @@ fn upload_ids<'m>(messages: impl Iterator<Item = &'m Message>) -> impl Iterator<
     messages.flat_map(Message::media).filter_map(|(_, media)| upload_id(media))
 }
 
-/// A few bytes can name a large file many times over, so uploads and the text of Word and Excel files share what the
+/// A few bytes can name a large file many times over, so uploads and the text of documents share what the
 /// thread's inline media leaves of its size.
 fn budget<'m>(context: &RunContext, history: impl Iterator<Item = &'m Message>) -> usize {
     let inline: usize = history.flat_map(Message::media).map(|(_, media)| media.source.value().len()).sum();
@@ -135,7 +135,7 @@ impl Omission {
     /// The warning, and the reasons that the model and the log get.
     fn told(self) -> (WarningCode, &'static str, &'static str) {
         match self {
-            Self::Unreadable(fault @ (Unreadable::TooLarge | Unreadable::TooMany)) => {
+            Self::Unreadable(fault @ (Unreadable::TooLarge | Unreadable::TooMany | Unreadable::Unfinished)) => {
                 (WarningCode::MediaTooLarge, fault.why(), fault.why())
             }
             Self::Unreadable(fault) => (WarningCode::MediaUnsupported, fault.why(), fault.why()),
@@ -179,17 +179,17 @@ impl Files<'_> {
         let is_model = agent.upstream.adapter.model().is_some();
         let kind = if is_model { attachment::native_type(media).map(MediaKind::of_mime_type) } else { Some(kind) };
         let taken_as = kind.filter(|kind| agent.media.contains(kind));
-        let is_office_file = attachment::is_office_file(media);
-        // A runtime may get further with such a file than the guards did.
-        let must_be_readable = is_office_file && checks.as_ref().is_some_and(|checks| checks.cover(Direction::Input));
+        let is_document = attachment::is_document(media);
+        // The upstream may get further with such a file than the guards did.
+        let must_be_readable = is_document && checks.as_ref().is_some_and(|checks| checks.cover(Direction::Input));
         if let Some(kind) = taken_as.filter(|_| !must_be_readable) {
             return Ok(Form::Media(kind));
         }
-        if is_office_file && !has_budget {
+        if is_document && !has_budget {
             return Ok(Form::Note(Omission::OverBudget));
         }
         Ok(match (self.reader.text(media).await?, taken_as) {
-            (Ok(_) | Err(Unreadable::Format), Some(kind)) => Form::Media(kind),
+            (Ok(_) | Err(Unreadable::Format | Unreadable::NoText), Some(kind)) => Form::Media(kind),
             (Ok(text), None) => {
                 self.budget = self.budget.saturating_sub(text.len().saturating_sub(media.source.value().len()));
                 Form::Text(text)

@@ -13,6 +13,7 @@ mod playground;
 mod reply;
 mod routes;
 mod runs;
+mod screening;
 mod sign_in;
 mod threads;
 mod usage;

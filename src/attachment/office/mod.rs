@@ -10,12 +10,10 @@ use std::io::Cursor;
 use cfb::CompoundFile;
 
 use self::package::Package;
-use super::Unreadable;
+use super::{MAX_TEXT, Unreadable};
 
 /// About the most memory that reading one file takes.
 pub const ROOM: usize = 96 << 20;
-
-const MAX_TEXT: usize = 8 << 20;
 
 pub fn read_zip(bytes: &[u8]) -> Result<String, Unreadable> {
     let mut package = Package::open(bytes)?;

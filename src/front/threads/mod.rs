@@ -214,7 +214,11 @@ pub async fn update(context: &Context, mut thread: Thread, body: &Value) -> Resu
         Some(_) => return Err(InvalidInput::new("archived", "must be true or false").into()),
     };
     if archived.is_none() || body.get("name").is_some() {
-        thread.name = parse_name(body.get("name"))?;
+        let mut name = parse_name(body.get("name"))?;
+        if let Some(name) = &mut name {
+            Box::pin(super::screening::screen(context, &thread, "name", name)).await?;
+        }
+        thread.name = name;
         context.store().in_turn(context.gateway.store.rename(&thread, thread.name.clone())).await?;
     }
     if let Some(archived) = archived {

@@ -4,6 +4,7 @@ use std::mem::take;
 
 use serde_json::Value;
 
+use super::masked_keys::MaskedKeys;
 use super::patterns::{Patterns, Scan};
 
 #[derive(Default)]
@@ -17,7 +18,15 @@ pub struct ArgumentScan {
     /// What has been read of a string and not yet scanned.
     decoded: String,
     has_match: bool,
+    /// The start of the last string, as it came and as it went on.
+    string: (String, String),
+    /// That string was masked. Its quote waits for what follows, which shows whether it is a key and needs a number.
+    owes_quote: bool,
+    keys: MaskedKeys,
 }
+
+/// Of a string, so much tells one key from another.
+const KEY_SIZE: usize = 1 << 10;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
@@ -40,6 +49,7 @@ impl ArgumentScan {
                 Place::Start => out.push(c),
                 Place::NotJson => self.decoded.push(c),
                 Place::BetweenStrings if "{}[],:\"".contains(c) => {
+                    self.end_string(c == ':', out);
                     self.release_bare_value(patterns, out);
                     out.push(c);
                     if c == '"' {
@@ -51,7 +61,8 @@ impl ArgumentScan {
                 Place::InString if c == '"' => {
                     self.end_lone_surrogate();
                     self.release_text(patterns, true, out);
-                    out.push(c);
+                    self.owes_quote = self.string.0 != self.string.1;
+                    out.extend((!self.owes_quote).then_some(c));
                     self.scan = Scan::default();
                     self.place = Place::BetweenStrings;
                 }
@@ -67,10 +78,20 @@ impl ArgumentScan {
 
     pub fn flush(&mut self, patterns: &Patterns, out: &mut String) -> bool {
         if self.place == Place::BetweenStrings {
+            self.end_string(false, out);
             self.release_bare_value(patterns, out);
         }
         self.release_text(patterns, true, out);
         take(&mut self.has_match)
+    }
+
+    fn end_string(&mut self, is_key: bool, out: &mut String) {
+        let (original, masked) = take(&mut self.string);
+        if take(&mut self.owes_quote) {
+            let size = masked.len();
+            out.extend(is_key.then(|| self.keys.name(original, masked).split_off(size)));
+            out.push('"');
+        }
     }
 
     fn read_escape(&mut self, c: char) {
@@ -99,9 +120,13 @@ impl ArgumentScan {
 
     fn release_text(&mut self, patterns: &Patterns, is_whole: bool, out: &mut String) {
         let mut text = String::new();
-        self.has_match |= self.scan.push(patterns, &take(&mut self.decoded), &mut text);
+        let decoded = take(&mut self.decoded);
+        self.has_match |= self.scan.push(patterns, &decoded, &mut text);
         self.has_match |= is_whole && self.scan.flush(patterns, &mut text);
         if self.place == Place::InString {
+            for (kept, more) in [(&mut self.string.0, &decoded), (&mut self.string.1, &text)] {
+                kept.push_str(&more[..more.floor_char_boundary(KEY_SIZE - kept.len())]);
+            }
             let quoted = Value::String(text).to_string();
             out.push_str(&quoted[1..quoted.len() - 1]);
         } else {

@@ -8,6 +8,9 @@ use json_patch::{Patch, PatchOperation};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::files::edit_file_in;
+use super::masked_keys::MaskedKeys;
+use crate::agui::json::string_length;
 use crate::agui::{Content, ContextEntry, Extra, Interrupt, Media, Message, Part, Role, Source, State, Tool};
 
 /// How many times over a string may turn out to be JSON.
@@ -90,22 +93,31 @@ impl<'e> Editor<'e> {
 
     /// `json` is valid. No tree is built, and what is not replaced keeps its spelling.
     fn in_json(&mut self, json: &str) -> Option<String> {
-        let mut edited = String::new();
-        let mut copied = 0;
+        let (mut edits, mut kept_keys) = (Vec::new(), Vec::new());
         let mut at = 0;
         while let Some(offset) = json[at..].find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
             let start = at + offset;
             at = start + length_of_literal(&json[start..]);
             let literal = &json[start..at];
             let text = serde_json::from_str(literal).unwrap_or_else(|_| literal.trim_matches('"').to_owned());
-            let is_label = !literal.starts_with('"') || json[at..].trim_start().starts_with(':');
-            if let Some(new) = if is_label { self.replacement(&text, true) } else { self.replacement_of_data(&text) } {
-                edited += &json[copied..start];
-                edited += &Value::String(new).to_string();
-                copied = at;
+            let is_key = json[at..].trim_start().starts_with(':');
+            let is_label = is_key || !literal.starts_with('"');
+            match if is_label { self.replacement(&text, true) } else { self.replacement_of_data(&text) } {
+                Some(new) => edits.push((start..at, is_key.then_some(text), new)),
+                None => kept_keys.extend(is_key.then_some(literal)),
             }
         }
-        (copied > 0).then(|| edited + &json[copied..])
+        if edits.is_empty() {
+            return None;
+        }
+        let kept_keys = kept_keys.into_iter().filter_map(|key| serde_json::from_str(key).ok()).collect();
+        let (mut keys, mut edited, mut copied) = (MaskedKeys::beside(kept_keys), String::new(), 0);
+        for (place, key, new) in edits {
+            edited += &json[copied..place.start];
+            edited += &Value::String(if let Some(key) = key { keys.name(key, new) } else { new }).to_string();
+            copied = place.end;
+        }
+        Some(edited + &json[copied..])
     }
 
     fn pointer(&mut self, pointer: &mut PointerBuf) {
@@ -124,13 +136,7 @@ fn length_of_literal(json: &str) -> usize {
     if !json.starts_with('"') {
         return json.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).unwrap_or(json.len());
     }
-    let mut is_escaped = true;
-    let closing = json.bytes().position(|byte| {
-        let closes = byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        closes
-    });
-    closing.map_or(json.len(), |at| at + 1)
+    string_length(json.as_bytes())
 }
 
 /// Marks a value as a tool's arguments or result.
@@ -206,11 +212,18 @@ impl Editable for Value {
 
 impl Editable for Extra {
     fn edit(&mut self, editor: &mut Editor<'_>) {
+        if !editor.reads_text() {
+            return;
+        }
+        edit_file_in(self, editor);
         self.values_mut().for_each(|value| value.edit(editor));
         let new_keys: Vec<Option<String>> = self.keys().map(|key| editor.replacement(key, true)).collect();
         if new_keys.iter().any(Option::is_some) {
-            let members = take(self).into_iter().zip(new_keys);
-            *self = members.map(|((key, value), new_key)| (new_key.unwrap_or(key), value)).collect();
+            let kept = self.keys().zip(&new_keys).filter(|(_, new)| new.is_none()).map(|(key, _)| key.clone());
+            let mut keys = MaskedKeys::beside(kept.collect());
+            for ((key, value), new_key) in take(self).into_iter().zip(new_keys) {
+                self.insert(if let Some(new) = new_key { keys.name(key, new) } else { key }, value);
+            }
         }
     }
 }
@@ -350,6 +363,16 @@ mod tests {
         let wanted = r#"{"a\\": "\"*\"", "\"*\"" : ["1\"*\"", 1.50, "\u00e9", "{\"b\":\"\\\"*\\\"\"}"]}"#;
         assert_eq!(edited.0, wanted);
         assert_eq!(masked(OfTools("[not JSON] 42".to_owned())).0, "[not JSON] \"*\"");
+    }
+
+    #[test]
+    fn keys_that_are_masked_alike_keep_their_values() {
+        let state = json!({"ada@": 1, "x": 2, "bob@": 3, "cy@": 4});
+        let mut mask = |found: Found<'_>| found.text.contains('@').then(|| "x".to_owned());
+        let mut both = (state.clone(), OfTools(state.to_string()));
+        both.edit(&mut Editor::new(&mut mask));
+        let wanted = json!({"x 2": 1, "x": 2, "x 3": 3, "x 4": 4});
+        assert_eq!((both.1.0, both.0), (wanted.to_string(), wanted));
     }
 
     #[test]

@@ -2,9 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
 
 use super::{Editable, Editor};
-use crate::agui::{Media, Source};
+use crate::agui::{Extra, Media, Source};
 use crate::attachment::{self, Reader, Unreadable, upload_id};
 use crate::store::{Metered, ReadError};
 
@@ -29,8 +30,9 @@ struct Piece {
 pub enum Unread {
     #[error(transparent)]
     Store(#[from] ReadError),
-    #[error("a request has too many Word and Excel files")]
-    TooMany,
+    /// The upstream's turn might get further with it.
+    #[error("{}", .0.why())]
+    ForNow(Unreadable),
 }
 
 impl Files {
@@ -68,8 +70,52 @@ impl Files {
                 media.set_filename(&name.text);
             }
             if let Some(Piece { text, .. }) = text {
-                // A runtime may go by the label alone, and takes plain text to be UTF-8.
-                media.source = Source::Data { value: STANDARD.encode(text), mime_type: "text/plain".to_owned() };
+                media.source = as_plain_file(&text);
+            }
+        }));
+    }
+}
+
+/// A runtime may go by the label alone, and takes plain text to be UTF-8.
+fn as_plain_file(text: &str) -> Source {
+    Source::Data { value: STANDARD.encode(text), mime_type: "text/plain".to_owned() }
+}
+
+/// The masked text of a file that is plain text, in base64. It needs no waiting, so it serves within an answer.
+fn masked_file(base64: &str, label: &str, editor: &mut Editor<'_>) -> Option<String> {
+    let source = Source::Data { value: base64.to_owned(), mime_type: label.to_owned() };
+    let text = attachment::plain_text(&Media { source, extra: Extra::new() })?;
+    Some(STANDARD.encode(editor.replacement_of_data(&text)?))
+}
+
+/// Each protocol has its own names for a file's type and bytes, and they stand side by side in all of them.
+pub(super) fn edit_file_in(object: &mut Extra, editor: &mut Editor<'_>) {
+    const LABELS: [&str; 3] = ["mimeType", "mediaType", "mime_type"];
+    const BYTES: [&str; 6] = ["value", "raw", "bytes", "data", "blob", "url"];
+    let Some(label) = LABELS.iter().find_map(|key| object.get(*key)?.as_str()).map(str::to_owned) else { return };
+    for key in BYTES {
+        let Some(Value::String(file)) = object.get_mut(key) else { continue };
+        let start = file.strip_prefix("data:").and_then(|url| url.find(',')).map_or(0, |at| at + "data:,".len());
+        if let Some(masked) = masked_file(&file[start..], &label, editor) {
+            file.replace_range(start.., &masked);
+        }
+    }
+}
+
+/// Something of an upstream's that may have text files among its parts.
+pub(super) struct WithFiles<T>(pub T);
+
+impl<T: Editable> Editable for WithFiles<T> {
+    fn edit(&mut self, editor: &mut Editor<'_>) {
+        self.0.edit(editor);
+        self.0.edit(&mut Editor::for_media(&mut |media, is_tools| {
+            let Source::Data { value, mime_type } = &mut media.source else { return };
+            let masked = match is_tools {
+                true => masked_file(value, mime_type, &mut editor.of_tools()),
+                false => masked_file(value, mime_type, editor),
+            };
+            if let Some(masked) = masked {
+                *value = masked;
             }
         }));
     }
@@ -84,7 +130,7 @@ async fn read(mut media: Media, reader: &mut Reader<'_>, store: Metered<'_>, own
         media = attachment::inlined(&media, file);
     }
     match reader.text(&media).await.map_err(ReadError::from)? {
-        Err(Unreadable::TooMany) => Err(Unread::TooMany),
+        Err(fault @ (Unreadable::TooMany | Unreadable::Unfinished)) => Err(Unread::ForNow(fault)),
         text => Ok(File { is_tools: false, text: text.ok().map(piece), name }),
     }
 }

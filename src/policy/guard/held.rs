@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::editing::holds_text_to_replace;
+use super::files::WithFiles;
 use super::{Editable, Editor, OfTools};
 use crate::agui::{Content, Entity, Extra, Marks, Message, Role, Subagent, SubagentEnd, Update, Violation};
 
@@ -89,7 +90,7 @@ impl Held {
             Update::ToolCallEnd { key } => hold!(marks, [key], (), |()| Update::ToolCallEnd { key }),
             Update::ToolResult { call, key, content } => {
                 let key = owned(key);
-                hold!(marks, [call], OfTools(content), |OfTools(content)| {
+                hold!(marks, [call], WithFiles(OfTools(content)), |WithFiles(OfTools(content))| {
                     Update::ToolResult { call, key: key.as_deref(), content }
                 })
             }
@@ -152,7 +153,9 @@ impl Held {
             Update::Usage(usage) => hold!(marks, [], (), |()| Update::Usage(usage)),
             Update::Result(result) => hold!(marks, [], result, |result| Update::Result(result)),
             Update::RunMetadata(metadata) => hold!(marks, [], metadata, |metadata| Update::RunMetadata(metadata)),
-            Update::Rewrite(message) => hold!(marks, [], *message, |message| Update::Rewrite(Box::new(message))),
+            Update::Rewrite(message) => {
+                hold!(marks, [], WithFiles(*message), |WithFiles(message)| Update::Rewrite(Box::new(message)))
+            }
             Update::Withdraw(entity) => {
                 let (make, key) = parts_of(entity);
                 hold!(marks, [key], (), |()| Update::Withdraw(make(key)))

@@ -9,6 +9,7 @@ mod growing;
 mod held;
 mod hook;
 mod hook_stage;
+mod masked_keys;
 mod pattern_stage;
 mod patterns;
 mod screen;

@@ -176,3 +176,9 @@ async fn a_damaged_encrypted_or_expanding_file_is_named_and_the_chat_goes_on() {
     let file = attached("f", ANY, &workbook_with(&[("xl/worksheets/sheet1.xml", &far_corners)]));
     assert!(told(&gateway, &upstream, &file).await.contains(&format!("\n1\n{}2\n", ",".repeat(16_383))));
 }
+
+#[tokio::test]
+async fn an_agent_that_cannot_take_a_pdf_gets_its_text() {
+    let sent = sent_to("http", "", &attached("invoice.pdf", ANY, PDFS_WITH_A_CARD[0])).await;
+    assert!(sent.contains("Invoice for Müller"), "{sent}");
+}

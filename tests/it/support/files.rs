@@ -15,6 +15,13 @@ pub const XLSX: &[u8] = include_bytes!("../../fixtures/attachments/orders.xlsx")
 pub const XLS: &[u8] = include_bytes!("../../fixtures/attachments/orders.xls");
 pub const WITH_PASSWORD: &[u8] = include_bytes!("../../fixtures/attachments/password.xlsx");
 
+/// Chromium printed the first. PyMuPDF made the others, with the card in a page within a page and in a filled field.
+pub const PDFS_WITH_A_CARD: [&[u8]; 3] = [
+    include_bytes!("../../fixtures/attachments/invoice.pdf"),
+    include_bytes!("../../fixtures/attachments/stamped.pdf"),
+    include_bytes!("../../fixtures/attachments/form.pdf"),
+];
+
 pub fn attached(name: &str, label: &str, bytes: &[u8]) -> Value {
     let kind = label.split('/').next().filter(|kind| ["image", "audio", "video"].contains(kind)).unwrap_or("document");
     let source = json!({"type": "data", "mimeType": label, "value": BASE64_STANDARD.encode(bytes)});

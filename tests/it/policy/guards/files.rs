@@ -13,13 +13,16 @@ with_each_method!(
     a_card_in_any_file_is_masked_for_the_model_and_the_store,
     a_card_in_any_file_blocks_the_request,
     a_runtime_gets_a_file_whole_only_if_the_guards_have_passed_it,
+    a_model_gets_a_pdf_whole_only_if_the_guards_have_passed_it,
+    a_text_file_from_an_upstream_is_masked_in_any_form,
 );
 
 async fn files_with_a_card(client: &Client) -> Vec<Value> {
     let utf_16: Vec<u8> = format!("\u{FEFF}card\n{CARD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let in_two_runs = format!("<w:p><w:r><w:t>{}</w:t></w:r><w:r><w:t>{}</w:t></w:r></w:p>", &CARD[..7], &CARD[7..]);
     let mut files = Vec::new();
-    for bytes in [format!("card\n{CARD}").as_bytes(), &utf_16, XLSX, XLS, &word_file(&in_two_runs)] {
+    let (csv, word) = (format!("card\n{CARD}"), word_file(&in_two_runs));
+    for bytes in [csv.as_bytes(), &utf_16, XLSX, XLS, &word].into_iter().chain(PDFS_WITH_A_CARD) {
         files.push(attached("f", "application/vnd.ms-excel", bytes));
         files.push(uploaded(client, "f", "application/octet-stream", bytes).await);
     }
@@ -72,4 +75,41 @@ async fn a_runtime_gets_a_file_whole_only_if_the_guards_have_passed_it(method: M
     assert_eq!(sent("harmless", &harmless).await["source"]["value"], json!(BASE64_STANDARD.encode(harmless)));
     assert!(decoded(&sent("card", XLSX).await).ends_with("Ada,40,,FALSE\n\nSheet: Cards (hidden)\n,[redacted]"));
     assert!(sent("sealed", WITH_PASSWORD).await["text"].as_str().unwrap().contains("could not be read"));
+}
+
+async fn a_model_gets_a_pdf_whole_only_if_the_guards_have_passed_it(method: Method) {
+    let upstream = Upstream::start(|_| chat::text("ok")).await;
+    let gateway = Guarded::start(method, &chat::agent(&upstream), "").await;
+    let sent = async |thread, bytes: &[u8]| {
+        gateway.run(&asking_about(thread, &attached("f", "application/pdf", bytes))).await;
+        upstream.last().body["messages"][0]["content"].to_string()
+    };
+    let harmless = include_bytes!("../../../fixtures/attachments/hello.pdf");
+    assert!(sent("harmless", harmless).await.contains(&BASE64_STANDARD.encode(harmless)));
+    assert!(sent("card", PDFS_WITH_A_CARD[0]).await.contains("Invoice for Müller"));
+    for (bytes, why) in [
+        (&include_bytes!("../../../fixtures/attachments/password.pdf")[..], "protected by a password"),
+        (include_bytes!("../../../fixtures/attachments/swollen.pdf"), "too large"),
+        (b"%PDF-1.7 and nothing more", "damaged"),
+    ] {
+        let told = sent(why, bytes).await;
+        assert!(told.contains("could not be read") && told.contains(why), "{told}");
+    }
+}
+
+async fn a_text_file_from_an_upstream_is_masked_in_any_form(method: Method) {
+    let [plain, masked] = [CARD, "[redacted]"].map(|card| BASE64_STANDARD.encode(format!("card\n{card}")));
+    let part = json!({"type": "document", "source": {"type": "data", "mimeType": "text/csv", "value": plain}});
+    let custom = |value| json!({"type": "CUSTOM", "name": "file", "value": value});
+    let events = [
+        json!({"type": "ACTIVITY_SNAPSHOT", "messageId": "v", "activityType": "media", "content": part}),
+        custom(json!({"raw": plain, "mediaType": "text/csv"})),
+        custom(json!({"url": format!("data:text/csv;base64,{plain}"), "mediaType": "text/csv"})),
+        json!({"type": "TOOL_CALL_CHUNK", "toolCallId": "c", "toolCallName": "export", "delta": "{}"}),
+        json!({"type": "TOOL_CALL_RESULT", "messageId": "r", "toolCallId": "c", "content": [part]}),
+    ];
+    let upstream = Upstream::replying([relay::events(&events)]).await;
+    let gateway = Guarded::start(method, &agent("ag-ui", &upstream), "").await;
+    let shown = gateway.post("/v1/ag-ui", &say("t", "Export")).await.text;
+    assert!(!shown.contains(&plain) && shown.matches(&masked).count() >= 4, "{shown}");
 }

@@ -24,3 +24,18 @@ async fn a_model_no_longer_gets_what_a_new_guard_masks_or_blocks() {
         assert_eq!(gateway.messages("t").await[2]["content"], CARD);
     }
 }
+
+#[tokio::test]
+async fn a_new_backend_is_not_told_what_a_new_guard_masks() {
+    let (model, _) = chat::echo().await;
+    let mut gateway = Gateway::start(&chat::agent(&model)).await;
+    gateway.run(&say("t", &format!("No nuts. {CARD}"))).await;
+
+    let runtime = Upstream::start(|_| relay::ok()).await;
+    let guard = format!("guards = ['cards']\n[guards.cards]\npatterns = ['{PATTERN}']");
+    let agent = format!("[agents.chat]\nkind = 'ag-ui'\nurl = '{}/agui'\n{guard}", runtime.url);
+    gateway.launch.write("gateway.toml", &agent);
+    gateway.crash_and_restart().await;
+    gateway.run(&say("t", "Dinner?")).await;
+    assert!(runtime.last().said()[0].contains("user: No nuts. [redacted]"), "{:?}", runtime.last().said());
+}

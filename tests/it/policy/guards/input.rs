@@ -131,3 +131,15 @@ async fn verdicts_are_on_record_without_the_text(store: Store) {
     gateway.company.logs(r#""on":"output","verdict":"masked""#).await;
     assert_no_card(&format!("{events:?}{}", gateway.company.log()));
 }
+
+#[tokio::test]
+async fn a_threads_name_is_input_too() {
+    for (action, status, name) in [("mask", 200, json!("Card [redacted]")), ("block", 422, json!(null))] {
+        let (model, _) = chat::echo().await;
+        let gateway = Guarded::start(Method::Patterns, &chat::agent(&model), &format!("action = '{action}'")).await;
+        gateway.run(&say("t", "hi")).await;
+        let renamed = gateway.send("PATCH", "/v1/threads/t", &json!({"name": format!("Card {CARD}")})).await;
+        assert_eq!((renamed.status, &gateway.thread("t").await["name"]), (status, &name));
+        assert_eq!(gateway.company.events("action=guard").await.len(), 1);
+    }
+}
