@@ -103,6 +103,16 @@ describe("the native API", () => {
     assert.deepEqual(chat.state, { counter: 1, log: [] });
   });
 
+  test("a field that the page removes is emptied, and stays away until the graph fills it", async () => {
+    const chat = open("native", { initialState: { counter: 5, log: ["old"] } });
+    await chat.say("hello");
+    chat.agent.setState({ counter: 5 });
+    await chat.say("hello");
+    assert.deepEqual(chat.state, { counter: 5 });
+    await chat.say("call bump {}");
+    assert.deepEqual(chat.state, { counter: 6, log: ["bumped"] });
+  });
+
   test("an interrupt carries its value and node", async () => {
     const [{ reason, message, responseSchema, metadata }] = (await open().say('call refund {"amount":40}')).interrupts;
     assert.deepEqual([reason, message, responseSchema], ["tool_approval", "Refund 40?", { type: "boolean" }]);

@@ -18,7 +18,7 @@ pub use self::members::{Members, lenient};
 pub use self::omissions::{warn_of_context_and_props, warn_of_stray_results};
 pub use self::pause::{breakpoint, breakpoint_terms, interrupt_from, is_breakpoint, lets_pass, pause_lost};
 pub use self::record::Texts;
-pub use self::state::{StateWatch, changed_keys};
+pub use self::state::{StateWatch, changed_keys, empty_like, is_empty};
 use crate::agui::{Content, Ending};
 use crate::upstream::{Decoder, Exchange, Flow, Frame, Framing, InputRequest, Sink, UpstreamError};
 

@@ -1,6 +1,6 @@
 //! A graph's state on its way in and out, without the keys that belong to the runtime.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Members;
 use crate::agui::State;
@@ -24,6 +24,21 @@ pub fn changed_keys(
         }
     }
     changed
+}
+
+pub fn empty_like(value: &Value) -> Value {
+    match value {
+        Value::Null => Value::Null,
+        Value::Bool(_) => json!(false),
+        Value::Number(_) => json!(0),
+        Value::String(_) => json!(""),
+        Value::Array(_) => json!([]),
+        Value::Object(_) => json!({}),
+    }
+}
+
+pub fn is_empty(value: &Value) -> bool {
+    *value == empty_like(value) || value.as_f64() == Some(0.0)
 }
 
 /// Runtimes repeat their whole state many times in a run. This parses it only when its text has changed.

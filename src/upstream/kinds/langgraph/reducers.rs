@@ -13,6 +13,7 @@ use super::LangGraph;
 use super::checkpoint::Checkpoint;
 use super::schema::Schema;
 use crate::agui::mint_id;
+use crate::upstream::kinds::graph::{empty_like, is_empty};
 use crate::upstream::{Call, Link, UpstreamError};
 
 /// A graph that is deployed anew may have other reducers.
@@ -52,21 +53,6 @@ impl Reducer {
             _ => Self::Other,
         }
     }
-}
-
-pub fn empty_like(value: &Value) -> Value {
-    match value {
-        Value::Null => Value::Null,
-        Value::Bool(_) => json!(false),
-        Value::Number(_) => json!(0),
-        Value::String(_) => json!(""),
-        Value::Array(_) => json!([]),
-        Value::Object(_) => json!({}),
-    }
-}
-
-pub fn is_empty(value: &Value) -> bool {
-    *value == empty_like(value) || value.as_f64() == Some(0.0)
 }
 
 impl LangGraph {

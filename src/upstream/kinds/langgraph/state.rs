@@ -4,10 +4,10 @@ use serde_json::{Map, Value};
 
 use super::checkpoint::Checkpoint;
 use super::is_private;
-use super::reducers::{Reducer, empty_like, is_empty};
+use super::reducers::Reducer;
 use super::schema::Schema;
 use crate::upstream::Call;
-use crate::upstream::kinds::graph;
+use crate::upstream::kinds::graph::{self, empty_like, is_empty};
 
 type Object = Map<String, Value>;
 

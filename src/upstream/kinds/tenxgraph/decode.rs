@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use super::is_private;
 use super::record::Record;
@@ -23,6 +23,7 @@ pub struct RunDecoder {
     record: Record,
     step: Option<String>,
     state: StateWatch,
+    removed_keys: Vec<String>,
     stopped: bool,
     finished: bool,
     /// The thread to read the ending from, for a stream that does not tell it.
@@ -46,6 +47,16 @@ impl Default for Reply {
 impl RunDecoder {
     pub fn new(known: Vec<String>, read_back: Option<String>) -> Self {
         Self { known: known.into_iter().collect(), read_back, ..Self::default() }
+    }
+
+    pub fn without(self, removed_keys: &[String]) -> Self {
+        Self { removed_keys: removed_keys.to_vec(), ..self }
+    }
+
+    /// A field that the page has removed stays away until the graph fills it.
+    fn show_state(&self, mut state: Map<String, Value>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        state.retain(|key, value| !(self.removed_keys.contains(key) && graph::is_empty(value)));
+        out.push(Update::State(state.into()))
     }
 
     /// `before` is what the server's messages said when the run began.
@@ -185,7 +196,7 @@ impl Decoder for RunDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
         let line: Line<'_> = frame.json()?;
         if let Some(state) = line.state.as_ref().and_then(|state| self.state.changed(state, is_private)) {
-            out.push(Update::State(state.into()))?;
+            self.show_state(state, out)?;
         }
         match (&line.message, line.data) {
             (_, Some(data)) if line.message.is_none() => return self.notice(&line.event, data, line.state, out),
@@ -203,7 +214,7 @@ impl Decoder for RunDecoder {
     async fn confirm(&mut self, link: &Link, ending: Ending, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         let Some(thread) = &self.read_back else { return Ok(ending) };
         let Thread::Saved(saved) = Thread::read(link, thread).await? else { return Ok(ending) };
-        out.push(Update::State(saved.values.into()))?;
+        self.show_state(saved.values, out)?;
         if saved.execution.status.as_deref() == Some("running") {
             return Err(UpstreamError::truncated());
         }

@@ -96,7 +96,8 @@ impl Adapter for TenxGraph {
             let response = link.send(link.post(&["v1", "graph", "stream"], &body)).await?;
             let read_back = (self.granularity == Granularity::Low).then(|| call.thread.to_owned());
             let texts = thread.texts(call);
-            let decoder = RunDecoder::new(thread.into_message_ids(), read_back).with_record(texts);
+            let decoder =
+                RunDecoder::new(thread.into_message_ids(), read_back).with_record(texts).without(call.removed_keys);
             // The response says `text/event-stream`, but it is not.
             Ok(Exchange::new(response, Framing::Lines, decoder))
         }))

@@ -43,6 +43,10 @@ impl TenxGraph {
         let state = if matches!(thread, Thread::Missing) { call.state } else { call.client_state };
         let mut state =
             graph::changed_keys(state, thread.saved().map_or(&Map::new(), |saved| &saved.values), is_private);
+        // The graph cannot lose a field, and checks each one's type.
+        let removed = call.removed_keys.iter().filter_map(|key| thread.saved()?.values.get_key_value(key));
+        let filled = removed.filter(|(key, held)| !is_private(key) && !graph::is_empty(held));
+        state.extend(filled.map(|(key, held)| (key.clone(), graph::empty_like(held))));
         state.extend(input.entry.map(|node| ("current_node".to_owned(), node.into())));
         // The server goes on counting the steps of a run that did not complete.
         let spent = thread.saved().filter(|_| input.entry.is_some()).and_then(|saved| saved.execution.step);
