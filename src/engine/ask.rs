@@ -98,7 +98,14 @@ async fn make_attempts(
             Err(abort) => return Err(abort),
         };
         let Some(wait) = attempts.after(&error) else {
-            if refusal.is_some() || !error.may_be_refusal() || agent.upstream.adapter.model().is_none() {
+            let has_another_form = error.may_be_refusal()
+                && match agent.upstream.adapter.model() {
+                    Some(_) => refusal.is_none(),
+                    None => {
+                        claim.run.turn.receipt == Receipt::Refused && claim.thread.machine.leave_out_doubted_media()
+                    }
+                };
+            if !has_another_form {
                 return Err(error.into());
             }
             close_try(context, claim, out);

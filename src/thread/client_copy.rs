@@ -11,7 +11,7 @@ pub struct ClientCopy {
     pub held: Vec<String>,
     /// Its messages that the thread never had, each with the position in the thread that it precedes.
     pub foreign: Vec<(usize, Message)>,
-    /// It sent history, and that lacks turns of the thread or holds some that were set aside.
+    /// It sent history, and that lacks turns of the thread, holds some that were set aside, or has a question reworded.
     pub stale: bool,
     /// A snapshot would change what it shows.
     pub differs: bool,
@@ -44,6 +44,8 @@ impl ClientCopy {
                     has[at] = true;
                     next = next.max(at + 1);
                     copy.differs |= !shown[at].as_ref().is_some_and(|shown| message.says_the_same(shown));
+                    let is_earlier_question = message.role == Role::User && !input.contains(&message.id);
+                    copy.stale |= is_earlier_question && message.text() != history[at].text();
                 }
                 None if superseded.contains(&message.id) || is_echo(&message) => holds_superseded = true,
                 None => copy.foreign.push((next, message)),
@@ -54,7 +56,7 @@ impl ClientCopy {
             shown.iter().zip(has).filter(|(_, has)| !has).filter_map(|(shown, _)| shown.as_ref()).any(|message| {
                 !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
             });
-        copy.stale = holds_superseded || (sent_history && lacks_turns);
+        copy.stale |= holds_superseded || (sent_history && lacks_turns);
         copy.differs |= holds_superseded || lacks_turns;
         copy
     }

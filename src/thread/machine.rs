@@ -35,7 +35,10 @@ pub struct StateMachine {
     /// User messages that came with a resume, kept for a later turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     waiting: Vec<Message>,
-    /// Messages whose media the upstream refused. Later turns leave that media out, or none could ever run.
+    /// Undelivered messages with media, whose turn the upstream has objected to.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    doubted_media: BTreeSet<String>,
+    /// Messages whose media the upstream refused again. Later turns leave that media out, or none could ever run.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     refused_media: BTreeSet<String>,
     /// Input that the upstream kept refusing. It stays in the thread, and what it says no longer goes upstream.
@@ -46,7 +49,7 @@ pub struct StateMachine {
     rewound: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     backend: Option<Backend>,
-    /// That backend has come in place of another, and has accepted no turn since.
+    /// That backend has come in place of another, and every turn on it has failed so far.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     moved: bool,
     /// The upstream has accepted a turn.
@@ -126,6 +129,7 @@ impl StateMachine {
             self.interrupts.retain(|interrupt| interrupt.by_gateway);
             (self.moved, self.rewound, self.memo) = (self.known_upstream, self.known_upstream, None);
             self.renamed_calls.clear();
+            self.doubted_media.clear();
             self.refused_media.clear();
         }
         self.backend = Some(backend.clone());
@@ -156,6 +160,7 @@ impl StateMachine {
     /// Input that is run again gets another chance, whole.
     pub(super) fn retry_input(&mut self) {
         for id in &self.input {
+            self.doubted_media.remove(id);
             self.refused_media.remove(id);
             self.given_up.remove(id);
         }
@@ -209,8 +214,8 @@ impl StateMachine {
             _ => None,
         });
         self.undelivered.clear();
+        self.doubted_media.clear();
         self.rewound = false;
-        self.moved = false;
         self.known_upstream = true;
     }
 
@@ -226,6 +231,7 @@ impl StateMachine {
     /// later turn can be retried.
     pub fn continue_after(&mut self, turn: &TurnInput, is_answered: impl Fn(&str) -> bool) {
         self.accept(turn, is_answered);
+        self.moved = false;
         if !turn.owed_results.is_empty() {
             self.undelivered.clone_from(&turn.owed_results);
             self.input.clone_from(&self.undelivered);
@@ -272,7 +278,11 @@ impl StateMachine {
         let was_objected_to =
             matches!(end.ending, Ending::Failed(Reason::Rejected | Reason::UpstreamFailed | Reason::ContextTooLong));
         if was_objected_to && end.receipt != Receipt::Accepted {
-            self.refused_media.extend(end.media_input);
+            end.media_input.into_iter().for_each(|id| self.suspect_media(id));
+        }
+        // A backend may keep nothing of a turn that fails, and the history that went with it would be lost.
+        if end.receipt == Receipt::Accepted && !matches!(end.ending, Ending::Failed(_)) && !turn.is_aside {
+            self.moved = false;
         }
         if end.ending.is_complete() && !turn.is_aside {
             self.input.clear();
@@ -287,6 +297,23 @@ impl StateMachine {
         }
         self.undelivered.extend_from_slice(&turn.owed_results);
         self.renamed_calls.clone_from(end.renamed_calls);
+    }
+
+    /// The upstream has objected to a turn with this message. One objection may be a passing fault, and one that
+    /// comes without the media was not about that.
+    fn suspect_media(&mut self, id: String) {
+        let went_without = self.refused_media.remove(&id);
+        if !self.doubted_media.insert(id.clone()) && !went_without {
+            self.refused_media.insert(id);
+        }
+    }
+
+    /// The upstream has turned this turn down, as it did an earlier one with the same media. Returns whether there is
+    /// any such media to leave out of another try.
+    pub fn leave_out_doubted_media(&mut self) -> bool {
+        let count = self.refused_media.len();
+        self.refused_media.extend(self.doubted_media.iter().cloned());
+        self.refused_media.len() > count
     }
 
     fn reopen_interrupts(&mut self, turn: &TurnInput) {

@@ -36,6 +36,7 @@ struct Text {
     /// The key of its reasoning, once that has ended.
     told_thought: Option<String>,
     has_said: bool,
+    was_opened: bool,
     /// Where its answer goes, once what was said under `key` has turned out to be reasoning.
     new_key: Option<String>,
 }
@@ -91,7 +92,7 @@ impl ThinkTags {
         match text.split_once(CLOSE) {
             _ if self.is_off => text,
             Some((before, after)) if is_opened || !is_mention(before, after) => after.trim_start_matches(['\r', '\n']),
-            None if text.trim_start().starts_with(OPEN) => "",
+            None if text.trim_start().strip_prefix(OPEN).is_some_and(|rest| !goes_on_a_sentence(rest)) => "",
             _ => text,
         }
     }
@@ -195,7 +196,7 @@ impl Text {
         if self.place == Place::Start {
             match rest.trim_start() {
                 start if let Some(thought) = start.strip_prefix(OPEN) => {
-                    self.place = Place::Inside;
+                    (self.place, self.was_opened) = (Place::Inside, true);
                     rest = thought;
                 }
                 start if OPEN.starts_with(start) && rest.len() < 4 * OPEN.len() => {
@@ -282,7 +283,21 @@ impl Text {
             }
             _ => self.say(&held, marks, out)?,
         }
+        self.take_back_mention(marks, out)?;
         self.stop_thinking(marks, out)
+    }
+
+    /// An opening tag that is never closed, and after which a sentence goes on, was the answer's first word.
+    fn take_back_mention(&mut self, marks: Marks<'_>, out: &mut dyn Receiver) -> Step {
+        let Some(key) = self.thought.clone().filter(|_| self.was_opened && self.place == Place::Inside) else {
+            return Ok(());
+        };
+        let thought = out.transcript().message(&key).map(Message::text).filter(|text| goes_on_a_sentence(text));
+        let Some(answer) = thought.map(|thought| [OPEN, &thought].concat()) else { return Ok(()) };
+        self.stop_thinking(marks, out)?;
+        out.receive(Update::Withdraw(Entity::Reasoning(&key)), marks)?;
+        self.place = Place::Answer;
+        self.say(&answer, marks, out)
     }
 
     fn answer(&mut self, mut text: &str, marks: Marks<'_>, out: &mut dyn Receiver) -> Step {
@@ -321,7 +336,10 @@ fn is_mention(before: &str, after: &str) -> bool {
         before.ends_with(char::is_whitespace) && !line.is_empty() && !line.ends_with(['.', '!', '?', '。']);
     let stands_in_unspaced_script = line.ends_with(|c: char| c.is_alphabetic() && c >= '\u{2E80}')
         && after.starts_with(|c: char| c.is_alphabetic() && c >= '\u{2E80}');
-    let sentence_goes_on = after.starts_with(['.', ',', ';', ':', ')', '?', '。', '，'])
-        || after.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase));
-    before.contains(OPEN) || is_quoted || continues_a_sentence || stands_in_unspaced_script || sentence_goes_on
+    before.contains(OPEN) || is_quoted || continues_a_sentence || stands_in_unspaced_script || goes_on_a_sentence(after)
+}
+
+fn goes_on_a_sentence(after_tag: &str) -> bool {
+    after_tag.starts_with(['.', ',', ';', ':', ')', '?', '。', '，'])
+        || after_tag.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase))
 }

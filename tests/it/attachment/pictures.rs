@@ -67,3 +67,41 @@ async fn what_is_new_has_to_fit_and_a_refused_picture_does_not_spoil_the_next_me
     assert_eq!(gateway.run(&input("t", &held)).await.text(), "ok");
     assert!(upstream.last().body.to_string().contains("(1.png) could not be read: the request was too large"));
 }
+
+/// An AG-UI server that answers with `status` whenever it `objects`.
+async fn objecting(status: u16, mut objects: impl FnMut(bool) -> bool + Send + 'static) -> (Gateway, Upstream) {
+    let upstream = Upstream::start(move |seen| match objects(seen.body.to_string().contains("UElDVFVSRQ==")) {
+        true => Reply::json(status, &json!({"error": "no"})),
+        false => relay::ok(),
+    });
+    let upstream = upstream.await;
+    let gateway = relay::relay(&upstream, "").await;
+    let failed = gateway.run(&asking_about("t", &attached("a.png", "image/png", b"PICTURE"))).await;
+    assert_eq!(failed.last()["type"], "RUN_ERROR");
+    (gateway, upstream)
+}
+
+#[tokio::test]
+async fn a_runtimes_passing_fault_costs_no_picture() {
+    for status in [400, 500] {
+        let mut is_first = true;
+        let (gateway, upstream) = objecting(status, move |_| std::mem::take(&mut is_first)).await;
+        assert_eq!(gateway.run(&say("t", "Well?")).await.text(), "ok");
+        assert!(upstream.last().body.to_string().contains("UElDVFVSRQ=="), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_picture_that_a_runtime_keeps_refusing_does_not_end_the_thread() {
+    // After a 500 the runtime may have acted, so the same run does not ask again.
+    for (status, failures) in [(400, 0), (500, 1)] {
+        let (gateway, upstream) = objecting(status, |has_picture| has_picture).await;
+        for _ in 0..failures {
+            assert_eq!(gateway.run(&say("t", "Well?")).await.last()["type"], "RUN_ERROR");
+        }
+        for _ in 0..2 {
+            assert_eq!(gateway.run(&say("t", "And now?")).await.text(), "ok", "{status}");
+            assert!(upstream.last().body.to_string().contains("(a.png) could not be read: it was refused"));
+        }
+    }
+}

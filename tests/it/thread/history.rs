@@ -202,3 +202,15 @@ async fn many_messages_under_the_id_of_a_large_one_are_each_kept_once() {
     gateway.run(&input("t", &messages)).await;
     assert_eq!(contents(&gateway.messages("t").await)[..3], ["", "0", "1"]);
 }
+
+#[tokio::test]
+async fn an_earlier_question_that_the_page_rewords_does_not_look_edited() {
+    let (upstream, _) = chat::echo().await;
+    let gateway = Gateway::start(&chat::agent(&upstream)).await;
+    let mut held = vec![user("u1", "pay 400")];
+    held = gateway.run(&input("t", &held)).await.messages(held);
+    held[0]["content"] = "pay 40".into();
+    held.push(user("u2", "go on"));
+    let shown = gateway.run(&input("t", &held)).await.messages(held);
+    assert_eq!(contents(&shown), ["pay 400", "re: pay 400", "go on", "re: go on"]);
+}

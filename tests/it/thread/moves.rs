@@ -93,3 +93,23 @@ async fn a_model_that_takes_a_thread_over_is_not_shown_its_hidden_keys() {
     let sent = model.last().body.to_string();
     assert!(sent.contains("plain") && !sent.contains("private"), "{sent}");
 }
+
+#[tokio::test]
+async fn a_new_backend_that_fails_in_its_first_answer_hears_the_history_again() {
+    let http = "request = { q = '{{text}}', id = '{{thread}}' }\non = [{ text = '/token' }]";
+    let kinds = [("ag-ui", "", ok as fn() -> Reply), ("http", http, || Reply::sse().data(json!({"token": "ok"})))];
+    for (kind, keys, answer) in kinds {
+        let first = Upstream::start(|_| ok()).await;
+        let mut gateway = relay(&first, "").await;
+        gateway.run(&say("t", "No nuts")).await;
+        let failure = Reply::sse().bytes("event: error\ndata: {\"type\":\"RUN_ERROR\",\"message\":\"boom\"}\n\n");
+        let second = Upstream::replying([failure, answer(), answer()]).await;
+        restart_with(&mut gateway, &format!("[agents.a]\nkind = '{kind}'\nurl = '{}/agui'\n{keys}", second.url)).await;
+
+        assert_eq!(gateway.run(&say("t", "Dinner?")).await.last()["type"], "RUN_ERROR", "{kind}");
+        for (question, is_quoted) in [("Again", true), ("Thanks", false)] {
+            assert_eq!(gateway.run(&say("t", question)).await.text(), "ok");
+            assert_eq!(second.last().body.to_string().contains("user: No nuts"), is_quoted, "{kind}");
+        }
+    }
+}

@@ -45,7 +45,7 @@ impl ServerCopy {
     pub fn for_call(call: &Call<'_>, link: &Link) -> Self {
         let mut copy = call.memo.and_then(|memo| Self::deserialize(memo).ok()).unwrap_or_default();
         copy.goes_back = call.rewound && !call.moved && call.resume.is_empty();
-        copy.is_outdated |= call.rewound && !call.first;
+        copy.is_outdated |= (call.rewound || call.moved) && !call.first;
         // A server that is new to the thread has answered nothing yet, so its address has to tell.
         let is_guessed = call.moved && (is_at(link, Self::TENXGRAPH_PATH) || is_at(link, Self::AGNO_PATH));
         // The answer to a pause or a call has to reach the copy that waits for it.

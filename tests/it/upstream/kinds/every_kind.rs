@@ -22,7 +22,8 @@ async fn text(script: &'static Script) {
 }
 
 async fn tagged_reasoning(script: &'static Script) {
-    let cases: [(&[&str], &[&str]); 7] = [
+    let cases: [(&[&str], &[&str]); 8] = [
+        (&["<think>", " is a tag", " of R1's."], &["<think> is a tag of R1's."]),
         (&["<thi", "nk>hm", "</th", "ink>\n\n", "Seven."], &["hm", "Seven."]),
         (&["Let me", " add.\n", "</think>", "\n\nSeven."], &["Let me add.\n", "Seven."]),
         (&["It ends with ", "</think>", " and goes on."], &["It ends with </think> and goes on."]),

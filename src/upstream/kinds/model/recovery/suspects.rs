@@ -18,7 +18,7 @@ use crate::upstream::{Call, UpstreamError};
 const MAX_SINGLED_OUT: usize = 100;
 
 /// A text is not cut below this. Where the provider gives no cause, only a far larger one is suspected.
-const SHORTEST_CUT: usize = 1 << 10;
+const SHORTEST_CUT: usize = 256;
 const SHORTEST_CUT_ON_A_GUESS: usize = 8 << 10;
 
 pub(super) struct Suspects<'a, A> {

@@ -92,7 +92,7 @@ async fn harmless_messages_are_answered(kind: &'static str) {
     let shared = current.clone();
     let keys = "history = 'client'\nretries = 0\ninstructions = 'Be brief.'\n[store]\nurl = 'memory'";
     let (gateway, upstream) = provider(kind, keys, move |seen| shared.lock().unwrap().objection(seen)).await;
-    for seed in 0..50 {
+    for seed in 0..80 {
         let rng = &mut Rng::with_seed(seed);
         *current.lock().unwrap() = Provider::random(rng);
         let case = format!("seed {seed}: {:?}", current.lock().unwrap());
