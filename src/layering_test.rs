@@ -19,6 +19,7 @@ const LAYERS: &[&str] = &[
     "refusal",
     "auth",
     "upstream",
+    "hooks",
     "policy",
     "tools",
     "config",

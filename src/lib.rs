@@ -19,6 +19,7 @@ mod front;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod gateway;
+mod hooks;
 #[cfg(test)]
 mod layering_test;
 mod lifecycle;

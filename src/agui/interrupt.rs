@@ -63,7 +63,7 @@ pub fn parse_time(text: &str) -> Option<SystemTime> {
 }
 
 /// A caller's answer to an open interrupt.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     /// As the adapter reported it.
     pub interrupt: Interrupt,

@@ -186,6 +186,7 @@ reasons! {
     "INVALID_INPUT" {
         NotPaused "not_paused" "The thread is not paused, so there is nothing to resume.",
         UnknownInterrupt "unknown_interrupt" "The resume names an interrupt that is not open.",
+        AwaitsApprover "awaits_approver" "The call waits for an approver, and only an approver can answer it.",
         InterruptExpired "interrupt_expired" "The question has expired. Cancel it, or send a new message.",
         UnclearAnswer "unclear_answer" "The answer is not a clear yes, no or edit, so the approval is still open.",
         UnsupportedAnswer "unsupported_answer" "This agent cannot carry out that answer, so the approval is still open.",

@@ -18,6 +18,11 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     let agents: Vec<String> =
         config.agents.iter().map(|agent| format!("{} ({})", agent.id, agent.upstream.kind)).collect();
     println!("The configuration is valid. Agents: {}", agents.join(", "));
+    for agent in &config.agents {
+        for note in agent.tools.rules.notes() {
+            println!("note    {}: {note}", agent.id);
+        }
+    }
     if !probe {
         return Ok(());
     }
@@ -28,6 +33,7 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
         findings.extend(providers.probe().await);
     }
     findings.extend(config.guards.probe().await);
+    findings.extend(config.hooks.probe().await);
     for found in join_all(config.agents.iter().map(|agent| probe_tools(agent))).await {
         findings.extend(found);
     }

@@ -40,6 +40,9 @@ pub struct Agent {
     pub max_turns: u32,
     pub titles: bool,
     pub recover: bool,
+    /// The same for a run that was queued, which has been promised an answer.
+    pub recovers_queued: bool,
+    pub busy: Busy,
     pub media: Vec<MediaKind>,
     pub allow_url_parts: bool,
     pub allow_provider_files: bool,
@@ -50,6 +53,16 @@ pub struct Agent {
     pub pass_thread_ids: bool,
     pub pause_form: PauseForm,
     pub hints: Hints,
+}
+
+/// What becomes of a message for a thread that has a run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Busy {
+    #[default]
+    Reject,
+    Queue,
+    Interrupt,
 }
 
 /// The values of `interrupts`.
@@ -130,6 +143,8 @@ impl Agent {
             max_turns: section.number("max_turns", 1..=1000).unwrap_or(16),
             titles,
             recover,
+            recovers_queued: recover || (is_model && !section.has("recover")),
+            busy: section.choice("busy").unwrap_or_default(),
             media,
             allow_url_parts: section.get("allow_url_parts").unwrap_or(true),
             allow_provider_files: section.get("allow_provider_files").unwrap_or(false),

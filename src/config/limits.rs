@@ -14,6 +14,8 @@ pub struct Limits {
     pub allowance: Allowance,
     pub exclude_paths: Vec<String>,
     pub total_runs: usize,
+    /// For one thread.
+    pub queued_runs: u32,
     pub connections: usize,
     pub memory: MemoryLimits,
     pub input: InputLimits,
@@ -35,6 +37,7 @@ impl Limits {
             allowance: Allowance::read(section, Allowance::default()),
             exclude_paths: section.list("exclude_paths", parse_path).unwrap_or_default(),
             total_runs: section.number("total_runs", 1..=10_000_000).unwrap_or(20_000),
+            queued_runs: section.number("queued_runs", 1..=1000).unwrap_or(10),
             connections: section.number("connections", 1..=10_000_000).unwrap_or(50_000),
             memory: MemoryLimits {
                 // The other half is for connections, small runs and the allocator's slack.

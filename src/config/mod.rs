@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::agent::Agent;
+pub use self::agent::{Agent, Busy};
 pub use self::limits::Limits;
 pub use self::price::CacheWrites;
 pub use self::server::Server;
@@ -20,12 +20,13 @@ pub use self::source::Source;
 use crate::agui::View;
 use crate::auth::Principal;
 use crate::auth::{Auth, Providers};
+use crate::hooks::Hooks;
 use crate::policy::guard::Guards;
 use crate::policy::quota::{Account, Tier};
 use crate::store::{self, Location, Store};
 use crate::telemetry::Latency;
 use crate::telemetry::Telemetry;
-use crate::thread::Thread;
+use crate::thread::{HistorySource, Thread};
 use crate::toml_reader::{Document, Problems, Section};
 use crate::tools::mcp;
 
@@ -39,6 +40,7 @@ pub struct Config {
     pub limits: Limits,
     pub tiers: Vec<Arc<Tier>>,
     pub guards: Guards,
+    pub hooks: Hooks,
     /// Without the disabled ones.
     pub agents: Vec<Arc<Agent>>,
     /// No agent is named anywhere, so the demo stands in.
@@ -119,6 +121,7 @@ impl Config {
             limits,
             tiers,
             guards,
+            hooks: Hooks::read(&mut root),
             agents,
             has_only_demo,
             telemetry,
@@ -232,6 +235,9 @@ fn read_agents(
                 format_args!("is required with [auth], or all callers are one user there; {choice}"),
             );
         }
+        if agent.tools.rules.has_approvers() {
+            check_approvers(agent, section, has_auth);
+        }
         let Some(fallback) = &agent.fallback else { continue };
         // A disabled agent has not been read, and is simply no fallback.
         let is_other_kind = read.iter().any(|(other, _)| other.id == *fallback && !is_model(other));
@@ -242,6 +248,20 @@ fn read_agents(
         }
     }
     read.into_iter().map(|(agent, _)| agent).collect()
+}
+
+/// The run that follows a decision has no request, and so nothing of the owner's but what is stored.
+fn check_approvers(agent: &Agent, section: &Section<'_>, has_auth: bool) {
+    let problem = if !has_auth {
+        "needs [auth], since only a signed-in caller has a permission"
+    } else if agent.upstream.per_caller.relays_anything() || agent.tools.servers.iter().any(|it| it.relays_anything()) {
+        "cannot go with identity.mode = \"forward\" or forward_headers: after a decision, no request of the owner's is at hand"
+    } else if agent.rules.history == HistorySource::Client {
+        "cannot go with history = \"client\": the page's history would lack what follows a decision"
+    } else {
+        return;
+    };
+    section.problem("tool_rules", format_args!("approver {problem}"));
 }
 
 fn read_store(section: &mut Section<'_>, source: &Source) -> Location {

@@ -3,14 +3,14 @@
 use serde_json::{Map, Value, json};
 
 use super::{RunContext, calls, trail};
-use crate::agui::approval::{Decision, Proposal, Terms};
-use crate::agui::{Answer, Content, Interrupt, Message, Reason, ToolCall};
+use crate::agui::approval::{Decision, Proposal, Terms, unquoted};
+use crate::agui::{Answer, Content, Interrupt, Message, Reason, ResumeEntry, ToolCall};
 use crate::policy::approval;
 use crate::policy::rules::Action;
 use crate::store::AuditEvent;
 use crate::thread::RunPlan;
 
-const DENIED: &str = "The call is not allowed.";
+pub(super) const DENIED: &str = "The call is not allowed.";
 const NOT_EDITABLE: &str = "The user approved other arguments, with which this call cannot run.";
 
 /// Gives the plan's answers their decisions, and returns their entries for the audit trail.
@@ -35,6 +35,45 @@ pub(super) fn read(context: &RunContext, plan: &mut RunPlan, history: &[Message]
     Ok(events)
 }
 
+/// The calls that an upstream's interrupt is about. There is at least one, which may have no name.
+pub(super) fn calls_named(context: &RunContext, interrupt: &Interrupt, call: Option<&ToolCall>) -> Vec<Proposal> {
+    let Some(mut terms) = context.agent.upstream.adapter.approval_terms(interrupt) else {
+        return vec![call.map_or_else(|| proposal_in(interrupt), proposal_of)];
+    };
+    complete(&mut terms, call);
+    terms.calls
+}
+
+/// LangChain's form of answer has one list with a decision for each call, and the gateway has an interrupt for each.
+/// Returns entries that each have their own, or `None` if `resume` has no such list.
+pub(super) fn spread_decisions(resume: &[ResumeEntry], open: &[Interrupt]) -> Option<Vec<ResumeEntry>> {
+    let approvals: Vec<_> = open.iter().filter(|open| open.by_gateway && approval::terms(open).is_some()).collect();
+    let is_for_all = |entry: &&ResumeEntry| {
+        let payload = unquoted(&entry.payload);
+        let count = payload.get("decisions").unwrap_or(&payload).as_array().map(Vec::len);
+        approvals.len() > 1 && count == Some(approvals.len()) && approvals.iter().any(|it| it.id == entry.interrupt_id)
+    };
+    let first = resume.iter().find(is_for_all)?;
+    let mut entries = resume.to_vec();
+    for (nth, interrupt) in approvals.iter().enumerate() {
+        let own = resume.iter().find(|entry| entry.interrupt_id == interrupt.id);
+        let Some(source) = own.map_or(Some(first), |own| Some(own).filter(is_for_all)) else { continue };
+        let mut payload = unquoted(&source.payload).into_owned();
+        let list = if payload.is_array() { &mut payload } else { &mut payload["decisions"] };
+        *list = json!([list[nth]]);
+        entries.retain(|entry| entry.interrupt_id != interrupt.id);
+        entries.push(ResumeEntry { interrupt_id: interrupt.id.clone(), payload, ..source.clone() });
+    }
+    Some(entries)
+}
+
+fn complete(terms: &mut Terms, call: Option<&ToolCall>) {
+    if let ([lone], Some(stored)) = (&mut terms.calls[..], call.map(proposal_of)) {
+        lone.tool = lone.tool.take().or(stored.tool);
+        lone.arguments = lone.arguments.take().or(stored.arguments);
+    }
+}
+
 fn read_approval(
     context: &RunContext,
     answer: &mut Answer,
@@ -42,10 +81,7 @@ fn read_approval(
     call: Option<&ToolCall>,
     events: &mut Vec<AuditEvent>,
 ) -> Result<(), Reason> {
-    if let ([lone], Some(stored)) = (&mut terms.calls[..], call.map(proposal_of)) {
-        lone.tool = lone.tool.take().or(stored.tool);
-        lone.arguments = lone.arguments.take().or(stored.arguments);
-    }
+    complete(&mut terms, call);
     let mut decisions = match terms.read(answer) {
         Err(_) if answer.interrupt.by_gateway => vec![Decision::Decline(None)],
         read => read?,
@@ -109,7 +145,7 @@ fn read_result(context: &RunContext, result: &mut Message, history: &[Message]) 
 }
 
 /// The audit event, if the rules deny an upstream's call. The gateway's own calls meet them when they are due.
-fn denial(
+pub(super) fn denial(
     context: &RunContext,
     interrupt: &Interrupt,
     tool: Option<&String>,
@@ -134,7 +170,7 @@ fn word_for(decision: &Decision) -> &'static str {
     }
 }
 
-fn call_in<'h>(history: &'h [Message], id: &str) -> Option<&'h ToolCall> {
+pub(super) fn call_in<'h>(history: &'h [Message], id: &str) -> Option<&'h ToolCall> {
     history.iter().rev().flat_map(|message| &message.tool_calls).find(|call| call.id == id)
 }
 

@@ -18,7 +18,7 @@ use crate::live::{self, Feed, ThreadSnapshot};
 use crate::memory::{Reservation, off_worker_when_large};
 use crate::policy::quota::too_many_runs;
 use crate::refusal::Refusal;
-use crate::store::{self, AuditEvent, Begun, Lease, Write};
+use crate::store::{self, AuditEvent, Begun, Effects, Lease, Write};
 use crate::thread::{Purpose, RunRecord, Thread, Totals, TurnInput};
 use crate::upstream::Traffic;
 
@@ -37,6 +37,7 @@ pub(super) struct Claim {
     pub(super) assumed_tokens: u64,
     /// These go with the next commit.
     pub(super) events: Vec<AuditEvent>,
+    pub(super) effects: Effects,
     engine: Arc<Engine>,
     saved: Saved,
     /// Present once the run has changed the state.
@@ -45,6 +46,13 @@ pub(super) struct Claim {
     holds_lease: bool,
     /// Present while it is the claim's to end.
     feed: Option<Arc<Feed>>,
+}
+
+/// What goes with a commit besides the thread's own records.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) events: Vec<AuditEvent>,
+    pub(super) effects: Effects,
 }
 
 /// A write that the run does not wait for.
@@ -63,6 +71,7 @@ impl Claim {
             traffic: Traffic::default(),
             assumed_tokens: 0,
             events: Vec::new(),
+            effects: Effects::default(),
             engine: Arc::clone(&context.engine),
             change: None,
             progress: None,
@@ -75,10 +84,19 @@ impl Claim {
         }
     }
 
+    /// For the next commit.
+    pub(super) fn note(&mut self, Notes { events, effects }: Notes) {
+        self.events.extend(events);
+        self.effects.dequeued = self.effects.dequeued.take().or(effects.dequeued);
+        self.effects.requested.extend(effects.requested);
+        self.effects.withdrawn.extend(effects.withdrawn);
+        self.effects.hook_events.extend(effects.hook_events);
+    }
+
     /// The start of a first commit, which has the records. The caller adds what else changes.
     pub(super) fn first_write(&self) -> Write {
         let calls = self.saved.changed_calls(&self.thread.machine.calls);
-        Write { calls, audit: self.events.clone(), ..self.write_of_records() }
+        Write { calls, audit: self.events.clone(), effects: self.effects.clone(), ..self.write_of_records() }
     }
 
     /// Makes the first commit, and takes the lease. False if another request changed the thread first.
@@ -97,6 +115,7 @@ impl Claim {
             Begun::Erased => return Err(Refusal::erased()),
         }
         self.holds_lease = true;
+        self.effects = Effects::default();
         self.thread.version += 1;
         self.saved.note_calls(&self.thread.machine.calls);
         audit::log(&take(&mut self.events));
@@ -109,6 +128,9 @@ impl Claim {
         let feed = Arc::new(Feed::new(self.run.uuid.clone(), thread_uuid).with_thread(snapshot).with_memory(memory));
         feed.publish(first_bytes);
         self.engine.live.runs.register(&feed);
+        if self.holds_lease && self.run.purpose == Purpose::Chat && self.run.earlier_uuids.is_empty() {
+            self.engine.live.changes.note_run(&self.thread, &feed);
+        }
         self.feed = Some(Arc::clone(&feed));
         feed
     }
@@ -264,10 +286,12 @@ impl Claim {
         out.publish();
         self.events.extend(trail::verdicts(context));
         write.audit.clone_from(&self.events);
+        write.effects.clone_from(&self.effects);
         if !self.engine.store.save(write, &self.run.uuid, ends_lease).await? {
             return Err(Abort::Gateway(Reason::Lost, "the run no longer holds its thread".to_owned()));
         }
         self.holds_lease = !ends_lease;
+        self.effects = Effects::default();
         audit::log(&take(&mut self.events));
         Ok(())
     }
@@ -290,5 +314,6 @@ impl Drop for Claim {
             feed.publish(journal.pending());
         }
         self.engine.live.runs.retire(&feed);
+        self.engine.live.changes.note(&self.thread.uuid);
     }
 }

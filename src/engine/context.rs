@@ -10,13 +10,13 @@ use super::Engine;
 use crate::agui::{RunIds, RunInput, Warnings};
 use crate::auth::Principal;
 use crate::clock::Millis;
-use crate::config::{Agent, Config};
+use crate::config::{Agent, Busy, Config};
 use crate::memory::Reservation;
 use crate::policy::guard::{Checks, Subject};
 use crate::policy::quota::Account;
 use crate::store::Metered;
 use crate::telemetry::RunSpan;
-use crate::thread::{Purpose, Recovery, Thread};
+use crate::thread::{Purpose, Queued, Recovery, SideInput, Thread};
 use crate::tools::ToolUser;
 
 pub struct RunContext {
@@ -27,6 +27,8 @@ pub struct RunContext {
     pub(super) principal: Principal,
     /// Whom limits count the run against; `None` if its path is exempt.
     pub(super) account: Option<Account>,
+    /// The caller's name that the account was found by.
+    limited_as: Option<String>,
     /// Present if the agent has tools or rules for them.
     pub(super) tool_user: Option<Arc<ToolUser>>,
     /// Present if the agent or a fallback has guards.
@@ -38,7 +40,12 @@ pub struct RunContext {
     pub(super) headers: HeaderMap,
     /// The agents whose models stand in, in order, each with its own such headers.
     pub(super) fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
+    /// The caller's own token or headers are among them, or go to an MCP server. Those are never stored.
+    pub(super) relays_request: bool,
     pub(super) is_detached: bool,
+    pub busy: Busy,
+    /// Present once the run has left its thread's queue.
+    pub(super) queued: Option<Queued>,
     /// A change of the state is reason enough to run, with no new message.
     pub runs_for_state: bool,
     /// The start of the run's record for a successor, if another process may take it over.
@@ -105,6 +112,10 @@ impl RunContext {
             headers: headers_for(&agent),
             received: Instant::now(),
             runs_for_state: false,
+            relays_request: false,
+            busy: agent.busy,
+            queued: None,
+            limited_as,
             recovery: None,
             warnings: Warnings::default(),
             hints: Mutex::default(),
@@ -119,14 +130,38 @@ impl RunContext {
             asked_at,
             memory,
         };
-        if wants_recovery && context.relays_any_of(principal, sent) {
+        context.relays_request = context.relays_any_of(principal, sent);
+        if wants_recovery && context.relays_request {
             let case = "a run cannot be taken over, since the caller's own token or headers go upstream";
             context.hint(case, "identity.mode = \"mint\" and no forward_headers");
         } else if wants_recovery {
-            let permissions = principal.permissions.clone();
-            context.recovery = Some(Box::new(Recovery { permissions, limited_as, ..Recovery::default() }));
+            context.recovery = Some(Box::new(context.who_asks()));
         }
         context
+    }
+
+    /// What it takes to act for the caller when the request is gone.
+    pub(super) fn as_recovery(&self) -> Recovery {
+        let RunInput { tools, context, forwarded_props, extra, .. } = &self.input;
+        let input = SideInput {
+            tools: tools.clone(),
+            context: context.clone(),
+            forwarded_props: forwarded_props.clone(),
+            extra: extra.clone(),
+        };
+        Recovery { input, ..self.who_asks() }
+    }
+
+    fn who_asks(&self) -> Recovery {
+        Recovery { permissions: self.principal.permissions.clone(), limited_as: self.limited_as.clone(), ..Recovery::default() }
+    }
+
+    /// The run's times count from here, and another process goes on with it if this one cannot.
+    pub(super) fn leave_queue(&mut self, queued: Queued) {
+        (self.queued, self.received) = (Some(queued), Instant::now());
+        if self.agent.recovers_queued && !self.relays_request && self.engine.store.is_durable() {
+            self.recovery = Some(Box::new(self.who_asks()));
+        }
     }
 
     /// Until its thread is known, a run has the name that the caller would have in a new one.

@@ -9,7 +9,7 @@ use super::claim::Claim;
 use super::opening::Opened;
 use super::output::Output;
 use super::stops::{Abort, Stops};
-use super::{RunContext, app_request, ask, calls, finish, title};
+use super::{RunContext, app_request, ask, calls, finish, referrals, title};
 use crate::agui::{Ending, Reason, Receiver};
 use crate::lifecycle::upstream_copy;
 use crate::thread::{Phase, Purpose, Receipt, Step, TurnEnd, TurnInput, next};
@@ -49,7 +49,7 @@ pub(super) async fn take_steps(run: &mut Opened) -> Option<Ending> {
                 };
                 unless_it_panics(asking).await
             }
-            // Denies a call, holds it for the user's approval, leaves it to the page, or allows it.
+            // Denies a call, holds it for the user's approval, refers it to an approver, leaves it to the page, or allows it.
             Step::Decide => unless_it_panics(Box::pin(calls::decide(context, claim, out, toolbox, stops))).await,
             Step::Execute => unless_it_panics(Box::pin(calls::execute(context, claim, out, toolbox, stops))).await,
             Step::Continue => {
@@ -115,7 +115,11 @@ fn conclude_input(context: &RunContext, claim: &mut Claim, out: &mut Output, end
         renamed_calls: out.renamed_calls(),
     };
     machine.end_turn(&take(turn), end, is_answered);
+    if run.purpose == Purpose::Chat && context.agent.tools.rules.has_approvers() {
+        referrals::refer_pause(context, claim, transcript);
+    }
 
+    let (machine, run) = (&mut claim.thread.machine, &mut claim.run);
     let page_has_calls = machine.calls.iter().any(|call| call.awaits_page() && call.run == run.id);
     let may_go_on = ending.is_complete() && !page_has_calls && run.purpose == Purpose::Chat;
     let Some((input, turn)) = may_go_on.then(|| machine.turn_for_waiting(is_answered)).flatten() else {

@@ -1,10 +1,11 @@
 //! A run's last commit, and then its terminal event.
 
-use super::RunContext;
+use super::{RunContext, announce};
 use super::claim::Claim;
 use super::opening::Opened;
 use super::report::{figures, report};
 use crate::agui::{Ending, PauseForm, Reason, WarningCode};
+use crate::thread::Purpose;
 
 /// `None` if another process has the run by now, and will finish it.
 pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<RunContext>, Claim)> {
@@ -17,6 +18,9 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     }
     let mut ending = out.seal_run(ending, context.agent.messages_snapshot);
     claim.run.figures = Some(figures(context, &out.sequencer, out.first_output));
+    if claim.run.purpose == Purpose::Chat {
+        claim.effects.hook_events.extend(announce::run_ended(&context.config, &claim.thread, &claim.run));
+    }
     if let Err(abort) = claim.last_commit(context, out).await {
         if claim.is_recoverable && abort.is(Reason::Lost) {
             claim.leave(context, out);
@@ -29,6 +33,9 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     let Opened { mut context, claim, mut out, log, limits, .. } = *run;
     for message in claim.thread.machine.waiting() {
         context.warnings.add(WarningCode::MessageWaiting, Some(&message.id));
+    }
+    if let Some(shown) = claim.thread.machine.shown_while_held().filter(|_| claim.run.purpose == Purpose::Chat) {
+        out.sequencer.show_hold(shown);
     }
     out.sequencer.warn(std::mem::take(&mut context.warnings));
     if !ending.is_complete() && !context.input.resume.is_empty() {

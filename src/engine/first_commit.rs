@@ -1,28 +1,29 @@
 //! The commit that has to precede `RUN_STARTED`: the owner, the input, the user's answers and the lease.
 
 use super::bill::{assumed, bill};
-use super::claim::Claim;
+use super::claim::{Claim, Notes};
 use super::opening::Found;
 use super::saved::Saved;
 use super::{RunContext, calls, media, omissions, state};
-use crate::agui::{Message, RunInput, State, json};
+use crate::agui::{Ending, Message, RunInput, State, json};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{AuditEvent, Conversation, Write};
-use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, SideInput, Thread, preview};
+use crate::store::{Conversation, Write};
+use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, Thread, preview};
 
 /// It is written with each commit.
 const MAX_SIDE_INPUT: usize = 256 << 10;
 
-/// `answered` are the audit events of the plan's answers. `None` if another request changed the thread first.
+/// `None` if another request changed the thread first.
 pub(super) async fn first_commit(
     context: &RunContext,
     conversation: Conversation,
     plan: RunPlan,
-    answered: Vec<AuditEvent>,
+    notes: Notes,
 ) -> Result<Option<(Claim, Found)>, Refusal> {
     let limits = &context.config.limits;
-    let files =
-        media::uploads_named(&*context.engine.store, &context.principal.caller, &context.input.messages, &plan).await?;
+    // A queued request's uploads were checked on entry, and one that has gone since must not cost it its answer.
+    let sent = if context.queued.is_some() { &[] } else { &context.input.messages[..] };
+    let files = media::uploads_named(&*context.engine.store, &context.principal.caller, sent, &plan).await?;
     let RunPlan { keep, append, mut machine, mut turn } = plan;
     let state = state::merged(context, &conversation, keep);
     state::note_request(&mut machine.states, &conversation, keep, state.as_ref());
@@ -37,6 +38,11 @@ pub(super) async fn first_commit(
     run.is_empty = turn.is_empty;
     run.turn.has_answers = !turn.answers.is_empty();
     run.recovery = recovery(context, keep + append.len());
+    run.queued = context.queued;
+    // The input is stored, and an approver still has the pause.
+    if thread.machine.is_paused() {
+        run.end(&Ending::Interrupted(Vec::new()));
+    }
     thread.updated_at = run.started_at.max(thread.updated_at);
     if let Some(preview) = preview(messages.iter().take(keep).chain(&append)) {
         thread.preview = preview;
@@ -45,7 +51,7 @@ pub(super) async fn first_commit(
     let assumed =
         assumed(context, (&run, &thread.machine.calls), messages.iter().take(keep).chain(&append), state.as_ref());
     let mut claim = Claim::new(context, thread, run, turn, saved);
-    claim.events = answered;
+    claim.note(notes);
 
     let write = Write {
         asked_at: Some(context.asked_at),
@@ -91,12 +97,7 @@ fn recovery(context: &RunContext, whole_messages: usize) -> Option<Box<Recovery>
         tracing::warn!(request_id, "the run cannot be taken over: its tools, context and props are over 256 KiB");
         return None;
     }
-    let input = SideInput {
-        tools: tools.clone(),
-        context: entries.clone(),
-        forwarded_props: forwarded_props.clone(),
-        extra: extra.clone(),
-    };
+    let input = context.as_recovery().input;
     Some(Box::new(Recovery { input, had_state: state.is_some(), whole_messages, ..who.clone() }))
 }
 

@@ -4,6 +4,7 @@
 //! a run. A response body only subscribes to its feed, so a closed connection, a stop, a time limit and a shutdown each
 //! become an ending, which is stored like any other.
 
+mod announce;
 mod app_request;
 mod approvals;
 mod ask;
@@ -22,6 +23,8 @@ mod omissions;
 mod opening;
 mod output;
 mod pump;
+mod queue;
+mod referrals;
 mod report;
 mod resent_media;
 mod saved;
@@ -42,10 +45,14 @@ mod wind_down;
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 pub use self::context::{Origin, RunContext};
 pub use self::stored_answer::failed_stream;
 pub use self::submit::{purpose_of, submit};
-pub use self::takeover::take_over;
+pub use self::queue::adopt;
+pub use self::referrals::{close_approval, screen_ruling};
+pub use self::takeover::{report_cut_off, take_over};
 use crate::live::Live;
 use crate::memory::Budget;
 use crate::policy::quota::Quotas;
@@ -59,4 +66,6 @@ pub struct Engine {
     pub memory: Arc<Budget>,
     pub live: Arc<Live>,
     pub metrics: Arc<Metrics>,
+    /// This process has queued a run that nobody looks after yet.
+    pub has_runs_to_adopt: Notify,
 }

@@ -83,7 +83,9 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found,
     screened.warn(&context.warnings);
     omissions::note_ignored_input(&context, messages.iter().chain(machine.waiting()), &superseded);
     let copy = ClientCopy::compare(take(&mut context.input.messages), &messages, &superseded, machine.input(), &view);
-    omissions::hint_at_branches(&context, &copy);
+    if context.queued.is_none() {
+        omissions::hint_at_branches(&context, &copy);
+    }
 
     let history = Arc::new(messages);
     let at_start = ThreadAtStart {
@@ -97,7 +99,8 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found,
         parent_run_id: context.input.parent_run_id().map(str::to_owned),
     };
     let mut sequencer = Sequencer::start(context.run_ids(), at_start);
-    if copy.stale || screened.is_changed() || (is_newly_adopted && copy.differs) {
+    let has_waited = context.queued.is_some() && !copy.held.is_empty();
+    if copy.stale || screened.is_changed() || ((is_newly_adopted || has_waited) && copy.differs) {
         sequencer.sync_messages(&copy.held);
     }
     sequencer.sync_state(context.input.state.as_ref().filter(|_| !screened.is_changed()));

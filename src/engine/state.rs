@@ -11,7 +11,8 @@ pub(super) fn merged(context: &RunContext, stored: &Conversation, keep: usize) -
     let (Some(state), Some(clients)) = (state, &context.input.state) else {
         return state.clone().or_else(|| context.input.state.clone());
     };
-    let seen = if context.agent.rules.history == HistorySource::Branch || state == clients {
+    let is_a_branch = context.agent.rules.history == HistorySource::Branch && context.queued.is_none();
+    let seen = if is_a_branch || state == clients {
         Seen::All
     } else if thread.is_newly_adopted() {
         Seen::Nothing

@@ -6,7 +6,10 @@ use std::time::SystemTime;
 use http::HeaderMap;
 use tokio::sync::oneshot;
 
+use super::claim::{Claim, Notes};
 use super::drive::drive;
+use super::queue::{self, Waiter};
+use super::{announce, referrals};
 use super::first_commit::first_commit;
 use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
@@ -14,19 +17,21 @@ use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
 use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, state, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
-use crate::config::Agent;
+use crate::config::{Agent, Busy};
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
 use crate::live::{self, Feed, Start, Subscriber};
 use crate::memory::off_worker_when_large;
 use crate::policy::guard::{Checks, Direction};
 use crate::policy::quota::{Account, Demand, Permit};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{AuditEvent, Begun, Conversation, Load, Parts, Write};
-use crate::thread::{HistorySource, Plan, Purpose, Rules, Sent, Thread, Trigger, comes_from_assistant_ui, plan};
+use crate::store::{Begun, Conversation, Load, Parts, Write};
+use crate::thread::{HistorySource, Plan, Purpose, Rules, RunPlan, Sent, Thread, Trigger, comes_from_assistant_ui, drop_notices, plan};
 use crate::tools::apps::PROXIED_REQUEST;
 
 pub(super) enum Admitted {
     Run(Box<Opened>),
+    /// The feed has `RUN_STARTED`, and goes on once the run does.
+    Queued(Box<Waiter>, Arc<Feed>),
     /// The answer needs no upstream, and its stream is complete already.
     Answered(Arc<Feed>),
 }
@@ -50,16 +55,21 @@ pub async fn submit(context: RunContext, dialect: Dialect) -> Result<(Subscriber
     let (tasks, context) = (live.runs.tasks.clone(), Box::new(context));
     // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
     let work = async move {
-        let (feed, run, headers) = match Box::pin(admit(context)).await {
-            Ok((Admitted::Run(run), headers)) => (Arc::clone(&run.out.feed), Some(run), headers),
-            Ok((Admitted::Answered(feed), headers)) => (feed, None, headers),
+        let (admitted, headers) = match Box::pin(admit(context)).await {
+            Ok(admitted) => admitted,
             Err(refusal) => return drop(reply.send(Err(refusal))),
         };
-        let start =
-            if run.is_some() && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
-        reply.send(Ok((Subscriber::new(&live, feed, dialect, start), headers))).ok();
-        if let Some(run) = run {
-            drive(run).await;
+        let (feed, is_to_come) = match &admitted {
+            Admitted::Run(run) => (&run.out.feed, true),
+            Admitted::Queued(_, feed) => (feed, true),
+            Admitted::Answered(feed) => (feed, false),
+        };
+        let start = if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
+        reply.send(Ok((Subscriber::new(&live, Arc::clone(feed), dialect, start), headers))).ok();
+        match admitted {
+            Admitted::Run(run) => drive(run).await,
+            Admitted::Queued(waiter, _) => Box::pin(waiter.serve()).await,
+            Admitted::Answered(_) => {}
         }
     };
     tasks.spawn(off_worker_when_large(memory, Box::pin(work)));
@@ -71,6 +81,7 @@ pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, Hea
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
     let (permit, headers) = take_permit(&context).await?;
+    drop_notices(&mut context.input.messages);
     take_out_hidden_keys(context.input.state.as_mut(), &context.agent.hidden_state_keys)?;
     let checks = context.checks.clone().filter(|checks| checks.cover(Direction::Input));
     let mut screened = Screened::default();
@@ -132,6 +143,13 @@ async fn admit_to_thread(
         } else {
             load_conversation(&context).await?
         };
+        if let Some(new) = queue::messages_to_queue(&mut context, &conversation) {
+            permit.settle(0).await;
+            let memory = context.memory.clone();
+            let (waiter, feed) = Box::pin(queue::enter(context, conversation, new, screened)).await?;
+            memory.shrink_to(for_input);
+            return Ok(Admitted::Queued(waiter, feed));
+        }
         if conversation.thread.unfinished_run().is_some() {
             if live::await_stopping(&context.engine.live, &conversation.thread).await? {
                 continue;
@@ -149,13 +167,10 @@ async fn admit_to_thread(
         conversation.thread.machine.go_to(&context.agent.backend);
         let rules = rules_for(&context, &conversation);
         let set_aside = set_aside::load_named(&context, &conversation, rules.history).await?;
-        let (plan, answered) = plan_for(&mut context, rules, &conversation, &set_aside);
+        let (plan, notes) = plan_for(&mut context, rules, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
-            let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
-            let uploads = media::inlined_size(&context, history).await?;
-            let only_for_sending = reserve_to_start(&context, conversation.state.as_ref(), uploads).await?;
-            let Some((claim, found)) = first_commit(&context, conversation, *plan, answered).await? else { continue };
-            return Ok(Admitted::Run(open(context, claim, Found { screened, only_for_sending, ..found }, permit)));
+            let Some((claim, found)) = claim_thread(&context, conversation, *plan, notes).await? else { continue };
+            return Ok(Admitted::Run(open(context, claim, Found { screened, ..found }, permit)));
         }
         if is_owned(&context, &conversation.thread).await? {
             screened.warn(&context.warnings);
@@ -163,6 +178,25 @@ async fn admit_to_thread(
         }
     }
     Err(Cause::ThreadBusy.because("the thread already has a run in progress"))
+}
+
+/// Makes the first commit of a run that has its plan. `None` if another request changed the thread first.
+pub(super) async fn claim_thread(
+    context: &RunContext,
+    conversation: Conversation,
+    mut plan: RunPlan,
+    mut notes: Notes,
+) -> Result<Option<(Claim, Found)>, Refusal> {
+    let thread = &conversation.thread;
+    referrals::withdraw_outdated(context, thread, &conversation.messages, &mut plan, &mut notes);
+    if let Some(cut_off) = thread.last_run.as_ref().filter(|run| !run.has_ended()) {
+        notes.effects.hook_events.extend(announce::run_ended(&context.config, thread, cut_off));
+    }
+    let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
+    let uploads = media::inlined_size(context, history).await?;
+    let only_for_sending = reserve_to_start(context, conversation.state.as_ref(), uploads).await?;
+    let claimed = first_commit(context, conversation, plan, notes).await?;
+    Ok(claimed.map(|(claim, found)| (claim, Found { only_for_sending, ..found })))
 }
 
 /// Even a request that runs nothing makes its caller the owner. False if another request has made the thread first.
@@ -181,7 +215,8 @@ fn refuse(mut context: Box<RunContext>, reason: Reason) -> Admitted {
     Admitted::Answered(answer_from_store(&mut context, conversation, &Plan::Refuse(reason)))
 }
 
-/// The caller's last place or tokens may be held by this thread's own run, which the caller has just stopped.
+/// The caller's last place or tokens may be held by this thread's own run, which the caller has just stopped,
+/// or which the request is to wait for.
 async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusal> {
     let engine = &context.engine;
     let (input, account) = (&context.input, context.account.as_ref());
@@ -196,6 +231,12 @@ async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusa
         && let Some(thread) = context.store().thread(&context.input.thread_id).await?
         && thread.owner == context.principal.caller.owner
     {
+        if context.busy != Busy::Reject && context.purpose == Purpose::Chat && thread.unfinished_run().is_some() {
+            // It will run in the place of the thread's run, and not beside it.
+            let mut account = context.account.clone();
+            account.iter_mut().for_each(|account| account.allowance.concurrent_runs = None);
+            return engine.quotas.admit(context.config.limits.total_runs, account.as_ref(), demand, &engine.store).await;
+        }
         live::await_stopping(&engine.live, &thread).await?;
         return ask().await;
     }
@@ -238,7 +279,7 @@ fn new_conversation(context: &RunContext) -> Conversation {
     Conversation::of(context.principal.caller.new_thread(&context.input.thread_id, &context.agent.id))
 }
 
-async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
+pub(super) async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
     let RunInput { thread_id, run_id, messages, .. } = &context.input;
     let Some(mut conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
         return Ok(new_conversation(context));
@@ -259,13 +300,13 @@ fn rules_for(context: &RunContext, conversation: &Conversation) -> Rules {
     agent.rules
 }
 
-/// With the audit events of the answers that the plan uses.
+/// With what has to be stored about the answers that the plan uses.
 fn plan_for(
     context: &mut RunContext,
     mut rules: Rules,
     conversation: &Conversation,
     set_aside: &[Message],
-) -> (Plan, Vec<AuditEvent>) {
+) -> (Plan, Notes) {
     let (thread, input) = (&conversation.thread, &mut context.input);
     let is_action = input.prop(PROXIED_REQUEST).or(input.prop("a2uiAction")).is_some();
     let trigger = if is_action { Trigger::Action } else { Trigger::Messages };
@@ -277,11 +318,17 @@ fn plan_for(
     let open = thread.machine.interrupts();
     let by_command = command_answers(input.forwarded_props.as_ref(), open, context.agent.pause_form);
     let resume = if input.resume.is_empty() { &by_command } else { &input.resume };
+    let spread = approvals::spread_decisions(resume, open);
+    let resume = spread.as_ref().unwrap_or(resume);
     let sent = Sent { messages: &mut input.messages, resume, trigger, set_aside, at: SystemTime::now() };
     let mut plan = plan(rules, thread, &conversation.messages, sent);
-    let Plan::Run(run) = &mut plan else { return (plan, Vec::new()) };
+    let Plan::Run(run) = &mut plan else { return (plan, Notes::default()) };
     match approvals::read(context, run, &conversation.messages) {
-        Ok(answered) => (plan, answered),
-        Err(reason) => (Plan::Refuse(reason), Vec::new()),
+        Ok(events) => {
+            let mut notes = Notes { events, ..Notes::default() };
+            referrals::refer_answers(context, thread, &conversation.messages, run, &mut notes);
+            (plan, notes)
+        }
+        Err(reason) => (Plan::Refuse(reason), Notes::default()),
     }
 }

@@ -13,15 +13,15 @@ use super::drive::drive;
 use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::saved::Saved;
-use super::{Engine, Origin, RunContext, media};
+use super::{Engine, Origin, RunContext, announce, media};
 use crate::agui::{Ending, Reason, RunInput};
 use crate::auth::{Caller, Principal};
-use crate::clock;
+use crate::clock::{self, Millis};
 use crate::config::Config;
 use crate::memory::{Reservation, off_worker_when_large};
 use crate::policy::quota::Demand;
 use crate::refusal::Refusal;
-use crate::store::{self, Conversation, Store, Write};
+use crate::store::{self, Conversation, LEASE, Store, Write};
 use crate::telemetry::Tracer;
 use crate::thread::{Purpose, Recovery, RunRecord, SideInput, Thread};
 
@@ -39,14 +39,14 @@ pub async fn take_over(
     thread: Thread,
 ) -> Result<(), Refusal> {
     let ends_at = thread.updated_at.saturating_add_unsigned(config.limits.run_duration.as_millis() as u64);
-    let Some((context, may_go_on)) = context_of(engine, config, tracer, &thread) else {
+    let Some((context, may_go_on)) = context_of(engine, Arc::clone(&config), tracer, &thread) else {
         tracing::warn!(thread = thread.id, agent = thread.agent, "a run is lost: its agent is no longer configured");
-        return Ok(give_up(&*engine.store, thread).await?);
+        return Ok(give_up(&*engine.store, &config, thread).await?);
     };
     let memory = context.memory.clone();
     let claimed = off_worker_when_large(memory.clone(), Box::pin(claim(context, thread.clone(), may_go_on))).await;
     if claimed.is_err() && clock::now() > ends_at {
-        give_up(&*engine.store, thread).await?;
+        give_up(&*engine.store, &config, thread).await?;
     }
     if let Some(run) = claimed? {
         engine.live.runs.tasks.spawn(off_worker_when_large(memory, Box::pin(drive(run))));
@@ -54,10 +54,26 @@ pub async fn take_over(
     Ok(())
 }
 
-async fn give_up(store: &dyn Store, mut thread: Thread) -> store::Result<()> {
+/// Ends the record of a run that has lost its process and is not to be taken over, so that web hooks hear of it.
+pub async fn report_cut_off(store: &dyn Store, config: &Config, thread_id: &str) -> store::Result<()> {
+    if let (Some(cluster), Some(thread)) = (store.cluster(), store.thread(thread_id).await?) {
+        cluster.revoke(&thread, LEASE).await?;
+    }
+    let is_cut_off = |thread: &Thread| {
+        thread.unfinished_run().is_none() && thread.last_run.as_ref().is_some_and(|run| !run.has_ended())
+    };
+    match store.thread(thread_id).await?.filter(is_cut_off) {
+        Some(thread) => give_up(store, config, thread).await,
+        None => Ok(()),
+    }
+}
+
+async fn give_up(store: &dyn Store, config: &Config, mut thread: Thread) -> store::Result<()> {
     let Some(mut run) = thread.last_run.take() else { return Ok(()) };
     run.end(&Ending::Failed(Reason::Lost));
-    store.begin(Write::of_run(&thread, &run), None).await.map(drop)
+    let mut write = Write::of_run(&thread, &run);
+    write.effects.hook_events = announce::run_ended(config, &thread, &run);
+    store.begin(write, None).await.map(drop)
 }
 
 /// Also says whether the run is one that may be started now.
@@ -67,15 +83,39 @@ fn context_of(
     tracer: &Tracer,
     thread: &Thread,
 ) -> Option<(Box<RunContext>, bool)> {
-    let agent = Arc::clone(config.agent(Some(&thread.agent))?);
     let run = thread.last_run.as_ref()?;
-    let Recovery { permissions, limited_as, input, .. } = *run.recovery.clone()?;
+    let (recovery, run_id, request_id) = (*run.recovery.clone()?, run.id.clone(), run.request_id.clone());
+    let context = context_for(engine, config, tracer, thread, Absent { recovery, run_id, request_id, asked_at: run.started_at })?;
+    let agent = &context.agent;
+    let recovers = if run.queued.is_some() { agent.recovers_queued } else { agent.recover };
+    let may_go_on = recovers && context.principal.has(agent.permission.as_deref());
+    Some((context, may_go_on))
+}
+
+/// What is stored of a request that is no longer at hand.
+pub(super) struct Absent {
+    pub(super) recovery: Recovery,
+    pub(super) run_id: String,
+    pub(super) request_id: String,
+    pub(super) asked_at: Millis,
+}
+
+/// For a detached run as the thread's owner. `None` if its agent is no longer configured.
+pub(super) fn context_for(
+    engine: &Arc<Engine>,
+    config: Arc<Config>,
+    tracer: &Tracer,
+    thread: &Thread,
+    Absent { recovery, run_id, request_id, asked_at }: Absent,
+) -> Option<Box<RunContext>> {
+    let agent = Arc::clone(config.agent(Some(&thread.agent))?);
+    let Recovery { permissions, limited_as, input, .. } = recovery;
     let principal = Principal::new(Caller::of_thread(thread), permissions);
-    let may_go_on = agent.recover && principal.has(agent.permission.as_deref());
+    // A visitor's thread may have been claimed since.
+    let limited_as = limited_as.map(|name| if principal.caller.is_signed_in() { thread.owner.clone() } else { name });
 
     let SideInput { tools, context, forwarded_props, extra } = input;
-    let (thread_id, run_id) = (thread.id.clone(), run.id.clone());
-    let input = RunInput { thread_id, run_id, tools, context, forwarded_props, extra, ..RunInput::default() };
+    let input = RunInput { thread_id: thread.id.clone(), run_id, tools, context, forwarded_props, extra, ..RunInput::default() };
     let (memory_name, headers) = (limited_as.as_deref().unwrap_or(&thread.owner), &HeaderMap::new());
     let origin = Origin {
         memory: Reservation::new(&engine.memory, config.limits.memory, memory_name.into()),
@@ -85,10 +125,10 @@ fn context_of(
         limited_as,
         purpose: Purpose::Chat,
         is_detached: true,
-        request_id: run.request_id.clone(),
-        asked_at: run.started_at,
+        request_id,
+        asked_at,
     };
-    Some((Box::new(RunContext::new(engine, config, agent, input, origin)), may_go_on))
+    Some(Box::new(RunContext::new(engine, config, agent, input, origin)))
 }
 
 /// `None` if the thread is no longer as it was `seen`.

@@ -27,6 +27,11 @@ pub(super) fn tool_call(
     event(context, "tool_call", json!({"toolCallId": call_id, "tool": tool, "server": server, "decision": decision}))
 }
 
+/// What the thread's owner has done to a request for approval.
+pub(super) fn referral(context: &RunContext, details: Value) -> AuditEvent {
+    event(context, "approval", details)
+}
+
 /// What the guards have found since this was last called.
 pub(super) fn verdicts(context: &RunContext) -> Vec<AuditEvent> {
     let verdicts = context.checks.iter().flat_map(|checks| checks.take_verdicts());

@@ -13,7 +13,7 @@ use super::{agents, runs, threads};
 use crate::agui::{Contract, Dialect, InvalidInput, Reason, RunBody, RunIds, RunInput, StatePlace};
 use crate::config::{Agent, Config};
 use crate::engine;
-use crate::live;
+use crate::live::{self, Until};
 use crate::refusal::{Cause, Refusal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,7 +145,11 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
         Some(thread) if thread.agent != agent.id => {
             Err(Cause::WrongAgent.because("the thread belongs to another agent"))
         }
-        Some(thread) => threads::watch(context, thread, input.versioned, Some(&input.run_id)).await,
+        Some(thread) => {
+            // The page sends nothing while this stream is open, so it stays so only for runs that are about to begin.
+            let until = thread.has_queue.then_some(Until::Idle);
+            threads::watch(context, thread, input.versioned, Some(&input.run_id), until).await
+        }
     }
 }
 

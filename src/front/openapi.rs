@@ -28,9 +28,9 @@ pub fn document(config: &Config) -> Value {
 fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option<&'static str>, &'static str) {
     const PAGE: &[&str] = &["agentId", "limit", "cursor"];
     match operation {
-        Operation::Run(Contract::V1) => ("Run an agent", &["detach"], Some("Run"), "Events"),
+        Operation::Run(Contract::V1) => ("Run an agent", &["detach", "busy"], Some("Run"), "Events"),
         Operation::Run(Contract::Run) => {
-            ("Run an agent; missing ids are minted", &["detach"], Some("RunWithoutIds"), "Events")
+            ("Run an agent; missing ids are minted", &["detach", "busy"], Some("RunWithoutIds"), "Events")
         }
         Operation::Agents => ("List the agents that the caller may use", &[], None, "Agents"),
         Operation::ListThreads => ("List the caller's threads, newest first", PAGE, None, "Threads"),
@@ -42,11 +42,14 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         }
         Operation::Events => (
             "Stream snapshots and the live run, or what followed an event",
-            &["protocolVersion", "lastEventId"],
+            &["protocolVersion", "lastEventId", "follow"],
             None,
             "Events",
         ),
         Operation::Cancel => ("Stop the thread's run", &[], None, "Cancelled"),
+        Operation::ListApprovals => ("List the calls that the caller may approve, oldest first", &["limit", "cursor"], None, "Object"),
+        Operation::AnswerApproval => ("Approve, edit or decline a call", &[], Some("Decision"), "Object"),
+        Operation::WithdrawApproval => ("Withdraw a request for approval, as the thread's owner", &[], None, "NoContent"),
         Operation::Upload => ("Upload a file for a `file` source", &[], Some("Upload"), "File"),
         Operation::ListFiles => ("List the caller's uploads", &["limit", "cursor"], None, "Object"),
         Operation::ReadFile => ("Download an upload", &[], None, "Download"),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+pub use crate::clock::timestamp;
 use super::context::Query;
 use crate::agui::{InvalidInput, parse_time};
 use crate::clock::{DAY, Millis};
@@ -31,11 +32,6 @@ impl Period {
     }
 }
 
-pub fn timestamp(at: Millis) -> String {
-    const END_OF_9999: Millis = 253_402_300_799_999;
-    let since_epoch = Duration::from_millis(at.clamp(0, END_OF_9999).unsigned_abs());
-    humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string()
-}
 
 pub fn date(day: i64) -> String {
     let mut text = timestamp(day.saturating_mul(DAY));

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::agui::{self, Contract};
-use crate::live::Subscriber;
+use crate::live::{Following, Subscriber};
 use crate::memory::Reservation;
 use crate::refusal::{Cause, Details, Refusal};
 
@@ -32,6 +32,7 @@ pub struct Body {
 enum Content {
     Whole(Bytes),
     Events(Box<Subscriber>),
+    Following(Box<Following>),
     Pieces(mpsc::Receiver<io::Result<Bytes>>),
 }
 
@@ -65,6 +66,12 @@ impl http_body::Body for Body {
                 }
                 bytes => bytes,
             },
+            Content::Following(following) => match following.poll_bytes(cx) {
+                Poll::Ready(None) if !following.is_ended() => {
+                    return Poll::Ready(Some(Err(io::ErrorKind::UnexpectedEof.into())));
+                }
+                bytes => bytes,
+            },
             Content::Pieces(pieces) => return pieces.poll_recv(cx).map_ok(Frame::data),
         };
         bytes.map(|bytes| bytes.map(|bytes| Ok(Frame::data(bytes))))
@@ -74,14 +81,14 @@ impl http_body::Body for Body {
         match &self.content {
             Content::Whole(bytes) => bytes.is_empty(),
             Content::Events(subscriber) => subscriber.is_ended(),
-            Content::Pieces(_) => false,
+            Content::Following(_) | Content::Pieces(_) => false,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Content::Events(_) | Content::Pieces(_) => SizeHint::new(),
+            Content::Events(_) | Content::Following(_) | Content::Pieces(_) => SizeHint::new(),
         }
     }
 }
@@ -139,6 +146,12 @@ pub fn events(subscriber: Option<Subscriber>, more: HeaderMap) -> Response {
     let mut response =
         with_headers(subscriber.map(|subscriber| Content::Events(Box::new(subscriber))).unwrap_or_default(), headers);
     response.headers_mut().extend(more);
+    response
+}
+
+pub fn following(following: Following) -> Response {
+    let mut response = events(None, HeaderMap::new());
+    response.body_mut().content = Content::Following(Box::new(following));
     response
 }
 

@@ -20,6 +20,9 @@ pub enum Operation {
     Messages,
     Events,
     Cancel,
+    ListApprovals,
+    AnswerApproval,
+    WithdrawApproval,
     Upload,
     ListFiles,
     ReadFile,
@@ -58,6 +61,9 @@ const ROUTES: &[(&str, &str, Operation)] = &[
     ("GET", "/v1/threads/{id}/messages", Operation::Messages),
     ("GET", "/v1/threads/{id}/events", Operation::Events),
     ("POST", "/v1/threads/{id}/cancel", Operation::Cancel),
+    ("GET", "/v1/approvals", Operation::ListApprovals),
+    ("POST", "/v1/approvals/{approval}", Operation::AnswerApproval),
+    ("DELETE", "/v1/approvals/{approval}", Operation::WithdrawApproval),
     ("POST", "/v1/files/upload", Operation::Upload),
     ("GET", "/v1/files", Operation::ListFiles),
     ("GET", "/v1/files/{upload}", Operation::ReadFile),
@@ -97,6 +103,7 @@ pub struct Names {
     pub thread: Option<String>,
     pub file: Option<String>,
     pub caller: Option<String>,
+    pub approval: Option<String>,
 }
 
 pub struct Found {
@@ -148,6 +155,7 @@ fn matches(base: &str, pattern: &str, path: &str) -> Option<Names> {
             "{id}" => &mut names.thread,
             "{file}" => &mut names.file,
             "{upload}" if segment != "upload" => &mut names.file,
+            "{approval}" => &mut names.approval,
             "{caller}" => &mut names.caller,
             literal if literal == segment => continue,
             _ => return None,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::context::Context;
 use super::reply::{self, Response};
 use super::threads;
-use crate::agui::{RunInput, StatePlace};
-use crate::config::Agent;
+use crate::agui::{InvalidInput, RunInput, StatePlace};
+use crate::config::{Agent, Busy};
+use crate::live::Until;
+use crate::toml_reader::Section;
 use crate::engine::{self, Origin, RunContext};
 use crate::refusal::Refusal;
 use crate::thread::Purpose;
@@ -26,7 +28,14 @@ pub enum Mode {
 pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
     let (None, Some(account)) = (context.header("last-event-id"), context.account(agent)) else { return Ok(()) };
     let gateway = &context.gateway;
-    gateway.quotas.check(&account, || gateway.live.runs.is_stopping_any_of(context.principal.name_for_limits()))
+    // It may be about to wait for a run that has the place.
+    let may_wait = busy(context, agent)? != Busy::Reject;
+    gateway.quotas.check(&account, || may_wait || gateway.live.runs.is_stopping_any_of(context.principal.name_for_limits()))
+}
+
+fn busy(context: &Context, agent: &Agent) -> Result<Busy, InvalidInput> {
+    let Some(word) = context.query().get("busy") else { return Ok(agent.busy) };
+    Section::word(&word).map_err(|_| InvalidInput::new("busy", "must be reject, queue or interrupt"))
 }
 
 pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response, Refusal> {
@@ -56,7 +65,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         tracing::warn!(request_id, count, "skipped a content part: its type is unknown");
     }
     let purpose = if mode == Mode::Suggestion { Purpose::Suggestion } else { engine::purpose_of(&agent, &input) };
-    let dialect = context.dialect(Some(&agent), input.versioned);
+    let (dialect, busy) = (context.dialect(Some(&agent), input.versioned), busy(context, &agent)?);
     let origin = Origin {
         principal: &context.principal,
         headers: &context.head.headers,
@@ -69,6 +78,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         memory: context.memory.clone(),
     };
     let mut run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
+    run.busy = busy;
     run.runs_for_state = mode == Mode::CopilotKit;
     let (subscriber, headers) = engine::submit(run, dialect).await?;
     Ok(reply::events(Some(subscriber), headers))
@@ -76,8 +86,13 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
 
 /// A client whose connection broke sends the same request again, and says how far it had got.
 async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
-    let thread = threads::stored(context, &input.thread_id).await?;
-    let same_run = thread.filter(|thread| thread.last_run.as_ref().is_some_and(|run| run.id == input.run_id));
-    let Some(thread) = same_run else { return Ok(None) };
-    threads::watch(context, thread, input.versioned, None).await.map(Some)
+    let Some(thread) = threads::stored(context, &input.thread_id).await? else { return Ok(None) };
+    let until = if thread.last_run.as_ref().is_some_and(|run| run.id == input.run_id) {
+        None
+    } else if thread.has_queue && context.gateway.store.queued_ids(&thread).await?.contains(&input.run_id) {
+        Some(Until::Idle)
+    } else {
+        return Ok(None);
+    };
+    threads::watch(context, thread, input.versioned, None, until).await.map(Some)
 }

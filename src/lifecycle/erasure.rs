@@ -120,7 +120,7 @@ impl Erasure {
                 reason,
             };
             busy = Some(left("still_running"));
-            match live::cancel(&self.live, &thread).await {
+            match live::clear(&self.live, &thread).await {
                 Ok(false) => {}
                 Ok(true) => continue,
                 Err(refusal) if refusal.0.cause == Cause::ThreadBusy => break,
@@ -129,6 +129,7 @@ impl Erasure {
             let put_off = silent_agents.lock().contains(&thread.agent).then_some(TIMEOUT);
             let deletion = Deletion::by_gateway(&self.config, thread.clone()).putting_off(put_off);
             if let Some(deleted) = deletion.carry_out(Arc::clone(&self.store)).await? {
+                self.live.changes.note(&thread.uuid);
                 if deleted.left_upstream == Some(TIMEOUT) {
                     silent_agents.lock().insert(thread.agent.clone());
                 }

@@ -122,7 +122,7 @@ impl Feed {
     }
 
     /// Has readers' streams end once they have caught up.
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
         self.shared.lock().waiting.drain(..).for_each(Waker::wake);
     }
@@ -134,6 +134,11 @@ impl Feed {
     pub(super) fn close_for(&self, successor: Successor) {
         self.successor.set(successor).ok();
         self.close();
+    }
+
+    /// For the feed of a queued run, which has only its `RUN_STARTED`: readers go on with what follows that in `feed`.
+    pub fn continue_in(&self, feed: Arc<Self>) {
+        self.close_for(Successor { feed, snapshots: None });
     }
 
     pub(super) fn successor(&self) -> Option<&Successor> {

@@ -1,6 +1,8 @@
 //! Runs as their readers see them: feeds, subscribers, and runs on other replicas.
 
+mod changes;
 mod feed;
+mod following;
 mod registry;
 mod replicas;
 mod shared;
@@ -16,13 +18,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::ArcSwap;
 use prometheus_client::metrics::gauge::Gauge;
 
+use self::changes::Changes;
+pub use self::changes::Watcher;
 pub use self::feed::Feed;
+pub use self::following::{Counted, Following, Until, follow};
 use self::registry::Runs;
 pub use self::replicas::coordinate;
 use self::shared::Shared;
 use self::snapshots::Snapshots;
 pub use self::snapshots::ThreadSnapshot;
-pub use self::stop::{await_stopping, cancel};
+pub use self::stop::{await_stopping, cancel, clear};
 pub use self::subscriber::{Start, Subscriber};
 pub use self::succession::leave;
 pub use self::watch::{Watch, watch};
@@ -32,6 +37,7 @@ use crate::store::Store;
 
 pub struct Live {
     pub runs: Runs,
+    pub changes: Changes,
     /// Copies of other replicas' runs, by run.
     followed: Shared<Feed>,
     snapshots: Shared<Snapshots>,
@@ -45,6 +51,7 @@ impl Live {
     pub fn new(store: Arc<dyn Store>, config: Arc<ArcSwap<Config>>, open_streams: Gauge) -> Self {
         Self {
             runs: Runs::default(),
+            changes: Changes::default(),
             followed: Shared::default(),
             snapshots: Shared::default(),
             store,
@@ -56,6 +63,7 @@ impl Live {
 
     pub fn begin_draining(&self) {
         self.draining.store(true, Ordering::SeqCst);
+        self.changes.wake_all();
     }
 
     /// Ends this replica's runs, and closes the copies of the others' without a terminal event: those go on.

@@ -49,6 +49,15 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
     Ok(true)
 }
 
+/// As [`cancel`], for a thread that is to be deleted: its queued runs go first, or the next would begin at once.
+pub async fn clear(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
+    if thread.has_queue {
+        live.store.drop_queued(thread, None).await?;
+        live.changes.note(&thread.uuid);
+    }
+    cancel(live, thread).await
+}
+
 /// A client that stops a run and sends its next message at once should not find the thread busy.
 /// Returns whether the thread's run has now ended.
 pub async fn await_stopping(live: &Live, thread: &Thread) -> store::Result<bool> {

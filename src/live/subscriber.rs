@@ -124,6 +124,11 @@ impl Subscriber {
         }
     }
 
+    /// `None` if it reads only the snapshots of an idle thread.
+    pub(super) fn run_uuid(&self) -> Option<&str> {
+        Some(self.feed.run_uuid.as_str()).filter(|name| !name.starts_with(&self.feed.thread_uuid))
+    }
+
     pub fn is_ended(&self) -> bool {
         self.cursor.is_ended() && self.preamble.is_none()
     }

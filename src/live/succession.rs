@@ -90,7 +90,8 @@ async fn end_from_store(live: &Live, thread: &Thread, feed: &Feed) -> Result<(),
     let ids = RunIds { thread: thread.id.clone(), run, request };
     let mut journal = feed.with_journal(Journal::taking_over);
     match stored.filter(|stored| last_run(&stored.thread).is_some()) {
-        Some(stored) => {
+        Some(mut stored) => {
+            stored.messages.extend(stored.thread.machine.shown_while_held().into_iter().flatten());
             journal.restate(&stored.messages, stored.state.as_ref(), &live.config.load().view_of(&stored.thread));
             journal.end(&stored.thread.outcome(ids, Some(&feed.run_uuid)));
         }

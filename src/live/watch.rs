@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(10);
 const TAKEOVER_POLL: Duration = Duration::from_millis(50);
 
 /// About what the server buffers for a reader that has stopped reading.
-const READER_MEMORY: usize = 96 << 10;
+pub(super) const READER_MEMORY: usize = 96 << 10;
 
 pub struct Watch<'a> {
     pub dialect: Dialect,
@@ -33,22 +33,32 @@ pub struct Watch<'a> {
 
 /// The rest of the run that `last_event_id` is from; or else snapshots, and the live run if there is one.
 pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Result<Subscriber, Refusal> {
+    attach(live, &mut thread, watch, None).await
+}
+
+/// `thread` is left as it was last read. If the run with the UUID `awaited` is over, the reader is told how it ended.
+pub(super) async fn attach(
+    live: &Arc<Live>,
+    thread: &mut Thread,
+    watch: Watch<'_>,
+    awaited: Option<String>,
+) -> Result<Subscriber, Refusal> {
     let memory = watch.memory;
     memory.grow(READER_MEMORY).await?;
     let resume = watch.last_event_id.and_then(Place::parse);
     if let Some((run_uuid, place)) = resume
         && !thread.has_passed_on(run_uuid)
-        && let Some(feed) = find(live, &thread, run_uuid, Some(place), memory).await?
+        && let Some(feed) = find(live, thread, run_uuid, Some(place), memory).await?
         && let Some(start) = start_after(live, &feed, place, memory).await?
     {
         memory.shrink_to(READER_MEMORY);
         return Ok(Subscriber::new(live, feed, watch.dialect, start));
     }
 
-    let mut awaited = resume.map(|(run_uuid, _)| run_uuid.to_owned());
+    let mut awaited = resume.map(|(run_uuid, _)| run_uuid.to_owned()).or(awaited);
     let (feed, own_bytes) = loop {
         if let Some(run_uuid) = &thread.running {
-            if let Some(feed) = find(live, &thread, run_uuid, None, memory).await? {
+            if let Some(feed) = find(live, thread, run_uuid, None, memory).await? {
                 break (feed, 0);
             }
             // The run is just beginning or has just ended.
@@ -57,14 +67,14 @@ pub async fn watch(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>) -> Re
         } else if let Some(run_uuid) = thread.unfinished_run() {
             awaited = Some(run_uuid.to_owned());
             sleep(TAKEOVER_POLL).await;
-        } else if let Some(feed) = idle_feed(live, &thread, awaited.as_deref(), &watch).await? {
+        } else if let Some(feed) = idle_feed(live, thread, awaited.as_deref(), &watch).await? {
             let own_bytes = feed.with_journal(<[u8]>::len);
             break (Arc::new(feed), own_bytes);
         }
         memory.shrink_to(READER_MEMORY);
         let found = Metered { store: &*live.store, memory }.thread(&thread.id).await?;
         let same = found.filter(|found| found.uuid == thread.uuid);
-        thread = same.ok_or_else(|| Cause::NotFound.because("the thread has been deleted"))?;
+        *thread = same.ok_or_else(|| Cause::NotFound.because("the thread has been deleted"))?;
     };
     let continued = match resume {
         Some((run_uuid, place)) if run_uuid == feed.run_uuid => start_after(live, &feed, place, memory).await?,
@@ -123,7 +133,8 @@ async fn idle_feed(
     let view = live.config.load().view_of(thread);
     let encode = async {
         let stored = reload(live, thread, watch.memory).await?;
-        let Some(stored) = stored.filter(|stored| stored.thread.version == thread.version) else { return Ok(None) };
+        let Some(mut stored) = stored.filter(|stored| stored.thread.version == thread.version) else { return Ok(None) };
+        stored.messages.extend(stored.thread.machine.shown_while_held().into_iter().flatten());
         Ok(Some(Snapshots::encode(&stored.messages, stored.state.as_ref(), &view, watch.memory)))
     };
     let Some(snapshots) = live.snapshots.get_or_make(&format!("{name} {}", view.name()), encode).await? else {

@@ -6,6 +6,7 @@ mod listener;
 mod reload;
 mod takeovers;
 mod tls;
+mod unattended;
 mod upkeep;
 mod workers;
 
@@ -51,6 +52,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
             live::coordinate(gateway.live.clone()),
             reload::watch(&gateway, source, hangup),
             takeovers::run(&gateway, &workers),
+            unattended::run(&gateway, &workers),
             upkeep::run(&gateway, started_at),
         )
     };

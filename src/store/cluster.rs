@@ -49,6 +49,10 @@ pub trait Cluster: Send + Sync {
 
     async fn end_hold(&self, id: &str) -> Result<()>;
 
+    /// Of these threads, each an id and a UUID with a version, the UUIDs of those that have another version now, with
+    /// that version. It is zero for a thread that is gone.
+    async fn changed_threads(&self, known: &[(String, String, i64)]) -> Result<Vec<(String, i64)>>;
+
     /// Leaves word about these runs, for whichever replica has them.
     async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()>;
 

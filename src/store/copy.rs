@@ -11,13 +11,16 @@ use super::sqlite::database::Database;
 use super::{HidesTool, Location, Result, StoreError};
 
 /// Parents come before the tables that refer to them. A trigger fills `file_totals`.
-const TABLES: [&str; 13] = [
+const TABLES: [&str; 16] = [
     "threads",
     "states",
     "state_pieces",
     "messages",
     "runs",
     "calls",
+    "queued_runs",
+    "approvals",
+    "hook_events",
     "files",
     "thread_files",
     "spending",

@@ -1,6 +1,7 @@
 //! Where threads live. Each method is a whole operation, done in one transaction. One that deletes or renames
 //! any number of rows takes bounded steps instead, and can be repeated.
 
+mod approvals;
 mod cluster;
 mod copy;
 mod files;
@@ -9,7 +10,9 @@ mod ledger;
 mod load;
 mod location;
 mod metered;
+mod outbox;
 mod postgres;
+mod queue;
 mod record;
 mod sqlite;
 mod state_pieces;
@@ -22,6 +25,9 @@ mod write;
 
 use async_trait::async_trait;
 
+pub use self::approvals::{ApprovalQuery, Approvals, Closing, NewApproval, StoredApproval};
+pub use self::outbox::{DueEvent, HookEvent, Outbox};
+pub use self::queue::{Enqueued, Entry, Queue, QueuedRun};
 pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
 pub use self::files::{File, FileQuota, FileSummary, Files, Put};
@@ -63,7 +69,7 @@ impl StoreError {
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
-pub trait Store: Visitors + Threads + Files + Ledger + UpstreamCopies {
+pub trait Store: Approvals + Outbox + Queue + Visitors + Threads + Files + Ledger + UpstreamCopies {
     /// Drops files from before `before` that no thread names, and counters and fences from before then.
     async fn tidy(&self, before: Millis) -> Result<()>;
 

@@ -1,6 +1,6 @@
 //! What goes into a store.
 
-use super::{AuditEvent, Charge, EncodedState, encode};
+use super::{AuditEvent, Charge, EncodedState, HookEvent, NewApproval, encode};
 use crate::agui::Message;
 use crate::clock::Millis;
 use crate::thread::{CallRecord, RunRecord, Status, Thread};
@@ -42,6 +42,18 @@ pub struct Write {
     pub files: Vec<String>,
     /// These are on record if, and only if, the change is made.
     pub audit: Vec<AuditEvent>,
+    pub effects: Effects,
+}
+
+/// What a change does to the queue, the approvals and the outbox. Most do nothing, and repeating one does no harm.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    /// The id of the queued run that begins with it. If that has left the queue, the change is not made.
+    pub dequeued: Option<String>,
+    pub requested: Vec<NewApproval>,
+    /// The ids of approvals.
+    pub withdrawn: Vec<String>,
+    pub hook_events: Vec<HookEvent>,
 }
 
 impl Write {
@@ -69,6 +81,7 @@ impl Write {
             remove: Vec::new(),
             files: Vec::new(),
             audit: Vec::new(),
+            effects: Effects::default(),
         }
     }
 

@@ -27,6 +27,9 @@ pub struct Metrics {
     overhead: Histogram,
     refusals: Family<Words<1>, Counter>,
     reloads: Family<Words<1>, Counter>,
+    hook_events: Family<Words<1>, Counter>,
+    pub waiting_hook_events: Gauge,
+    pub queued_runs: Gauge,
     pub open_streams: Gauge,
     pub connections: Gauge,
     pub active_runs: Gauge,
@@ -69,6 +72,9 @@ impl Default for Metrics {
             overhead: add(r, "overhead_seconds", "A run's time before and after its upstream's", quick_histogram()),
             refusals: add(r, "refusals", "Requests answered with an HTTP error", Family::default()),
             reloads: add(r, "reloads", "Attempts to reload the configuration", Family::default()),
+            hook_events: add(r, "hook_events", "Tries at web hooks, and events given up", Family::default()),
+            waiting_hook_events: add(r, "waiting_hook_events", "Events that wait for a web hook", Gauge::default()),
+            queued_runs: add(r, "queued_runs", "Queued runs that this process looks after", Gauge::default()),
             open_streams: add(r, "open_streams", "Event streams being read", Gauge::default()),
             connections: add(r, "connections", "Client connections", Gauge::default()),
             active_runs: add(r, "active_runs", "Runs in progress", Gauge::default()),
@@ -103,6 +109,9 @@ impl Metrics {
         for code in refusal_codes {
             self.refusals.get_or_create(&[("cause", code)]).inc_by(0);
         }
+        for result in ["delivered", "failed", "dropped"] {
+            self.record_hook_events(result, 0);
+        }
         for result in ["applied", "refused"] {
             self.reloads.get_or_create(&[("result", result)]).inc_by(0);
         }
@@ -136,6 +145,10 @@ impl Metrics {
 
     pub fn record_refusal(&self, code: &'static str) {
         self.refusals.get_or_create(&[("cause", code)]).inc();
+    }
+
+    pub fn record_hook_events(&self, result: &'static str, count: usize) {
+        self.hook_events.get_or_create(&[("result", result)]).inc_by(count as u64);
     }
 
     pub fn record_reload(&self, succeeded: bool) {

@@ -38,7 +38,11 @@ pub enum Executor {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
+    /// Empty for an approver, whom only the audit trail names.
     pub by: String,
+    /// The approver's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission: Option<String>,
     /// The arguments that were approved, if they are not those that the model wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Map<String, Value>>,
@@ -86,6 +90,8 @@ pub enum CallOutcome {
     /// It may have run.
     Unknown,
     NotRun,
+    /// It went to an approver. What comes of that is a call of its own.
+    Referred,
     /// It is no longer among the thread's messages.
     Withdrawn,
 }
@@ -148,7 +154,7 @@ impl CallOutcome {
     /// A tool message's `error`.
     pub fn error(self) -> Option<&'static str> {
         Some(match self {
-            Self::Succeeded => return None,
+            Self::Succeeded | Self::Referred => return None,
             Self::Failed | Self::NotRun | Self::Withdrawn => "failed",
             Self::Denied => "denied",
             Self::Declined => "declined",

@@ -8,7 +8,8 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Backend, CallOutcome, CallStatus, Calls, Receipt, StateHistory, Wait};
+use super::referral::notice;
+use super::{Backend, CallOutcome, CallStatus, Calls, Receipt, Referrals, StateHistory, Wait};
 use crate::agui::{Answer, Ending, Interrupt, Message, Reason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +21,10 @@ pub struct StateMachine {
     /// The thread is paused while there are any.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     interrupts: Vec<Interrupt>,
-    /// The client's id for the run that raised them.
+    /// It is also paused while these hold answers.
+    #[serde(skip_serializing_if = "Referrals::is_empty")]
+    pub referrals: Referrals,
+    /// The client's id for the run that raised the interrupts.
     #[serde(skip_serializing_if = "Option::is_none")]
     paused_by: Option<String>,
     /// The ids of the last turn's input, for as long as no turn has completed on it.
@@ -124,6 +128,7 @@ impl StateMachine {
                 return;
             }
             self.interrupts.retain(|interrupt| interrupt.by_gateway);
+            self.referrals.held.clear();
             (self.moved, self.rewound, self.memo) = (self.known_upstream, self.known_upstream, None);
             self.renamed_calls.clear();
             self.refused_media.clear();
@@ -170,6 +175,7 @@ impl StateMachine {
         self.calls.close(|_| Some(CallOutcome::Withdrawn));
         self.own_calls.clear();
         self.waiting.clear();
+        self.referrals.held.clear();
         self.interrupts.clear();
         self.paused_by = None;
     }
@@ -178,6 +184,24 @@ impl StateMachine {
     pub(super) fn use_answers(&mut self, answers: Vec<Answer>) -> TurnInput {
         self.interrupts.clear();
         TurnInput { answers, paused_by: self.paused_by.take(), ..TurnInput::default() }
+    }
+
+    /// The interrupt is an approver's to answer, and no longer the user's.
+    pub fn hold(&mut self, answer: Answer) {
+        self.interrupts.retain(|interrupt| interrupt.id != answer.interrupt.id);
+        self.referrals.held.push(answer);
+    }
+
+    /// A pause is answered all at once. So the turn's answers are held for as long as anybody has one to give, and
+    /// then the turn gets them all.
+    pub fn hold_or_release(&mut self, turn: &mut TurnInput) {
+        if self.referrals.hold_pause() || !self.interrupts.is_empty() {
+            self.referrals.held.append(&mut turn.answers);
+            self.paused_by = self.paused_by.take().or(turn.paused_by.take());
+        } else {
+            turn.answers.append(&mut self.referrals.held);
+            turn.paused_by = turn.paused_by.take().or(self.paused_by.take());
+        }
     }
 
     /// Keeps user messages that cannot go upstream before the pause is over.
@@ -311,9 +335,20 @@ impl StateMachine {
 /// What others may read.
 impl StateMachine {
     pub fn is_paused(&self) -> bool {
-        !self.interrupts.is_empty()
+        !self.interrupts.is_empty() || !self.referrals.held.is_empty()
     }
 
+    /// Paused, with nothing for the user to answer.
+    pub fn is_held(&self) -> bool {
+        self.interrupts.is_empty() && !self.referrals.held.is_empty()
+    }
+
+    /// What a page shows after the thread's messages while that is so.
+    pub fn shown_while_held(&self) -> Option<Vec<Message>> {
+        self.is_held().then(|| self.waiting.iter().cloned().chain([notice(self.waiting.len())]).collect())
+    }
+
+    /// Those that the user has to answer.
     pub fn interrupts(&self) -> &[Interrupt] {
         &self.interrupts
     }

@@ -81,6 +81,9 @@ pub fn plan(mut rules: Rules, thread: &Thread, stored: &[Message], sent: Sent<'_
 }
 
 fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
+    if thread.machine.is_held() {
+        return while_held(rules, thread, sent);
+    }
     if thread.machine.is_paused() {
         return edit_while_paused(thread, sent, rules.rewind).unwrap_or_else(|| resume(thread, sent));
     }
@@ -103,11 +106,33 @@ fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
 }
 
 /// Of the calls that earlier runs have left to the gateway, only those go on whose interrupts this run answers.
-fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
+pub(super) fn close_cut_off_calls(thread: &ThreadIndex<'_>, run: &mut RunPlan) {
     let is_answered = |id: &&str| run.turn.answers.iter().any(|answer| answer.interrupt.id == **id);
     let kept = &thread.messages[..run.keep];
     let results = run.machine.calls.close_cut_off(kept, |call| call.interrupts().iter().any(is_answered));
     run.append.splice(..0, results);
+}
+
+/// An approver has the pause. New messages wait for the decision, and going back in the thread withdraws the request.
+fn while_held(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
+    if sent.resume.iter().any(|entry| !entry.cancelled) {
+        return Plan::Refuse(Reason::AwaitsApprover);
+    }
+    if rules.history == HistorySource::Branch
+        && let Some(forked) = fork(thread, sent, rules.rewind)
+    {
+        return forked;
+    }
+    let (results, users): (Vec<_>, Vec<_>) =
+        new_input(thread, sent.messages).into_iter().partition(|message| message.role == Role::Tool);
+    if results.is_empty() && users.is_empty() {
+        let last = turn_of(sent.messages).next_back().filter(|_| sent.resume.is_empty() && sent.trigger == Trigger::Messages);
+        return last.map_or(Plan::NothingNew, |last| go_back_to(thread, last, rules.rewind));
+    }
+    let mut machine = thread.machine.clone();
+    machine.add_input(&results);
+    machine.keep_waiting(users);
+    Plan::Run(Box::new(RunPlan { keep: thread.messages.len(), append: results, machine, turn: TurnInput::default() }))
 }
 
 /// The interrupts are about what the user has just replaced, so they go with it, and none can be approved.
@@ -157,7 +182,13 @@ fn resume(thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     let mut machine = thread.machine.clone();
     machine.add_input(&results);
     machine.keep_waiting(users);
-    let turn = machine.use_answers(answers);
+    let is_gateways_pause = answers.iter().all(|answer| answer.interrupt.by_gateway);
+    let mut turn = machine.use_answers(answers);
+    // The model is asked as in any other turn, so a call of the page's that has no result is passed over.
+    if is_gateways_pause {
+        let has_result = |call: &str| results.iter().any(|result| result.tool_call_id.as_deref() == Some(call));
+        turn.not_run = machine.plain_turn(|call| thread.result(call).is_some() || has_result(call)).not_run;
+    }
     Plan::Run(Box::new(RunPlan { keep: thread.messages.len(), append: results, machine, turn }))
 }
 
@@ -194,9 +225,11 @@ fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, may_rewind: boo
     }
 
     let Some(last) = turn_of(sent).next_back() else { return Plan::NothingNew };
-    if let Some(retry) = retry(thread, last) {
-        return retry;
-    }
+    retry(thread, last).unwrap_or_else(|| go_back_to(thread, last, may_rewind))
+}
+
+/// An edit or a regenerate, if `last` is one of the user's stored messages.
+fn go_back_to(thread: &ThreadIndex<'_>, last: &Message, may_rewind: bool) -> Plan {
     let (Role::User, Some(at)) = (last.role, thread.position(&last.id)) else { return Plan::NothingNew };
     let is_edited = !last.says_the_same(&thread.messages[at]);
     if !may_rewind {
@@ -255,7 +288,7 @@ fn take_history(thread: &ThreadIndex<'_>, request: &Sent<'_>, allow_system_messa
 
 /// Unknown user messages of the turn, and the first result for each pending call, in the request's order.
 /// A result may stand before the turn, because clients put it right behind its call.
-fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
+pub(super) fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
     let mut awaited: HashSet<&str> = thread.machine.calls.for_page().collect();
     awaited.retain(|call| thread.result(call).is_none());
     for call in thread.machine.interrupts().iter().filter_map(|interrupt| interrupt.tool_call_id.as_deref()) {
@@ -276,7 +309,7 @@ fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
     input
 }
 
-fn append(thread: &ThreadIndex<'_>, mut machine: StateMachine, input: Vec<Message>) -> Plan {
+pub(super) fn append(thread: &ThreadIndex<'_>, mut machine: StateMachine, input: Vec<Message>) -> Plan {
     if input.iter().any(|message| message.role == Role::User) {
         let is_users = |id: &str| thread.message(id).is_some_and(|message| message.role == Role::User);
         machine.give_up_refused_input(thread.last_ending.as_ref(), is_users);

@@ -26,6 +26,8 @@ pub struct Thread {
     pub last_run: Option<RunRecord>,
     /// The UUID of the run that holds the lease.
     pub running: Option<String>,
+    /// Runs wait for it.
+    pub has_queue: bool,
 }
 
 impl Thread {
@@ -45,6 +47,7 @@ impl Thread {
             machine: StateMachine::default(),
             last_run: None,
             running: None,
+            has_queue: false,
         }
     }
 
@@ -84,7 +87,7 @@ impl Thread {
                 ids.request.clone_from(&run.request_id);
                 run.ending()
             }
-            _ if self.machine.is_paused() => Ending::Interrupted(self.machine.interrupts().to_vec()),
+            _ if !self.machine.interrupts().is_empty() => Ending::Interrupted(self.machine.interrupts().to_vec()),
             _ => Ending::Success,
         };
         Outcome { paused_by: self.machine.paused_by().map(str::to_owned), ..Outcome::new(ids, ending) }

@@ -22,6 +22,9 @@ pub struct RunRecord {
     /// The request had no new message.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty: bool,
+    /// Present if it had to wait for its thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued: Option<Queued>,
     pub phase: Phase,
     /// Those before the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -35,6 +38,15 @@ pub struct RunRecord {
     /// Present for as long as another process is to take the run over, should it have no lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Box<Recovery>>,
+}
+
+/// What a run was queued for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Queued {
+    Messages,
+    /// The decision on a referral.
+    Ruling,
 }
 
 /// Only a chat's run has its record stored.
@@ -150,6 +162,7 @@ impl RunRecord {
             purpose,
             started_at: clock::now(),
             is_empty: false,
+            queued: None,
             phase: Phase::Asking,
             earlier_turns: Vec::new(),
             turn: TurnRecord { number: 1, id: uuid.clone(), ..TurnRecord::default() },
@@ -241,6 +254,10 @@ impl RunRecord {
             Phase::Ended(ending) => ending.clone(),
             Phase::Asking | Phase::Answered { .. } => Ending::Failed(Reason::Lost),
         }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase, Phase::Ended(_))
     }
 
     pub fn has_failed(&self) -> bool {

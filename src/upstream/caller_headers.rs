@@ -48,6 +48,11 @@ impl CallerHeaders {
         !self.forwarded.is_empty()
     }
 
+    /// Whether [`Self::relays_any_of`] can be true.
+    pub fn relays_anything(&self) -> bool {
+        self.forwards_any() || self.identity.as_ref().is_some_and(Identity::is_callers_token)
+    }
+
     /// Whether any of them is the caller's own, which the gateway does not store and cannot make again.
     pub fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         let relays_token = principal.token.is_some() && self.identity.as_ref().is_some_and(Identity::is_callers_token);

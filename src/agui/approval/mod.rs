@@ -5,13 +5,15 @@ mod reading;
 #[cfg(test)]
 mod tests;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::reading::unquoted;
 use super::{Answer, Reason};
 
 /// What the user wants done with one call.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Decision {
     Approve,
     /// Run it with these arguments. `tool` is present if another tool is to run in its place.

@@ -88,6 +88,8 @@ pub struct Sequencer {
     result: Option<Value>,
     metadata: Extra,
     still_open: Option<Vec<Interrupt>>,
+    /// See [`Sequencer::show_hold`].
+    is_held: bool,
     last_word: LastWord,
     /// Present if somebody [watches](Sequencer::watch_calls) them.
     call_events: Option<Vec<CallEvent>>,
@@ -135,6 +137,7 @@ impl Sequencer {
             result: None,
             metadata: Extra::new(),
             still_open: None,
+            is_held: false,
             last_word: LastWord::default(),
             call_events: None,
             repairs: 0,
@@ -248,7 +251,7 @@ impl Sequencer {
     pub fn finish(mut self, ending: Ending, paused_by: Option<String>) -> Vec<u8> {
         let ending = self.seal(ending, false);
         let unanswered = self.out.transcript.unanswered_calls().map(|call| call.id.clone());
-        let pending_calls = unanswered.filter(|call| !self.out.view.hides_call(call)).collect();
+        let pending_calls = unanswered.filter(|call| !self.is_held && !self.out.view.hides_call(call)).collect();
         let Self { ids, usage, result, metadata, still_open, mut out, .. } = self;
         out.journal.end(&Outcome { ids, ending, paused_by, still_open, pending_calls, usage, result, metadata });
         out.journal.into_pending()

@@ -61,6 +61,16 @@ impl Sequencer {
         self.sync_messages(&held);
     }
 
+    /// The run ends in a pause that is not the client's to answer. It is shown `messages` after the thread's, and is
+    /// asked for no results.
+    pub fn show_hold(&mut self, messages: Vec<Message>) {
+        let end = self.out.transcript.all().count();
+        self.foreign.retain(|(_, foreign)| messages.iter().all(|message| message.id != foreign.id));
+        self.foreign.extend(messages.into_iter().map(|message| (end, message)));
+        self.is_held = true;
+        self.snapshot_messages(usize::MAX);
+    }
+
     /// Sends the first `count` messages as a snapshot.
     pub(super) fn snapshot_messages(&mut self, count: usize) {
         let shown = self.out.view.messages(interleave(self.out.transcript.all(), &self.foreign));

@@ -10,7 +10,7 @@ pub(in crate::engine) fn take_answers(calls: &mut Calls, answers: &[Answer], cal
     for call in calls.iter_mut() {
         call.status = match &call.status {
             CallStatus::Waiting(Wait::Approval(interrupt)) if let Some(answer) = answer_to(interrupt) => {
-                let approval = |edited| Approval { by: caller.to_owned(), edited };
+                let approval = |edited| Approval { by: caller.to_owned(), permission: None, edited };
                 let (approval, status) = match answer.decision().clone() {
                     Decision::Approve => (Some(approval(None)), CallStatus::Answered(Vec::new())),
                     Decision::Edit { arguments, .. } => {

@@ -10,19 +10,22 @@ use crate::agui::{Ending, Interrupt, Sequencer, ToolCall};
 use crate::engine::claim::Claim;
 use crate::engine::output::Output;
 use crate::engine::stops::{Abort, Stops};
-use crate::engine::{RunContext, trail};
+use crate::engine::{RunContext, referrals, trail};
 use crate::policy::approval;
-use crate::policy::rules::Action;
-use crate::thread::{CallOutcome, CallRecord, CallStatus, Executor, Phase, Wait};
+use crate::policy::rules::{Action, Approver};
+use crate::thread::{CallOutcome, CallRecord, CallStatus, Executor, Phase, Purpose, Wait};
 use crate::tools::state::{StateWriter, is_state_tool};
 use crate::tools::{AgentTools, Cards, ToolResult, ToolUser, Toolbox};
 
 /// The most calls of one turn that the gateway carries out.
 const MAX_CALLS: usize = 64;
 
+const CANNOT_BE_HELD: &str = "The call needs approval, which a tool of the page cannot wait for, so it was not run.";
+
 enum Verdict {
     Run,
     Ask(Box<Interrupt>),
+    Refer(Approver, Map<String, Value>),
     Leave(Wait),
     Answer(ToolResult),
     WriteState(Map<String, Value>),
@@ -110,8 +113,13 @@ fn executor_of(
 }
 
 fn judge_others(context: &RunContext, record: &CallRecord, call: &ToolCall) -> Verdict {
-    if context.tool_user.as_ref().is_some_and(|user| is_denied(&context.agent.tools, user, call)) {
+    let action = context.tool_user.as_ref().map_or(Action::Allow, |user| action_for(&context.agent.tools, user, call));
+    if action == Action::Deny {
         Verdict::Answer(ToolResult::denied())
+    } else if action == Action::Ask && record.executor == Executor::Page && context.purpose == Purpose::Chat {
+        // A page runs a call as soon as it has it, so there is no holding one.
+        context.hint("a rule asked about a page's own tool, which was denied", "action = \"allow\" in an earlier rule");
+        Verdict::Answer(ToolResult { outcome: CallOutcome::Denied, ..ToolResult::failed(CANNOT_BE_HELD) })
     } else if record.executor == Executor::Page {
         Verdict::Leave(Wait::Page)
     } else {
@@ -137,7 +145,11 @@ fn judge_own(context: &RunContext, toolbox: Option<&Toolbox>, record: &CallRecor
         Some(tool) => tool.decide(tools, &arguments, user),
         None => tools.rules.decide(std::slice::from_ref(name), Action::Allow, &arguments, &user.caller),
     };
-    let needs_approval = action == Action::Ask && record.status == CallStatus::Proposed;
+    // No approval but that of the approver whom these very arguments call for will do.
+    let approved_as = record.approval.as_ref().and_then(|approval| approval.permission.as_ref());
+    let approver = tools.rules.approver(mcp.map_or(std::slice::from_ref(name), |tool| &tool.rule_names), &arguments, &user.caller);
+    let approver = approver.filter(|approver| approved_as != Some(&approver.permission));
+    let needs_approval = approver.is_some() || (action == Action::Ask && record.status == CallStatus::Proposed);
     if action == Action::Deny {
         Verdict::Answer(ToolResult::denied())
     } else if is_built_in && !is_state_tool(name) {
@@ -147,6 +159,8 @@ fn judge_own(context: &RunContext, toolbox: Option<&Toolbox>, record: &CallRecor
     } else if needs_approval && record.is_hidden {
         context.hint("a hidden tool needed approval, and was denied", "action = \"allow\" in its rule");
         Verdict::Answer(ToolResult::denied())
+    } else if let Some(approver) = approver {
+        Verdict::Refer(approver.clone(), arguments)
     } else if needs_approval {
         Verdict::Ask(Box::new(approval::interrupt(call, arguments)))
     } else if is_built_in {
@@ -168,6 +182,10 @@ fn carry_out(context: &RunContext, claim: &mut Claim, out: &mut Output, mut reco
         Verdict::Ask(interrupt) => {
             record.status = CallStatus::Waiting(Wait::Approval(interrupt.id.clone()));
             claim.run.interrupts.push(*interrupt);
+        }
+        Verdict::Refer(approver, arguments) => {
+            claim.run.note_result();
+            result = Some(referrals::refer_own_call(context, claim, &record, arguments, &approver));
         }
         Verdict::Leave(wait) => record.status = CallStatus::Waiting(wait),
         Verdict::Answer(answer) => {
@@ -195,15 +213,15 @@ fn carry_out(context: &RunContext, claim: &mut Claim, out: &mut Output, mut reco
 }
 
 /// For a tool that is no MCP server's.
-fn is_denied(tools: &AgentTools, user: &ToolUser, call: &ToolCall) -> bool {
+fn action_for(tools: &AgentTools, user: &ToolUser, call: &ToolCall) -> Action {
     let (names, arguments) = (std::slice::from_ref(&call.function.name), arguments_of(call).unwrap_or_default());
-    tools.rules.decide(names, Action::Allow, &arguments, &user.caller) == Action::Deny
+    tools.rules.decide(names, Action::Allow, &arguments, &user.caller)
 }
 
 /// `None` unless A2UI is on.
 pub(in crate::engine) fn cards(context: &RunContext, out: &mut Sequencer) -> Option<Box<Cards>> {
     let user = context.tool_user.clone().filter(|_| context.agent.tools.a2ui)?;
     let agent = Arc::clone(&context.agent);
-    let is_denied = Box::new(move |call: &ToolCall| is_denied(&agent.tools, &user, call));
+    let is_denied = Box::new(move |call: &ToolCall| action_for(&agent.tools, &user, call) == Action::Deny);
     Some(Box::new(Cards::new(a2ui::catalog_id(&context.input.context), is_denied, out)))
 }

@@ -17,9 +17,10 @@ use crate::clock::Millis;
 use crate::config::Config;
 use crate::front::context::Context;
 use crate::front::reply::{self, Response};
-use crate::front::{files, messages, threads, usage};
+use crate::front::{approvals, files, messages, threads, usage};
 use crate::memory::{Reservation, off_worker_when_large};
-use crate::store::{AuditQuery, Days, Dimension, MessageQuery, Metered, Page, Store, ThreadQuery, UsageQuery};
+use crate::thread::{QueuedRecord, Thread, Work};
+use crate::store::{ApprovalQuery, decode, AuditQuery, Days, Dimension, MessageQuery, Metered, Page, Store, ThreadQuery, UsageQuery};
 
 const PAGE: u32 = 200;
 const PAGE_BYTES: usize = 1 << 20;
@@ -95,7 +96,11 @@ impl Export {
         head["waitingMessages"] = json!(thread.machine.waiting());
         self.text(list.separator()).await?;
         self.open_object(&head).await?;
-        self.text("\"state\":").await?;
+        self.text("\"approvals\":[").await?;
+        self.write_approvals(&thread).await?;
+        self.text("],\"queuedMessages\":[").await?;
+        self.write_queued_messages(&thread).await?;
+        self.text("],\"state\":").await?;
         self.value(&self.metered().state(&thread).await?).await?;
 
         self.text(",\"messages\":[").await?;
@@ -113,6 +118,37 @@ impl Export {
                 _ => return self.text("]}").await,
             }
         }
+    }
+
+    async fn write_approvals(&self, thread: &Thread) -> anyhow::Result<()> {
+        let mut after = (Millis::MIN, String::new());
+        let mut list = List::default();
+        loop {
+            let query = ApprovalQuery::OfThread { id: thread.id.clone(), after, limit: 16 };
+            let page = self.metered().in_turn(self.store.approvals(query)).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = (last.requested_at, last.id.clone());
+            for approval in &page {
+                let mut shown = approvals::shown(&self.config, approval);
+                shown["decision"] = json!(approval.decision);
+                self.text(list.separator()).await?;
+                self.value(&shown).await?;
+            }
+        }
+    }
+
+    async fn write_queued_messages(&self, thread: &Thread) -> anyhow::Result<()> {
+        let mut list = List::default();
+        let ids = if thread.has_queue { self.metered().in_turn(self.store.queued_ids(thread)).await? } else { Vec::new() };
+        for id in ids {
+            let record = self.metered().in_turn(self.store.queued_record(thread, &id)).await?;
+            let Some(QueuedRecord { work: Work::Messages { new, .. }, .. }) = record.as_deref().and_then(decode) else { continue };
+            for message in &new {
+                self.text(list.separator()).await?;
+                self.value(message).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn write_files(&self) -> anyhow::Result<()> {

@@ -17,10 +17,10 @@ use crate::clock::Millis;
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, adopts_on_first_touch};
 use crate::lifecycle::deletion::Deletion;
-use crate::live::{self, Watch};
+use crate::live::{self, Until, Watch};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Page, ThreadQuery};
-use crate::thread::{Thread, ThreadSummary};
+use crate::thread::{Referral, Thread, ThreadSummary};
 
 const MAX_NAME: usize = 256;
 
@@ -156,6 +156,8 @@ pub struct Details<'a> {
     state: State,
     interrupts: Vec<Value>,
     pending_tool_call_ids: Vec<&'a str>,
+    approvals: Vec<Value>,
+    queued_run_ids: Vec<String>,
     last_run: Option<Value>,
 }
 
@@ -170,8 +172,17 @@ pub async fn details<'t>(context: &Context, thread: &'t Thread) -> Result<Detail
         state: state.unwrap_or_else(|| State::of(&json!({}))),
         interrupts: interrupts(thread),
         pending_tool_call_ids: thread.machine.calls.for_page().collect(),
+        approvals: thread.machine.referrals.open.iter().map(approval).collect(),
+        queued_run_ids: match thread.has_queue {
+            true => context.store().in_turn(context.gateway.store.queued_ids(thread)).await?,
+            false => Vec::new(),
+        },
         last_run: last_run(thread),
     })
+}
+
+fn approval(referral: &Referral) -> Value {
+    json!({"id": referral.id, "tool": referral.tool, "toolCallId": referral.call, "approver": referral.permission})
 }
 
 fn last_run(thread: &Thread) -> Option<Value> {
@@ -239,13 +250,15 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
     let mut thread = own(context, id).await?;
     let gateway = &context.gateway;
     for _ in 0..ATTEMPTS {
-        let was_running = live::cancel(&gateway.live, &thread).await?;
+        let was_running = live::clear(&gateway.live, &thread).await?;
         if !was_running {
+            let uuid = thread.uuid.clone();
             let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
             let deletion = deletion.audited(&context.principal.caller.owner);
             // On a task of its own, so that it is finished even if the caller hangs up.
             let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
             if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))??.is_some() {
+                gateway.live.changes.note(&uuid);
                 return Ok(reply::no_content());
             }
         }
@@ -260,14 +273,16 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
 pub async fn events(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
     let versioned = RunInput::is_versioned(context.query().get("protocolVersion").as_deref())?;
-    watch(context, thread, versioned, None).await
+    watch(context, thread, versioned, None, context.query().flag("follow")?.then_some(Until::Closed)).await
 }
 
+/// With `until`, the stream goes on with later runs.
 pub async fn watch(
     context: &Context,
     thread: Thread,
     versioned: bool,
     run_id: Option<&str>,
+    until: Option<Until>,
 ) -> Result<Response, Refusal> {
     let dialect = context.dialect(context.config.agent(Some(&thread.agent)).map(AsRef::as_ref), versioned);
     let watch = Watch {
@@ -277,6 +292,9 @@ pub async fn watch(
         request_id: &context.request_id,
         memory: &context.memory,
     };
+    if let Some(until) = until {
+        return Ok(reply::following(Box::pin(live::follow(&context.gateway.live, thread, watch, until)).await?));
+    }
     // Boxed, or every request would be given room for this, the largest of the handlers.
     let stream = Box::pin(live::watch(&context.gateway.live, thread, watch)).await?;
     Ok(reply::events(Some(stream), HeaderMap::new()))

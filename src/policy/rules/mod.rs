@@ -3,6 +3,7 @@
 mod soundness;
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -37,8 +38,16 @@ pub struct RuleCaller {
     pub permissions: Vec<String>,
 }
 
+/// Who answers an `ask` in the user's place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Approver {
+    pub permission: String,
+    pub expires_after: Duration,
+}
+
 pub struct Rules {
     list: Vec<Rule>,
+    notes: Vec<String>,
     pub hidden: HiddenTools,
 }
 
@@ -49,6 +58,7 @@ struct Rule {
     condition: Option<Condition>,
     /// Absent in a rule that only hides, which leaves the decision to the rules after it.
     action: Option<Action>,
+    approver: Option<Approver>,
     hides: bool,
 }
 
@@ -64,11 +74,21 @@ impl Rules {
         // A page has to see the calls that it is to run.
         let mut lists = vec![(facts.pages_tools(), false)];
         lists.extend(list.iter().filter(|rule| rule.condition.is_none()).map(|rule| (rule.names.clone(), rule.hides)));
-        Self { list, hidden: HiddenTools::new(lists) }
+        let notes = list.iter().enumerate().filter_map(|(at, rule)| soundness::note(at + 1, rule, facts)).collect();
+        Self { list, notes, hidden: HiddenTools::new(lists) }
     }
 
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    pub fn has_approvers(&self) -> bool {
+        self.list.iter().any(|rule| rule.approver.is_some())
+    }
+
+    /// What the operator may not expect of them.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// `names` are all that the tool goes by, and `default` is what it gets with no rule.
@@ -79,18 +99,32 @@ impl Rules {
         arguments: &Map<String, Value>,
         user: &RuleCaller,
     ) -> Action {
+        self.deciding(names, arguments, user).map_or(default, |(action, _)| action)
+    }
+
+    /// Present if the call needs the approval of somebody other than the user.
+    pub fn approver(&self, names: &[String], arguments: &Map<String, Value>, user: &RuleCaller) -> Option<&Approver> {
+        self.deciding(names, arguments, user)?.1
+    }
+
+    fn deciding(
+        &self,
+        names: &[String],
+        arguments: &Map<String, Value>,
+        user: &RuleCaller,
+    ) -> Option<(Action, Option<&Approver>)> {
         for (rule, action) in self.naming(names) {
             match rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(arguments, user)) {
-                Ok(true) => return action,
+                Ok(true) => return Some((action, rule.approver.as_ref())),
                 Ok(false) => {}
                 Err(NotEvaluated) => {
                     let when = rule.condition.as_ref().map(|condition| condition.text.as_str());
                     tracing::warn!(when, "a tool rule's condition could not be evaluated, so the call is denied");
-                    return Action::Deny;
+                    return Some((Action::Deny, None));
                 }
             }
         }
-        default
+        None
     }
 
     /// Whether the user may not call the tool with any arguments, so that the model need not know of it.
@@ -114,15 +148,16 @@ impl Rules {
     /// What the rules do with a tool, in words for the operator.
     pub fn describe(&self, names: &[String], default: Action) -> String {
         let mut steps = Vec::new();
-        let mut otherwise = default;
+        let mut otherwise = default.to_string();
         for (rule, action) in self.naming(names) {
+            let action = rule.approver.as_ref().map_or(action.to_string(), |it| format!("{action} {}", it.permission));
             let Some(condition) = &rule.condition else {
                 otherwise = action;
                 break;
             };
             steps.push(format!("{action} when {}", condition.text));
         }
-        steps.push(otherwise.to_string());
+        steps.push(otherwise);
         steps.join(", else ")
     }
 
@@ -143,12 +178,28 @@ impl Rule {
             section.problem("action", "is required: allow, ask or deny");
         }
         let patterns: Vec<String> = section.texts("tools").unwrap_or_default();
+        let action = section.choice("action");
         Self {
             names: ToolNames::new(&patterns),
             patterns,
             condition: section.parsed("when", Condition::parse),
-            action: section.choice("action"),
+            approver: Approver::read(section, action),
+            action,
             hides,
         }
+    }
+}
+
+impl Approver {
+    fn read(rule: &mut Section<'_>, action: Option<Action>) -> Option<Self> {
+        let (permission, expires_after) = (rule.text("approver"), rule.duration("expires_after"));
+        if rule.has("approver") && rule.is_blank("approver") {
+            rule.problem("approver", "is empty; it names the permission that approvers have");
+        } else if permission.is_some() && action != Some(Action::Ask) {
+            rule.problem("approver", "needs action = \"ask\"");
+        } else if permission.is_none() && expires_after.is_some() {
+            rule.problem("expires_after", "needs approver");
+        }
+        Some(Self { permission: permission?, expires_after: expires_after.unwrap_or(Duration::from_hours(24)) })
     }
 }

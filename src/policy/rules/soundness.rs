@@ -36,6 +36,8 @@ pub(super) fn check(rule: &Rule, earlier: &[Rule], section: &Section<'_>, facts:
         check_hide(rule, section, facts);
     }
     match rule.action {
+        // It decides who answers if the upstream pauses, and `note` says so.
+        Some(Action::Ask) if rule.approver.is_some() => return check_ask(rule, earlier, section, facts, own),
         Some(Action::Ask) => check_ask(rule, earlier, section, facts, own),
         Some(Action::Deny) => check_deny(rule, section, facts),
         Some(Action::Allow) | None => return,
@@ -47,11 +49,27 @@ pub(super) fn check(rule: &Rule, earlier: &[Rule], section: &Section<'_>, facts:
     }
 }
 
+/// What is sound about the rule with this `number`, and may yet surprise.
+pub(super) fn note(number: usize, rule: &Rule, facts: &AgentFacts<'_>) -> Option<String> {
+    let is_open_ended = |pattern: &&String| pattern.contains(['*', '?']) && !pattern.starts_with(MCP_PREFIX);
+    if rule.approver.is_some() && (!facts.is_model || facts.server_tools.iter().any(|name| rule.names.contains(name))) {
+        return Some(format!(
+            "rule {number} decides who answers when the upstream pauses for {}. It cannot make the upstream pause",
+            rule.patterns.join(", ")
+        ));
+    }
+    let pattern = rule.patterns.iter().find(is_open_ended).filter(|_| rule.action == Some(Action::Ask))?;
+    Some(format!(
+        "rule {number} denies a page's own tools that match {pattern}, since the gateway cannot hold them for approval. \
+         Allow them in an earlier rule, or write {MCP_PREFIX}*"
+    ))
+}
+
 fn check_that_it_can_match(rule: &Rule, earlier: &[Rule], section: &Section<'_>, own: &OwnTools<'_>) {
     let first_for = |pattern: &String| earlier.iter().position(|earlier| earlier.comes_first(rule, pattern));
     let is_all_taken = rule.patterns.iter().all(|pattern| first_for(pattern).is_some());
     for pattern in &rule.patterns {
-        let does_otherwise = |at: &usize| earlier[*at].action != rule.action || (rule.hides && !earlier[*at].hides);
+        let does_otherwise = |at: &usize| (earlier[*at].action, &earlier[*at].approver) != (rule.action, &rule.approver) || (rule.hides && !earlier[*at].hides);
         if let Some(at) = first_for(pattern).filter(|at| is_all_taken || does_otherwise(at)) {
             let problem = format!("{pattern} can never match, since rule {} of this agent decides it first", at + 1);
             section.problem("tools", format_args!("{problem}; put this rule before that one, or join the two"));
@@ -93,7 +111,7 @@ fn check_hide(rule: &Rule, section: &Section<'_>, facts: &AgentFacts<'_>) {
 
 fn check_ask(rule: &Rule, earlier: &[Rule], section: &Section<'_>, facts: &AgentFacts<'_>, own: &OwnTools<'_>) {
     const WHY: &str = "the gateway can hold only a tool that it runs itself, from mcp or write_state";
-    if !own.are_any {
+    if !own.are_any && (rule.approver.is_none() || facts.is_model) {
         return section.problem("action", format_args!("ask cannot be enforced for this agent: {WHY}"));
     }
     for pattern in &rule.patterns {

@@ -26,7 +26,8 @@ pub(super) struct Abandoned {
 #[derive(Clone)]
 pub(super) struct Undo {
     run_id: String,
-    /// `None` for a new thread and an edited one, which keep their input and read as after a crash.
+    /// `None` for a new thread, an edited one, and a run that was queued or refers a call. These
+    /// keep their input and read as after a crash.
     before: Option<Before>,
     appended: Vec<String>,
     bill: Vec<Charge>,
@@ -47,7 +48,8 @@ impl Undo {
     pub(super) async fn of(db: &Transaction<'_>, write: &Write) -> Result<Self> {
         let run_id = write.run.as_ref().map(|run| run.id.clone()).unwrap_or_default();
         let appended = write.append.iter().map(|message| message.id.clone()).collect();
-        if write.version == 0 || write.supersede_from.is_some() {
+        let has_effects = write.effects.dequeued.is_some() || !write.effects.requested.is_empty();
+        if write.version == 0 || write.supersede_from.is_some() || has_effects {
             return Ok(Self { run_id, before: None, appended, bill: write.bill.clone() });
         }
         let sql = "SELECT standing, status, last_run, (SELECT record FROM runs WHERE thread = number AND runs.id = $2),

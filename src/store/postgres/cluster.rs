@@ -88,6 +88,17 @@ impl Cluster for Postgres {
         self.pools.query(Lane::Commits, "budget", "DELETE FROM holds WHERE id = $1", &[&id]).await.map(drop)
     }
 
+    async fn changed_threads(&self, known: &[(String, String, i64)]) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT known.uuid, coalesce(threads.version, 0)
+                   FROM unnest($1::text[], $2::text[], $3::bigint[]) AS known (id, uuid, version)
+                   LEFT JOIN threads ON (threads.id, threads.uuid) = (known.id, known.uuid)
+                   WHERE coalesce(threads.version, 0) != known.version";
+        let ids = Vec::from_iter(known.iter().map(|(id, ..)| escape(id)));
+        let (uuids, versions): (Vec<_>, Vec<i64>) = known.iter().map(|(_, uuid, version)| (uuid, version)).unzip();
+        let rows = self.pools.query(Lane::Requests, "follow", sql, &[&ids, &uuids, &versions]).await?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
     async fn signal(&self, run_uuids: &[String], signal: Signal) -> Result<()> {
         let sql = "INSERT INTO signals SELECT unnest($1::text[]), $2
                    ON CONFLICT (run_uuid, cancel) DO UPDATE SET sent_at = now()";

@@ -1,6 +1,7 @@
 //! The store that replicas share.
 
 mod abandoned;
+mod approvals;
 mod client;
 mod cluster;
 mod commits;
@@ -8,8 +9,10 @@ mod deletion;
 mod files;
 mod ledger;
 mod migrate;
+mod outbox;
 mod password;
 mod pools;
+mod queue;
 mod reads;
 mod settings;
 pub(super) mod sql;

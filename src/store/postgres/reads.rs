@@ -16,8 +16,8 @@ use crate::thread::{Status, Thread, ThreadSummary};
 /// A lease keeps its thread busy until it expires by the database's clock.
 pub(super) const THREADS: &str = "threads LEFT JOIN leases ON thread = number AND expires_at > clock_timestamp()";
 
-pub(super) const COLUMNS: &str =
-    "id, uuid, owner, agent, name, archived, preview, created_at, updated_at, version, run_uuid";
+pub(super) const COLUMNS: &str = "id, uuid, owner, agent, name, archived, preview, created_at, updated_at, version,
+    run_uuid, EXISTS (SELECT FROM queued_runs WHERE queued_runs.thread = number)";
 
 /// The record of the thread's last run. It is empty, and so reads as damaged, if that is missing.
 pub(super) const LAST_RUN: &str = "CASE WHEN last_run IS NOT NULL
@@ -41,6 +41,7 @@ pub(super) fn read_thread(row: &Row) -> Result<Thread> {
         machine: Default::default(),
         last_run: None,
         running: row.try_get(10)?,
+        has_queue: row.try_get(11)?,
     })
 }
 

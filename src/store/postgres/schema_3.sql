@@ -114,3 +114,41 @@ LANGUAGE sql VOLATILE AS $$
         WHERE budget = wanted AND id != hold AND expires_at > clock_timestamp()
     ) FROM unnest(budgets) WITH ORDINALITY AS listed (wanted, n) ORDER BY n;
 $$;
+
+-- A replica looks after the run until `kept_until`.
+CREATE TABLE queued_runs (
+    thread bigint NOT NULL REFERENCES threads ON DELETE CASCADE,
+    id text NOT NULL,
+    place bigint NOT NULL,
+    ends_pause boolean NOT NULL,
+    kept_until timestamptz NOT NULL DEFAULT '-infinity',
+    record text NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+
+-- One is open while it has no decision, and needs its sequel only until then.
+CREATE TABLE approvals (
+    id text PRIMARY KEY,
+    thread bigint NOT NULL REFERENCES threads ON DELETE CASCADE,
+    permission text NOT NULL,
+    requested_at bigint NOT NULL,
+    expires_at bigint NOT NULL,
+    decision text,
+    request text NOT NULL,
+    sequel text
+);
+CREATE INDEX approvals_by_thread ON approvals (thread, requested_at, id);
+CREATE INDEX approvals_open ON approvals (requested_at, id, permission) WHERE decision IS NULL;
+CREATE INDEX approvals_by_expiry ON approvals (expires_at) WHERE decision IS NULL;
+
+CREATE TABLE hook_events (
+    thread bigint NOT NULL REFERENCES threads ON DELETE CASCADE,
+    id text NOT NULL,
+    hook text NOT NULL,
+    at bigint NOT NULL,
+    due_at bigint NOT NULL,
+    tries bigint NOT NULL,
+    body text NOT NULL,
+    PRIMARY KEY (thread, id, hook)
+);
+CREATE INDEX hook_events_due ON hook_events (hook, due_at);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use futures_util::future::{try_join, try_join_all};
 
 use super::client::{Params, Transaction, query};
-use super::ledger;
+use super::{approvals, ledger, queue};
 use super::sql::escape;
 use crate::clock::now;
 use crate::store::ledger::digest_of;
@@ -49,6 +49,11 @@ pub(super) async fn begin(db: &Transaction<'_>, number: i64, write: &Write, leas
         if !take_lease(db, number, lease).await? {
             return Ok(Begun::Conflict);
         }
+    }
+    if let Some(run_id) = &write.effects.dequeued
+        && !queue::dequeue(db, number, run_id).await?
+    {
+        return Ok(Begun::Conflict);
     }
     if let Some(run) = &write.run {
         let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4)
@@ -170,6 +175,7 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
         let sql = "INSERT INTO thread_files SELECT $1, unnest($2::text[]) ON CONFLICT DO NOTHING";
         query(db, sql, &[&number, &write.files]).await?;
     }
+    approvals::write_effects(db, number, &write.effects).await?;
     ledger::record(db, &write.audit).await
 }
 

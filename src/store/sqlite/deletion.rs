@@ -10,13 +10,15 @@ use crate::store::{Result, STEP_ROWS, UpstreamCopy};
 const STEP_BYTES: i64 = 4 << 20;
 
 /// The tables that can hold much of a thread, and what selects each row's id and size.
-const BULK: [(&str, &str); 3] = [
+const BULK: [(&str, &str); 5] = [
     (
         "files",
         "SELECT rowid, size FROM files WHERE id IN (SELECT file FROM thread_files WHERE thread = ?1)
          AND NOT EXISTS (SELECT 1 FROM thread_files WHERE file = files.id AND thread != ?1)",
     ),
     ("messages", "SELECT rowid, octet_length(body) FROM messages WHERE thread = ?"),
+    ("queued_runs", "SELECT rowid, octet_length(record) FROM queued_runs WHERE thread = ?"),
+    ("approvals", "SELECT rowid, octet_length(request) FROM approvals WHERE thread = ?"),
     ("state_pieces", "SELECT rowid, length(body) FROM state_pieces WHERE thread = ?"),
 ];
 
@@ -39,6 +41,7 @@ impl Database {
             "DELETE FROM states WHERE thread = ?",
             "DELETE FROM runs WHERE thread = ?",
             "DELETE FROM calls WHERE thread = ?",
+            "DELETE FROM hook_events WHERE thread = ?",
             "DELETE FROM threads WHERE number = ?",
         ] {
             self.execute(sql, [number])?;

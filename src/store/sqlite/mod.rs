@@ -1,11 +1,14 @@
 //! The embedded store: SQLite, in one file or in memory.
 
+mod approvals;
 mod connections;
 pub(super) mod database;
 mod deletion;
 mod files;
 mod ledger;
 mod migrate;
+mod outbox;
+mod queue;
 mod readers;
 mod reads;
 mod space;

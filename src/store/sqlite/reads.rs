@@ -19,7 +19,7 @@ impl Database {
     pub(super) fn thread_where(&self, condition: &str, params: impl rusqlite::Params) -> Result<Option<(i64, Thread)>> {
         let sql = format!(
             "SELECT number, id, uuid, owner, agent, name, archived, preview, created_at, updated_at, version,
-             lease, lease_process FROM threads WHERE {condition}"
+             lease, lease_process, EXISTS (SELECT 1 FROM queued_runs WHERE thread = number) FROM threads WHERE {condition}"
         );
         self.first(&sql, params, |row| {
             let thread = Thread {
@@ -36,6 +36,7 @@ impl Database {
                 machine: Default::default(),
                 last_run: None,
                 running: self.lease_holder(row, 11)?,
+                has_queue: row.get(13)?,
             };
             Ok((row.get(0)?, thread))
         })

@@ -94,3 +94,41 @@ CREATE TABLE upstream_copies (
 ) STRICT;
 CREATE INDEX upstream_copies_due ON upstream_copies (agent, due_at);
 CREATE INDEX upstream_copies_by_age ON upstream_copies (since);
+
+-- `lease_process` is the process that looks after the run.
+CREATE TABLE queued_runs (
+    thread INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    place INTEGER NOT NULL,
+    ends_pause INTEGER NOT NULL,
+    lease_process INTEGER,
+    record TEXT NOT NULL,
+    PRIMARY KEY (thread, id)
+) STRICT;
+
+-- One is open while it has no decision, and needs its sequel only until then.
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    thread INTEGER NOT NULL,
+    permission TEXT NOT NULL,
+    requested_at INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    decision TEXT,
+    request TEXT NOT NULL,
+    sequel TEXT
+) STRICT;
+CREATE INDEX approvals_by_thread ON approvals (thread, requested_at, id);
+CREATE INDEX approvals_open ON approvals (requested_at, id, permission) WHERE decision IS NULL;
+CREATE INDEX approvals_by_expiry ON approvals (expires_at) WHERE decision IS NULL;
+
+CREATE TABLE hook_events (
+    thread INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    hook TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    due_at INTEGER NOT NULL,
+    tries INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (thread, id, hook)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX hook_events_due ON hook_events (hook, due_at);

@@ -29,6 +29,11 @@ impl Database {
             _ => self.find_unchanged(&write.id, &write.uuid, write.version, None)?,
         };
         let Some(number) = number else { return Ok(Begun::Conflict) };
+        if let Some(run_id) = &write.effects.dequeued
+            && !self.dequeue(number, run_id)?
+        {
+            return Ok(Begun::Conflict);
+        }
         if write.version > 0 {
             self.advance(number, write, holder)?;
             self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
@@ -148,6 +153,7 @@ impl Database {
         for file in &write.files {
             self.execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, file])?;
         }
+        self.write_effects(number, &write.effects)?;
         self.record(&write.audit)
     }
 

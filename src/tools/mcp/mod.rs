@@ -97,6 +97,10 @@ impl Server {
         self.transport.identify(headers, principal);
     }
 
+    pub fn relays_anything(&self) -> bool {
+        self.transport.relays_anything()
+    }
+
     pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         self.transport.relays_any_of(principal, sent)
     }

@@ -83,6 +83,10 @@ impl Transport {
         }
     }
 
+    pub(super) fn relays_anything(&self) -> bool {
+        matches!(self, Self::Http(http) if http.per_caller.relays_anything())
+    }
+
     pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         matches!(self, Self::Http(http) if http.per_caller.relays_any_of(principal, sent))
     }
