@@ -66,7 +66,9 @@ pub fn command_answers(props: Option<&Value>, open: &[Interrupt], form: PauseFor
     match open {
         [lone] if by_id.is_empty() => vec![entry(lone, answer)],
         // LangChain's form has a decision for each call, in order.
-        [first, ..] if by_id.is_empty() && first.by_gateway && answer.get("decisions").is_some() => vec![entry(first, answer)],
+        [first, ..] if by_id.is_empty() && first.by_gateway && answer.get("decisions").is_some() => {
+            vec![entry(first, answer)]
+        }
         _ => by_id,
     }
 }

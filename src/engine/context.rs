@@ -153,7 +153,11 @@ impl RunContext {
     }
 
     fn who_asks(&self) -> Recovery {
-        Recovery { permissions: self.principal.permissions.clone(), limited_as: self.limited_as.clone(), ..Recovery::default() }
+        Recovery {
+            permissions: self.principal.permissions.clone(),
+            limited_as: self.limited_as.clone(),
+            ..Recovery::default()
+        }
     }
 
     /// The run's times count from here, and another process goes on with it if this one cannot.

@@ -1,9 +1,9 @@
 //! A run's last commit, and then its terminal event.
 
-use super::{RunContext, announce};
 use super::claim::Claim;
 use super::opening::Opened;
 use super::report::{figures, report};
+use super::{RunContext, announce};
 use crate::agui::{Ending, PauseForm, Reason, WarningCode};
 use crate::thread::Purpose;
 

@@ -48,10 +48,10 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 pub use self::context::{Origin, RunContext};
-pub use self::stored_answer::failed_stream;
-pub use self::submit::{purpose_of, submit};
 pub use self::queue::adopt;
 pub use self::referrals::{close_approval, screen_ruling};
+pub use self::stored_answer::failed_stream;
+pub use self::submit::{purpose_of, submit};
 pub use self::takeover::{report_cut_off, take_over};
 use crate::live::Live;
 use crate::memory::Budget;

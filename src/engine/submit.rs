@@ -8,14 +8,14 @@ use tokio::sync::oneshot;
 
 use super::claim::{Claim, Notes};
 use super::drive::drive;
-use super::queue::{self, Waiter};
-use super::{announce, referrals};
 use super::first_commit::first_commit;
 use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
+use super::queue::{self, Waiter};
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
 use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, state, suggestion};
+use super::{announce, referrals};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::{Agent, Busy};
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
@@ -25,7 +25,9 @@ use crate::policy::guard::{Checks, Direction};
 use crate::policy::quota::{Account, Demand, Permit};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Begun, Conversation, Load, Parts, Write};
-use crate::thread::{HistorySource, Plan, Purpose, Rules, RunPlan, Sent, Thread, Trigger, comes_from_assistant_ui, drop_notices, plan};
+use crate::thread::{
+    HistorySource, Plan, Purpose, Rules, RunPlan, Sent, Thread, Trigger, comes_from_assistant_ui, drop_notices, plan,
+};
 use crate::tools::apps::PROXIED_REQUEST;
 
 pub(super) enum Admitted {
@@ -64,7 +66,8 @@ pub async fn submit(context: RunContext, dialect: Dialect) -> Result<(Subscriber
             Admitted::Queued(_, feed) => (feed, true),
             Admitted::Answered(feed) => (feed, false),
         };
-        let start = if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
+        let start =
+            if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
         reply.send(Ok((Subscriber::new(&live, Arc::clone(feed), dialect, start), headers))).ok();
         match admitted {
             Admitted::Run(run) => drive(run).await,
@@ -235,7 +238,10 @@ async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusa
             // It will run in the place of the thread's run, and not beside it.
             let mut account = context.account.clone();
             account.iter_mut().for_each(|account| account.allowance.concurrent_runs = None);
-            return engine.quotas.admit(context.config.limits.total_runs, account.as_ref(), demand, &engine.store).await;
+            return engine
+                .quotas
+                .admit(context.config.limits.total_runs, account.as_ref(), demand, &engine.store)
+                .await;
         }
         live::await_stopping(&engine.live, &thread).await?;
         return ask().await;

@@ -85,7 +85,8 @@ fn context_of(
 ) -> Option<(Box<RunContext>, bool)> {
     let run = thread.last_run.as_ref()?;
     let (recovery, run_id, request_id) = (*run.recovery.clone()?, run.id.clone(), run.request_id.clone());
-    let context = context_for(engine, config, tracer, thread, Absent { recovery, run_id, request_id, asked_at: run.started_at })?;
+    let context =
+        context_for(engine, config, tracer, thread, Absent { recovery, run_id, request_id, asked_at: run.started_at })?;
     let agent = &context.agent;
     let recovers = if run.queued.is_some() { agent.recovers_queued } else { agent.recover };
     let may_go_on = recovers && context.principal.has(agent.permission.as_deref());
@@ -115,7 +116,15 @@ pub(super) fn context_for(
     let limited_as = limited_as.map(|name| if principal.caller.is_signed_in() { thread.owner.clone() } else { name });
 
     let SideInput { tools, context, forwarded_props, extra } = input;
-    let input = RunInput { thread_id: thread.id.clone(), run_id, tools, context, forwarded_props, extra, ..RunInput::default() };
+    let input = RunInput {
+        thread_id: thread.id.clone(),
+        run_id,
+        tools,
+        context,
+        forwarded_props,
+        extra,
+        ..RunInput::default()
+    };
     let (memory_name, headers) = (limited_as.as_deref().unwrap_or(&thread.owner), &HeaderMap::new());
     let origin = Origin {
         memory: Reservation::new(&engine.memory, config.limits.memory, memory_name.into()),

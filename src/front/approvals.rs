@@ -111,9 +111,12 @@ fn read_answer(body: &Value, request: ApprovalRequest) -> Result<Ruling, Invalid
         Some(Decision::Approve) => Ok(Ruling::Approved),
         Some(Decision::Decline(reason)) => Ok(Ruling::Declined(reason)),
         Some(Decision::Edit { tool: None, arguments }) if request.is_editable => Ok(Ruling::Edited(arguments)),
-        Some(Decision::Edit { .. }) => Err(InvalidInput::new("editedArgs", "cannot be used: this call takes only a yes or a no")),
-        Some(Decision::Respond(_)) | None => {
-            Err(InvalidInput::new("approved", "must be true or false, with any other arguments as an object in editedArgs"))
+        Some(Decision::Edit { .. }) => {
+            Err(InvalidInput::new("editedArgs", "cannot be used: this call takes only a yes or a no"))
         }
+        Some(Decision::Respond(_)) | None => Err(InvalidInput::new(
+            "approved",
+            "must be true or false, with any other arguments as an object in editedArgs",
+        )),
     }
 }

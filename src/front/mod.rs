@@ -155,8 +155,12 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::Events => threads::events(context, thread).await,
         Operation::Cancel => threads::cancel(context, thread).await,
         Operation::ListApprovals => approvals::list(context).await,
-        Operation::AnswerApproval => Box::pin(approvals::answer(context, names.approval.as_deref().unwrap_or_default())).await,
-        Operation::WithdrawApproval => Box::pin(approvals::withdraw(context, names.approval.as_deref().unwrap_or_default())).await,
+        Operation::AnswerApproval => {
+            Box::pin(approvals::answer(context, names.approval.as_deref().unwrap_or_default())).await
+        }
+        Operation::WithdrawApproval => {
+            Box::pin(approvals::withdraw(context, names.approval.as_deref().unwrap_or_default())).await
+        }
         Operation::Upload => files::upload(context).await,
         Operation::ListFiles => files::list(context).await,
         Operation::ReadFile => files::read(context, names.file.as_deref().unwrap_or_default()).await,

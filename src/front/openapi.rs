@@ -47,9 +47,13 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
             "Events",
         ),
         Operation::Cancel => ("Stop the thread's run", &[], None, "Cancelled"),
-        Operation::ListApprovals => ("List the calls that the caller may approve, oldest first", &["limit", "cursor"], None, "Object"),
+        Operation::ListApprovals => {
+            ("List the calls that the caller may approve, oldest first", &["limit", "cursor"], None, "Object")
+        }
         Operation::AnswerApproval => ("Approve, edit or decline a call", &[], Some("Decision"), "Object"),
-        Operation::WithdrawApproval => ("Withdraw a request for approval, as the thread's owner", &[], None, "NoContent"),
+        Operation::WithdrawApproval => {
+            ("Withdraw a request for approval, as the thread's owner", &[], None, "NoContent")
+        }
         Operation::Upload => ("Upload a file for a `file` source", &[], Some("Upload"), "File"),
         Operation::ListFiles => ("List the caller's uploads", &["limit", "cursor"], None, "Object"),
         Operation::ReadFile => ("Download an upload", &[], None, "Download"),

@@ -1,10 +1,10 @@
 //! Times in queries and answers. All are in UTC.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-pub use crate::clock::timestamp;
 use super::context::Query;
 use crate::agui::{InvalidInput, parse_time};
+pub use crate::clock::timestamp;
 use crate::clock::{DAY, Millis};
 
 /// `from` and `to`, both included.
@@ -31,7 +31,6 @@ impl Period {
         Ok(Self { first, last })
     }
 }
-
 
 pub fn date(day: i64) -> String {
     let mut text = timestamp(day.saturating_mul(DAY));

@@ -7,11 +7,11 @@ use super::reply::{self, Response};
 use super::threads;
 use crate::agui::{InvalidInput, RunInput, StatePlace};
 use crate::config::{Agent, Busy};
-use crate::live::Until;
-use crate::toml_reader::Section;
 use crate::engine::{self, Origin, RunContext};
+use crate::live::Until;
 use crate::refusal::Refusal;
 use crate::thread::Purpose;
+use crate::toml_reader::Section;
 
 /// How a route asks for a run.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,9 @@ pub fn check_limits(context: &Context, agent: &Agent) -> Result<(), Refusal> {
     let gateway = &context.gateway;
     // It may be about to wait for a run that has the place.
     let may_wait = busy(context, agent)? != Busy::Reject;
-    gateway.quotas.check(&account, || may_wait || gateway.live.runs.is_stopping_any_of(context.principal.name_for_limits()))
+    gateway
+        .quotas
+        .check(&account, || may_wait || gateway.live.runs.is_stopping_any_of(context.principal.name_for_limits()))
 }
 
 fn busy(context: &Context, agent: &Agent) -> Result<Busy, InvalidInput> {

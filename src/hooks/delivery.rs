@@ -40,7 +40,13 @@ pub async fn round(hook: &Hook, store: &dyn Store, metrics: &Metrics) -> store::
     if let Some(error) = failures.first() {
         let (status, reason) = (error.status.map(|status| status.as_u16()), error.reason.name());
         let fate = if hook.is_gone() { "it is off until the next reload" } else { "they will be sent again" };
-        tracing::warn!(hook = hook.origin, count = failures.len(), status, reason, "a web hook did not take events; {fate}");
+        tracing::warn!(
+            hook = hook.origin,
+            count = failures.len(),
+            status,
+            reason,
+            "a web hook did not take events; {fate}"
+        );
     }
 
     let asked_for = failures.iter().filter_map(|error| error.retry_after).max().unwrap_or_default().min(LONGEST_PAUSE);

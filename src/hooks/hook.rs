@@ -84,7 +84,9 @@ impl Hook {
         let time = (clock::now() / 1000).to_string();
         let signatures: Vec<String> = self.signers.iter().map(|signer| signature(signer, id, &time, body)).collect();
         let mut headers = HeaderMap::new();
-        for (name, value) in [("webhook-id", id), ("webhook-timestamp", &time), ("webhook-signature", &signatures.join(" "))] {
+        for (name, value) in
+            [("webhook-id", id), ("webhook-timestamp", &time), ("webhook-signature", &signatures.join(" "))]
+        {
             headers.extend(HeaderValue::from_str(value).map(|value| (HeaderName::from_static(name), value)));
         }
         let link = self.transport.link(Arc::clone(&self.endpoint), headers)?;

@@ -58,7 +58,12 @@ impl Watcher {
             followers: Vec::new(),
         });
         watched.followers.extend(new_runs.clone());
-        Self { live: Arc::clone(live), thread_uuid: thread.uuid.clone(), changed: watched.changed.subscribe(), new_runs }
+        Self {
+            live: Arc::clone(live),
+            thread_uuid: thread.uuid.clone(),
+            changed: watched.changed.subscribe(),
+            new_runs,
+        }
     }
 
     pub fn new(live: &Arc<Live>, thread: &Thread) -> Self {
@@ -108,7 +113,8 @@ impl Changes {
     pub(super) async fn keep_polling(&self, cluster: &dyn Cluster) {
         loop {
             sleep(POLL).await;
-            let known: Vec<_> = self.0.lock().iter().map(|(uuid, it)| (it.id.clone(), uuid.clone(), it.version)).collect();
+            let known: Vec<_> =
+                self.0.lock().iter().map(|(uuid, it)| (it.id.clone(), uuid.clone(), it.version)).collect();
             for some in known.chunks(THREADS_PER_QUERY) {
                 for (uuid, version) in cluster.changed_threads(some).await.unwrap_or_default() {
                     if let Some(watched) = self.0.lock().get_mut(&uuid) {

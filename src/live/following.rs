@@ -68,7 +68,12 @@ struct Trail {
 }
 
 /// What [`watch`](super::watch) gives, and then each later run.
-pub async fn follow(live: &Arc<Live>, mut thread: Thread, watch: Watch<'_>, until: Until) -> Result<Following, Refusal> {
+pub async fn follow(
+    live: &Arc<Live>,
+    mut thread: Thread,
+    watch: Watch<'_>,
+    until: Until,
+) -> Result<Following, Refusal> {
     let (config, new_runs) = (live.config.load_full(), Arc::default());
     let mut trail = Trail {
         live: Arc::clone(live),
@@ -185,8 +190,13 @@ impl Trail {
             return Ok(Found::Nothing);
         }
         let (awaited, request_id) = (Some(newer.uuid.clone()), self.request_id.clone());
-        let watch =
-            Watch { dialect: self.dialect, last_event_id: None, run_id: None, request_id: &request_id, memory: &memory };
+        let watch = Watch {
+            dialect: self.dialect,
+            last_event_id: None,
+            run_id: None,
+            request_id: &request_id,
+            memory: &memory,
+        };
         let reader = attach(&live, &mut thread, watch, awaited).await?;
         self.note(&thread, &reader);
         Ok(Found::Run(reader))

@@ -56,7 +56,9 @@ async fn expire_approvals(gateway: &Gateway) {
         let config = gateway.config.load_full();
         let mut closed = 0;
         for approval in gateway.store.approvals(ApprovalQuery::Expired { limit: BATCH }).await? {
-            closed += u32::from(close_approval(&gateway.engine, &config, &approval, Ruling::Expired, "expiry", &mint_id()).await?);
+            closed += u32::from(
+                close_approval(&gateway.engine, &config, &approval, Ruling::Expired, "expiry", &mint_id()).await?,
+            );
         }
         Ok(closed == BATCH)
     };
@@ -114,7 +116,11 @@ async fn report_cut_off_runs(gateway: &Gateway) {
     }
 }
 
-async fn report_some(gateway: &Gateway, first_seen: &mut HashMap<String, Instant>, patience: Duration) -> store::Result<()> {
+async fn report_some(
+    gateway: &Gateway,
+    first_seen: &mut HashMap<String, Instant>,
+    patience: Duration,
+) -> store::Result<()> {
     let ids: HashSet<String> = gateway.store.cut_off_threads().await?.into_iter().collect();
     first_seen.retain(|id, _| ids.contains(id));
     for id in ids {

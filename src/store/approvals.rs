@@ -42,11 +42,22 @@ pub(super) const SELECT: &str = "SELECT approvals.id, permission, requested_at, 
 pub enum ApprovalQuery {
     Id(String),
     /// Those that `caller` may answer, oldest first, after the `requested_at` and `id` of the page before.
-    Answerable { caller: String, permissions: Vec<String>, after: (Millis, String), limit: u32 },
+    Answerable {
+        caller: String,
+        permissions: Vec<String>,
+        after: (Millis, String),
+        limit: u32,
+    },
     /// Open ones whose time is up.
-    Expired { limit: u32 },
+    Expired {
+        limit: u32,
+    },
     /// By the thread's id, oldest first.
-    OfThread { id: String, after: (Millis, String), limit: u32 },
+    OfThread {
+        id: String,
+        after: (Millis, String),
+        limit: u32,
+    },
 }
 
 /// All that is stored when an approval is closed.

@@ -26,8 +26,6 @@ mod write;
 use async_trait::async_trait;
 
 pub use self::approvals::{ApprovalQuery, Approvals, Closing, NewApproval, StoredApproval};
-pub use self::outbox::{DueEvent, HookEvent, Outbox};
-pub use self::queue::{Enqueued, Entry, Queue, QueuedRun};
 pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
 pub use self::files::{File, FileQuota, FileSummary, Files, Put};
@@ -36,6 +34,8 @@ pub use self::ledger::*;
 pub use self::load::{Load, Loaded, Parts};
 pub use self::location::Location;
 pub use self::metered::{Metered, ReadError};
+pub use self::outbox::{DueEvent, HookEvent, Outbox};
+pub use self::queue::{Enqueued, Entry, Queue, QueuedRun};
 pub use self::record::*;
 pub use self::state_pieces::EncodedState;
 pub use self::threads::Threads;

@@ -126,7 +126,8 @@ fn while_held(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     let (results, users): (Vec<_>, Vec<_>) =
         new_input(thread, sent.messages).into_iter().partition(|message| message.role == Role::Tool);
     if results.is_empty() && users.is_empty() {
-        let last = turn_of(sent.messages).next_back().filter(|_| sent.resume.is_empty() && sent.trigger == Trigger::Messages);
+        let last =
+            turn_of(sent.messages).next_back().filter(|_| sent.resume.is_empty() && sent.trigger == Trigger::Messages);
         return last.map_or(Plan::NothingNew, |last| go_back_to(thread, last, rules.rewind));
     }
     let mut machine = thread.machine.clone();

@@ -71,7 +71,8 @@ pub fn plan_queued(thread: &Thread, stored: &[Message], set_aside: &HashSet<Stri
 pub fn plan_ruling(thread: &Thread, stored: &[Message]) -> RunPlan {
     let thread = ThreadIndex::new(thread, stored);
     let machine = thread.machine.clone();
-    let turn = if machine.is_paused() { Default::default() } else { machine.plain_turn(|call| thread.result(call).is_some()) };
+    let turn =
+        if machine.is_paused() { Default::default() } else { machine.plain_turn(|call| thread.result(call).is_some()) };
     let mut run = RunPlan { keep: stored.len(), append: Vec::new(), machine, turn };
     close_cut_off_calls(&thread, &mut run);
     run

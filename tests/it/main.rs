@@ -10,6 +10,7 @@ mod config;
 mod credentials;
 mod engine;
 mod front;
+mod hooks;
 mod lifecycle;
 mod live;
 mod memory;

@@ -147,7 +147,8 @@ fn judge_own(context: &RunContext, toolbox: Option<&Toolbox>, record: &CallRecor
     };
     // No approval but that of the approver whom these very arguments call for will do.
     let approved_as = record.approval.as_ref().and_then(|approval| approval.permission.as_ref());
-    let approver = tools.rules.approver(mcp.map_or(std::slice::from_ref(name), |tool| &tool.rule_names), &arguments, &user.caller);
+    let approver =
+        tools.rules.approver(mcp.map_or(std::slice::from_ref(name), |tool| &tool.rule_names), &arguments, &user.caller);
     let approver = approver.filter(|approver| approved_as != Some(&approver.permission));
     let needs_approval = approver.is_some() || (action == Action::Ask && record.status == CallStatus::Proposed);
     if action == Action::Deny {

@@ -73,6 +73,7 @@ pub(in crate::engine) async fn enter(
 
     let feed = Arc::new(Feed::new(mint_id(), stored.thread.uuid.clone()));
     feed.publish(Journal::started(&context.run_ids()).pending());
-    let waiter = Waiter { context, thread: stored.thread, work: record.work, screened, stream: Some(Arc::clone(&feed)) };
+    let waiter =
+        Waiter { context, thread: stored.thread, work: record.work, screened, stream: Some(Arc::clone(&feed)) };
     Ok((Box::new(waiter), feed))
 }

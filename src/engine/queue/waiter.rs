@@ -83,7 +83,8 @@ impl Waiter {
         let engine = Arc::clone(&self.context.engine);
         let _counted = Counted::new(&engine.metrics.queued_runs);
         let mut watcher = Watcher::new(&engine.live, &self.thread);
-        let (give_up, at_rest) = (Instant::now() + self.context.config.limits.run_duration, self.context.memory.bytes());
+        let (give_up, at_rest) =
+            (Instant::now() + self.context.config.limits.run_duration, self.context.memory.bytes());
         while !engine.live.is_draining() && Instant::now() < give_up {
             match self.look().await {
                 Ok(Turn::NotYet) => {}
@@ -155,7 +156,8 @@ impl Waiter {
             Work::Ruling { approval, request, ruling } => {
                 context.leave_queue(Queued::Ruling);
                 let mut plan = plan_ruling(&stored.thread, &stored.messages);
-                let stands = referrals::carry_out(context, &stored.thread, (approval, request, ruling), &mut plan, &mut notes);
+                let stands =
+                    referrals::carry_out(context, &stored.thread, (approval, request, ruling), &mut plan, &mut notes);
                 if stands { Plan::Run(Box::new(plan)) } else { Plan::NothingNew }
             }
         };

@@ -32,7 +32,8 @@ pub async fn close_approval(
     let (id, decision) = (approval.id.clone(), ruling.word());
     let ApprovalRequest { run, call, tool, .. } = &request;
     let about = announce::Approval { id: &id, run, call: call.as_deref(), tool, permission: &approval.permission };
-    let event = AuditEvent { run: Some(run.clone()), ..audit::thread_event("approval", by, &thread, about.details(decision)) };
+    let event =
+        AuditEvent { run: Some(run.clone()), ..audit::thread_event("approval", by, &thread, about.details(decision)) };
     let hook_events = about.decided(config, &thread, decision);
 
     let ends_pause = request.is_of_pause;
@@ -42,7 +43,8 @@ pub async fn close_approval(
         work: Work::Ruling { approval: id.clone(), request, ruling },
     };
     let run = QueuedRun { id: mint_id(), ends_pause, record: encode(&record) };
-    let is_first = engine.store.close_approval(&thread, Closing { id, decision, run, audit: event.clone(), hook_events }).await?;
+    let is_first =
+        engine.store.close_approval(&thread, Closing { id, decision, run, audit: event.clone(), hook_events }).await?;
     if is_first {
         audit::log(&[event]);
         engine.has_runs_to_adopt.notify_one();
@@ -58,7 +60,9 @@ pub async fn screen_ruling(
     ruling: &mut Ruling,
     (caller, request_id): (&str, &str),
 ) -> Result<(), Refusal> {
-    let Some(agent) = config.agent(Some(&approval.agent)).filter(|agent| !agent.guards.is_empty()) else { return Ok(()) };
+    let Some(agent) = config.agent(Some(&approval.agent)).filter(|agent| !agent.guards.is_empty()) else {
+        return Ok(());
+    };
     let (caller, request_id) = (caller.to_owned(), request_id.to_owned());
     let subject = Subject { caller, agent: agent.id.clone(), thread: approval.thread.clone(), request_id };
     let checks = Checks::new(&agent.guards, subject);

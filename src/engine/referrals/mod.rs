@@ -33,7 +33,13 @@ struct Asking<'a> {
 
 impl Asking<'_> {
     /// Returns the approval's id, or what the model is told if the call cannot be referred.
-    fn refer(self, context: &RunContext, thread: &Thread, referrals: &mut Referrals, notes: &mut Notes) -> Result<String, &'static str> {
+    fn refer(
+        self,
+        context: &RunContext,
+        thread: &Thread,
+        referrals: &mut Referrals,
+        notes: &mut Notes,
+    ) -> Result<String, &'static str> {
         let Self { approver, call, tool, arguments, is_editable, subject } = self;
         if referrals.open.len() >= MAX_OPEN {
             return Err("Too many calls wait for approval already, so the tool was not run.");
@@ -61,8 +67,14 @@ impl Asking<'_> {
             sequel.input = Default::default();
         }
         let (call, tool) = (call.map(str::to_owned), tool.to_owned());
-        let request =
-            ApprovalRequest { run: run.clone(), call: call.clone(), tool: tool.clone(), arguments, is_editable, is_of_pause };
+        let request = ApprovalRequest {
+            run: run.clone(),
+            call: call.clone(),
+            tool: tool.clone(),
+            arguments,
+            is_editable,
+            is_of_pause,
+        };
         notes.effects.requested.push(NewApproval {
             id: id.clone(),
             permission: permission.clone(),
@@ -71,15 +83,29 @@ impl Asking<'_> {
             request: encode(&request),
             sequel: encode(&sequel),
         });
-        referrals.open.push(Referral { id: id.clone(), permission: permission.clone(), run: run.clone(), tool, call, subject });
+        referrals.open.push(Referral {
+            id: id.clone(),
+            permission: permission.clone(),
+            run: run.clone(),
+            tool,
+            call,
+            subject,
+        });
         Ok(id)
     }
 }
 
 /// Withdraws the requests whose calls the plan sets aside.
-pub(super) fn withdraw_outdated(context: &RunContext, thread: &Thread, stored: &[Message], plan: &mut RunPlan, notes: &mut Notes) {
+pub(super) fn withdraw_outdated(
+    context: &RunContext,
+    thread: &Thread,
+    stored: &[Message],
+    plan: &mut RunPlan,
+    notes: &mut Notes,
+) {
     for Referral { id, permission, run, tool, call, .. } in plan.machine.referrals.take_outdated(&stored[..plan.keep]) {
-        let about = announce::Approval { id: &id, run: &run, call: call.as_deref(), tool: &tool, permission: &permission };
+        let about =
+            announce::Approval { id: &id, run: &run, call: call.as_deref(), tool: &tool, permission: &permission };
         let word = Ruling::Withdrawn.word();
         notes.events.push(trail::referral(context, about.details(word)));
         notes.effects.hook_events.extend(about.decided(&context.config, thread, word));
@@ -102,6 +128,8 @@ pub(super) fn carry_out(
             own_calls::carry_out(context, &referral, executor, arguments, ruling, plan);
             true
         }
-        Subject::Pause { .. } => pauses::carry_out(context, thread, &referral, (request, arguments, ruling), plan, notes),
+        Subject::Pause { .. } => {
+            pauses::carry_out(context, thread, &referral, (request, arguments, ruling), plan, notes)
+        }
     }
 }

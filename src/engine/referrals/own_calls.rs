@@ -60,7 +60,8 @@ pub(super) fn carry_out(
     match ruling.refusal() {
         None => {
             let edited = matches!(ruling, Ruling::Edited(_)).then(|| arguments.clone());
-            record.approval = Some(Approval { by: String::new(), permission: Some(referral.permission.clone()), edited });
+            record.approval =
+                Some(Approval { by: String::new(), permission: Some(referral.permission.clone()), edited });
         }
         Some(refusal) => {
             record.status = CallStatus::Done(CallOutcome::Declined);

@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 use super::Asking;
 use crate::agui::approval::{Decision, Proposal};
 use crate::agui::{Answer, Message, ResumeEntry, Transcript};
+use crate::engine::RunContext;
 use crate::engine::approvals::{self, DENIED};
 use crate::engine::claim::{Claim, Notes};
-use crate::engine::RunContext;
 use crate::policy::rules::Approver;
 use crate::thread::{ApprovalRequest, Referral, Referrals, Ruling, RunPlan, Subject, Thread};
 
@@ -74,7 +74,8 @@ fn refer_calls(
             Some(Decision::Edit { tool, arguments }) => (tool.clone().or(proposal.tool.clone()), arguments.clone()),
             Some(Decision::Decline(_) | Decision::Respond(_)) | None => continue,
         };
-        let Some((tool, approver)) = tool.as_ref().and_then(|tool| Some((tool, approver_of(context, tool, &arguments)?)))
+        let Some((tool, approver)) =
+            tool.as_ref().and_then(|tool| Some((tool, approver_of(context, tool, &arguments)?)))
         else {
             continue;
         };
@@ -110,8 +111,11 @@ pub(super) fn carry_out(
         if let Some(denial) = approvals::denial(context, &answer.interrupt, Some(tool), Some(arguments)) {
             notes.events.push(denial);
             refusal = Some(DENIED.to_owned());
-        } else if let Some(approver) = approver_of(context, tool, arguments).filter(|it| it.permission != referral.permission) {
-            let (call, subject, is_editable) = (referral.call.as_deref(), referral.subject.clone(), request.is_editable);
+        } else if let Some(approver) =
+            approver_of(context, tool, arguments).filter(|it| it.permission != referral.permission)
+        {
+            let (call, subject, is_editable) =
+                (referral.call.as_deref(), referral.subject.clone(), request.is_editable);
             let asking = Asking { approver, call, tool, arguments: arguments.clone(), is_editable, subject };
             refusal = asking.refer(context, thread, referrals, notes).err().map(str::to_owned);
         }

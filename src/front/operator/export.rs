@@ -19,8 +19,10 @@ use crate::front::context::Context;
 use crate::front::reply::{self, Response};
 use crate::front::{approvals, files, messages, threads, usage};
 use crate::memory::{Reservation, off_worker_when_large};
+use crate::store::{
+    ApprovalQuery, AuditQuery, Days, Dimension, MessageQuery, Metered, Page, Store, ThreadQuery, UsageQuery, decode,
+};
 use crate::thread::{QueuedRecord, Thread, Work};
-use crate::store::{ApprovalQuery, decode, AuditQuery, Days, Dimension, MessageQuery, Metered, Page, Store, ThreadQuery, UsageQuery};
 
 const PAGE: u32 = 200;
 const PAGE_BYTES: usize = 1 << 20;
@@ -139,10 +141,13 @@ impl Export {
 
     async fn write_queued_messages(&self, thread: &Thread) -> anyhow::Result<()> {
         let mut list = List::default();
-        let ids = if thread.has_queue { self.metered().in_turn(self.store.queued_ids(thread)).await? } else { Vec::new() };
+        let ids =
+            if thread.has_queue { self.metered().in_turn(self.store.queued_ids(thread)).await? } else { Vec::new() };
         for id in ids {
             let record = self.metered().in_turn(self.store.queued_record(thread, &id)).await?;
-            let Some(QueuedRecord { work: Work::Messages { new, .. }, .. }) = record.as_deref().and_then(decode) else { continue };
+            let Some(QueuedRecord { work: Work::Messages { new, .. }, .. }) = record.as_deref().and_then(decode) else {
+                continue;
+            };
             for message in &new {
                 self.text(list.separator()).await?;
                 self.value(message).await?;

@@ -26,6 +26,10 @@ pub(super) const OUTAGE: Duration = Duration::from_secs(60);
 /// Never returns. Does nothing unless the store is shared.
 pub async fn coordinate(live: Arc<Live>) {
     if let Some(cluster) = live.store.cluster() {
-        tokio::join!(leases::keep_renewing(&live, cluster), signals::keep_exchanging(&live, cluster), live.changes.keep_polling(cluster));
+        tokio::join!(
+            leases::keep_renewing(&live, cluster),
+            signals::keep_exchanging(&live, cluster),
+            live.changes.keep_polling(cluster)
+        );
     }
 }

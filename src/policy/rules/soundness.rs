@@ -69,7 +69,10 @@ fn check_that_it_can_match(rule: &Rule, earlier: &[Rule], section: &Section<'_>,
     let first_for = |pattern: &String| earlier.iter().position(|earlier| earlier.comes_first(rule, pattern));
     let is_all_taken = rule.patterns.iter().all(|pattern| first_for(pattern).is_some());
     for pattern in &rule.patterns {
-        let does_otherwise = |at: &usize| (earlier[*at].action, &earlier[*at].approver) != (rule.action, &rule.approver) || (rule.hides && !earlier[*at].hides);
+        let does_otherwise = |at: &usize| {
+            (earlier[*at].action, &earlier[*at].approver) != (rule.action, &rule.approver)
+                || (rule.hides && !earlier[*at].hides)
+        };
         if let Some(at) = first_for(pattern).filter(|at| is_all_taken || does_otherwise(at)) {
             let problem = format!("{pattern} can never match, since rule {} of this agent decides it first", at + 1);
             section.problem("tools", format_args!("{problem}; put this rule before that one, or join the two"));

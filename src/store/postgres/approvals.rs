@@ -21,15 +21,17 @@ impl Approvals for Postgres {
         match query {
             ApprovalQuery::Id(id) => self.approvals_where("approvals.id = $1", &[&escape(&id)]).await,
             ApprovalQuery::Answerable { caller, permissions, after, limit } => {
-                let condition =
-                    format!("decision IS NULL AND permission = ANY($4) AND owner != $5 AND expires_at + 0 > $6 AND {PAGE}");
+                let condition = format!(
+                    "decision IS NULL AND permission = ANY($4) AND owner != $5 AND expires_at + 0 > $6 AND {PAGE}"
+                );
                 let permissions = Vec::from_iter(permissions.iter().map(|permission| escape(permission)));
                 let params: Params<'_> =
                     &[&after.0, &escape(&after.1), &i64::from(limit), &permissions, &escape(&caller), &now()];
                 self.approvals_where(&condition, params).await
             }
             ApprovalQuery::Expired { limit } => {
-                self.approvals_where("decision IS NULL AND expires_at <= $1 LIMIT $2", &[&now(), &i64::from(limit)]).await
+                self.approvals_where("decision IS NULL AND expires_at <= $1 LIMIT $2", &[&now(), &i64::from(limit)])
+                    .await
             }
             ApprovalQuery::OfThread { id, after, limit } => {
                 let params: Params<'_> = &[&after.0, &escape(&after.1), &i64::from(limit), &escape(&id)];

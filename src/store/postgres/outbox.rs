@@ -18,7 +18,8 @@ impl Outbox for Postgres {
                    UPDATE hook_events AS e SET due_at = $4, tries = tries + 1 FROM due
                    WHERE (e.thread, e.id, e.hook) = (due.thread, due.id, $1) RETURNING e.thread, e.id, at, body, tries";
         let read = |row: &Row| {
-            let event = HookEvent { id: row.try_get(1)?, hook: hook.to_owned(), at: row.try_get(2)?, body: row.try_get(3)? };
+            let event =
+                HookEvent { id: row.try_get(1)?, hook: hook.to_owned(), at: row.try_get(2)?, body: row.try_get(3)? };
             Ok(DueEvent { thread: row.try_get(0)?, event, tries: row.try_get(4)? })
         };
         let params: Params<'_> = &[&hook, &now(), &i64::from(limit), &until];

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use futures_util::future::{try_join, try_join_all};
 
 use super::client::{Params, Transaction, query};
-use super::{approvals, ledger, queue};
 use super::sql::escape;
+use super::{approvals, ledger, queue};
 use crate::clock::now;
 use crate::store::ledger::digest_of;
 use crate::store::{Begun, Charge, EncodedCall, EncodedState, LEASE, Lease, MAX_SUPERSEDED, Result, Write};

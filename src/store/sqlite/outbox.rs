@@ -33,7 +33,10 @@ impl Outbox for Sqlite {
                         &format!("UPDATE hook_events SET due_at = ?4, tries = ?5 WHERE {ONE}"),
                         params![thread, event.id, event.hook, due_at, tries],
                     ),
-                    None => db.execute(&format!("DELETE FROM hook_events WHERE {ONE}"), params![thread, event.id, event.hook]),
+                    None => db.execute(
+                        &format!("DELETE FROM hook_events WHERE {ONE}"),
+                        params![thread, event.id, event.hook],
+                    ),
                 }?;
             }
             Ok(())
@@ -54,7 +57,9 @@ impl Outbox for Sqlite {
         let (excess, count) = finding.await?;
         for step in excess.chunks(STEP_ROWS as usize).map(<[_]>::to_vec) {
             let sql = format!("DELETE FROM hook_events WHERE {ONE}");
-            let delete = move |db: &Database| step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop));
+            let delete = move |db: &Database| {
+                step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop))
+            };
             self.delete("sweep", delete).await?;
         }
         Ok((excess.len(), count - excess.len() as i64))

@@ -2,7 +2,7 @@
 
 mod denials;
 mod erasure;
-mod fixtures;
+pub mod fixtures;
 mod hiding;
 mod ledger;
 mod resources;

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod deletion;
+mod queue;
 mod suggestions;
 mod takeover;
 mod titles;

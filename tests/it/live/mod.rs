@@ -1,3 +1,4 @@
 //! Readers of a run that is under way.
 
+mod following;
 mod reattach;

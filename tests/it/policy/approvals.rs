@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
+use crate::combinations::fixtures::requests::offering;
 use crate::support::{eventually, input, say, tokens, tool_result, user, with};
 use crate::tools::shop::{Shop, answering, rule, yes};
 
@@ -170,4 +171,44 @@ async fn a_pages_copy_of_its_answer_makes_way_for_the_real_result() {
     held.push(tool_result("echo", &paused.calls()[0][0], &yes().to_string()));
     let resumed = gateway.run(&with(answering("t", &paused, &[yes()]), json!({"messages": held}))).await;
     assert_eq!(resumed.messages(held), gateway.messages("t").await);
+}
+
+#[tokio::test]
+async fn a_resume_without_the_pages_result_passes_that_call_over() {
+    let (shop, gateway) = Shop::open("").await;
+    let paused = gateway.run(&offering("paint", say("t", "pay {}\npaint {}"))).await;
+    assert_eq!(gateway.thread("t").await["pendingToolCallIds"].as_array().unwrap().len(), 1);
+    let resumed = gateway.run(&answering("t", &paused, &[yes()])).await;
+    assert!(resumed.text().contains("did pay") && resumed.text().contains("not run"), "{}", resumed.text());
+    assert_eq!((shop.calls().len(), &gateway.thread("t").await["pendingToolCallIds"]), (1, &json!([])));
+}
+
+#[tokio::test]
+async fn langchains_list_of_decisions_answers_each_call() {
+    let edit = json!({"type": "edit", "edited_action": {"name": "pay", "args": {"n": 30}}});
+    let list = json!({"decisions": [{"type": "approve"}, {"type": "reject"}, edit]});
+    for way in ["in each entry", "in the first entry", "as a command"] {
+        let (shop, gateway) = Shop::open(if way == "as a command" { "interrupts = 'on_interrupt'" } else { "" }).await;
+        let paused = gateway.run(&say("t", "pay {\"n\":1}\npay {\"n\":2}\npay {\"n\":3}")).await;
+        let request = match way {
+            "in each entry" => answering("t", &paused, &[list.clone(), list.clone(), list.clone()]),
+            "in the first entry" => answering("t", &paused, std::slice::from_ref(&list)),
+            _ => with(input("t", &[]), json!({"forwardedProps": {"command": {"resume": list}}})),
+        };
+        assert!(gateway.run(&request).await.text().contains("declined"), "{way}");
+        let mut calls = shop.calls();
+        calls.sort();
+        assert_eq!(calls, [r#"pay {"n":1}"#, r#"pay {"n":30}"#], "{way}");
+    }
+}
+
+#[tokio::test]
+async fn a_pages_tool_that_a_wildcard_asks_about_is_denied_and_check_says_so() {
+    let (_shop, gateway) = Shop::open(&(rule("wave", "action = 'allow'") + &rule("*", "action = 'ask'"))).await;
+    let run = gateway.run(&offering("paint", say("t", "paint {}"))).await;
+    assert!(run.text().contains("needs approval"), "{}", run.text());
+    assert_eq!(gateway.thread("t").await["pendingToolCallIds"], json!([]));
+    gateway.run(&offering("wave", say("w", "wave {}"))).await;
+    assert_eq!(gateway.thread("w").await["pendingToolCallIds"].as_array().unwrap().len(), 1);
+    assert!(gateway.launch.output(&["check"]).await.1.contains("rule 2 denies a page's own tools"));
 }

@@ -1,6 +1,7 @@
 //! Tool rules, approvals, guards, quotas, usage and the audit trail.
 
 mod approvals;
+mod approvers;
 mod audit;
 mod billing;
 mod budgets;

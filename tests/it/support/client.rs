@@ -124,6 +124,10 @@ impl Client {
         Reader::of(self.request("GET", &format!("/v1/threads/{thread}/events?protocolVersion=1.0"))).await
     }
 
+    pub async fn follow(&self, thread: &str) -> Reader {
+        Reader::of(self.request("GET", &format!("/v1/threads/{thread}/events?protocolVersion=1.0&follow=true"))).await
+    }
+
     pub async fn thread(&self, id: &str) -> Value {
         self.get(&format!("/v1/threads/{id}")).await.json
     }

@@ -5,6 +5,7 @@ pub mod company;
 pub mod files;
 mod gateway;
 pub mod postgres;
+pub mod receiver;
 pub mod relay;
 pub mod tokens;
 mod upstream;

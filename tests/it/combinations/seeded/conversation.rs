@@ -109,7 +109,7 @@ async fn interrupt(world: &mut World, thread: &str, attached: Option<&Recording>
 }
 
 /// A title that a later crash cut off would be in the model's books and rightly not in the ledger.
-async fn await_title(world: &World, thread: &str, standing: &Value) {
+pub async fn await_title(world: &World, thread: &str, standing: &Value) {
     let is_due = world.features.has(Feature::Titles) && standing["status"] != "failed";
     if !is_due || standing["lastRun"]["outcome"] == "cancelled" {
         return;

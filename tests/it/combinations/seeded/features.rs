@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::combinations::fixtures::rule;
 use crate::combinations::fixtures::shop::Shop;
+use crate::support::receiver::Receiver;
 
 macro_rules! features {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -36,7 +37,12 @@ features! {
     Deletion,
     Export,
     Erasure,
+    Approvers,
+    Hooks,
+    Queue,
 }
+
+const REFERRING: &str = "when = 'has(args.referred) && args.amount <= 1000'\naction = 'ask'\napprover = 'supervisor'";
 
 /// Each model, with what a million input and output tokens cost.
 pub const PRICES: [(&str, f64, f64); 2] = [("first", 2.0, 10.0), ("spare", 0.25, 0.5)];
@@ -67,7 +73,7 @@ impl Features {
     }
 
     /// `has_vault` is whether the hidden tool's server and rule are there.
-    pub fn config(&self, upstream: &str, shop: &Shop, has_vault: bool) -> String {
+    pub fn config(&self, upstream: &str, shop: &Shop, receiver: &Receiver, has_vault: bool) -> String {
         let [first, spare] = PRICES.map(|(model, input, output)| {
             format!("url = '{upstream}'\nmodel = '{model}'\nprice = {{ input = {input:?}, output = {output:?} }}\n")
         });
@@ -78,6 +84,7 @@ impl Features {
             "[limits]\ntokens_per_day = 1_000_000_000\nruns_per_minute = 10_000\n",
             "[guards.mask]\npatterns = ['card-\\d{4}']\n",
             "[guards.block]\npatterns = ['forbidden-word']\naction = 'block'\n",
+            self.text(Feature::Hooks, &receiver.config()),
             &shop.config("shop"),
             &if has_vault { shop.config("vault") } else { String::new() },
             &format!("[agents.spare]\n{spare}"),
@@ -90,6 +97,7 @@ impl Features {
             self.text(Feature::Takeover, "recover = true\n"),
             &self.rules_of_both("chat", has_vault),
             self.text(Feature::Denials, &rule("chat", "wipe", "action = 'deny'")),
+            self.text(Feature::Approvers, &rule("chat", "pay", REFERRING)),
             self.text(Feature::Conditions, &rule("chat", "pay", "when = 'args.amount <= 100'\naction = 'allow'")),
             self.text(Feature::Conditions, &rule("chat", "pay", "when = 'args.amount > 1000'\naction = 'deny'")),
             &rule("chat", "pay", if self.has(Feature::Approvals) { "action = 'ask'" } else { "action = 'allow'" }),
@@ -112,6 +120,7 @@ impl Features {
         let amount = arguments["amount"].as_u64().filter(|_| self.has(Feature::Conditions));
         match (tool, amount) {
             ("wipe", _) | ("pay" | "send" | "render_a2ui", Some(1001..)) => Verdict::Deny,
+            ("pay", _) if arguments["referred"] == true => Verdict::Ask,
             ("pay", None | Some(101..)) if self.has(Feature::Approvals) => Verdict::Ask,
             _ => Verdict::Allow,
         }

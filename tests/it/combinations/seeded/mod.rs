@@ -12,6 +12,7 @@ mod promises;
 mod recording;
 mod script;
 mod steps;
+mod unattended;
 mod world;
 
 use std::ops::Range;

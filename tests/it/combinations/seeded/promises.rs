@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::features::{PRICES, Verdict};
-use super::script::{BLOCKED, HIDDEN, MASKED};
+use super::script::{BLOCKED, HIDDEN, MASKED, PRIVATE};
 
 pub const LEDGER: &str = "the ledger has the tokens of each turn that ended";
 
@@ -21,6 +21,8 @@ pub const ALL: &[(&str, Check)] = &[
     ("no denied card is drawn", no_denied_card_is_drawn),
     ("no call runs twice", no_call_runs_twice),
     ("no call runs without its approval", no_call_runs_without_its_approval),
+    ("queued messages are answered once and in order", queued_messages_are_answered_once_and_in_order),
+    ("no hook has conversation text", no_hook_has_conversation_text),
     (LEDGER, the_ledger_has_each_turn),
     ("each model's tokens have its price", each_model_has_its_price),
     ("an erasure leaves no row", an_erasure_leaves_no_row),
@@ -38,11 +40,14 @@ pub struct Evidence {
     /// An operator may read hidden calls.
     pub shown_to_operator: Vec<Sight>,
     pub sent_upstream: Vec<Sight>,
+    pub announced: Vec<Sight>,
+    /// The ids of the messages that were queued, and the messages that their thread then ends with.
+    pub queued: Option<(Vec<&'static str>, Vec<Value>)>,
     pub guarded_rows: Vec<String>,
     pub rows_after_erasure: Vec<String>,
     /// The rules' verdict on each call that the model has made, by its id.
     pub proposed: BTreeMap<String, Verdict>,
-    /// The id and the amount of each call that Alice has approved.
+    /// The id and the amount of each call that Alice or a supervisor has approved.
     pub approved: Vec<(Value, Value)>,
     /// The arguments of each call that the MCP server has had, and the rules' verdict on them.
     pub executed: Vec<(Verdict, Value)>,
@@ -97,6 +102,18 @@ fn no_call_runs_twice(evidence: &Evidence) -> Kept {
 fn no_call_runs_without_its_approval(evidence: &Evidence) -> Kept {
     let asked = evidence.executed.iter().filter(|(verdict, _)| *verdict == Verdict::Ask).map(|(_, call)| call);
     none(asked.filter(|call| !evidence.approved.contains(&(call["id"].clone(), call["amount"].clone()))))
+}
+
+fn queued_messages_are_answered_once_and_in_order(evidence: &Evidence) -> Kept {
+    let Some((ids, messages)) = &evidence.queued else { return Ok(()) };
+    let from_the_first = messages.iter().skip_while(|message| message["id"] != ids[0]);
+    let found = from_the_first.map(|message| &message[if message["role"] == "user" { "id" } else { "role" }]);
+    let is_kept = found.eq(ids.iter().flat_map(|id| [id, &"assistant"]));
+    none((!is_kept).then(|| format!("{messages:?}")))
+}
+
+fn no_hook_has_conversation_text(evidence: &Evidence) -> Kept {
+    none_shows(&evidence.announced, &[PRIVATE, HIDDEN, "open_vault"])
 }
 
 fn the_ledger_has_each_turn(evidence: &Evidence) -> Kept {

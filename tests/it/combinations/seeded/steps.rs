@@ -9,6 +9,7 @@ use super::conversation::converse;
 use super::features::Feature;
 use super::recording::Recording;
 use super::script::{PRIVATE, Turn, words};
+use super::unattended::{ask_a_supervisor, queue_behind_a_run};
 use super::world::World;
 use crate::combinations::fixtures::requests::{SUGGEST, offering, suggestion};
 use crate::combinations::fixtures::{allow_late_writes, before_release, list};
@@ -26,6 +27,8 @@ const STEPS: &[(Feature, Step)] = &[
     (Feature::Deletion, |world| delete_any(world).boxed_local()),
     (Feature::Export, |world| export(world).boxed_local()),
     (Feature::Erasure, |world| erase_during_side_requests(world).boxed_local()),
+    (Feature::Approvers, |world| ask_a_supervisor(world).boxed_local()),
+    (Feature::Queue, |world| queue_behind_a_run(world).boxed_local()),
 ];
 
 pub async fn take_one(world: &mut World) {
@@ -83,7 +86,10 @@ pub async fn reload(world: &mut World) {
             turn.calls.retain(|call| call.tool != "open_vault");
         }
     }
-    world.site.reload(&world.features.config(&world.model.server.url, &world.shop, world.has_vault)).await;
+    world
+        .site
+        .reload(&world.features.config(&world.model.server.url, &world.shop, &world.receiver, world.has_vault))
+        .await;
 }
 
 async fn delete_any(world: &mut World) {

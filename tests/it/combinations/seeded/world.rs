@@ -14,6 +14,7 @@ use crate::combinations::fixtures::requests::views;
 use crate::combinations::fixtures::shop::Shop;
 use crate::combinations::fixtures::{Site, Store, settled};
 use crate::support::Stream;
+use crate::support::receiver::Receiver;
 
 pub struct World {
     pub features: Features,
@@ -22,6 +23,7 @@ pub struct World {
     pub site: Site,
     pub model: Model,
     pub shop: Shop,
+    pub receiver: Receiver,
     /// Whether the hidden tool's server and rule are configured now.
     pub has_vault: bool,
     /// The agent of each of Alice's threads.
@@ -38,14 +40,16 @@ impl World {
         let (features, mut random) = (Features::of_seed(seed), Rng::with_seed(seed));
         let (model, for_shop) = (Model::start(features.clone()).await, features.clone());
         let shop = Shop::start(move |tool| result_of(tool, &for_shop)).await;
+        let receiver = Receiver::start().await;
         let has_vault = features.has(Feature::Hiding);
         Self {
-            site: Site::start_on(store, &features.config(&model.server.url, &shop, has_vault)).await,
+            site: Site::start_on(store, &features.config(&model.server.url, &shop, &receiver, has_vault)).await,
             author: Author { features: features.clone(), random: random.fork(), calls: Vec::new() },
             features,
             random,
             model,
             shop,
+            receiver,
             has_vault,
             threads: BTreeMap::new(),
             crashes: 0,
@@ -103,6 +107,13 @@ impl World {
         evidence.sent_upstream = requests.map(|seen| Sight { place: seen.path, shown: seen.body }).collect();
         evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
         evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();
+        evidence.announced = self
+            .receiver
+            .server
+            .seen()
+            .into_iter()
+            .map(|seen| Sight { place: "a web hook".to_owned(), shown: seen.body })
+            .collect();
         evidence.reported = self.model.state().reported.clone();
         evidence.may_estimate = self.model.state().has_unreported_turns;
         let is_final = |rows: &Vec<Value>| !waits_for_ledger || promises::has_all_reported(rows, &evidence.reported);
