@@ -1,9 +1,10 @@
 //! Times in queries and answers. All are in UTC.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use super::context::Query;
 use crate::agui::{InvalidInput, parse_time};
+pub use crate::clock::timestamp;
 use crate::clock::{DAY, Millis};
 
 /// `from` and `to`, both included.
@@ -29,12 +30,6 @@ impl Period {
         }
         Ok(Self { first, last })
     }
-}
-
-pub fn timestamp(at: Millis) -> String {
-    const END_OF_9999: Millis = 253_402_300_799_999;
-    let since_epoch = Duration::from_millis(at.clamp(0, END_OF_9999).unsigned_abs());
-    humantime::format_rfc3339_millis(UNIX_EPOCH + since_epoch).to_string()
 }
 
 pub fn date(day: i64) -> String {
