@@ -37,7 +37,17 @@ pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let mut machines: Vec<StateMachine> = machines.into_iter().flat_map(serde_json::from_value).collect();
     machines[0].calls.add("call_2", "f", "", CallStatus::Waiting(Wait::Page));
     let under = |history| {
-        let (rules, input) = (Rules { history, rewind: true, allow_system_messages: false, empty_runs: false }, &input);
+        let (rules, input) = (
+            Rules {
+                history,
+                rewind: true,
+                allow_system_messages: false,
+                empty_runs: false,
+                approves_by_result: true,
+                ignores_repeats: false,
+            },
+            &input,
+        );
         machines.iter().filter_map(move |machine| run(rules, machine, input))
     };
     [HistorySource::Stored, HistorySource::Branch, HistorySource::Client].into_iter().flat_map(under).collect()

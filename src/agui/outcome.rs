@@ -190,7 +190,7 @@ reasons! {
         InterruptExpired "interrupt_expired" "The question has expired. Cancel it, or send a new message.",
         UnclearAnswer "unclear_answer" "The answer is not a clear yes, no or edit, so the approval is still open.",
         UnsupportedAnswer "unsupported_answer" "This agent cannot carry out that answer, so the approval is still open.",
-        CannotRewind "cannot_rewind" "This agent does not allow an earlier message to be edited.",
+        CannotRewind "cannot_rewind" "This agent does not allow an earlier message to be edited or answered again.",
         NothingToSend "nothing_to_send" "The request has no input that this agent can take.",
     }
     "GRAPH_ERROR" {

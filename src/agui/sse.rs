@@ -223,7 +223,9 @@ impl Interrupt {
     pub fn to_wire(&self, dialect: Dialect, id: Option<&str>) -> Value {
         let mut metadata = self.metadata.clone();
         let value_key = if dialect.contract == Contract::Run { "payload" } else { "value" };
-        metadata.extend(self.value.clone().map(|value| (value_key.to_owned(), value)));
+        if let Some(value) = &self.value {
+            metadata.entry(value_key).or_insert_with(|| value.clone());
+        }
         if dialect.is_copilotkits && self.by_langgraph {
             // Pages written for `@ag-ui/langgraph` look here.
             metadata.insert("langgraph".to_owned(), json!({"raw": self.value}));

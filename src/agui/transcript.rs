@@ -141,6 +141,7 @@ impl Transcript {
                 message.content = Some(content.clone());
                 message.tool_call_id = Some(tool_call_id.to_owned());
                 self.results.insert(tool_call_id.to_owned(), message_id.to_owned());
+                self.move_newest_behind(tool_call_id);
             }
             Event::ReasoningEncryptedValue { subtype, entity_id, encrypted_value } => {
                 let carrier = match subtype {
@@ -159,6 +160,18 @@ impl Transcript {
                 message.content = Some(Content::Activity(content.clone()));
             }
             _ => {}
+        }
+    }
+
+    /// Clients put a result behind its call, however late it is reported. What is before this turn stays in place.
+    fn move_newest_behind(&mut self, call: &str) {
+        let Some(&(made_at, _)) = self.calls.get(call) else { return };
+        let from = (made_at + 1).saturating_sub(self.history.len()).max(self.turn_start);
+        let later = self.added.get_mut(from..).unwrap_or_default();
+        if later.iter().any(|message| message.role == Role::Assistant) {
+            let other_results = later.iter().take_while(|message| message.role == Role::Tool).count();
+            later[other_results..].rotate_right(1);
+            self.index_added();
         }
     }
 

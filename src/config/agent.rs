@@ -114,6 +114,7 @@ impl Agent {
         if titles && !is_model {
             section.problem("titles", "is only for the kinds openai-chat, openai-responses and anthropic");
         }
+        let allows_rewind = section.get("rewind").unwrap_or(true);
         let recover = section.get("recover").unwrap_or(abilities.rejoins);
         if recover && !abilities.rejoins && !is_model {
             section.problem("recover", "is only for langgraph, a2a and the model kinds: others cannot be rejoined");
@@ -132,7 +133,9 @@ impl Agent {
             guards: guards.named_by(section),
             rules: Rules {
                 history,
-                rewind: section.get("rewind").unwrap_or(true) && abilities.rewind,
+                rewind: allows_rewind && abilities.rewind,
+                ignores_repeats: !allows_rewind || abilities.ignores_repeats,
+                approves_by_result: abilities.approves_by_result,
                 allow_system_messages: section.get("allow_system_messages").unwrap_or(false),
                 empty_runs: section.get("empty_runs").unwrap_or(false),
             },

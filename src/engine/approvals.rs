@@ -136,9 +136,12 @@ fn read_result(context: &RunContext, result: &mut Message, history: &[Message]) 
     let text = result.text();
     let payload: Value = text.contains("\"accepted\"").then(|| serde_json::from_str(&text).ok())??;
     let is_accepted = payload["accepted"].as_bool()? && result.error.is_none();
-    let is_approved = is_accepted && Decision::of(&payload, &proposal_of(call)) == Some(Decision::Approve);
+    let asked = proposal_of(call);
+    let is_denied = denial(context, &Interrupt::default(), asked.tool.as_ref(), asked.arguments.as_ref()).is_some();
+    let is_approved = is_accepted && !is_denied && Decision::of(&payload, &asked) == Some(Decision::Approve);
     if is_accepted && !is_approved {
-        result.content = Some(Content::Text(json!({"accepted": false, "note": NOT_EDITABLE}).to_string()));
+        let note = if is_denied { DENIED } else { NOT_EDITABLE };
+        result.content = Some(Content::Text(json!({"accepted": false, "note": note}).to_string()));
     }
     let word = if is_approved { "approved" } else { "declined" };
     Some(trail::approval(context, None, Some(&call.id), Some(&call.function.name), word))

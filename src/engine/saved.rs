@@ -87,9 +87,15 @@ impl Saved {
             write.preview = preview;
         }
         write.revise.extend(transcript.revised().map(EncodedMessage::from));
+        let appended_before = write.append.len();
         for message in own {
             match self.messages.get(&message.id) {
                 None => write.append.push(message),
+                // A late result has been put before it.
+                Some(_) if write.append.len() > appended_before => {
+                    write.remove.push(message.id.clone());
+                    write.append.push(message);
+                }
                 Some(saved) if *saved != digest(&message) => write.revise.push(message),
                 Some(_) => {}
             }

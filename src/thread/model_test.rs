@@ -52,7 +52,14 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let rewind = rng.bool();
         let history = if rewind && rng.bool() { HistorySource::Branch } else { HistorySource::Stored };
-        let rules = Rules { history, rewind, allow_system_messages: false, empty_runs: rng.bool() };
+        let rules = Rules {
+            history,
+            rewind,
+            allow_system_messages: false,
+            empty_runs: rng.bool(),
+            approves_by_result: false,
+            ignores_repeats: true,
+        };
         Self {
             rng,
             rules,

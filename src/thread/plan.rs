@@ -24,8 +24,12 @@ pub enum HistorySource {
 pub struct Rules {
     pub history: HistorySource,
     pub rewind: bool,
+    /// Without `rewind`, a user message that is sent again is nothing new, and not a regenerate to refuse.
+    pub ignores_repeats: bool,
     pub allow_system_messages: bool,
     pub empty_runs: bool,
+    /// The upstream leaves a call of its own open, and takes the user's yes or no as its result.
+    pub approves_by_result: bool,
 }
 
 /// The parts of a request that bear on its thread.
@@ -67,7 +71,8 @@ pub struct RunPlan {
 /// `stored` are the messages of `thread`.
 pub fn plan(mut rules: Rules, thread: &Thread, stored: &[Message], sent: Sent<'_>) -> Plan {
     let is_newly_adopted = thread.is_newly_adopted();
-    let thread = ThreadIndex::new(thread, stored);
+    let mut thread = ThreadIndex::new(thread, stored);
+    thread.approves_by_result = rules.approves_by_result;
     // A page that knows nothing of the thread's past does not mean to replace it.
     if is_newly_adopted && sent.messages.iter().all(|message| thread.position(&message.id).is_none()) {
         rules.history = HistorySource::Stored;
@@ -96,7 +101,7 @@ fn plan_input(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     }
     let plan = match rules.history {
         HistorySource::Branch if let Some(forked) = fork(thread, sent, rules.rewind) => forked,
-        HistorySource::Stored | HistorySource::Branch => continue_stored(thread, sent, rules.rewind),
+        HistorySource::Stored | HistorySource::Branch => continue_stored(thread, sent, rules),
         HistorySource::Client => take_history(thread, sent, rules.allow_system_messages),
     };
     match plan {
@@ -208,7 +213,7 @@ fn fork(thread: &ThreadIndex<'_>, sent: &Sent<'_>, may_rewind: bool) -> Option<P
     Some(rewind(thread, fork.keep, fork.restored, input_ids))
 }
 
-fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, may_rewind: bool) -> Plan {
+fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, rules: Rules) -> Plan {
     let sent = request.messages.as_slice();
     let mut input = new_input(thread, sent);
     let waiting = id_set(thread.machine.waiting());
@@ -233,8 +238,8 @@ fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, may_rewind: boo
 fn go_back_to(thread: &ThreadIndex<'_>, last: &Message, may_rewind: bool) -> Plan {
     let (Role::User, Some(at)) = (last.role, thread.position(&last.id)) else { return Plan::NothingNew };
     let is_edited = !last.says_the_same(&thread.messages[at]);
-    if !may_rewind {
-        return if is_edited { Plan::Refuse(Reason::CannotRewind) } else { Plan::NothingNew };
+    if !rules.rewind {
+        return if is_edited || !rules.ignores_repeats { Plan::Refuse(Reason::CannotRewind) } else { Plan::NothingNew };
     }
     if is_edited {
         rewind(thread, at, vec![last.clone()], vec![last.id.clone()])
@@ -291,6 +296,7 @@ fn take_history(thread: &ThreadIndex<'_>, request: &Sent<'_>, allow_system_messa
 /// A result may stand before the turn, because clients put it right behind its call.
 pub(super) fn new_input(thread: &ThreadIndex<'_>, sent: &[Message]) -> Vec<Message> {
     let mut awaited: HashSet<&str> = thread.machine.calls.for_page().collect();
+    awaited.extend(sent.iter().filter_map(|message| thread.call_confirmed_by(message)));
     awaited.retain(|call| thread.result(call).is_none());
     for call in thread.machine.interrupts().iter().filter_map(|interrupt| interrupt.tool_call_id.as_deref()) {
         awaited.remove(call);

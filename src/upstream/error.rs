@@ -30,11 +30,20 @@ pub struct UpstreamError {
     pub delivery: Delivery,
     pub status: Option<StatusCode>,
     pub retry_after: Option<Duration>,
+    /// The upstream has said that the same request would fail again.
+    pub is_final: bool,
 }
 
 impl UpstreamError {
     pub fn new(reason: Reason, detail: impl Display) -> Self {
-        Self { reason, detail: detail.to_string(), delivery: Delivery::Unknown, status: None, retry_after: None }
+        Self {
+            reason,
+            detail: detail.to_string(),
+            delivery: Delivery::Unknown,
+            status: None,
+            retry_after: None,
+            is_final: false,
+        }
     }
 
     /// A library's error says little without the errors behind it.
@@ -83,6 +92,9 @@ impl UpstreamError {
             delivery: if did_nothing { Delivery::Refused } else { Delivery::Unknown },
             status: Some(status),
             retry_after: retry_after(headers),
+            is_final: headers
+                .get("x-should-retry")
+                .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"false")),
         }
     }
 
@@ -104,7 +116,7 @@ impl UpstreamError {
         match self.reason {
             Reason::ContextTooLong | Reason::ContentFilter => true,
             Reason::Rejected => status.is_none_or(|status| status >= 400),
-            Reason::UpstreamFailed => matches!(status, None | Some(500)),
+            Reason::UpstreamFailed => matches!(status, None | Some(500)) && !self.is_final,
             Reason::UpstreamAuth => status == Some(403),
             Reason::UpstreamNotFound => status == Some(404),
             _ => false,
@@ -118,7 +130,7 @@ impl UpstreamError {
             Reason::Unreachable | Reason::Timeout | Reason::Truncated if self.status.is_none() => {
                 format!("not reachable ({}); check `url` and that the server is running", self.detail)
             }
-            Reason::UpstreamAuth if self.status.is_none() => self.detail.clone(),
+            Reason::UpstreamAuth | Reason::UpstreamNotFound if self.status.is_none() => self.detail.clone(),
             Reason::UpstreamAuth => {
                 format!("the credential was refused ({status}); check `api_key_env`, `api_key_file` or `credentials`")
             }

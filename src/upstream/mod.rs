@@ -68,6 +68,8 @@ pub struct Abilities {
     pub state_needs: Option<&'static str>,
     /// Can go back to an earlier turn, for edit and regenerate. See [`Call::rewound`].
     pub rewind: bool,
+    /// Its own clients may send a message again, which it takes for nothing new.
+    pub ignores_repeats: bool,
     pub interrupts: bool,
     /// May leave a call open without an interrupt, and take its approval as the call's result.
     pub approves_by_result: bool,
@@ -104,6 +106,7 @@ impl Abilities {
         parses_state: false,
         state_needs: None,
         rewind: false,
+        ignores_repeats: false,
         interrupts: false,
         approves_by_result: false,
         reasoning: false,

@@ -131,7 +131,7 @@ impl<'s> Attempts<'s> {
         let Some(retry) = self.made.checked_sub(self.order.len()) else { return Some(Duration::ZERO) };
         // An address that has used up one of our timeouts is not given another. A 408 or 504 is a status like any other.
         let stayed_silent = error.reason == Reason::Timeout && error.status.is_none();
-        if retry >= self.service.retries as usize || stayed_silent {
+        if retry >= self.service.retries as usize || stayed_silent || error.is_final {
             return None;
         }
         let backoff =

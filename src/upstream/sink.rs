@@ -10,16 +10,27 @@ pub struct Sink<'a> {
     receiver: &'a mut dyn Receiver,
     tags: &'a mut ThinkTags,
     held_bytes: &'a mut usize,
+    subagent: Option<&'a str>,
 }
 
 impl<'a> Sink<'a> {
     pub(super) fn new(receiver: &'a mut dyn Receiver, tags: &'a mut ThinkTags, held_bytes: &'a mut usize) -> Self {
-        Self { receiver, tags, held_bytes }
+        Self { receiver, tags, held_bytes, subagent: None }
+    }
+
+    /// A sink whose updates are those of this subagent, if there is one.
+    #[inline]
+    pub fn of_subagent<'s>(&'s mut self, subagent: Option<&'s str>) -> Sink<'s> {
+        Sink { receiver: &mut *self.receiver, tags: self.tags, held_bytes: self.held_bytes, subagent }
+    }
+
+    pub fn is_a_subagents(&self) -> bool {
+        self.subagent.is_some()
     }
 
     #[inline]
     pub fn push(&mut self, update: Update<'_>) -> Result<(), Violation> {
-        self.tags.route(update, Marks::default(), self.receiver)
+        self.tags.route(update, Marks { subagent: self.subagent, extra: None }, self.receiver)
     }
 
     pub fn push_marked(&mut self, update: Update<'_>, marks: Marks<'_>) -> Result<(), Violation> {

@@ -1,6 +1,6 @@
 // PostgreSQL as managed services hand it out: shared with an application, and reached with libpq's options.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { chmodSync, chownSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
@@ -78,4 +78,37 @@ test("a client certificate signs in", async () => {
   const verified = `postgres?sslmode=verify-ca&sslrootcert=${file("ca.crt")}`;
   assert.match(await refusal(urlOf("certified", verified)), /client certificate/);
   await assertServes(urlOf("certified", `${verified}&sslcert=${file("client.crt")}&sslkey=${file("client.key")}`));
+});
+
+test("a password file that is rotated is read again for the next connection", async () => {
+  const sql = (statement) => postgres.sql("postgres", statement);
+  writeFileSync(file("rotating"), "*:*:*:keyed:se\\:cret\n");
+  const env = { DATABASE_URL: urlOf("keyed", "postgres"), PGPASSFILE: file("rotating") };
+  const gateway = await startGateway(`[store]\nurl_env = "DATABASE_URL"`, { env });
+  try {
+    writeFileSync(file("rotating"), "*:*:*:keyed:next\n");
+    sql("ALTER ROLE keyed PASSWORD 'next'");
+    sql("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = 'keyed'");
+    await eventually("the store is back", async () => (await gateway.request("GET", "/v1/threads/none")).status === 404);
+  } finally {
+    await gateway.stop();
+    sql("ALTER ROLE keyed PASSWORD 'se:cret'");
+  }
+});
+
+test("a URL that was written for libpq or Prisma is honoured", async () => {
+  postgres.sql("postgres", "CREATE DATABASE prisma");
+  await assertServes(urlOf("postgres", "prisma?schema=Chat's&connection_limit=5&gssencmode=disable&target_session_attrs=primary"));
+  assert.equal(postgres.sql("prisma", `SELECT count(*) FROM "Chat's".messages`), "2");
+});
+
+test("a certificate of version 1 is named as the cause", async () => {
+  const openssl = (...args) => execFileSync("openssl", args, { cwd: data, stdio: "pipe" });
+  // OpenSSL makes one only on request since 3.2, and before that whenever there are no extensions.
+  const asVersion1 = spawnSync("openssl", ["req", "-help"], { encoding: "utf8" }).stderr.includes("-x509v1") ? "-x509v1" : "-x509";
+  openssl("req", asVersion1, "-config", "/dev/null", "-key", "server.key", "-subj", "/CN=db.internal", "-out", "old.crt");
+  const sql = (statement) => postgres.sql("postgres", statement);
+  ["ALTER SYSTEM SET ssl_cert_file = 'old.crt'", "SELECT pg_reload_conf()"].forEach(sql);
+  await eventually("the certificate is in use", () => sql("SHOW ssl_cert_file") === "old.crt");
+  assert.match(await refusal(urlOf("postgres", `postgres?sslmode=verify-ca&sslrootcert=${file("old.crt")}`)), /X\.509 version 1/);
 });

@@ -1,4 +1,4 @@
-{{- define "labels" -}}
+{{- define "agui-gateway.labels" -}}
 app.kubernetes.io/name: {{ .Chart.Name }}
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}

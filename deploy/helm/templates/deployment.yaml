@@ -13,11 +13,11 @@ spec:
     {{- end }}
   selector:
     matchLabels:
-      {{- include "labels" . | nindent 6 }}
+      {{- include "agui-gateway.labels" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "labels" . | nindent 8 }}
+        {{- include "agui-gateway.labels" . | nindent 8 }}
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9090"
@@ -39,7 +39,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
-              {{- include "labels" . | nindent 14 }}
+              {{- include "agui-gateway.labels" . | nindent 14 }}
       containers:
         - name: gateway
           image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}

@@ -7,4 +7,4 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "labels" . | nindent 6 }}
+      {{- include "agui-gateway.labels" . | nindent 6 }}

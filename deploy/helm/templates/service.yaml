@@ -4,7 +4,7 @@ metadata:
   name: {{ .Release.Name }}
 spec:
   selector:
-    {{- include "labels" . | nindent 4 }}
+    {{- include "agui-gateway.labels" . | nindent 4 }}
   # Not the admin port, which has no authentication.
   ports:
     - name: http

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::reading::unquoted;
-use super::{Answer, Reason};
+use super::{Answer, Message, Reason};
 
 /// What the user wants done with one call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,8 @@ pub struct Proposal {
     pub choices: Choices,
     /// The tool itself reads an answer's `payload`.
     pub takes_payload: bool,
+    /// A member of a yes that is named like an argument is a new value for that argument.
+    pub takes_bare_edits: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,5 +131,15 @@ impl Answer {
     /// For an approval of one call. One that was never read is a no.
     pub fn decision(&self) -> &Decision {
         self.decisions.first().unwrap_or(&Decision::Decline(None))
+    }
+}
+
+impl Message {
+    /// Present for a result that is the user's answer to a call that Agno has left open: whether the call may run.
+    pub fn as_confirmation(&self) -> Option<bool> {
+        let text = self.tool_call_id.as_ref().map(|_| self.text())?;
+        let answer: Value = text.trim_start().starts_with('{').then(|| serde_json::from_str(&text).ok())??;
+        let gives_input = ["values", "selections"].iter().any(|member| answer[member].is_object());
+        Some(answer["accepted"].as_bool().or(gives_input.then_some(true))? && self.error.is_none())
     }
 }

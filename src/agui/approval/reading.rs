@@ -112,6 +112,8 @@ fn approval(members: &Map<String, Value>, says_edit: bool, call: &Proposal) -> O
     if edits.is_empty() && says_edit {
         edits.extend(named(members, ARGUMENTS));
     }
+    let with_bare_edits = with_bare_edits(members, call);
+    edits.extend(&with_bare_edits);
     let Some(first) = edits.first() else {
         return (!says_edit && !hints_at_a_change(members, call)).then_some(Decision::Approve);
     };
@@ -120,6 +122,15 @@ fn approval(members: &Map<String, Value>, says_edit: bool, call: &Proposal) -> O
         return Some(Decision::Approve);
     }
     Some(Decision::Edit { tool: tool.map(str::to_owned), arguments })
+}
+
+/// The call's arguments with the members of a yes that change them. `None` if it has none.
+fn with_bare_edits(members: &Map<String, Value>, call: &Proposal) -> Option<Value> {
+    let asked = call.arguments.as_ref().filter(|_| call.takes_bare_edits)?;
+    let edits = members.iter().filter(|(name, _)| asked.contains_key(*name) && !is_among(name, VERDICTS));
+    let mut arguments = asked.clone();
+    arguments.extend(edits.map(|(name, value)| (name.clone(), value.clone())));
+    (arguments != *asked).then(|| arguments.into())
 }
 
 /// Whether a plain yes holds arguments, or one argument, that the call does not have, however it wraps them.

@@ -321,6 +321,9 @@ impl Editable for Interrupt {
         (&mut self.metadata, &mut self.extra).edit(editor);
         // A request for approval repeats the call's arguments.
         OfTools(&mut self.value).edit(editor);
+        for (_, copy) in self.metadata.iter_mut().filter(|(key, _)| ["value", "payload"].contains(&key.as_str())) {
+            OfTools(copy).edit(editor);
+        }
     }
 }
 

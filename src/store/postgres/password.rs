@@ -1,11 +1,32 @@
 //! The password of a URL that has none, from where libpq looks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use tokio_postgres::Config;
+use deadpool_postgres::Connect;
+use futures_util::future::BoxFuture;
+use tokio::task::JoinHandle;
 use tokio_postgres::config::Host;
+use tokio_postgres::{Client, Config, Error};
 
-pub(super) fn find(config: &Config, file: Option<&Path>) -> Option<String> {
+/// Looks for it anew for each connection, since a cloud's token in the file lasts only minutes.
+pub(super) struct WithPassword {
+    pub(super) file: Option<PathBuf>,
+    pub(super) inner: Box<dyn Connect>,
+}
+
+impl Connect for WithPassword {
+    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), Error>> {
+        let mut config = config.clone();
+        if config.get_password().is_none()
+            && let Some(password) = find(&config, self.file.as_deref())
+        {
+            config.password(password);
+        }
+        self.inner.connect(&config)
+    }
+}
+
+fn find(config: &Config, file: Option<&Path>) -> Option<String> {
     std::env::var("PGPASSWORD").ok().filter(|password| !password.is_empty()).or_else(|| {
         let file = file.map(Path::to_owned).or_else(|| Some(std::env::home_dir()?.join(".pgpass")))?;
         in_file(&std::fs::read_to_string(file).ok()?, config)

@@ -5,35 +5,42 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Pool, PoolBuilder};
+use deadpool_postgres::{ConfigConnectImpl, Connect, Manager, ManagerConfig, Pool, PoolBuilder};
 use percent_encoding::percent_decode_str;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
 use super::client::{Client, Session};
 use super::migrate::{SCHEMA, migrate};
-use super::password;
-use super::tls::Tls;
+use super::password::WithPassword;
+use super::tls::{self, Tls};
 use crate::store::HidesTool;
 use crate::store::{Result, StoreError};
 
 /// The parameters that the driver does not take, and the variable that stands in for each.
-const OWN_PARAMETERS: [(&str, &str); 5] = [
+const OWN_PARAMETERS: [(&str, &str); 8] = [
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
     ("passfile", "PGPASSFILE"),
+    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
+    ("gssencmode", "PGGSSENCMODE"),
+    // Prisma's, which has no variable.
+    ("schema", ""),
 ];
 
 /// Hints to other drivers, in URLs that managed services hand out.
-const IGNORED_PARAMETERS: [&str; 2] = ["pgbouncer", "supa"];
+const IGNORED_PARAMETERS: [&str; 6] =
+    ["pgbouncer", "supa", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PostgresSettings {
     config: tokio_postgres::Config,
     tls: Tls,
     password_file: Option<PathBuf>,
+    /// The store's schema, if the URL names one.
+    schema: Option<String>,
     /// PEM certificates to trust besides the system's.
     pub extra_roots: Option<String>,
     pub pool_size: usize,
@@ -63,8 +70,24 @@ impl PostgresSettings {
             None if config.get_hosts().iter().all(is_local) => SslMode::Disable,
             None => SslMode::Require,
         });
+        if let Some(value) = own.remove("target_session_attrs") {
+            config.target_session_attrs(session_attributes(&value)?);
+        }
+        if own.remove("gssencmode").is_some_and(|mode| !["disable", "prefer"].contains(&&*mode.to_ascii_lowercase())) {
+            return Err("gssencmode must be disable or prefer, since the gateway encrypts only with TLS".to_owned());
+        }
+        // Prisma writes `public` into every URL, and that is no choice.
+        let schema = own.remove("schema").filter(|name| name != "public");
         let password_file = own.remove("passfile").map(PathBuf::from);
-        Ok(Self { config, tls, password_file, extra_roots: None, pool_size: 16, timeout: Duration::from_secs(5) })
+        Ok(Self {
+            config,
+            tls,
+            password_file,
+            schema,
+            extra_roots: None,
+            pool_size: 16,
+            timeout: Duration::from_secs(5),
+        })
     }
 
     pub fn has_password(&self) -> bool {
@@ -92,7 +115,13 @@ impl PostgresSettings {
     /// Whether a pooler is in between, and the store's schema. A pooler opens the server's sessions itself, so they
     /// did not get our name in their first packet.
     async fn survey(&self, connection: &tokio_postgres::Client) -> Result<(bool, String)> {
-        let sql = format!("SELECT source, setting, {SCHEMA} FROM pg_settings WHERE name = 'application_name'");
+        // As an escape string, which reads alike whatever `standard_conforming_strings` is.
+        let named = self
+            .schema
+            .as_ref()
+            .map(|name| format!("quote_ident(E'{}')", name.replace('\\', "\\\\").replace('\'', "''")));
+        let schema = named.as_deref().unwrap_or(SCHEMA);
+        let sql = format!("SELECT source, setting, {schema} FROM pg_settings WHERE name = 'application_name'");
         for message in connection.simple_query(&sql).await? {
             if let SimpleQueryMessage::Row(row) = message
                 && let (Some(source), Some(name), Some(schema)) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?)
@@ -111,15 +140,23 @@ impl PostgresSettings {
         let mut config = self.config.clone();
         config.connect_timeout(self.timeout).tcp_user_timeout(self.timeout * 2).keepalives_idle(self.timeout * 2);
         config.application_name(self.application_name());
-        if !self.has_password()
-            && let Some(password) = password::find(&config, self.password_file.as_deref())
-        {
-            config.password(password);
-        }
-        Ok(Pool::builder(match config.get_ssl_mode() {
-            SslMode::Disable => Manager::new(config, NoTls),
-            _ => Manager::new(config, self.tls.connector(self.extra_roots.as_deref()).map_err(StoreError)?),
-        }))
+        let inner: Box<dyn Connect> = match config.get_ssl_mode() {
+            SslMode::Disable => Box::new(ConfigConnectImpl { tls: NoTls }),
+            _ => Box::new(ConfigConnectImpl {
+                tls: self.tls.connector(self.extra_roots.as_deref()).map_err(StoreError)?,
+            }),
+        };
+        let connect = WithPassword { file: self.password_file.clone(), inner };
+        Ok(Pool::builder(Manager::from_connect(config, connect, ManagerConfig::default())))
+    }
+}
+
+/// The store writes, so it can honour only what lets it reach the primary.
+fn session_attributes(value: &str) -> std::result::Result<TargetSessionAttrs, &'static str> {
+    match value.to_ascii_lowercase().as_str() {
+        "any" => Ok(TargetSessionAttrs::Any),
+        "read-write" | "primary" => Ok(TargetSessionAttrs::ReadWrite),
+        _ => Err("target_session_attrs must be any, read-write or primary, since the store writes"),
     }
 }
 
@@ -145,7 +182,11 @@ fn split_parameters(rest: &str) -> (String, HashMap<&'static str, String>) {
 
 fn with_advice(error: deadpool_postgres::PoolError) -> StoreError {
     let StoreError(message) = error.into();
-    let advice = if message.contains("invalid peer certificate") {
+    let advice = if message.contains(tls::VERSION_1) {
+        "; the server's certificate is of X.509 version 1, which no setting accepts, so issue it again with a subjectAltName"
+    } else if message.contains("certificate expired") || message.contains("not valid yet") {
+        "; renew the server's certificate, or check the clock"
+    } else if message.contains("invalid peer certificate") {
         "; name the server's CA with sslrootcert=FILE or store.ca_file, and use sslmode=verify-ca if its certificate is for another name"
     } else if message.contains("does not support TLS") {
         "; turn TLS on at the server, or put sslmode=disable in the URL if the network is private"
@@ -160,6 +201,16 @@ fn with_advice(error: deadpool_postgres::PoolError) -> StoreError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn parameters_of_other_drivers_are_honoured_or_refused_with_the_cause() {
+        let parse = |query: &str| PostgresSettings::parse(&format!("127.0.0.1/agui?{query}"));
+        let taken = parse("target_session_attrs=primary&gssencmode=disable&schema=chats&connection_limit=5").unwrap();
+        assert_eq!(taken.config.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
+        assert_eq!((taken.schema.as_deref(), parse("schema=public").unwrap().schema), (Some("chats"), None));
+        assert!(parse("target_session_attrs=standby").unwrap_err().contains("the store writes"));
+        assert!(parse("gssencmode=require").unwrap_err().contains("only with TLS"));
+    }
 
     #[test]
     fn off_loopback_tls_is_required_unless_the_url_says_otherwise() {

@@ -12,6 +12,9 @@ use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, Signatur
 use rustls_platform_verifier::Verifier;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+/// In rustls's error for a certificate that `openssl x509 -req` has made without extensions.
+pub(super) const VERSION_1: &str = "UnsupportedCertVersion";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Tls {
     /// The only roots to trust.
@@ -58,7 +61,12 @@ impl Tls {
         };
         let key = PrivateKeyDer::from_pem_file(key_file).map_err(|error| format!("sslkey {key_file}: {error}"))?;
         let config = builder.with_client_auth_cert(certificates("sslcert", certificate_file)?, key);
-        Ok(MakeRustlsConnect::new(config.map_err(|error| format!("sslcert and sslkey: {error}"))?))
+        Ok(MakeRustlsConnect::new(config.map_err(|error| match error.to_string() {
+            cause if cause.contains(VERSION_1) => {
+                "sslcert is of X.509 version 1; issue it again as version 3".to_owned()
+            }
+            cause => format!("sslcert and sslkey: {cause}"),
+        })?))
     }
 
     fn verifier(

@@ -126,22 +126,33 @@ impl Stream {
             |to: &mut Value, event: &Value| *to = json!(to.as_str().unwrap_or("").to_owned() + text(event, "delta"));
         for event in &self.events {
             match text(event, "type") {
-                "TEXT_MESSAGE_START" | "REASONING_MESSAGE_START" | "TEXT_MESSAGE_CONTENT" | "REASONING_MESSAGE_CONTENT" => {
+                "TEXT_MESSAGE_START"
+                | "REASONING_MESSAGE_START"
+                | "TEXT_MESSAGE_CONTENT"
+                | "REASONING_MESSAGE_CONTENT" => {
                     append(&mut find(&mut messages, &event["messageId"], &event["role"])["content"], event);
                 }
                 "TOOL_CALL_START" => {
                     let parent = find(&mut messages, &event["parentMessageId"], &json!("assistant"));
                     let function = json!({"name": event["toolCallName"], "arguments": ""});
                     let calls = parent.as_object_mut().unwrap().entry("toolCalls").or_insert(json!([]));
-                    calls.as_array_mut().unwrap().push(json!({"id": event["toolCallId"], "type": "function", "function": function}));
+                    calls
+                        .as_array_mut()
+                        .unwrap()
+                        .push(json!({"id": event["toolCallId"], "type": "function", "function": function}));
                 }
                 "TOOL_CALL_ARGS" => {
-                    let mut calls = messages.iter_mut().filter_map(|m| m.get_mut("toolCalls")?.as_array_mut()).flatten();
-                    append(&mut calls.find(|call| call["id"] == event["toolCallId"]).unwrap()["function"]["arguments"], event);
+                    let mut calls =
+                        messages.iter_mut().filter_map(|m| m.get_mut("toolCalls")?.as_array_mut()).flatten();
+                    append(
+                        &mut calls.find(|call| call["id"] == event["toolCallId"]).unwrap()["function"]["arguments"],
+                        event,
+                    );
                 }
-                "TOOL_CALL_RESULT" => messages.push(
-                    json!({"id": event["messageId"], "role": "tool", "content": event["content"], "toolCallId": event["toolCallId"]}),
-                ),
+                "TOOL_CALL_RESULT" => {
+                    let result = json!({"id": event["messageId"], "role": "tool", "content": event["content"], "toolCallId": event["toolCallId"]});
+                    messages.insert(place_of_result(&messages, &event["toolCallId"]), result);
+                }
                 "MESSAGES_SNAPSHOT" => {
                     let snapshot = event["messages"].as_array().unwrap();
                     messages.retain(|held| snapshot.iter().any(|message| message["id"] == held["id"]));
@@ -305,4 +316,15 @@ impl Rules {
     fn end(&mut self, family: &'static str, id: &str, owner: &Value) -> Verdict {
         ensure(self.open.remove(&(family, id.to_owned())).as_ref() == Some(owner), "only what is open ends")
     }
+}
+
+/// Clients put a result behind its call and the call's other results, so that no later reply comes between them.
+fn place_of_result(messages: &[Value], call: &Value) -> usize {
+    let makes =
+        |message: &Value| message["toolCalls"].as_array().is_some_and(|all| all.iter().any(|c| c["id"] == *call));
+    let behind = messages.iter().rposition(makes).map_or(0, |at| at + 1);
+    if messages[behind..].iter().all(|message| message["role"] != "assistant") {
+        return messages.len();
+    }
+    behind + messages[behind..].iter().take_while(|message| message["role"] == "tool").count()
 }

@@ -110,7 +110,7 @@ impl Answer {
         let text = if arrival == Arrival::Stored { text::of_stored_artifact(parts) } else { text::of_message(parts) };
         let written = &mut self.artifacts[at];
         // Text that only repeats the progress is never sent, so the run's output would not show it.
-        if written.sent == 0 && !self.progress.text.is_empty() && arrival != Arrival::Stored {
+        if written.sent == 0 && !self.progress.is_empty() && arrival != Arrival::Stored {
             out.hold(text.len());
         }
         if arrival == Arrival::Appended {
@@ -145,14 +145,13 @@ impl Answer {
     }
 
     pub fn progress_text(&mut self, text: &str, out: &mut Sink<'_>) -> Step {
-        let sums_up = self.progress.latest > 0 && text == self.progress.text;
-        if self.status_text == StatusText::Ignore || text.is_empty() || sums_up {
+        if self.status_text == StatusText::Ignore || text.is_empty() || self.progress.is_summed_up_by(text) {
             return Ok(());
         }
         self.thoughts.end(out)?;
         if !self.progress.is_continued_by(text) {
             self.end_progress(out)?;
-            self.progress = Progress { key: mint_id(), open: true, ..Progress::default() };
+            self.progress.start_message(mint_id());
         }
         let key = self.progress.key.as_str();
         out.push(match self.status_text {
@@ -160,8 +159,7 @@ impl Answer {
             _ => Update::Text { key, delta: text },
         })?;
         self.has_spoken = true;
-        self.progress.latest = self.progress.text.len();
-        self.progress.text.push_str(text);
+        self.progress.add(text);
         Ok(())
     }
 
@@ -170,9 +168,10 @@ impl Answer {
         self.release_all(out)?;
         self.thoughts.restate(&text::of_thoughts(parts), out)?;
         let text = text::of_message(parts);
-        let artifacts = self.artifacts.iter().map(|written| written.text.as_str());
+        let mut artifacts = self.artifacts.iter().map(|written| written.text.as_str());
         let repeats = |said: &str| text::addition(said.trim(), text.trim()) == Some("");
-        if !text.is_empty() && !artifacts.chain(self.told_as_progress()).any(repeats) {
+        let repeats_progress = self.told_as_progress().is_some_and(|told| told.is_repeated_by(&text));
+        if !text.is_empty() && !repeats_progress && !artifacts.any(repeats) {
             self.thoughts.end(out)?;
             self.end_progress(out)?;
             self.has_spoken = true;
@@ -193,14 +192,14 @@ impl Answer {
         shown
     }
 
-    fn told_as_progress(&self) -> impl Iterator<Item = &str> {
-        (self.status_text == StatusText::Text).then(|| self.progress.versions()).into_iter().flatten()
+    fn told_as_progress(&self) -> Option<&Progress> {
+        Some(&self.progress).filter(|progress| self.status_text == StatusText::Text && !progress.is_empty())
     }
 
     fn release(&mut self, at: usize, last: bool, out: &mut Sink<'_>) -> Step {
         let Written { text, sent, .. } = &self.artifacts[at];
-        let repeats = |told: &str| if last { told.trim() == text.trim() } else { told.starts_with(text.as_str()) };
-        if *sent == 0 && self.told_as_progress().any(repeats) {
+        let repeats = |told: &Progress| if last { told.is_repeated_by(text) } else { told.may_be_repeated_by(text) };
+        if *sent == 0 && self.told_as_progress().is_some_and(repeats) {
             return Ok(());
         }
         if *sent < text.len() {

@@ -158,3 +158,19 @@ fn a_finished_task_has_the_last_word_on_its_artifacts() {
     let task = json!({"task": {"id": "t", "status": {"state": "completed"}, "artifacts": artifacts}});
     assert_eq!(texts(&completed(&[artifact("Draft", false), task], StatusText::Text)), ["Final"]);
 }
+
+#[test]
+fn an_artifact_that_repeats_the_last_statuses_with_other_white_space_is_not_shown_again() {
+    let cases: [(&[&str], &[&str], &[&str]); 5] = [
+        (&["Answer ", "to ", "hi"], &["Answer to hi\n"], &["Answer to hi"]),
+        (&["Answer ", "to ", "hi"], &["\nAnswer", " to hi", "\n"], &["Answer to hi"]),
+        (&["Looking. ", "It ", "is 4."], &["It is 4.\n"], &["Looking. It is 4."]),
+        (&["One is here.", "Two is there."], &["One is here.\nTwo is there."], &["One is here.", "Two is there."]),
+        (&["Adding 2 and 4"], &["4"], &["Adding 2 and 4", "4"]),
+    ];
+    for (statuses, chunks, expected) in cases {
+        let statuses = statuses.iter().map(|text| status("working", text));
+        let chunks = chunks.iter().enumerate().map(|(nth, text)| artifact(text, nth > 0));
+        assert_eq!(texts(&completed(&Vec::from_iter(statuses.chain(chunks)), StatusText::Text)), expected);
+    }
+}

@@ -6,8 +6,8 @@ use crate::agui::approval::{Decision, Proposal, Terms, unquoted};
 use crate::agui::{Answer, Interrupt};
 use crate::upstream::kinds::graph;
 
-/// The members of the protocol's own form for an approval.
-const MEMBERS: [&str; 3] = ["approved", "editedArgs", "reason"];
+/// The members of the protocol's own form for an approval, with an older name for the first.
+const MEMBERS: [&str; 4] = ["approved", "accepted", "editedArgs", "reason"];
 
 pub fn terms(interrupt: &Interrupt) -> Option<Terms> {
     graph::middleware_terms(interrupt).or_else(|| protocol_terms(interrupt))
@@ -22,11 +22,19 @@ fn protocol_terms(interrupt: &Interrupt) -> Option<Terms> {
         _ => return None,
     };
     let takes_edits = fields.is_some_and(|fields| fields.contains_key("editedArgs"));
-    Some(Terms::of(Proposal::new(&call["toolName"], &call["args"]).editable_if(takes_edits)))
+    let takes_bare_edits = fields.is_some_and(|fields| fields.keys().any(|name| is_an_argument(name, fields)));
+    let proposal = Proposal { takes_bare_edits, ..Proposal::new(&call["toolName"], &call["args"]) };
+    Some(Terms::of(proposal.editable_if(takes_edits)))
 }
 
 fn is_the_protocols_form(fields: &Map<String, Value>) -> bool {
-    fields.contains_key("approved") && fields.keys().all(|name| MEMBERS.contains(&name.as_str()))
+    fields.contains_key("approved")
+        && fields.keys().all(|name| MEMBERS.contains(&name.as_str()) || is_an_argument(name, fields))
+}
+
+/// Microsoft Agent Framework lists each argument beside `editedArgs` as well as in it.
+fn is_an_argument(name: &str, fields: &Map<String, Value>) -> bool {
+    fields.get("editedArgs").is_some_and(|edited| edited["properties"].get(name).is_some())
 }
 
 /// For an answer that is not cancelled.
@@ -42,5 +50,11 @@ pub fn payload(answer: &Answer) -> Value {
         Decision::Decline(Some(reason)) => Some(("reason".to_owned(), reason.as_str().into())),
         _ => None,
     });
+    // A closed form fails the run on any other member, and takes an edit in only one place.
+    if let Some(schema) = answer.interrupt.response_schema.as_ref().filter(|form| form["additionalProperties"] == false)
+        && let Some(fields) = schema["properties"].as_object()
+    {
+        members.retain(|name, _| name == "approved" || (fields.contains_key(name) && !is_an_argument(name, fields)));
+    }
     members.into()
 }

@@ -1,6 +1,7 @@
 //! Reads an AG-UI stream. It may replay earlier runs before the one that was asked for, and report a failure after
 //! `RUN_FINISHED`, so the last run's last terminal event decides.
 
+use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::ending::{self, Terminal};
@@ -10,10 +11,10 @@ use super::linger::Linger;
 use super::server_copy::{Reads, ServerCopy};
 use super::snapshot::{Sent, Snapshot};
 use super::standalone;
-use crate::agui::{Ending, Interrupt, Update};
+use crate::agui::{Ending, Interrupt, Role, Update};
 use crate::upstream::kinds::graph::Members;
 use crate::upstream::kinds::lenient::Text;
-use crate::upstream::{Call, Decoder, Flow, Frame, Sink, UpstreamError};
+use crate::upstream::{Call, Decoder, Flow, Frame, Link, Sink, UpstreamError};
 
 type Step = Result<(), UpstreamError>;
 
@@ -34,7 +35,11 @@ pub struct RunDecoder {
     copy: ServerCopy,
     /// The server has sent more than snapshots, which is all that one sends for a turn that it takes for an old one.
     has_acted: bool,
+    /// A state with no list of messages beside it is an answer, such as that of an agent which only fills in a form.
+    has_sent_state: bool,
     has_passed_over_the_turn: bool,
+    /// The body of the request that stops the run, for a server that goes on when the connection closes.
+    stop: Option<Value>,
 }
 
 impl RunDecoder {
@@ -44,7 +49,16 @@ impl RunDecoder {
 
     pub fn for_call(self, call: &Call<'_>, sent: Sent, linger: Linger, copy: ServerCopy) -> Self {
         let echoes_run_ids = call.memo.is_some_and(|memo| memo["echoes_run_ids"] == true);
-        Self { run: call.run.to_owned(), echoes_run_ids, sent, linger, copy, ..self }
+        let mut decoder = Self { run: call.run.to_owned(), echoes_run_ids, sent, linger, copy, ..self };
+        let results =
+            call.history.iter().rev().take_while(|message| matches!(message.role, Role::Tool | Role::Activity));
+        let confirmations = results.filter(|result| result.as_confirmation() == Some(true));
+        decoder.items.confirmed = confirmations.filter_map(|result| result.tool_call_id.clone()).collect();
+        decoder
+    }
+
+    pub fn stopped_by(self, stop: Option<Value>) -> Self {
+        Self { stop, ..self }
     }
 
     fn run_started(&mut self, mut fields: Members<'_>) {
@@ -69,6 +83,7 @@ impl RunDecoder {
 
     fn event(&mut self, kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         self.has_acted |= !matches!(kind, "STATE_SNAPSHOT" | "MESSAGES_SNAPSHOT");
+        self.has_sent_state |= kind == "STATE_SNAPSHOT";
         if kind == "RAW" && event.fields.iter().any(|(name, value)| name == "source" && value.get() == r#""agno""#) {
             self.copy.note(Reads::LastTurn);
         }
@@ -127,6 +142,7 @@ impl RunDecoder {
     }
 }
 
+#[async_trait]
 impl Decoder for RunDecoder {
     fn frame(&mut self, frame: Frame<'_>, out: &mut Sink<'_>) -> Result<Flow, UpstreamError> {
         let is_error = frame.event == "error";
@@ -164,6 +180,7 @@ impl Decoder for RunDecoder {
 
     fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
         let terminal = self.terminal.take().ok_or_else(UpstreamError::truncated)?;
+        self.has_acted |= self.has_sent_state && self.snapshot.is_none();
         self.follow_snapshot(out)?;
         let ending = terminal.report(out)?;
         let has_done_nothing = ending == Ending::Success && !self.has_acted && out.transcript().this_turn().is_empty();
@@ -181,6 +198,11 @@ impl Decoder for RunDecoder {
     fn abort(&mut self, out: &mut Sink<'_>) {
         // The run has failed already, so there is nothing to add if this does too.
         self.follow_snapshot(out).ok();
+    }
+
+    async fn cancel(&mut self, link: &Link) -> Step {
+        let Some(stop) = &self.stop else { return Ok(()) };
+        link.fetch(link.post(&[], stop)).await.map(drop)
     }
 
     fn memo(&self) -> Option<Value> {

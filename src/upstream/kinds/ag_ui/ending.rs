@@ -99,9 +99,9 @@ fn outcome(event: &mut Members<'_>) -> serde_json::Result<Ending> {
     })
 }
 
-/// The question is lifted out of the metadata, so that each route can put it where its clients look.
+/// The question is copied out of the metadata, so that each route can also put it where its clients look.
 fn interrupt(mut fields: Members<'_>) -> Interrupt {
-    let mut metadata: Extra = fields.take("metadata").unwrap_or_default();
+    let metadata: Extra = fields.take("metadata").unwrap_or_default();
     Interrupt {
         id: fields.take("id").unwrap_or_else(mint_id),
         reason: fields.take("reason"),
@@ -112,7 +112,7 @@ fn interrupt(mut fields: Members<'_>) -> Interrupt {
         subagent_run_id: fields.take("subagentRunId"),
         value: fields
             .take("payload")
-            .or_else(|| ["value", "payload"].iter().find_map(|key| metadata.shift_remove(*key))),
+            .or_else(|| ["value", "payload"].iter().find_map(|key| metadata.get(*key).cloned())),
         metadata,
         extra: unknown_fields(&fields),
         ..Interrupt::default()

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::event::{Event, Family};
 use super::lanes::Lanes;
-use crate::agui::{Content, Entity, Role, ToolCall, Update, mint_id, parse_content};
+use crate::agui::{Content, Entity, Message, Role, ToolCall, Update, mint_id, parse_content};
 use crate::upstream::{Sink, UpstreamError};
 
 #[derive(Default)]
@@ -20,6 +20,8 @@ pub struct Items {
     pub replaying: bool,
     /// The keys of such items.
     replayed: HashSet<String>,
+    /// Calls whose result so far is the user's leave to run them. Agno streams them again, with the real one.
+    pub confirmed: HashSet<String>,
 }
 
 type Step = Result<(), UpstreamError>;
@@ -36,6 +38,7 @@ impl Items {
         let delta = &*event.text_delta()?;
         let update = match family {
             _ if self.replaying && self.replayed.contains(key) => return Ok(()),
+            Family::Call if self.confirmed.contains(key) => return Ok(()),
             Family::Text => Update::Text { key, delta },
             Family::Reasoning => {
                 event.inherit_owner(self.reasoning.get(key).and_then(Option::as_deref));
@@ -110,6 +113,9 @@ impl Items {
         };
         event.fields.remove("role");
         self.open_calls.remove(&*call);
+        if self.confirmed.remove(&*call) {
+            return Ok(out.push(Update::Rewrite(Box::new(Message::tool_result("", &*call, content))))?);
+        }
         Ok(event.push(Update::ToolResult { call: &call, key: key.as_deref(), content }, out)?)
     }
 
@@ -143,6 +149,7 @@ impl Items {
                 self.reasoning.insert(key.clone(), event.owner.clone());
                 event.push(Update::Reasoning { key: &key, delta: "" }, out)?;
             }
+            Family::Call if self.confirmed.contains(&key) => {}
             Family::Call => {
                 let (name, parent) = (event.fields.text("toolCallName"), event.fields.text("parentMessageId"));
                 if unanswered(&key, out).is_none() && self.open_calls.insert(key.clone()) {

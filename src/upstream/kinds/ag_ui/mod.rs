@@ -3,6 +3,7 @@
 mod approval;
 mod decode;
 mod ending;
+mod envelope;
 mod event;
 mod items;
 mod lanes;
@@ -20,13 +21,17 @@ use http::header::ACCEPT;
 use serde_json::Value;
 
 use self::decode::RunDecoder;
+use self::envelope::Runtime;
 use self::linger::Linger;
+use self::request::Request;
 use self::server_copy::ServerCopy;
 use super::Kind;
 use crate::agui::approval::Terms;
 use crate::agui::{Interrupt, MediaKind};
 use crate::toml_reader::Section;
-use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, UpstreamError};
+use crate::upstream::{
+    Abilities, Adapter, Call, Delivery, Exchange, Framing, InputRequest, Link, Response, UpstreamError,
+};
 
 pub const KIND: Kind =
     Kind { name: "ag-ui", remote: true, pasted_paths: &[], build: |section| Box::new(AgUi::new(section)) };
@@ -40,6 +45,7 @@ struct AgUi {
     props_are_listed: bool,
     /// The answer to a cancelled `on_interrupt`, which has no such status.
     cancelled_value: Value,
+    runtime: Runtime,
 }
 
 impl AgUi {
@@ -49,7 +55,25 @@ impl AgUi {
             uuid_message_ids: section.get("uuid_message_ids").unwrap_or(false),
             props_are_listed: section.has("forwarded_props"),
             cancelled_value: section.get("cancelled_value").unwrap_or_default(),
+            runtime: Runtime::new(section.text("graph")),
         }
+    }
+
+    /// Also gives the agent's name, if the server is a CopilotKit runtime.
+    async fn send(&self, link: &Link, run: &Request<'_>) -> Result<(Response, Option<String>), UpstreamError> {
+        let agent = match self.runtime.known_agent() {
+            Some(agent) => agent,
+            None => match link.send(link.post(&[], run).header(ACCEPT, "text/event-stream")).await {
+                Err(refusal) if envelope::is_asked_for(&refusal) => Box::pin(self.runtime.find_agent(link)).await?,
+                sent => return Ok((sent?, None)),
+            },
+        };
+        let request = link.post(&[], &envelope::run(&agent, run)).header(ACCEPT, "text/event-stream");
+        let sent = Box::pin(link.send(request)).await;
+        if sent.as_ref().is_err_and(|error| error.delivery == Delivery::Refused) {
+            self.runtime.forget();
+        }
+        Ok((sent?, Some(agent)))
     }
 }
 
@@ -80,17 +104,18 @@ impl Adapter for AgUi {
         Ok(InputRequest::new(async move |link| {
             let mut copy = ServerCopy::for_call(call, &link);
             let request = self.request(call).fitted_to(&copy, call);
-            let response = link.send(link.post(&[], &request).header(ACCEPT, "text/event-stream")).await?;
+            let (response, agent) = self.send(&link, &request).await?;
+            let stop = agent.map(|agent| envelope::stop(&agent, request.thread()));
             copy.note_response(&link, response.headers());
             let linger = Linger::default();
             let body = linger.bound(response.into_body());
             let decoder = RunDecoder::new(self.raw_events).for_call(call, request.into_sent(), linger, copy);
-            Ok(Exchange { body, framing: Framing::Sse, decoder: Box::new(decoder) })
+            Ok(Exchange { body, framing: Framing::Sse, decoder: Box::new(decoder.stopped_by(stop)) })
         }))
     }
 
     async fn probe(&self, link: &Link) -> Result<String, String> {
-        probe::probe(link).await
+        probe::probe(link, &self.runtime).await
     }
 }
 

@@ -54,6 +54,10 @@ impl Request<'_> {
         self
     }
 
+    pub fn thread(&self) -> &str {
+        &self.thread_id
+    }
+
     pub fn into_sent(mut self) -> Sent {
         for message in &mut self.messages {
             if let Some(id) = self.own_ids.get(&message.id) {

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
+use super::notes;
 use super::parts::{Parts, Voice};
 use super::tools::Tools;
 use crate::agui::{Ending, Reason, Update, Usage};
@@ -33,6 +34,8 @@ pub struct StreamDecoder {
     parts: Parts,
     tools: Tools,
     citations: Citations,
+    /// The source parts as they came.
+    sources: Vec<Value>,
     metadata: Value,
     /// From `finish`. A route that merges streams may go on after it.
     ending: Option<Ending>,
@@ -52,7 +55,7 @@ impl StreamDecoder {
             json_patch::merge(&mut self.metadata, &chunk["messageMetadata"]);
         }
         match kind {
-            "start" if !self.has_content => {
+            "start" if !self.parts.has_a_message => {
                 let is_free = |id: &&str| !id.is_empty() && out.transcript().message(id).is_none();
                 self.parts.answer_id = Some(text("messageId")).filter(is_free).map(str::to_owned);
             }
@@ -78,7 +81,11 @@ impl StreamDecoder {
                 self.parts.note(voice_of(kind), text("id"), &chunk, out)?;
                 self.parts.end(voice_of(kind), text("id"), out)?;
             }
-            "source-url" | "source-document" => self.citations.add(&chunk, out),
+            "source-url" | "source-document" => {
+                self.citations.add(&chunk, out);
+                out.hold(crate::agui::json::size(&chunk));
+                self.sources.push(chunk);
+            }
             "file" | "reasoning-file" => self.parts.show_file(&chunk, out)?,
             _ if kind.starts_with("tool-") => {
                 let id = text("toolCallId");
@@ -108,6 +115,7 @@ impl StreamDecoder {
         }
         self.parts.end_all(out)?;
         let interrupts = self.tools.finish(out)?;
+        notes::keep_with_answer(&self.metadata, std::mem::take(&mut self.sources), out)?;
         self.abort(out);
         Ok(if interrupts.is_empty() {
             self.ending.take().unwrap_or(Ending::Success)

@@ -51,6 +51,7 @@ fn results_by_position(history: &[Message]) -> HashMap<(usize, &String), &Messag
 struct AssistantMessage<'a> {
     id: Option<&'a str>,
     parts: Vec<Value>,
+    metadata: Value,
     /// Until a call is made. What follows one has seen its result, and so is another step.
     is_in_step: bool,
 }
@@ -77,11 +78,21 @@ impl<'a> AssistantMessage<'a> {
             self.is_in_step = message.tool_calls.is_empty();
         }
         self.parts.extend(part);
+        let notes = Notes::of(message.encrypted_value.as_deref());
+        self.parts.extend(notes.sources);
+        if !notes.metadata.is_null() {
+            json_patch::merge(&mut self.metadata, &notes.metadata);
+        }
     }
 
     fn finish(self) -> Option<Value> {
         let id = self.id.map_or_else(crate::agui::mint_id, str::to_owned);
-        (!self.parts.is_empty()).then(|| json!({"id": id, "role": "assistant", "parts": self.parts}))
+        let mut message =
+            (!self.parts.is_empty()).then(|| json!({"id": id, "role": "assistant", "parts": self.parts}))?;
+        if !self.metadata.is_null() {
+            message["metadata"] = self.metadata;
+        }
+        Some(message)
     }
 }
 
@@ -104,7 +115,7 @@ fn activity_part(activity_type: Option<&str>, content: &Value) -> Option<Value> 
 }
 
 fn tool_part(call: &ToolCall, result: Option<&Message>, decision: Option<&Answer>) -> Value {
-    let Notes { members: mut part, is_dynamic, outcome } = Notes::of(call.encrypted_value.as_deref());
+    let Notes { members: mut part, is_dynamic, outcome, .. } = Notes::of(call.encrypted_value.as_deref());
     let (name, arguments) = (&call.function.name, &call.function.arguments);
     if is_dynamic {
         part.extend([("type", json!("dynamic-tool")), ("toolName", json!(name))].map(named));

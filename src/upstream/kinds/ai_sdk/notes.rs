@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agui::{Entity, Update, Violation};
+use crate::agui::{Entity, Role, Update, Violation};
 use crate::upstream::Sink;
 
 /// Tells these values from another kind's.
@@ -20,6 +20,11 @@ pub struct Notes {
     pub is_dynamic: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<ToolOutcome>,
+    /// The `metadata` and the source parts of the whole UI message, which a route that saves the chat would lose.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub metadata: Value,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Value>,
 }
 
 /// How to read a call's result, where its text alone would mislead.
@@ -50,4 +55,17 @@ impl Notes {
         }
         out.push(Update::Encrypted { entity, value: &format!("{PREFIX}{}", serde_json::json!(self)) })
     }
+}
+
+/// Adds them to the notes of the turn's last reply.
+pub fn keep_with_answer(metadata: &Value, sources: Vec<Value>, out: &mut Sink<'_>) -> Result<(), Violation> {
+    if metadata.is_null() && sources.is_empty() {
+        return Ok(());
+    }
+    out.flush()?;
+    let Some(reply) = out.transcript().this_turn().iter().rfind(|message| message.role == Role::Assistant) else {
+        return Ok(());
+    };
+    let notes = Notes { metadata: metadata.clone(), sources, ..Notes::of(reply.encrypted_value.as_deref()) };
+    notes.attach_to(Entity::Message(&reply.id.clone()), out)
 }

@@ -20,6 +20,8 @@ pub enum Voice {
 pub struct Parts {
     /// The route's id for the whole answer, which its first message gets so that the route sees it again.
     pub answer_id: Option<String>,
+    /// Whether text, reasoning or a call has come. A data part is no message, so the id may still follow one.
+    pub has_a_message: bool,
     open: Vec<OpenPart>,
     /// The message that the step's calls belong to.
     parent: Option<String>,
@@ -69,6 +71,7 @@ impl Parts {
     /// The key of the message that makes this call.
     pub fn parent_of(&mut self, call: &str) -> &str {
         self.step.push(Item::Call(call.to_owned()));
+        self.has_a_message = true;
         self.parent.get_or_insert_with(|| self.answer_id.take().unwrap_or_else(mint_id))
     }
 
@@ -144,6 +147,7 @@ impl Parts {
             None if self.open.len() >= MAX_OPEN => return Err(Violation::TooManyOpen),
             None => {
                 let key = self.answer_id.take().unwrap_or_else(mint_id);
+                self.has_a_message = true;
                 out.hold(id.len() + key.len());
                 if voice == Voice::Text {
                     self.last_text.clone_from(&key);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::event::{Counts, Event, Fields, Message, RawDelta};
 use super::hosted::HostedCalls;
 use super::{Seal, THINKING_KIND};
-use crate::agui::{Ending, Reason, Update, Violation, mint_id};
+use crate::agui::{Ending, Update, Violation, mint_id};
 use crate::upstream::kinds::model::{Reply, failure};
 use crate::upstream::{Decoder, Flow, Frame, Sink, UpstreamError};
 
@@ -168,7 +168,7 @@ impl MessagesDecoder {
         self.reply.finish(out);
         match self.stop_reason.as_str() {
             "refusal" => Err(failure::filtered()),
-            "schema_enforcement_failed" => Err(UpstreamError::new(Reason::UpstreamFailed, &self.stop_reason)),
+            word if let Some(reason) = failure::in_finish_reason(word) => Err(UpstreamError::new(reason, word)),
             // The ending of a paused turn counts only when the run has had all its turns.
             "max_tokens" | "model_context_window_exceeded" | "pause_turn" | "compaction" => Ok(Ending::TokenLimit),
             "" | "end_turn" | "stop_sequence" => Ok(Ending::Success),

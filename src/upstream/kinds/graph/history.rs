@@ -34,7 +34,10 @@ pub fn paired(history: &[Message], paused: bool) -> Vec<Cow<'_, Message>> {
         ordered.extend(message.tool_calls.iter().filter_map(|call| match results.get(&(at, call.id.as_str())) {
             Some(&result) => Some(Cow::Borrowed(result)),
             None if paused && Some(at) > last_turn => None,
-            None => Some(Cow::Owned(Message::not_run(&call.id))),
+            None => Some(Cow::Owned(Message {
+                subagent_run_id: message.subagent_run_id.clone(),
+                ..Message::not_run(&call.id)
+            })),
         }));
     }
     ordered

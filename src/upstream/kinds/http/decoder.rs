@@ -28,6 +28,7 @@ pub struct MappedDecoder {
     /// What the first frame that no rule took was like, without any of its values.
     first_stray: Option<String>,
     has_taken_any: bool,
+    may_end: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +51,12 @@ impl MappedDecoder {
             last: None,
             first_stray: None,
             has_taken_any: false,
+            may_end: false,
         }
+    }
+
+    fn values_for_stop(&self) -> Scope {
+        self.kept.over(&self.mapping.input.used.without_values_of_earlier_runs(&self.scope))
     }
 
     fn complete(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
@@ -102,11 +108,12 @@ impl Decoder for MappedDecoder {
             return Err(broken(json));
         }
         self.mapper.apply(rule, frame, found, out)?;
+        self.may_end |= rule.may_end;
         if rule.end { self.complete(out).map(Flow::End) } else { Ok(Flow::More) }
     }
 
     fn eof(&mut self, out: &mut Sink<'_>) -> Result<Ending, UpstreamError> {
-        if self.has_taken_any && self.mapping.rules.iter().any(|rule| rule.end) {
+        if self.has_taken_any && !self.may_end && self.mapping.rules.iter().any(|rule| rule.end || rule.may_end) {
             return Err(UpstreamError::truncated());
         }
         self.complete(out)
@@ -119,12 +126,12 @@ impl Decoder for MappedDecoder {
     /// A value that an earlier run kept may name that run, so this waits for the reply to have its say.
     fn can_cancel(&self) -> bool {
         let Some(stop) = self.mapping.stop.as_ref().filter(|stop| stop.used.any(&["kept"])) else { return true };
-        (self.last.is_some() || !self.kept.is_empty()) && stop.has_all_values(&self.kept.over(&self.scope))
+        (self.last.is_some() || !self.kept.is_empty()) && stop.has_all_values(&self.values_for_stop())
     }
 
     async fn cancel(&mut self, link: &Link) -> Result<(), UpstreamError> {
         let stop = self.mapping.stop.as_ref();
-        super::send_aside(&self.mapping, stop, link, &self.kept.over(&self.scope)).await
+        super::send_aside(&self.mapping, stop, link, &self.values_for_stop()).await
     }
 
     fn memo(&self) -> Option<Value> {

@@ -71,7 +71,16 @@ impl Mapper {
         }
         if let Some(delta) = self.words(rule.text, frame, found) {
             self.has_answer = true;
-            self.writer.say(&delta, out)?;
+            match text_within(&delta, &rule.text_within) {
+                // A node that passes on what an earlier one has streamed.
+                Some(text) if out.transcript().this_turn().iter().any(|said| said.text().trim() == text.trim()) => {}
+                Some(text) => self.writer.say(&text, out)?,
+                None => self.writer.say(&delta, out)?,
+            }
+        }
+        if let Some(whole) = self.words(rule.new_text, frame, found) {
+            self.has_answer = true;
+            self.writer.replace_all(&whole, out)?;
         }
         if let Some(whole) = self.words(rule.full_text, frame, found) {
             self.has_answer = true;
@@ -158,6 +167,16 @@ impl Mapper {
         }
         Ok(out.push(Update::StepStart { name })?)
     }
+}
+
+/// The string at one of `pointers`, if `text` is a whole JSON document.
+#[inline]
+fn text_within(text: &str, pointers: &[String]) -> Option<String> {
+    if pointers.is_empty() || !text.starts_with(['{', '[']) || !text.trim_ascii_end().ends_with(['}', ']']) {
+        return None;
+    }
+    let document: Value = serde_json::from_str(text).ok()?;
+    pointers.iter().find_map(|pointer| document.pointer(pointer)?.as_str()).map(str::to_owned)
 }
 
 /// The text of a list of strings or of content blocks, which is how LangChain and Anthropic write a message.

@@ -71,7 +71,7 @@ impl Mapping {
         if !mapping.rules.iter().any(Rule::reads_an_answer) {
             mapping.rules.push(Rule::whole_frame_as_text());
         }
-        mapping.has_full_text = mapping.rules.iter().any(|rule| rule.full_text.is_some());
+        mapping.has_full_text = mapping.rules.iter().any(|rule| rule.full_text.or(rule.new_text).is_some());
         mapping.check(section);
         mapping
     }

@@ -37,7 +37,9 @@ use self::scope::{scope_of_run, scope_of_thread};
 use self::template::Scope;
 use super::Kind;
 use crate::auth::Caller;
-use crate::upstream::{Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, Response, UpstreamError};
+use crate::upstream::{
+    Abilities, Adapter, Call, Exchange, Framing, InputRequest, Link, Request, Response, UpstreamError, retell,
+};
 
 pub const KIND: Kind = Kind {
     name: "http",
@@ -69,14 +71,16 @@ impl Adapter for Http {
     }
 
     async fn prepare<'a>(&'a self, link: &Link, call: &'a Call<'a>) -> Result<InputRequest<'a>, UpstreamError> {
-        let input = &self.0.input;
-        let request = input.build(link, &input.path, &input.used.scope_of_input(link, call, &self.0.message_forms))?;
-        let scope = scope_of_run(link, call);
+        let request = self.request(link, call)?;
         Ok(InputRequest::new(move |link| async move {
-            let mut unanswered = StopOnDrop { mapping: &self.0, link: &link, scope: &scope, is_due: true };
-            let response = link.send(request).await;
-            unanswered.is_due = false;
-            self.read(response?, scope.clone())
+            let scope = scope_of_run(&link, call);
+            let names_a_conversation = self.0.input.used.sends_kept_values(&scope);
+            match self.send(&link, request, scope).await {
+                Err(error) if error.status == Some(StatusCode::NOT_FOUND) && names_a_conversation => {
+                    Box::pin(self.start_anew(&link, call, error)).await
+                }
+                sent => sent,
+            }
         }))
     }
 
@@ -100,6 +104,30 @@ impl Adapter for Http {
 }
 
 impl Http {
+    fn request(&self, link: &Link, call: &Call<'_>) -> Result<Request, UpstreamError> {
+        let input = &self.0.input;
+        input.build(link, &input.path, &input.used.scope_of_input(link, call, &self.0.message_forms))
+    }
+
+    async fn send(&self, link: &Link, request: Request, scope: Scope) -> Result<Exchange, UpstreamError> {
+        let for_stop = self.0.input.used.without_values_of_earlier_runs(&scope);
+        let mut unanswered = StopOnDrop { mapping: &self.0, link, scope: &for_stop, is_due: true };
+        let response = link.send(request).await;
+        unanswered.is_due = false;
+        self.read(response?, scope)
+    }
+
+    /// The service no longer has the conversation that the thread has kept. A new one is told the earlier turns.
+    async fn start_anew(&self, link: &Link, call: &Call<'_>, gone: UpstreamError) -> Result<Exchange, UpstreamError> {
+        let mut call = Call { memo: None, ..*call };
+        let retold = retell(call.history).filter(|_| !self.0.input.used.any(&["messages", "history"]));
+        if retold.is_some() {
+            (call.input, call.retried) = (retold.as_slice(), &[]);
+        }
+        let request = self.request(link, &call).map_err(|_| gone)?;
+        self.send(link, request, scope_of_run(link, &call)).await
+    }
+
     fn read(&self, response: Response, scope: Scope) -> Result<Exchange, UpstreamError> {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let mut kept = Kept::default();

@@ -14,6 +14,10 @@ pub struct Rule {
     pub after: Condition,
     pub text: Option<Slot>,
     pub full_text: Option<Slot>,
+    /// Takes the place of all that the reply has said.
+    pub new_text: Option<Slot>,
+    /// Where the answer is in a `text` that is itself a JSON document.
+    pub text_within: Vec<String>,
     pub reasoning: Option<Slot>,
     /// Together they name the message that the text belongs to.
     pub message: Vec<Slot>,
@@ -27,6 +31,8 @@ pub struct Rule {
     pub total_tokens: Option<Slot>,
     pub error: Option<Slot>,
     pub end: bool,
+    /// The reply is whole, but a frame that fails it may still follow.
+    pub may_end: bool,
     pub keep: Vec<(String, Slot)>,
     /// Every pointer at which a value is output.
     outputs: Vec<Slot>,
@@ -40,6 +46,8 @@ pub struct CallPointers {
     pub args: Option<Slot>,
     pub args_delta: Option<Slot>,
     pub result: Option<Slot>,
+    /// Joins the names of several tools. The arguments and the result are then objects with a member for each.
+    pub separator: Option<String>,
 }
 
 impl Rule {
@@ -54,6 +62,7 @@ impl Rule {
             condition: Condition::read(section, "match", selector),
             after: Condition::read(section, "after", selector),
             end: section.get("end").unwrap_or(false),
+            may_end: section.get("may_end").unwrap_or(false),
             ..Self::read_outputs(label, section, selector)
         }
     }
@@ -76,19 +85,22 @@ impl Rule {
             if !["name", "args", "args_delta", "result"].iter().any(|key| call.has(key)) {
                 call.problem("", "needs one of name, args, args_delta and result");
             }
-            CallPointers { each, id, name, args, args_delta, result }
+            CallPointers { each, id, name, args, args_delta, result, separator: call.text("separator") }
         });
         let mut usage = section.table_or_empty("usage");
         let [input_tokens, output_tokens, total_tokens] =
             ["input", "output", "total"].map(|key| pointer(&mut usage, key));
-        let [text, full_text, reasoning, sources, step, step_end, state] =
-            ["text", "full_text", "reasoning", "sources", "step", "step_end", "state"].map(|key| pointer(section, key));
+        let [text, full_text, new_text, reasoning, sources, step, step_end, state] =
+            ["text", "full_text", "new_text", "reasoning", "sources", "step", "step_end", "state"]
+                .map(|key| pointer(section, key));
         // An id alone is no sign of a call: many services give every frame one.
         outputs.retain(|slot| call.as_ref().is_none_or(|call| call.id != Some(*slot)));
         Self {
             label,
             text,
             full_text,
+            new_text,
+            text_within: section.list("text_within", json_pointer).unwrap_or_default(),
             reasoning,
             message,
             call,
@@ -116,7 +128,7 @@ impl Rule {
     }
 
     pub fn reads_an_answer(&self) -> bool {
-        self.call.is_some() || [self.text, self.full_text, self.state].iter().any(Option::is_some)
+        self.call.is_some() || [self.text, self.full_text, self.new_text, self.state].iter().any(Option::is_some)
     }
 
     pub fn needs_json(&self) -> bool {
@@ -142,4 +154,8 @@ impl Rule {
     pub fn fails(&self, found: Found<'_>) -> bool {
         self.error.is_some() && (self.outputs.is_empty() || found.is_set(self.error))
     }
+}
+
+fn json_pointer(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/').then(|| text.to_owned()).ok_or("must be a JSON Pointer, such as \"/output\"")
 }

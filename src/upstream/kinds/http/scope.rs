@@ -48,6 +48,22 @@ impl Used {
         self.all().any(|placeholder| names.contains(&name_of(placeholder)))
     }
 
+    /// A kept value that this request does not send back is not the thread's, and may name the run that gave it.
+    pub fn without_values_of_earlier_runs(&self, scope: &Scope) -> Scope {
+        let is_sent =
+            |name: &str| self.all().any(|used| used == "kept" || used.strip_prefix("kept.").map(name_of) == Some(name));
+        let mut scope = scope.clone();
+        if let Some(Value::Object(kept)) = scope.get_mut("kept") {
+            kept.retain(|name, _| is_sent(name));
+        }
+        scope
+    }
+
+    /// Whether the request names something that an earlier reply has given the thread.
+    pub fn sends_kept_values(&self, scope: &Scope) -> bool {
+        self.without_values_of_earlier_runs(scope).get("kept").is_some_and(|kept| *kept != json!({}))
+    }
+
     /// See [`Abilities::state_needs`](crate::upstream::Abilities::state_needs).
     pub fn state_needs(&self) -> Option<&'static str> {
         if self.any(&["state"]) { None } else { Some(r#"request = { state = "{{state}}" }"#) }

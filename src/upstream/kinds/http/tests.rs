@@ -116,11 +116,11 @@ fn a_frame_of_broken_json_fails_the_run() {
 
 #[test]
 fn streams_written_from_difys_description_have_their_messages_and_endings() {
-    const WEATHER: &str = r#"<weather {"weather": {"city": "Oslo"}}>"#;
+    const WEATHER: &str = r#"<weather {"city":"Oslo"}>"#;
     for (name, body) in fixtures("dify", ".sse") {
         let (messages, ending): (&[&str], _) = match name.as_str() {
             "chatbot" => (&["Opening hours: 9–5."], "success"),
-            "agent" => (&[WEATHER, r#"{"weather": "4 C"}"#, "It is 4 C."], "success"),
+            "agent" => (&[WEATHER, "4 C", "It is 4 C."], "success"),
             "new-agent" => (&[&format!("Checking. {WEATHER}"), "4 C", "It is 4 C."], "success"),
             "chatflow" => (&["Be brief.", "Done."], "success"),
             "moderated" => (&["I cannot say."], "success"),
@@ -133,6 +133,54 @@ fn streams_written_from_difys_description_have_their_messages_and_endings() {
         assert_eq!(stream.ending(), ending, "{name}");
         assert_eq!(stream.last()["usage"][0]["totalTokens"] == 15, ending == "success", "{name}");
     }
+}
+
+fn read_preset(name: &str, frames: &[Value]) -> Stream {
+    let body: String = frames.iter().map(|frame| format!("data: {frame}\n\n")).collect();
+    read_with(&format!("preset = '{name}'"), "text/event-stream", body.as_bytes())
+}
+
+#[test]
+fn difys_moderation_replaces_the_text_on_both_sides_of_a_call() {
+    let said = |text| json!({"event": "agent_message", "answer": text});
+    let call = json!({"event": "agent_thought", "id": "t", "tool": "look", "tool_input": "{}", "observation": "seen"});
+    let last = [json!({"event": "message_replace", "answer": "Withheld."}), json!({"event": "message_end"})];
+    for before in [vec![said("Flagged"), call.clone()], vec![said("Flagged"), call, said("More")]] {
+        assert_eq!(
+            transcript(&read_preset("dify", &[&before[..], &last].concat())),
+            ["<look {}>", "seen", "Withheld."]
+        );
+    }
+}
+
+#[test]
+fn tools_that_dify_joins_are_calls_of_their_own() {
+    let inputs = json!({"weather": {"city": "Oslo"}, "clock": {}}).to_string();
+    let thought = |results: &str| json!({"event": "agent_thought", "id": "t", "tool": "weather;clock", "tool_input": inputs, "observation": results});
+    let frames = [thought(""), thought(r#"{"weather": "4 C", "clock": "noon"}"#), json!({"event": "message_end"})];
+    assert_eq!(transcript(&read_preset("dify", &frames)), [r#"<weather {"city":"Oslo"}> <clock {}>"#, "4 C", "noon"]);
+}
+
+#[test]
+fn a_dify_workflow_that_was_stopped_is_no_success_whichever_end_comes_first() {
+    for (status, ending) in [("stopped", "upstream_error"), ("succeeded", "success")] {
+        let begun = [json!({"event": "workflow_started"}), json!({"event": "message", "answer": "Half"})];
+        let mut ends =
+            [json!({"event": "workflow_finished", "data": {"status": status}}), json!({"event": "message_end"})];
+        for _ in 0..2 {
+            assert_eq!(read_preset("dify", &[&begun[..], &ends].concat()).ending(), ending);
+            ends.reverse();
+        }
+    }
+}
+
+#[test]
+fn the_output_of_an_item_that_n8n_streams_as_json_is_the_answer() {
+    let item = |node: &str, content: &str| json!({"type": "item", "content": content, "metadata": {"nodeId": node}});
+    let responded = item("respond", r#"{"output":"Hello"}"#);
+    assert_eq!(transcript(&read_preset("n8n", std::slice::from_ref(&responded))), ["Hello"]);
+    assert_eq!(transcript(&read_preset("n8n", &[item("agent", "Hello"), responded])), ["Hello"]);
+    assert_eq!(transcript(&read_preset("n8n", &[item("agent", r#"{"city":"Oslo"}"#)])), [r#"{"city":"Oslo"}"#]);
 }
 
 #[test]

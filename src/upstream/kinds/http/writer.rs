@@ -91,6 +91,23 @@ impl Writer {
         out.push(Update::Rewrite(Box::new(record)))
     }
 
+    /// Takes back all text, whichever message or lane has it, and says `whole` instead. Calls stay.
+    pub fn replace_all(&mut self, whole: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
+        if !self.lane.has_call
+            && self.lane.earlier_messages.is_empty()
+            && self.other_lanes.is_empty()
+            && !whole.is_empty()
+        {
+            return self.restate(whole, out);
+        }
+        let lanes = take(&mut self.other_lanes).into_values().chain([replace(&mut self.lane, Lane::new())]);
+        for key in lanes.flat_map(|lane| lane.earlier_messages.into_iter().chain([lane.message])) {
+            out.push(Update::TextEnd { key: &key })?;
+            out.push(Update::Withdraw(Entity::Message(&key)))?;
+        }
+        self.say(whole, out)
+    }
+
     #[inline]
     pub fn think(&mut self, delta: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
         if delta.is_empty() {

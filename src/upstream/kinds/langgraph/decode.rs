@@ -14,6 +14,7 @@ use super::is_missing;
 use super::record::Record;
 use super::replies::Replies;
 use super::schema::Schema;
+use super::subagents::{self, Subagents};
 use super::wire::{Message, Meta};
 use crate::agui::{Ending, Interrupt, Reason, Update, Violation, mint_id};
 use crate::upstream::kinds::graph::{self, Members, StateWatch, lenient};
@@ -25,6 +26,9 @@ pub struct RunDecoder {
     run: Option<String>,
     replies: Replies,
     record: Record,
+    subagents: Subagents,
+    /// How often the server has started the run over.
+    retries: u64,
     /// The namespace and node of the last streamed message, so that a token need not look for its step.
     speaker: (String, String),
     /// The graph and subgraphs that have reported the state that they start with.
@@ -62,23 +66,45 @@ impl RunDecoder {
             self.speaker = (namespace.to_owned(), node.to_owned());
             enter_step(namespace, node, out)?;
         }
-        Ok(self.replies.streamed(&message, &meta, out)?)
+        if let Some(call) = message.tool_call_id.as_deref() {
+            self.subagents.end_for(call, out)?;
+        }
+        Ok(self.replies.streamed(&message, &meta, &mut out.of_subagent(subagents::acting_in(namespace)))?)
+    }
+
+    /// A server that retries a run goes on from its last checkpoint, so the step that was under way comes again.
+    fn metadata(&mut self, mut members: Members<'_>, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.run = members.take("run_id").or(self.run.take());
+        let retries = members.take::<u64>("attempt").unwrap_or(1).saturating_sub(1);
+        if retries > self.retries {
+            self.retries = retries;
+            self.speaker = Default::default();
+            self.interrupts.clear();
+            self.replies.take_back_drafts(out)?;
+        }
+        Ok(())
     }
 
     /// What nodes wrote as they ended.
     fn updates(&mut self, namespace: &str, nodes: &Members<'_>, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
         self.speaker = Default::default();
+        let subagent = subagents::acting_in(namespace);
         for (node, writes) in nodes.iter() {
             if node == "__interrupt__" {
                 out.hold(writes.get().len());
-                self.pause(serde_json::from_str(writes.get())?);
+                self.pause(serde_json::from_str(writes.get())?, subagent);
             } else if !node.starts_with("__") {
                 let step = enter_step(namespace, node, out)?;
                 // A node that returns several commands has a list of writes.
                 let writes: Vec<Members<'_>> =
                     lenient(writes).or_else(|| Some(vec![lenient(writes)?])).unwrap_or_default();
                 for messages in writes.into_iter().filter_map(|mut keys| keys.remove("messages")) {
-                    Message::list(messages).try_for_each(|message| self.replies.saved(&message, out))?;
+                    for message in Message::list(messages) {
+                        if let Some(call) = message.tool_call_id.as_deref() {
+                            self.subagents.end_for(call, out)?;
+                        }
+                        self.replies.saved(&message, &mut out.of_subagent(subagent))?;
+                    }
                     self.record.expect(namespace, messages, &self.replies);
                 }
                 out.push(Update::StepEnd { name: &step })?;
@@ -87,11 +113,12 @@ impl RunDecoder {
         Ok(())
     }
 
-    fn pause(&mut self, questions: Vec<Question>) {
+    fn pause(&mut self, questions: Vec<Question>, subagent: Option<&str>) {
         self.at_breakpoint |= questions.is_empty();
         self.interrupts.extend(questions.into_iter().map(|question| {
             let mut interrupt = graph::interrupt_from(question.id, question.value);
             interrupt.response_schema = question.response_schema.or(interrupt.response_schema);
+            interrupt.subagent_run_id = subagent.map(str::to_owned);
             interrupt
         }));
     }
@@ -133,6 +160,9 @@ impl RunDecoder {
     ) -> Result<(), Violation> {
         if is_first {
             Message::list(list).for_each(|message| self.replies.pass_over(&message, out));
+            if let Some(subagent) = subagents::acting_in(namespace) {
+                self.subagents.start(subagent, list, out)?;
+            }
         }
         if !namespace.is_empty() {
             self.record.expect(namespace, list, &self.replies);
@@ -230,7 +260,7 @@ impl Decoder for RunDecoder {
                     self.dispatched(&name, data, out)?;
                 }
             }
-            "metadata" => self.run = frame.json::<Members<'_>>()?.take("run_id").or(self.run.take()),
+            "metadata" => self.metadata(frame.json()?, out)?,
             "error" => return Err(UpstreamError::reported(frame.data)),
             _ => {}
         }

@@ -1,11 +1,14 @@
 //! The output of one model call, from its first token until it is seen in the graph's state.
 
 use super::wire::{Message, Meta, Piece};
-use crate::agui::{Update, Violation};
+use crate::agui::{Entity, Update, Violation};
 use crate::upstream::Sink;
 
 pub struct Draft {
+    /// Its key. That is `streamed_as`, unless an attempt that was taken back has used it.
     pub id: String,
+    pub streamed_as: String,
+    pub is_a_subagents: bool,
     reasoning_id: String,
     is_reasoning: bool,
     pub shows_text: bool,
@@ -16,10 +19,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(id: &str, meta: &Meta<'_>) -> Self {
+    pub fn new(id: String, streamed_as: &str, meta: &Meta<'_>, is_a_subagents: bool) -> Self {
         Self {
-            id: id.to_owned(),
             reasoning_id: format!("{id}-reasoning"),
+            id,
+            streamed_as: streamed_as.to_owned(),
+            is_a_subagents,
             is_reasoning: false,
             shows_text: meta.shows_text(),
             shows_calls: meta.shows_calls(),
@@ -62,6 +67,13 @@ impl Draft {
         } else {
             Ok(())
         }
+    }
+
+    pub fn take_back(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.close(out)?;
+        out.push(Update::Withdraw(Entity::Reasoning(&self.reasoning_id)))?;
+        out.push(Update::Withdraw(Entity::Message(&self.id)))?;
+        self.calls.iter().try_for_each(|(_, key)| out.push(Update::Withdraw(Entity::ToolCall(key))))
     }
 
     pub fn close(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {

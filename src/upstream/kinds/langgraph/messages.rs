@@ -38,7 +38,8 @@ fn rewound(call: &Call<'_>, base: &Checkpoint, shares_threads: bool) -> Vec<Valu
     let first_known = base.messages.iter().position(|saved| known.contains(saved.id.as_str()));
     let older = if shares_threads { first_known.unwrap_or(0) } else { 0 };
     let is_input = |id: &str| call.input.iter().any(|message| message.id == id);
-    let earlier: Vec<&Message> = call.history.iter().filter(|message| !is_input(&message.id)).collect();
+    let earlier: Vec<&Message> =
+        call.history.iter().filter(|message| is_the_graphs(message) && !is_input(&message.id)).collect();
 
     let ours = &base.messages[older..];
     let earlier_turns = earlier.iter().filter(|message| message.role == Role::User).count();
@@ -116,5 +117,13 @@ fn with_results(saved: Vec<Value>, results: &[(usize, Value)]) -> Vec<Value> {
 }
 
 fn whole_history(call: &Call<'_>) -> impl Iterator<Item = Value> {
-    graph::paired(call.history, false).into_iter().filter_map(|message| to_langchain(&message))
+    graph::paired(call.history, false)
+        .into_iter()
+        .filter(|message| is_the_graphs(message))
+        .filter_map(|message| to_langchain(&message))
+}
+
+/// A subagent's messages are in no state but its own.
+fn is_the_graphs(message: &Message) -> bool {
+    message.subagent_run_id.is_none()
 }

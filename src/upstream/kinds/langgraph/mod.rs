@@ -8,6 +8,7 @@ mod existing;
 mod history;
 mod input;
 mod messages;
+mod reconnect;
 mod record;
 mod reducers;
 mod rejoin;
@@ -15,6 +16,7 @@ mod replies;
 mod request;
 mod schema;
 mod state;
+mod subagents;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -29,6 +31,7 @@ use serde_json::{Map, Value, json};
 
 use self::checkpoint::{Checkpoint, Memo};
 use self::decode::RunDecoder;
+use self::reconnect::reconnecting;
 use self::reducers::KeptReducers;
 use self::schema::{KeptSchema, NO_SCHEMA};
 use super::{Kind, graph};
@@ -174,8 +177,15 @@ impl Adapter for LangGraph {
                 memo.updated_checkpoint.clone_from(&latest.id);
             }
             let known = call.history.iter().map(|message| message.id.clone()).chain(latest.into_message_ids());
-            let decoder = RunDecoder::new(call.thread, run, known.collect(), memo).with_keys(schema, call.removed_keys);
-            Ok(Exchange::new(response, Framing::Sse, decoder))
+            let decoder =
+                RunDecoder::new(call.thread, run.clone(), known.collect(), memo).with_keys(schema, call.removed_keys);
+            Ok(match run.filter(|_| call.recoverable) {
+                Some(run) => {
+                    let response = response.map(|body| reconnecting(body, &link, call.thread, &run));
+                    Exchange::new(response, Framing::ReplayedSse, decoder)
+                }
+                None => Exchange::new(response, Framing::Sse, decoder),
+            })
         }))
     }
 

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::checkpoint::Memo;
 use super::decode::RunDecoder;
 use super::is_missing;
+use super::reconnect::reconnecting;
 use super::schema::Schema;
 use crate::agui::Ending;
 use crate::upstream::{Call, Decoder, Exchange, Flow, Frame, Framing, Link, Sink, UpstreamError};
@@ -33,6 +34,7 @@ pub async fn rejoin(
     };
     let join = link.get(&["threads", call.thread, "runs", &run, "stream"]);
     let response = link.send(join.header(HeaderName::from_static("last-event-id"), "-1")).await?;
+    let response = response.map(|body| reconnecting(body, link, call.thread, &run));
     let known: HashSet<String> = call.history.iter().map(|message| message.id.clone()).collect();
     let decoder =
         RunDecoder::new(call.thread, Some(run), known.clone(), Memo::of(call)).with_keys(schema, call.removed_keys);

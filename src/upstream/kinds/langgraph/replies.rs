@@ -19,7 +19,10 @@ pub struct Replies {
     drafts: Vec<Draft>,
     /// Drafts that have been seen there, by the id that they have there.
     saved: HashMap<String, Draft>,
-    announced_calls: HashSet<String>,
+    /// Whether each is a subagent's.
+    announced_calls: HashMap<String, bool>,
+    /// The ids of the drafts of attempts that the server has given up.
+    taken_back: HashSet<String>,
     /// The call whose arguments the client is turning into state.
     predicted_call: Option<String>,
 }
@@ -68,7 +71,7 @@ impl Replies {
             (Author::Ai, _) => {
                 if let Some(at) = self.whole(message, &Meta::default(), out)? {
                     let draft = self.drafts.remove(at);
-                    self.settled.insert(draft.id.clone());
+                    self.settled.insert(draft.streamed_as.clone());
                     self.saved.insert(message.id().to_owned(), draft);
                 }
             }
@@ -87,13 +90,27 @@ impl Replies {
         self.saved.get(id).or_else(|| Some(&self.drafts[self.find_draft(id)?]))
     }
 
-    /// Takes back every text and call of this run whose key `is_kept` does not accept.
+    /// Takes back what has been streamed and not saved.
+    pub fn take_back_drafts(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.predicted_call = None;
+        for mut draft in std::mem::take(&mut self.drafts) {
+            draft.take_back(out)?;
+            self.announced_calls.retain(|key, _| draft.calls.iter().all(|(_, own)| own != key));
+            self.taken_back.insert(draft.streamed_as);
+        }
+        Ok(())
+    }
+
+    /// Takes back every text and call of this run whose key `is_kept` does not accept. A subagent's stay, as its own.
     pub fn withdraw(&self, is_kept: impl Fn(&str) -> bool, out: &mut Sink<'_>) -> Result<(), Violation> {
-        for draft in self.drafts.iter().chain(self.saved.values()).filter(|draft| !is_kept(&draft.id)) {
+        for draft in
+            self.drafts.iter().chain(self.saved.values()).filter(|draft| !draft.is_a_subagents && !is_kept(&draft.id))
+        {
             out.push(Update::Withdraw(Entity::Message(&draft.id)))?;
         }
-        let mut left_out = self.announced_calls.iter().filter(|key| !is_kept(key));
-        left_out.try_for_each(|key| out.push(Update::Withdraw(Entity::ToolCall(key))))
+        let mut left_out =
+            self.announced_calls.iter().filter(|&(key, is_a_subagents)| !is_a_subagents && !is_kept(key));
+        left_out.try_for_each(|(key, _)| out.push(Update::Withdraw(Entity::ToolCall(key))))
     }
 
     /// Text that a graph sends to the client by hand.
@@ -112,7 +129,7 @@ impl Replies {
         out: &mut Sink<'_>,
     ) -> Result<(), Violation> {
         let key = &call.id.as_deref().map_or_else(mint_id, str::to_owned);
-        if !self.announced_calls.contains(key) {
+        if !self.announced_calls.contains_key(key) {
             self.announce(key, call.name(), parent, meta, out)?;
             out.push(Update::ToolArgs { key, delta: &call.arguments() })?;
             out.push(Update::ToolCallEnd { key })?;
@@ -130,7 +147,7 @@ impl Replies {
         if self.settled.contains(message.id()) {
             return Ok(None);
         }
-        let at = match self.find_draft(message.id()).or_else(|| self.find_original(message)) {
+        let at = match self.find_draft(message.id()).or_else(|| self.find_original(message, out)) {
             Some(at) if self.drafts[at].is_empty() => self.fill(at, message, out)?,
             Some(at) => at,
             None => {
@@ -156,7 +173,7 @@ impl Replies {
         let calls = message.calls();
         let has_call =
             |draft: &Draft| draft.calls.iter().any(|(_, key)| calls.iter().any(|call| call.id.as_deref() == Some(key)));
-        if let Some(rest) = self.drafts.iter().rposition(has_call).or_else(|| self.find_original(message)) {
+        if let Some(rest) = self.drafts.iter().rposition(has_call).or_else(|| self.find_original(message, out)) {
             return Ok(rest);
         }
         if self.drafts[empty].shows_text {
@@ -204,24 +221,27 @@ impl Replies {
             self.predicted_call = Some(key.to_owned());
             out.push(Update::Custom { name: "PredictState", value: &predictions.into() })?;
         }
-        self.announced_calls.insert(key.to_owned());
+        self.announced_calls.insert(key.to_owned(), out.is_a_subagents());
         out.push(Update::ToolCall { key, name, parent })
     }
 
     fn find_draft(&self, id: &str) -> Option<usize> {
-        self.drafts.iter().rposition(|draft| draft.id == id)
+        self.drafts.iter().rposition(|draft| draft.streamed_as == id)
     }
 
     /// The draft that `message` is a copy of. Hidden text that a node repeats is meant to be seen.
-    fn find_original(&self, message: &Message<'_>) -> Option<usize> {
+    fn find_original(&self, message: &Message<'_>, out: &Sink<'_>) -> Option<usize> {
         let text = message.text();
-        let same = |draft: &Draft| draft.shows_text && draft.text.trim() == text.trim();
+        let same = |draft: &Draft| {
+            draft.shows_text && draft.is_a_subagents == out.is_a_subagents() && draft.text.trim() == text.trim()
+        };
         if text.is_empty() { None } else { self.drafts.iter().rposition(same) }
     }
 
     fn start_draft(&mut self, id: &str, meta: &Meta<'_>, out: &mut Sink<'_>) -> usize {
-        out.hold(size_of::<Draft>() + 2 * id.len());
-        self.drafts.push(Draft::new(id, meta));
+        out.hold(size_of::<Draft>() + 3 * id.len());
+        let key = if self.taken_back.contains(id) { mint_id() } else { id.to_owned() };
+        self.drafts.push(Draft::new(key, id, meta, out.is_a_subagents()));
         self.drafts.len() - 1
     }
 

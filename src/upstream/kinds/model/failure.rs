@@ -45,6 +45,16 @@ pub fn filtered() -> UpstreamError {
     UpstreamError::new(Reason::ContentFilter, "the provider stopped the answer")
 }
 
+/// The failure that a finish reason names. Providers keep adding such reasons, so this goes by their words.
+pub fn in_finish_reason(finish_reason: &str) -> Option<Reason> {
+    const WORDS: &[(Reason, &[&str])] = &[
+        (Reason::Timeout, &["timeout", "timed_out", "time_limit", "deadline"]),
+        (Reason::Overloaded, &["overloaded", "insufficient_system_resource"]),
+        (Reason::UpstreamFailed, &["error", "fail", "abort", "cancel"]),
+    ];
+    WORDS.iter().find(|(_, words)| mentions(finish_reason, words)).map(|(reason, _)| *reason)
+}
+
 /// An answer with nothing in it, which the provider did not end in the usual way.
 pub fn empty(finish_reason: &str) -> UpstreamError {
     UpstreamError::new(Reason::Malformed, format_args!("the answer is empty, and its finish reason is {finish_reason}"))

@@ -64,8 +64,7 @@ impl ChatDecoder {
         }
         self.finish = match &*choice.finish_reason {
             "length" | "model_length" | "max_tokens" => Some(Ending::TokenLimit),
-            "error" | "abort" => Some(Ending::Failed(Reason::UpstreamFailed)),
-            "insufficient_system_resource" => Some(Ending::Failed(Reason::Overloaded)),
+            word if let Some(reason) = failure::in_finish_reason(word) => Some(Ending::Failed(reason)),
             reason if is_filter(reason) && !self.refused => Some(Ending::Failed(Reason::ContentFilter)),
             _ => self.finish.take().or(Some(Ending::Success)),
         };

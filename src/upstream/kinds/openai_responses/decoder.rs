@@ -220,6 +220,7 @@ impl ResponsesDecoder {
         self.reply.finish(out);
         match response.incomplete_details.as_ref().map(|details| &*details.reason) {
             Some("content_filter") => Err(failure::filtered()),
+            Some(word) if let Some(reason) = failure::in_finish_reason(word) => Err(UpstreamError::new(reason, word)),
             _ if status("incomplete") => Ok(Ending::TokenLimit),
             _ => Ok(Ending::Success),
         }

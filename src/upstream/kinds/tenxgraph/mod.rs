@@ -68,6 +68,7 @@ impl Adapter for TenxGraph {
             parses_state: true,
             state: true,
             empty_turns: true,
+            ignores_repeats: true,
             interrupts: true,
             reasoning: true,
             side_effects: true,

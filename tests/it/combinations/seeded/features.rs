@@ -40,6 +40,8 @@ features! {
     Approvers,
     Hooks,
     Queue,
+    /// Every agent signs its requests.
+    Credentials,
 }
 
 const REFERRING: &str = "when = 'has(args.referred) && args.amount <= 1000'\naction = 'ask'\napprover = 'supervisor'";
@@ -74,8 +76,10 @@ impl Features {
 
     /// `has_vault` is whether the hidden tool's server and rule are there.
     pub fn config(&self, upstream: &str, shop: &Shop, receiver: &Receiver, has_vault: bool) -> String {
+        let signing = self.text(Feature::Credentials, "credentials = { kind = 'aws', region = 'r', service = 's' }\n");
         let [first, spare] = PRICES.map(|(model, input, output)| {
-            format!("url = '{upstream}'\nmodel = '{model}'\nprice = {{ input = {input:?}, output = {output:?} }}\n")
+            let price = format!("price = {{ input = {input:?}, output = {output:?} }}");
+            format!("url = '{upstream}'\nmodel = '{model}'\n{price}\n{signing}")
         });
         let guards = [self.text(Feature::Masking, "'mask',"), self.text(Feature::Blocking, "'block'")].concat();
         let (a2ui, snapshots) = (self.has(Feature::A2ui), self.has(Feature::Snapshots));
@@ -89,6 +93,7 @@ impl Features {
             &if has_vault { shop.config("vault") } else { String::new() },
             &format!("[agents.spare]\n{spare}"),
             &format!("[agents.runtime]\nkind = 'ag-ui'\nurl = '{upstream}/runtime'\nserver_tools = []\n{of_both}"),
+            signing,
             &self.rules_of_both("runtime", has_vault),
             &format!("[agents.chat]\n{first}retries = 0\n{of_both}"),
             if has_vault { "mcp = ['shop', 'vault']\n" } else { "mcp = ['shop']\n" },

@@ -26,6 +26,7 @@ pub const ALL: &[(&str, Check)] = &[
     (LEDGER, the_ledger_has_each_turn),
     ("each model's tokens have its price", each_model_has_its_price),
     ("an erasure leaves no row", an_erasure_leaves_no_row),
+    ("no request goes without its credential", |evidence| none(&evidence.unsigned)),
 ];
 
 /// A route's answer, or a stream's events.
@@ -43,6 +44,8 @@ pub struct Evidence {
     pub announced: Vec<Sight>,
     /// The ids of the messages that were queued, and the messages that their thread then ends with.
     pub queued: Option<(Vec<&'static str>, Vec<Value>)>,
+    /// The paths of requests that should have been signed.
+    pub unsigned: Vec<String>,
     pub guarded_rows: Vec<String>,
     pub rows_after_erasure: Vec<String>,
     /// The rules' verdict on each call that the model has made, by its id.

@@ -13,8 +13,8 @@ use super::script::{Author, BLOCKED, MASKED};
 use crate::combinations::fixtures::requests::views;
 use crate::combinations::fixtures::shop::Shop;
 use crate::combinations::fixtures::{Site, Store, settled};
-use crate::support::Stream;
 use crate::support::receiver::Receiver;
+use crate::support::{Seen, Stream};
 
 pub struct World {
     pub features: Features,
@@ -104,6 +104,8 @@ impl World {
         let verdict = |tool: &str, arguments: &Value| self.features.verdict(tool, arguments);
         evidence.guarded_rows = guarded_rows;
         let requests = self.model.server.seen().into_iter();
+        let is_unsigned = |seen: &Seen| self.features.has(Feature::Credentials) && seen.header("x-amz-date").is_none();
+        evidence.unsigned = requests.clone().filter(is_unsigned).map(|seen| seen.path).collect();
         evidence.sent_upstream = requests.map(|seen| Sight { place: seen.path, shown: seen.body }).collect();
         evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
         evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();

@@ -2,8 +2,10 @@
 
 mod a2a;
 mod ag_ui;
+mod ai_sdk;
 mod chat_faults;
 mod every_kind;
+mod frameworks;
 mod history;
 mod http;
 mod langgraph;

@@ -1,6 +1,7 @@
 //! `kind = "http"`: what is sent, how replies are told apart, and the commands that help to set it up.
 
 mod commands;
+mod dify;
 mod replies;
 mod requests;
 

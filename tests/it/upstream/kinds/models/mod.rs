@@ -1,6 +1,7 @@
 //! The model kinds: no refusal ends a thread, and no part of an answer is lost.
 
 mod answers;
+mod failures;
 mod fallback;
 mod forms;
 mod hosted_tools;
