@@ -109,7 +109,7 @@ describe("the native API", () => {
     chat.agent.setState({ counter: 5 });
     await chat.say("hello");
     assert.deepEqual(chat.state, { counter: 5 });
-    await chat.say("call bump {"by":1}");
+    await chat.say('call bump {"by":1}');
     assert.deepEqual(chat.state, { counter: 6, log: ["bumped"] });
   });
 
