@@ -133,7 +133,7 @@ fn while_held(rules: Rules, thread: &ThreadIndex<'_>, sent: &Sent<'_>) -> Plan {
     if results.is_empty() && users.is_empty() {
         let last =
             turn_of(sent.messages).next_back().filter(|_| sent.resume.is_empty() && sent.trigger == Trigger::Messages);
-        return last.map_or(Plan::NothingNew, |last| go_back_to(thread, last, rules.rewind));
+        return last.map_or(Plan::NothingNew, |last| go_back_to(thread, last, rules));
     }
     let mut machine = thread.machine.clone();
     machine.add_input(&results);
@@ -231,11 +231,11 @@ fn continue_stored(thread: &ThreadIndex<'_>, request: &Sent<'_>, rules: Rules) -
     }
 
     let Some(last) = turn_of(sent).next_back() else { return Plan::NothingNew };
-    retry(thread, last).unwrap_or_else(|| go_back_to(thread, last, may_rewind))
+    retry(thread, last).unwrap_or_else(|| go_back_to(thread, last, rules))
 }
 
 /// An edit or a regenerate, if `last` is one of the user's stored messages.
-fn go_back_to(thread: &ThreadIndex<'_>, last: &Message, may_rewind: bool) -> Plan {
+fn go_back_to(thread: &ThreadIndex<'_>, last: &Message, rules: Rules) -> Plan {
     let (Role::User, Some(at)) = (last.role, thread.position(&last.id)) else { return Plan::NothingNew };
     let is_edited = !last.says_the_same(&thread.messages[at]);
     if !rules.rewind {
