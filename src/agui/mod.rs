@@ -37,7 +37,7 @@ pub use tool_names::{HiddenTools, MCP_PREFIX, ToolNames, plain_tool_name};
 pub use transcript::Transcript;
 pub use update::{Entity, Marks, Receiver, Subagent, SubagentEnd, Update};
 pub use view::{APP_PREFIX, CARD_PREFIX, ToolsByCall, View};
-pub use warning::{WarningCode, Warnings};
+pub use warning::{Warning, WarningCode, Warnings};
 
 /// The protocol version that the gateway emits.
 pub const PROTOCOL_VERSION: &str = "1.0";

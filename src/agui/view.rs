@@ -55,6 +55,11 @@ impl View {
         self.tool_of_hidden(id).is_some()
     }
 
+    /// Whether a rule hides the tool now.
+    pub fn hides_tool(&self, tool: &str) -> bool {
+        self.tools.contains(tool)
+    }
+
     pub fn state(&self, state: Option<&State>) -> Option<State> {
         state.filter(|_| !self.hides_all_state).map(|state| state.without(&self.state_keys))
     }

@@ -1,13 +1,14 @@
 //! What of the caller's did not reach the model. The terminal event lists it in `metadata.warnings`.
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// Keeps the terminal event small when a long thread has something left out of every message.
 const MAX_WARNINGS: usize = 100;
 
 /// `docs/protocol.md` explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningCode {
     MessageIgnored,
@@ -32,11 +33,11 @@ pub enum WarningCode {
     PropsIgnored,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Warning {
     code: WarningCode,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     message_id: Option<String>,
 }
 
@@ -57,6 +58,10 @@ impl Warnings {
 
     pub fn has(&self, code: WarningCode) -> bool {
         self.0.lock().iter().any(|warning| warning.code == code)
+    }
+
+    pub fn list(&self) -> Vec<Warning> {
+        self.0.lock().clone()
     }
 
     pub fn into_list(self) -> Vec<Warning> {

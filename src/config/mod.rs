@@ -9,8 +9,10 @@ mod source;
 mod tls;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use bytes::Bytes;
 
 pub use self::agent::{Agent, Busy};
 pub use self::limits::Limits;
@@ -49,6 +51,8 @@ pub struct Config {
     pub file: Option<PathBuf>,
     /// That file, and those that it names.
     pub files: Vec<PathBuf>,
+    /// The description of the routes, once it has been asked for.
+    pub openapi: OnceLock<Bytes>,
 }
 
 impl Config {
@@ -127,6 +131,7 @@ impl Config {
             telemetry,
             file: None,
             files: Vec::new(),
+            openapi: OnceLock::new(),
         }
     }
 

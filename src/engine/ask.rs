@@ -11,6 +11,7 @@ use super::output::Output;
 use super::report::RunLog;
 use super::stops::{Abort, Stops};
 use crate::agui::{Ending, Reason};
+use crate::clock;
 use crate::thread::{Phase, Receipt};
 use crate::tools::Toolbox;
 use crate::upstream::UpstreamError;
@@ -36,6 +37,7 @@ pub(super) async fn ask(
         Box::pin(claim.commit(context, out)).await?;
     }
     let began = Instant::now();
+    claim.run.turn.times.start.get_or_insert_with(clock::now);
     let size_before = out.sequencer.output_size();
     // A model can be asked again from any point. Tools cannot, so they run to their end.
     stops.may_leave = claim.is_recoverable && !context.agent.upstream.abilities.side_effects;
@@ -56,6 +58,7 @@ pub(super) async fn ask(
     };
     stops.may_leave = false;
     log.upstream_time += began.elapsed();
+    claim.run.turn.times.end = Some(clock::now());
     Box::pin(out.memory.before_storing()).await;
     meter(context, claim, out, result.as_ref().is_ok_and(|answer| answer.ending.is_complete()));
 

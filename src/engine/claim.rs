@@ -264,6 +264,7 @@ impl Claim {
             recovery.whole_messages = out.sequencer.transcript().all().count();
         }
         self.note_state(&out.sequencer);
+        self.run.note_calls(&self.thread.machine.calls, self.saved.calls(), &out.call_times);
         let mut write = self.write_of_records();
         if write.run.is_some() {
             let records = (&self.run, &self.thread.machine.calls);

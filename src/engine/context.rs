@@ -87,7 +87,7 @@ impl RunContext {
         let Origin { principal, headers: sent, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
             origin;
         let principal = &principal.for_new_thread();
-        span.describe(&input.thread_id, agent.upstream.adapter.model().map(|model| model.name.as_str()));
+        span.describe(&input, &principal.caller.owner, agent.upstream.adapter.model().map(|model| model.name.as_str()));
         let headers_for = |agent: &Agent| {
             let mut headers = agent.upstream_headers(principal, sent);
             span.inject(&mut headers);

@@ -3,6 +3,7 @@
 use super::claim::Claim;
 use super::opening::Opened;
 use super::report::{figures, report};
+use super::steps_report::report_steps;
 use super::{RunContext, announce};
 use crate::agui::{Ending, PauseForm, Reason, WarningCode};
 use crate::thread::Purpose;
@@ -18,6 +19,10 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     }
     let mut ending = out.seal_run(ending, context.agent.messages_snapshot);
     claim.run.figures = Some(figures(context, &out.sequencer, out.first_output));
+    for message in claim.thread.machine.waiting() {
+        context.warnings.add(WarningCode::MessageWaiting, Some(&message.id));
+    }
+    claim.run.warnings = context.warnings.list();
     if claim.run.purpose == Purpose::Chat {
         claim.effects.hook_events.extend(announce::run_ended(&context.config, &claim.thread, &claim.run));
     }
@@ -31,9 +36,6 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     }
 
     let Opened { mut context, claim, mut out, log, limits, .. } = *run;
-    for message in claim.thread.machine.waiting() {
-        context.warnings.add(WarningCode::MessageWaiting, Some(&message.id));
-    }
     if let Some(shown) = claim.thread.machine.shown_while_held().filter(|_| claim.run.purpose == Purpose::Chat) {
         out.sequencer.show_hold(shown);
     }
@@ -52,6 +54,7 @@ pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<
     }
     // Before the terminal event, so that the caller's next run finds its place free.
     limits.release(&claim.run).await;
+    report_steps(&context, &claim.run);
     report(&context, &ending, &out.sequencer, out.first_output, claim.run.turn.fallback, &log);
     out.finish(ending);
     Some((context, claim))

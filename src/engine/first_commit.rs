@@ -35,6 +35,8 @@ pub(super) async fn first_commit(
     calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.principal.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);
+    run.started_at = run.started_at.max(thread.last_run.as_ref().map_or(0, |last| last.started_at + 1));
+    run.trace_id = Some(context.span.trace_id().to_string());
     run.is_empty = turn.is_empty;
     run.turn.has_answers = !turn.answers.is_empty();
     run.recovery = recovery(context, keep + append.len());

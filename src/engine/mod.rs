@@ -31,6 +31,7 @@ mod saved;
 mod screening;
 mod set_aside;
 mod state;
+mod steps_report;
 mod stops;
 mod stored_answer;
 mod submit;

@@ -13,8 +13,10 @@ use super::stops::{Abort, Stops};
 use crate::agui::{
     Ending, Entity, Marks, Message, Reason, Receiver, Role, Sequencer, Transcript, Update, Usage, Violation,
 };
+use crate::clock;
 use crate::live::Feed;
 use crate::policy::guard::{Checks, Screen};
+use crate::thread::{MAX_TIMED_CALLS, Times};
 use crate::tools::{Cards, ToolResult};
 use crate::upstream::{AnswerReader, UpstreamError};
 
@@ -27,6 +29,8 @@ pub(super) struct Output {
     pub(super) turn_usage: Vec<Usage>,
     /// The bytes of text, reasoning and arguments that it has written in that time, whatever became of them.
     pub(super) turn_bytes: usize,
+    /// From when a call was whole, or the gateway started it, until its result came.
+    pub(super) call_times: HashMap<String, Times>,
     /// Present during an attempt, if a guard looks at output.
     screen: Option<Box<Screen>>,
     /// Present if A2UI is on.
@@ -35,7 +39,17 @@ pub(super) struct Output {
 
 impl Output {
     pub(super) fn new(sequencer: Sequencer, cards: Option<Box<Cards>>, feed: Arc<Feed>, memory: RunMemory) -> Self {
-        Self { sequencer, feed, memory, first_output: None, turn_usage: Vec::new(), turn_bytes: 0, screen: None, cards }
+        Self {
+            sequencer,
+            feed,
+            memory,
+            first_output: None,
+            turn_usage: Vec::new(),
+            turn_bytes: 0,
+            call_times: HashMap::new(),
+            screen: None,
+            cards,
+        }
     }
 
     /// `input` joins the thread.
@@ -80,9 +94,20 @@ impl Output {
 
     /// Returns the id of the result.
     pub(super) fn answer_call(&mut self, call_id: &str, result: &ToolResult) -> String {
+        self.time_call(call_id, true);
         let id = self.sequencer.answer_call(call_id, &result.content, result.outcome.error());
         self.draw_cards();
         id
+    }
+
+    /// Notes that the call starts now, or ends.
+    pub(super) fn time_call(&mut self, call_id: &str, has_ended: bool) {
+        if self.call_times.len() < MAX_TIMED_CALLS || self.call_times.contains_key(call_id) {
+            let times = self.call_times.entry(call_id.to_owned()).or_default();
+            if times.end.is_none() {
+                *(if has_ended { &mut times.end } else { &mut times.start }) = Some(clock::now());
+            }
+        }
     }
 
     /// See [`Sequencer::seal`].
@@ -183,7 +208,16 @@ impl Output {
             let weight = self.sequencer.weight_to_patch(patch);
             self.memory.reservation.try_grow(weight).map_err(|shortage| Violation::NoRoom(shortage.into()))?;
         }
+        let call = match &update {
+            Update::ToolCall { key, .. } | Update::ToolCallEnd { key } => Some((*key, false)),
+            Update::ToolResult { call, .. } => Some((*call, true)),
+            _ => None,
+        };
         self.sequencer.push_marked(update, marks)?;
+        if let Some((key, has_ended)) = call {
+            let id = self.sequencer.renamed_calls().get(key).map_or(key, String::as_str).to_owned();
+            self.time_call(&id, has_ended);
+        }
         self.draw_cards();
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::RunContext;
+use super::steps_report::report_guards;
 use super::stops::Abort;
 use crate::agui::{Ending, Message, Sequencer, Transcript, Usage};
 use crate::telemetry::RunFigures;
@@ -63,6 +64,7 @@ pub(super) fn report(
         Purpose::Chat | Purpose::Suggestion => metrics.record_run(&figures),
         Purpose::Title | Purpose::AppRequest => metrics.record_tokens(&figures),
     }
+    report_guards(context);
     context.span.end(&context.request_id, &figures);
     let error = log.failure.as_ref();
     let (answering_agent, _) = context.route(fallbacks_used);

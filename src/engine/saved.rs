@@ -39,6 +39,10 @@ impl Saved {
         self.state.as_ref()
     }
 
+    pub(super) fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
     pub(super) fn inherit(&mut self, unfinished: Vec<Message>) {
         self.inherited = unfinished;
     }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokio::runtime::Handle;
 
 use super::Handler;
@@ -26,8 +27,13 @@ pub fn admin_service(gateway: Arc<Gateway>, workers: Arc<[Handle]>) -> impl Hand
     })
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Health {
+    status: &'static str,
+}
+
 pub fn health() -> Response {
-    reply::json(&json!({"status": "ok"}))
+    reply::json(&Health { status: "ok" })
 }
 
 pub async fn readiness(gateway: &Gateway) -> Result<Response, Refusal> {

@@ -1,11 +1,13 @@
 //! The approvers' routes. An approver sees the call, and nothing else of the thread.
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::context::Context;
-use super::period::timestamp;
+use super::paging::{cursor, next_cursor, time_and_key};
+use super::period::Time;
 use super::reply::{self, Response};
-use super::threads::cursor;
 use crate::agui::approval::{Decision, Proposal};
 use crate::agui::{InvalidInput, json};
 use crate::clock::{self, Millis};
@@ -18,10 +20,39 @@ use crate::thread::{ApprovalRequest, Ruling};
 
 const MAX_ANSWER: usize = 256 << 10;
 
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approvals {
+    approvals: Vec<Approval>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    id: String,
+    agent_id: String,
+    thread_id: String,
+    caller: String,
+    tool: String,
+    args: Map<String, Value>,
+    /// Whether an answer may have `editedArgs`.
+    editable: bool,
+    /// The permission that it takes to answer.
+    approver: String,
+    requested_at: Time,
+    expires_at: Time,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Decided {
+    id: String,
+    decision: &'static str,
+}
+
 pub async fn list(context: &Context) -> Result<Response, Refusal> {
     let (query, principal) = (context.query(), &context.principal);
-    let parse = |text: &str| text.split_once('_').and_then(|(time, id)| Some((time.parse().ok()?, id.to_owned())));
-    let (limit, after) = (query.limit(50, 200)?, cursor(query, parse)?.unwrap_or((Millis::MIN, String::new())));
+    let (limit, after) = (query.limit(50, 200)?, cursor(query, time_and_key)?.unwrap_or((Millis::MIN, String::new())));
     let mut page = Vec::new();
     if principal.caller.is_signed_in() && !principal.permissions.is_empty() {
         let (caller, permissions) = (principal.caller.owner.clone(), principal.permissions.clone());
@@ -29,29 +60,27 @@ pub async fn list(context: &Context) -> Result<Response, Refusal> {
         page = context.store().in_turn(context.gateway.store.approvals(wanted)).await?;
     }
     context.memory.grow(page.iter().map(|approval| approval.request.len() * COPIES).sum()).await?;
-    let has_more = page.len() > limit as usize;
-    page.truncate(limit as usize);
-    let next = page.last().filter(|_| has_more).map(|last| format!("{}_{}", last.requested_at, last.id));
-    let approvals: Vec<Value> = page.iter().map(|approval| shown(&context.config, approval)).collect();
-    Ok(reply::json(&json!({"approvals": approvals, "nextCursor": next})))
+    let next_cursor = next_cursor(&mut page, limit, |last| format!("{}_{}", last.requested_at, last.id));
+    let approvals = page.iter().map(|approval| shown(&context.config, approval)).collect();
+    Ok(reply::json(&Approvals { approvals, next_cursor }))
 }
 
-pub fn shown(config: &Config, approval: &StoredApproval) -> Value {
+pub fn shown(config: &Config, approval: &StoredApproval) -> Approval {
     let request: ApprovalRequest = decode(&approval.request).unwrap_or_default();
     let mut agent = approval.agent.clone();
     config.follow_rename(&mut agent);
-    json!({
-        "id": approval.id,
-        "agentId": agent,
-        "threadId": approval.thread,
-        "caller": approval.owner,
-        "tool": request.tool,
-        "args": request.arguments,
-        "editable": request.is_editable,
-        "approver": approval.permission,
-        "requestedAt": timestamp(approval.requested_at),
-        "expiresAt": timestamp(approval.expires_at),
-    })
+    Approval {
+        id: approval.id.clone(),
+        agent_id: agent,
+        thread_id: approval.thread.clone(),
+        caller: approval.owner.clone(),
+        tool: request.tool,
+        args: request.arguments,
+        editable: request.is_editable,
+        approver: approval.permission.clone(),
+        requested_at: approval.requested_at.into(),
+        expires_at: approval.expires_at.into(),
+    }
 }
 
 pub async fn answer(context: &mut Context, id: &str) -> Result<Response, Refusal> {
@@ -68,7 +97,7 @@ pub async fn answer(context: &mut Context, id: &str) -> Result<Response, Refusal
     screen_ruling(&context.config, context.store(), &approval, &mut ruling, who).await?;
     let decision = ruling.word();
     close(context, &approval, ruling).await?;
-    Ok(reply::json(&json!({"id": approval.id, "decision": decision})))
+    Ok(reply::json(&Decided { id: approval.id, decision }))
 }
 
 pub async fn withdraw(context: &Context, id: &str) -> Result<Response, Refusal> {

@@ -9,6 +9,7 @@ use http::uri::Authority;
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use super::REQUEST_ID;
@@ -102,6 +103,14 @@ impl Context {
         Ok(Arc::clone(agent))
     }
 
+    /// Every id under which threads of the agent may be stored. It need not be configured any more.
+    pub fn ids_of_agent(&self, id: String) -> Vec<String> {
+        match self.config.agent(Some(&id)) {
+            Some(agent) => agent.ids().map(str::to_owned).collect(),
+            None => vec![id],
+        }
+    }
+
     /// How this request's stream is written. `agent` is absent if the thread's is no longer configured.
     pub fn dialect(&self, agent: Option<&Agent>, versioned: bool) -> Dialect {
         let pause = match agent.map(|agent| agent.pause_form).unwrap_or_default() {
@@ -193,6 +202,12 @@ impl Query<'_> {
             None | Some("false" | "0") => Ok(false),
             Some(_) => Err(InvalidInput::new(name, "must be true or false")),
         }
+    }
+
+    /// One of the names that `T` is written as, which `names` lists for the refusal.
+    pub fn choice<T: DeserializeOwned>(self, name: &str, names: &str) -> Result<Option<T>, InvalidInput> {
+        let read = |text: String| serde_json::from_value(text.to_ascii_lowercase().into());
+        self.get(name).map(read).transpose().map_err(|_| InvalidInput::new(name, format!("must be {names}")))
     }
 
     /// `limit`, cut down to `most`.

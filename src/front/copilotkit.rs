@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
-use serde_json::{Map, Value, json};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::agents::ListedAgent;
 use super::context::{Context, Query};
-use super::reply::{self, Response};
+use super::reply::{self, Done, Response};
 use super::routes::{self, Found, Names, Operation};
 use super::runs::Mode;
 use super::{agents, runs, threads};
@@ -27,6 +31,48 @@ pub enum Verb {
     Rename,
     Archive,
     Delete,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RuntimeInfo {
+    version: &'static str,
+    mode: &'static str,
+    suggestions: bool,
+    a2ui_enabled: bool,
+    a2ui: A2ui,
+    #[schemars(with = "std::collections::HashMap<String, ListedAgent>")]
+    agents: IndexMap<String, ListedAgent>,
+    thread_endpoints: ThreadEndpoints,
+    single_route: SingleRoute,
+    telemetry_disabled: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct A2ui {
+    enabled: bool,
+    agents: Vec<String>,
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ThreadEndpoints {
+    list: bool,
+    inspect: bool,
+    mutations: bool,
+    realtime_metadata: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct SingleRoute {
+    resource_operations: bool,
+    thread_endpoints: ThreadEndpoints,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Stopped {
+    stopped: bool,
 }
 
 pub async fn rest(context: &mut Context, call: Verb, names: &Names) -> Result<Response, Refusal> {
@@ -91,7 +137,7 @@ async fn answer(
         Verb::List => list(context, query).await,
         Verb::Rename => update(context, thread, &body.value).await,
         Verb::Archive => update(context, thread, &json!({"archived": true})).await,
-        Verb::Delete => threads::delete(context, thread).await.map(|_| reply::json(&json!({}))),
+        Verb::Delete => threads::delete(context, thread).await.map(|_| reply::json(&Done {})),
     }
 }
 
@@ -104,21 +150,20 @@ fn info(context: &Context) -> Response {
     let default = agent(context, Config::DEFAULT_ALIAS).ok();
     let named = agents::usable(context).flat_map(|agent| agent.ids().map(move |id| (id, agent)));
     let all = named.chain(default.as_deref().map(|agent| (Config::DEFAULT_ALIAS, agent)));
-    let with_a2ui: Vec<&str> = all.clone().filter(|(_, agent)| agent.tools.a2ui).map(|(id, _)| id).collect();
-    let agents: Map<_, _> = all.map(|(id, agent)| (id.to_owned(), agents::describe(context, agent))).collect();
-    let can_list = threads::may_list(context);
-    let endpoints = json!({"list": can_list, "inspect": false, "mutations": true, "realtimeMetadata": false});
-    reply::json(&json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "mode": "sse",
-        "suggestions": true,
-        "a2uiEnabled": !with_a2ui.is_empty(),
-        "a2ui": {"enabled": !with_a2ui.is_empty(), "agents": with_a2ui},
-        "agents": agents,
-        "threadEndpoints": endpoints,
-        "singleRoute": {"resourceOperations": true, "threadEndpoints": endpoints},
-        "telemetryDisabled": true,
-    }))
+    let with_a2ui: Vec<_> = all.clone().filter(|(_, agent)| agent.tools.a2ui).map(|(id, _)| id.to_owned()).collect();
+    let thread_endpoints =
+        ThreadEndpoints { list: threads::may_list(context), inspect: false, mutations: true, realtime_metadata: false };
+    reply::json(&RuntimeInfo {
+        version: env!("CARGO_PKG_VERSION"),
+        mode: "sse",
+        suggestions: true,
+        a2ui_enabled: !with_a2ui.is_empty(),
+        a2ui: A2ui { enabled: !with_a2ui.is_empty(), agents: with_a2ui },
+        agents: all.map(|(id, agent)| (id.to_owned(), agents::describe(context, agent))).collect(),
+        thread_endpoints,
+        single_route: SingleRoute { resource_operations: true, thread_endpoints },
+        telemetry_disabled: true,
+    })
 }
 
 /// Here a closed connection is a reload and not a stop, so the run is detached.
@@ -162,23 +207,21 @@ async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Respo
         Some(thread) => live::cancel(&context.gateway.live, &thread).await?,
         None => false,
     };
-    Ok(reply::json(&json!({"stopped": stopped})))
+    Ok(reply::json(&Stopped { stopped }))
 }
 
 async fn update(context: &Context, id: &str, changes: &Value) -> Result<Response, Refusal> {
     threads::update(context, threads::own(context, id).await?, changes).await?;
-    Ok(reply::json(&json!({})))
+    Ok(reply::json(&Done {}))
 }
 
 async fn list(context: &Context, query: Query<'_>) -> Result<Response, Refusal> {
     let asked = query.get("agentId");
     let agent = asked.as_deref().map(|id| agent(context, id)).transpose()?;
-    let (page, next) =
+    let mut page =
         threads::page(context, query, agent.map(|agent| agent.id.clone()), query.flag("includeArchived")?).await?;
-    let entry = |thread| {
-        let mut entry = threads::summary(thread);
-        entry["agentId"] = asked.as_ref().unwrap_or(&thread.agent).as_str().into();
-        entry
-    };
-    Ok(reply::json(&json!({"threads": page.iter().map(entry).collect::<Vec<_>>(), "nextCursor": next})))
+    if let Some(asked) = asked {
+        page.threads.iter_mut().for_each(|thread| thread.agent_id.clone_from(&asked));
+    }
+    Ok(reply::json(&page))
 }

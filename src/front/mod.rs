@@ -6,9 +6,12 @@ mod approvals;
 mod body;
 mod context;
 mod copilotkit;
+mod feedback;
+mod history;
 mod openapi;
 mod operator;
 mod origin;
+mod paging;
 mod period;
 mod playground;
 mod reply;
@@ -16,6 +19,7 @@ mod routes;
 mod runs;
 mod screening;
 mod sign_in;
+mod table;
 mod threads;
 mod usage;
 mod visitors;
@@ -154,6 +158,10 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::DeleteThread => threads::delete(context, thread).await,
         Operation::Messages => messages::list(context, thread).await,
         Operation::Events => threads::events(context, thread).await,
+        Operation::Runs => Box::pin(history::of_thread(context, thread)).await,
+        Operation::SetFeedback => {
+            Box::pin(feedback::set(context, thread, names.message.as_deref().unwrap_or_default())).await
+        }
         Operation::Cancel => threads::cancel(context, thread).await,
         Operation::ListApprovals => approvals::list(context).await,
         Operation::AnswerApproval => {
@@ -174,7 +182,7 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::CopilotKitSingle => copilotkit::single(context).await,
         Operation::Health => Ok(admin::health()),
         Operation::Ready => admin::readiness(&context.gateway).await,
-        Operation::OpenApi => Ok(reply::json(&openapi::document(&config))),
+        Operation::OpenApi => Ok(openapi::answer(&config)),
         Operation::Playground => playground::file(context, names.file.as_deref().unwrap_or_default()),
         Operation::Markdown => playground::render(context).await,
     }

@@ -2,10 +2,22 @@
 
 use std::time::UNIX_EPOCH;
 
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use super::context::Query;
 use crate::agui::{InvalidInput, parse_time};
-pub use crate::clock::timestamp;
-use crate::clock::{DAY, Millis};
+use crate::clock::{DAY, Millis, timestamp};
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline, extend("format" = "date-time"))]
+pub struct Time(String);
+
+impl From<Millis> for Time {
+    fn from(at: Millis) -> Self {
+        Self(timestamp(at))
+    }
+}
 
 /// `from` and `to`, both included.
 pub struct Period {
@@ -29,6 +41,11 @@ impl Period {
             return Err(InvalidInput::new("to", "is before from"));
         }
         Ok(Self { first, last })
+    }
+
+    /// The first moment after it.
+    pub fn end(&self) -> Millis {
+        self.last.unwrap_or(Millis::MAX).saturating_add(1)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The playground's files, and the Markdown that the page has the gateway render.
 
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
 
 use super::context::Context;
 use super::reply::{self, Response};
@@ -12,6 +14,12 @@ const MAX_TEXTS: usize = 100;
 
 /// Events, HTML and a tree, for text that is nearly all markup.
 const MEMORY_PER_BYTE: usize = 200;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Rendered {
+    /// `null` for a text that is to be shown as it is.
+    html: Vec<Option<String>>,
+}
 
 fn not_found() -> Refusal {
     Cause::NotFound.because("the playground is off, or has no such file")
@@ -37,5 +45,5 @@ pub async fn render(context: &mut Context) -> Result<Response, Refusal> {
     context.memory.grow(size * MEMORY_PER_BYTE).await?;
     context.memory.move_if_large().await;
     let html: Vec<Option<String>> = texts.iter().map(|text| markdown::render(text)).collect();
-    Ok(reply::json(&json!({"html": html})))
+    Ok(reply::json(&Rendered { html }))
 }

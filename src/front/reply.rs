@@ -8,8 +8,8 @@ use bytes::Bytes;
 use http::StatusCode;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http_body::{Frame, SizeHint};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::agui::{self, Contract};
@@ -117,7 +117,8 @@ fn document(content_type: &'static str, content: Content) -> Response {
     with_headers(content, headers)
 }
 
-pub fn json(value: &impl Serialize) -> Response {
+/// An answer has a schema, which `openapi.rs` publishes.
+pub fn json(value: &(impl Serialize + JsonSchema)) -> Response {
     whole("application/json", agui::json::to_vec(value))
 }
 
@@ -155,16 +156,49 @@ pub fn following(following: Following) -> Response {
     response
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Refused {
+    error: Error,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Error {
+    code: &'static str,
+    message: String,
+    details: Vec<FieldError>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FieldError {
+    field: String,
+    message: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct NumberedRefusal {
+    /// The status times 1000.
+    code: u32,
+    message: String,
+}
+
+/// An object with no members.
+#[derive(Serialize, JsonSchema)]
+pub struct Done {}
+
 pub fn refusal(refusal: Refusal, contract: Contract) -> Response {
     let Details { cause, message, field, headers, .. } = *refusal.0;
     let (status, code) = cause.status_and_code();
     let status =
         if contract == Contract::Run && cause == Cause::InvalidInput { StatusCode::BAD_REQUEST } else { status };
-    let details: Vec<_> = field.iter().map(|field| json!({"field": field, "message": message})).collect();
-    let mut response = json(&match contract {
-        Contract::V1 => json!({"error": {"code": code, "message": message, "details": details}}),
-        Contract::Run => json!({"code": u32::from(status.as_u16()) * 1000, "message": message}),
-    });
+    let mut response = match contract {
+        Contract::V1 => {
+            let details = field.map(|field| FieldError { field, message: message.to_string() }).into_iter().collect();
+            json(&Refused { error: Error { code, message: message.to_string(), details } })
+        }
+        Contract::Run => {
+            json(&NumberedRefusal { code: u32::from(status.as_u16()) * 1000, message: message.to_string() })
+        }
+    };
     *response.status_mut() = status;
     response.headers_mut().extend(headers);
     response

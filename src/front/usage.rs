@@ -1,21 +1,83 @@
 //! Who has used what: a caller's own view, and the operator's report.
 
-use http::header::ACCEPT;
-use serde_json::{Map, Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::context::Context;
-use super::period::{Period, date, timestamp};
+use super::period::{Period, Time, date};
 use super::reply::{self, Response};
+use super::table;
 use super::threads::may_list;
 use crate::agui::InvalidInput;
-use crate::clock;
-use crate::clock::DAY;
+use crate::clock::{self, DAY};
 use crate::policy::quota::Scope;
-use crate::refusal::{Cause, Refusal};
+use crate::refusal::Refusal;
 use crate::store::{Days, Dimension, UsageQuery, UsageRow};
 use crate::thread::Totals;
 
 const MAX_ROWS: usize = 200_000;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    runs: i64,
+    input_tokens: i64,
+    output_tokens: i64,
+    cost: f64,
+    /// Part of `inputTokens`.
+    cached_input_tokens: i64,
+    estimated_runs: i64,
+    estimated_tokens: i64,
+}
+
+impl From<Totals> for Usage {
+    fn from(used: Totals) -> Self {
+        let Totals { runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost } =
+            used;
+        // Without the noise that adding up floats leaves.
+        let cost = (cost * 1e9).round().abs() / 1e9;
+        Self { runs, input_tokens, output_tokens, cost, cached_input_tokens, estimated_runs, estimated_tokens }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OwnUsage {
+    caller: String,
+    tier: Option<String>,
+    budgets: Vec<Budget>,
+    /// The first day that the figures count. A caller with no credential gets neither.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<String>,
+    #[serde(flatten)]
+    used: Option<Usage>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Budget {
+    name: &'static str,
+    limit: u64,
+    spent: u64,
+    remaining: u64,
+    resets_at: Time,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UsageReport {
+    from: String,
+    to: String,
+    rows: Vec<ReportRow>,
+}
+
+/// It also has a member for each name in `by`.
+#[derive(Serialize, JsonSchema)]
+pub struct ReportRow {
+    #[serde(flatten)]
+    key: Map<String, Value>,
+    #[serde(flatten)]
+    used: Usage,
+}
 
 /// This month's use, and what is left of each budget that applies to the agent `agentId`, or to the default one.
 pub async fn own(context: &Context) -> Result<Response, Refusal> {
@@ -30,26 +92,23 @@ pub async fn own(context: &Context) -> Result<Response, Refusal> {
     // A visitor has each budget twice, and is held to the one that has less left.
     let alike = spending.chunk_by(|(one, _), (other, _)| one.scope == other.scope);
     for &(ref budget, spent) in alike.filter_map(|alike| alike.iter().max_by_key(|(_, spent)| *spent)) {
-        let scope = match budget.scope {
+        let name = match budget.scope {
             Scope::Day => "tokens_per_day",
             Scope::Month => "tokens_per_month",
             Scope::Shared => "shared_tokens_per_month",
         };
-        let (limit, resets_at) = (budget.limit, timestamp(budget.days.end()));
-        let left = limit.saturating_sub(spent);
-        budgets.push(json!({"name": scope, "limit": limit, "spent": spent, "remaining": left, "resetsAt": resets_at}));
+        let (limit, resets_at) = (budget.limit, budget.days.end().into());
+        budgets.push(Budget { name, limit, spent, remaining: limit.saturating_sub(spent), resets_at });
     }
     let (caller, days) = (&context.principal.caller.owner, Days::month_of(clock::now() / DAY));
-    let mut body = Map::new();
-    body.insert("caller".to_owned(), caller.as_str().into());
-    body.insert("tier".to_owned(), account.tier.map(|tier| tier.name.clone()).into());
-    body.insert("budgets".to_owned(), budgets.into());
+    let tier = account.tier.map(|tier| tier.name.clone());
+    let mut body = OwnUsage { caller: caller.clone(), tier, budgets, from: None, used: None };
     // All anonymous callers are one in the ledger, so what it has is not this one's.
     if may_list(context) {
         let query = UsageQuery { days, caller: Some(caller.clone()), by: Vec::new(), limit: 1 };
         let used = context.store().in_turn(store.usage(query)).await?.pop().map(|row| row.used);
-        body.insert("from".to_owned(), date(days.first).into());
-        body.extend(figures(&used.unwrap_or_default()).map(|(name, value)| (name.to_owned(), value)));
+        body.from = Some(date(days.first));
+        body.used = Some(used.unwrap_or_default().into());
     }
     Ok(reply::json(&body))
 }
@@ -67,13 +126,11 @@ pub async fn report(context: &Context, caller: Option<String>) -> Result<Respons
     const BYTES_PER_ROW: usize = 1500;
     context.memory.grow(rows.len() * BYTES_PER_ROW).await?;
     let rows = shown_rows(&by, rows);
-    if context.header(ACCEPT).is_some_and(|types| types.to_ascii_lowercase().contains("text/csv")) {
-        let table = as_csv(&by, &rows).map_err(|_| Cause::Internal.because("the report could not be written"))?;
-        return Ok(reply::whole("text/csv; charset=utf-8", table));
+    if table::is_wanted(context) {
+        let key = by.iter().map(|dimension| (dimension.name().to_owned(), Value::Null)).collect();
+        return table::reply(&ReportRow { key, used: Totals::default().into() }, &rows);
     }
-    let mut body = json!({"from": date(days.first), "to": date(days.last)});
-    body["rows"] = rows.into();
-    Ok(reply::json(&body))
+    Ok(reply::json(&UsageReport { from: date(days.first), to: date(days.last), rows }))
 }
 
 fn dimensions(list: &str) -> Result<Vec<Dimension>, InvalidInput> {
@@ -91,7 +148,7 @@ fn dimensions(list: &str) -> Result<Vec<Dimension>, InvalidInput> {
 }
 
 /// Sorted by their keys.
-pub fn shown_rows(by: &[Dimension], mut rows: Vec<UsageRow>) -> Vec<Map<String, Value>> {
+pub fn shown_rows(by: &[Dimension], mut rows: Vec<UsageRow>) -> Vec<ReportRow> {
     rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
     let shown = |UsageRow { key, used }| {
         let key = by.iter().zip(key).map(|(dimension, value): (_, String)| match dimension {
@@ -99,46 +156,7 @@ pub fn shown_rows(by: &[Dimension], mut rows: Vec<UsageRow>) -> Vec<Map<String, 
             _ if value.is_empty() => (dimension.name(), Value::Null),
             _ => (dimension.name(), value.into()),
         });
-        key.chain(figures(&used)).map(|(name, value)| (name.to_owned(), value)).collect()
+        ReportRow { key: key.map(|(name, value)| (name.to_owned(), value)).collect(), used: used.into() }
     };
     rows.into_iter().map(shown).collect()
-}
-
-fn figures(used: &Totals) -> [(&'static str, Value); 7] {
-    [
-        ("runs", used.runs.into()),
-        ("inputTokens", used.input_tokens.into()),
-        ("outputTokens", used.output_tokens.into()),
-        // Without the noise that adding up floats leaves.
-        ("cost", ((used.cost * 1e9).round().abs() / 1e9).into()),
-        ("cachedInputTokens", used.cached_input_tokens.into()),
-        ("estimatedRuns", used.estimated_runs.into()),
-        ("estimatedTokens", used.estimated_tokens.into()),
-    ]
-}
-
-fn as_csv(by: &[Dimension], rows: &[Map<String, Value>]) -> anyhow::Result<Vec<u8>> {
-    let mut table = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
-    let figure_names = figures(&Totals::default()).map(|(name, _)| name);
-    table.write_record(by.iter().map(|dimension| dimension.name()).chain(figure_names))?;
-    for row in rows {
-        table.write_record(row.values().map(cell))?;
-    }
-    Ok(table.into_inner().map_err(|error| error.into_error())?)
-}
-
-/// A spreadsheet takes text that starts with `=`, `+`, `-` or `@` for a formula, unless an apostrophe comes first.
-/// One that splits at semicolons or tabs starts a new cell there, whatever the quotes.
-fn cell(value: &Value) -> String {
-    let Value::String(text) = value else { return value.as_f64().map(|number| number.to_string()).unwrap_or_default() };
-    let mut cell = String::new();
-    let mut may_start_cell = true;
-    for c in text.chars() {
-        if may_start_cell && "=+-@＝＋－＠".contains(c) {
-            cell.push('\'');
-        }
-        may_start_cell = ";,\t\r\n".contains(c) || (may_start_cell && (c.is_whitespace() || c == '"'));
-        cell.push(c);
-    }
-    cell
 }

@@ -1,5 +1,7 @@
 //! Visitors: callers who chat first, and may sign in later.
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 
 use super::context::Context;
@@ -10,12 +12,24 @@ use crate::auth::{VisitorToken, no_credential};
 use crate::refusal::{Cause, Refusal};
 use crate::store::Claimed;
 
+#[derive(Serialize, JsonSchema)]
+pub struct Minted {
+    token: String,
+}
+
+/// How many of each have changed hands.
+#[derive(Serialize, JsonSchema)]
+pub struct TakenOver {
+    threads: usize,
+    files: usize,
+}
+
 pub fn mint(context: &Context) -> Result<Response, Refusal> {
     if !context.config.admits_anonymous() {
         return Err(Cause::Forbidden.because("this gateway takes no visitors; see auth.allow_anonymous"));
     }
     context.gateway.quotas.spend_on_visitors(context.principal.name_for_limits())?;
-    Ok(reply::json(&json!({"token": VisitorToken::mint()})))
+    Ok(reply::json(&Minted { token: VisitorToken::mint() }))
 }
 
 pub async fn claim(context: &mut Context) -> Result<Response, Refusal> {
@@ -36,7 +50,7 @@ pub async fn claim(context: &mut Context) -> Result<Response, Refusal> {
         Claimed::Now { threads, files } => {
             let details = json!({"visitor": visitor, "threads": threads, "files": files});
             audit::record(store, vec![audit::event(audit::VISITOR_CLAIM, heir, details)], context.asked_at).await;
-            Ok(reply::json(&json!({"threads": threads, "files": files})))
+            Ok(reply::json(&TakenOver { threads, files }))
         }
         Claimed::Before => Err(Cause::Forbidden.because("the visitor has been claimed already")),
         Claimed::Erased => Err(Refusal::erased()),

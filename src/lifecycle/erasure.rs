@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
@@ -37,7 +38,7 @@ pub struct Erasure {
     pub caller: String,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Erased {
     pub pseudonym: String,
     pub threads: usize,
@@ -46,7 +47,7 @@ pub struct Erased {
 }
 
 /// A thread of which something is left.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Unreached {
     thread_id: String,

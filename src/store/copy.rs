@@ -11,13 +11,14 @@ use super::sqlite::database::Database;
 use super::{HidesTool, Location, Result, StoreError};
 
 /// Parents come before the tables that refer to them. A trigger fills `file_totals`.
-const TABLES: [&str; 16] = [
+const TABLES: [&str; 17] = [
     "threads",
     "states",
     "state_pieces",
     "messages",
     "runs",
     "calls",
+    "feedback",
     "queued_runs",
     "approvals",
     "hook_events",

@@ -4,6 +4,7 @@
 mod approvals;
 mod cluster;
 mod copy;
+mod feedback;
 mod files;
 mod format_2;
 mod ledger;
@@ -14,6 +15,8 @@ mod outbox;
 mod postgres;
 mod queue;
 mod record;
+mod runs;
+mod select;
 mod sqlite;
 mod state_pieces;
 #[cfg(test)]
@@ -28,6 +31,9 @@ use async_trait::async_trait;
 pub use self::approvals::{ApprovalQuery, Approvals, Closing, NewApproval, StoredApproval};
 pub use self::cluster::{Cluster, LEASE, PIECE_SIZE, Signal};
 pub use self::copy::copy;
+pub use self::feedback::{
+    Feedback, FeedbackQuery, MessageDetails, Rating, Ratings, StoredFeedback, feedback, feedback_on, message_details,
+};
 pub use self::files::{File, FileQuota, FileSummary, Files, Put};
 pub use self::format_2::HidesTool;
 pub use self::ledger::*;
@@ -37,6 +43,8 @@ pub use self::metered::{Metered, ReadError};
 pub use self::outbox::{DueEvent, HookEvent, Outbox};
 pub use self::queue::{Enqueued, Entry, Queue, QueuedRun};
 pub use self::record::*;
+pub use self::runs::{RunOutcome, RunQuery, StoredRun, runs};
+use self::select::Searches;
 pub use self::state_pieces::EncodedState;
 pub use self::threads::Threads;
 pub use self::upstream_copies::{UpstreamCopies, UpstreamCopy};
@@ -69,7 +77,9 @@ impl StoreError {
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
-pub trait Store: Approvals + Outbox + Queue + Visitors + Threads + Files + Ledger + UpstreamCopies {
+pub trait Store:
+    Searches + Ratings + Approvals + Outbox + Queue + Visitors + Threads + Files + Ledger + UpstreamCopies
+{
     /// Drops files from before `before` that no thread names, and counters and fences from before then.
     async fn tidy(&self, before: Millis) -> Result<()>;
 

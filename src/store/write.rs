@@ -1,8 +1,9 @@
 //! What goes into a store.
 
+use super::runs::UNFINISHED;
 use super::{AuditEvent, Charge, EncodedState, HookEvent, NewApproval, encode};
 use crate::agui::Message;
-use crate::clock::Millis;
+use crate::clock::{self, Millis};
 use crate::thread::{CallRecord, RunRecord, Status, Thread};
 
 pub const MAX_SUPERSEDED: usize = 20_000;
@@ -89,6 +90,11 @@ impl Write {
         Self { status: Status::of(&thread.machine, Some(run)), run: Some(run.into()), ..Self::of(thread) }
     }
 
+    /// The run and the time of the messages that it adds. Those that are taken over from an upstream have neither.
+    pub(super) fn origin(&self) -> (Option<&str>, Option<Millis>) {
+        self.run.as_ref().map(|run| (run.id.as_str(), clock::now())).unzip()
+    }
+
     /// What the run's row keeps of the bill. After its last commit a run needs none.
     pub(super) fn booked(&self, ends_lease: bool) -> Option<String> {
         let may_go_on = !ends_lease || self.status == Status::Running;
@@ -120,11 +126,21 @@ impl From<&Message> for EncodedMessage {
 pub struct EncodedRun {
     pub id: String,
     pub record: String,
+    pub outcome: &'static str,
+    pub started_at: Millis,
+    pub duration: Option<i64>,
 }
 
 impl From<&RunRecord> for EncodedRun {
     fn from(run: &RunRecord) -> Self {
-        Self { id: run.id.clone(), record: encode(run) }
+        let outcome = if run.has_ended() { run.ending().label() } else { UNFINISHED };
+        Self {
+            id: run.id.clone(),
+            record: encode(run),
+            outcome,
+            started_at: run.started_at,
+            duration: run.duration_ms(),
+        }
     }
 }
 

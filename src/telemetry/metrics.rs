@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value is a configured name or one of our own words, never a caller's.
+//! Prometheus metrics. Every label value is a configured name, an MCP tool's, or one of our own words, never a caller's.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +9,11 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use super::log_queue::LOG;
-use crate::agui::{Ending, Reason, Usage};
+use crate::agui::{Ending, Reason, Usage, plain_tool_name};
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type AgentLabel = [(&'static str, String); 1];
+type ToolLabels = [(&'static str, String); 4];
 type Histograms<L> = Family<L, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
@@ -25,6 +26,8 @@ pub struct Metrics {
     first_token: Histograms<AgentLabel>,
     duration: Histograms<AgentLabel>,
     overhead: Histogram,
+    calls: Family<(ToolLabels, Words<1>), Counter>,
+    call_duration: Histograms<ToolLabels>,
     refusals: Family<Words<1>, Counter>,
     reloads: Family<Words<1>, Counter>,
     hook_events: Family<Words<1>, Counter>,
@@ -51,6 +54,16 @@ pub struct RunFigures<'a> {
     pub overhead: Duration,
 }
 
+/// What one tool call adds. `server` and `tool` are empty unless it is an MCP server's.
+pub struct CallFigures<'a> {
+    pub agent: &'a str,
+    pub executor: &'static str,
+    pub server: &'a str,
+    pub tool: &'a str,
+    pub outcome: &'static str,
+    pub millis: Option<i64>,
+}
+
 impl Default for Metrics {
     fn default() -> Self {
         fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -58,6 +71,7 @@ impl Default for Metrics {
             metric
         }
         let slow = || Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.025, 2.0, 16)));
+        let tool_times = || Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.005, 3.0, 11)));
         let mut registry = Registry::with_prefix("agui");
         let r = &mut registry;
         r.register("log_lines_dropped", "Log lines that standard error did not take", LOG.dropped_lines.clone());
@@ -70,6 +84,8 @@ impl Default for Metrics {
             first_token: add(r, "time_to_first_token_seconds", "From the request to the first output", slow()),
             duration: add(r, "run_duration_seconds", "From the request to the terminal event", slow()),
             overhead: add(r, "overhead_seconds", "A run's time before and after its upstream's", quick_histogram()),
+            calls: add(r, "tool_calls", "Tool calls that have ended", Family::default()),
+            call_duration: add(r, "tool_call_duration_seconds", "From a call's start to its result", tool_times()),
             refusals: add(r, "refusals", "Requests answered with an HTTP error", Family::default()),
             reloads: add(r, "reloads", "Attempts to reload the configuration", Family::default()),
             hook_events: add(r, "hook_events", "Tries at web hooks, and events given up", Family::default()),
@@ -141,6 +157,17 @@ impl Metrics {
                 self.cached_tokens.get_or_create(&agent).inc_by(count);
             }
         }
+    }
+
+    pub fn record_call(&self, call: &CallFigures<'_>) {
+        // Label values are not escaped, and a server names its own tools.
+        let tool = plain_tool_name(call.tool);
+        let labels = [("agent", call.agent), ("executor", call.executor), ("server", call.server), ("tool", &tool)];
+        let labels = labels.map(|(name, value)| (name, value.to_owned()));
+        if let Some(millis) = call.millis {
+            self.call_duration.get_or_create(&labels).observe(millis as f64 / 1000.0);
+        }
+        self.calls.get_or_create(&(labels, [("outcome", call.outcome)])).inc();
     }
 
     pub fn record_refusal(&self, code: &'static str) {

@@ -13,8 +13,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use self::log_queue::LOG;
-pub use self::metrics::{Latency, Metrics, RunFigures};
-pub use self::trace::{RunSpan, Tracer};
+pub use self::metrics::{CallFigures, Latency, Metrics, RunFigures};
+pub use self::trace::{RunSpan, Step, Tracer};
 use crate::toml_reader::Section;
 
 #[derive(Clone, Debug, PartialEq)]

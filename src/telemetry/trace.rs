@@ -1,15 +1,20 @@
-//! W3C trace context in and out, and one exported span per run.
+//! W3C trace context in and out, and an exported span for each run and for each of its steps.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
-use opentelemetry::trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider};
+use opentelemetry::trace::{
+    Span as _, SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer as _, TracerProvider,
+};
 use opentelemetry::{Context, KeyValue, SpanId, TraceFlags};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use url::Url;
 
 use super::{RunFigures, export};
-use crate::agui::{Ending, Usage};
+use crate::agui::{Ending, RunInput, Usage};
+use crate::clock::Millis;
 
 /// What the GenAI semantic conventions call a run.
 const OPERATION: &str = "invoke_agent";
@@ -28,7 +33,7 @@ impl Tracer {
     /// Without an exporter the gateway adds no span, so the caller's context goes upstream as it came.
     pub fn start_run(&self, headers: &HeaderMap) -> RunSpan {
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(headers));
-        RunSpan(match &self.0 {
+        let context = match &self.0 {
             Some((_, tracer)) => parent.with_span(
                 tracer.span_builder(OPERATION).with_kind(SpanKind::Server).start_with_context(tracer, &parent),
             ),
@@ -44,7 +49,8 @@ impl Tracer {
                     Default::default(),
                 ))
             }
-        })
+        };
+        RunSpan(context, self.0.as_ref().map(|(_, tracer)| Box::new(tracer.clone())))
     }
 
     /// Sends the spans that are still waiting.
@@ -55,7 +61,16 @@ impl Tracer {
     }
 }
 
-pub struct RunSpan(Context);
+pub struct RunSpan(Context, Option<Box<SdkTracer>>);
+
+/// A part of a run that is over.
+pub struct Step {
+    pub name: String,
+    pub kind: SpanKind,
+    pub times: (Millis, Millis),
+    pub error: Option<&'static str>,
+    pub attributes: Vec<KeyValue>,
+}
 
 impl RunSpan {
     pub fn trace_id(&self) -> TraceId {
@@ -66,10 +81,32 @@ impl RunSpan {
         TraceContextPropagator::new().inject_context(&self.0, &mut Carrier(headers));
     }
 
-    pub fn describe(&self, thread_id: &str, model: Option<&str>) {
+    pub fn is_recording(&self) -> bool {
+        self.0.span().is_recording()
+    }
+
+    pub fn add(&self, Step { name, kind, times: (start, end), error, attributes }: Step) {
+        let Some(tracer) = self.1.as_deref() else { return };
+        let time = |at: Millis| UNIX_EPOCH + Duration::from_millis(at.unsigned_abs());
+        let span = tracer.span_builder(name).with_kind(kind).with_start_time(time(start)).with_attributes(attributes);
+        let mut span = span.start_with_context(tracer, &self.0);
+        if let Some(error) = error {
+            span.set_attribute(KeyValue::new("error.type", error));
+            span.set_status(Status::error(error));
+        }
+        span.end_with_timestamp(time(end));
+    }
+
+    pub fn describe(&self, input: &RunInput, caller: &str, model: Option<&str>) {
         let span = self.0.span();
         if span.is_recording() {
-            span.set_attribute(KeyValue::new("gen_ai.conversation.id", thread_id.to_owned()));
+            span.set_attributes([
+                KeyValue::new("gen_ai.conversation.id", input.thread_id.clone()),
+                // Tracing services group by these two.
+                KeyValue::new("session.id", input.thread_id.clone()),
+                KeyValue::new("user.id", caller.to_owned()),
+                KeyValue::new("agui.run_id", input.run_id.clone()),
+            ]);
             span.set_attributes(model.map(|model| KeyValue::new("gen_ai.request.model", model.to_owned())));
         }
     }

@@ -1,5 +1,6 @@
 //! The record of one tool call. It is stored as JSON, so a field that is renamed needs a migration.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -77,7 +78,7 @@ pub enum Wait {
     Upstream,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallOutcome {
     Succeeded,
@@ -150,7 +151,33 @@ impl CallRecord {
     }
 }
 
+impl Executor {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Upstream => "upstream",
+            Self::Page => "page",
+            Self::Mcp { .. } => "mcp",
+            Self::BuiltIn => "built_in",
+            Self::Nobody => "nobody",
+        }
+    }
+
+    pub fn server(&self) -> Option<&str> {
+        if let Self::Mcp { server, .. } = self { Some(server) } else { None }
+    }
+}
+
 impl CallOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Referred => "referred",
+            Self::NotRun => "not_run",
+            Self::Withdrawn => "withdrawn",
+            other => other.error().unwrap_or_default(),
+        }
+    }
+
     /// A tool message's `error`.
     pub fn error(self) -> Option<&'static str> {
         Some(match self {

@@ -17,6 +17,7 @@ mod referral;
 mod run;
 mod state;
 mod step;
+mod timeline;
 mod totals;
 
 pub use self::backend::Backend;
@@ -32,6 +33,7 @@ pub use self::referral::{ApprovalRequest, Referral, Referrals, Ruling, Subject, 
 pub use self::run::{Figures, Phase, Purpose, Queued, Receipt, Recovery, RunRecord, SideInput, TurnRecord};
 pub use self::state::{Seen, StateHistory};
 pub use self::step::{Step, next};
+pub use self::timeline::{MAX_TIMED_CALLS, TimedCall, Times};
 pub use self::totals::Totals;
 use crate::agui::{Message, Role};
 

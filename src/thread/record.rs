@@ -3,6 +3,8 @@
 use super::{RunRecord, StateMachine};
 use crate::agui::{Ending, Outcome, RunIds, mint_id};
 use crate::clock::{Millis, now};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Thread {
@@ -126,7 +128,8 @@ pub struct ThreadSummary {
     pub status: Status,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Status {
     Running,
     Paused,

@@ -1,10 +1,11 @@
 //! The record of one run. It is stored as JSON, so a field that is renamed needs a migration.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Totals;
-use crate::agui::{ContextEntry, Ending, Extra, Interrupt, Reason, RunIds, Tool, mint_id};
+use super::{TimedCall, Times, Totals};
+use crate::agui::{ContextEntry, Ending, Extra, Interrupt, Reason, RunIds, Tool, Warning, mint_id};
 use crate::clock::{self, Millis};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +19,10 @@ pub struct RunRecord {
     pub earlier_uuids: Vec<String>,
     #[serde(skip)]
     pub purpose: Purpose,
+    /// Later than that of the thread's run before it.
     pub started_at: Millis,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
     /// The request had no new message.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_empty: bool,
@@ -35,6 +39,10 @@ pub struct RunRecord {
     pub interrupts: Vec<Interrupt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub figures: Option<Figures>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<TimedCall>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
     /// Present for as long as another process is to take the run over, should it have no lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Box<Recovery>>,
@@ -101,6 +109,8 @@ pub struct TurnRecord {
     /// At that model's price. An estimate until the turn ends.
     #[serde(default, skip_serializing_if = "Totals::is_zero")]
     pub used: Totals,
+    #[serde(default)]
+    pub times: Times,
 }
 
 /// Whether the upstream got a turn's input.
@@ -118,7 +128,7 @@ pub enum Receipt {
 }
 
 /// Of a run that has ended. Times count from its request.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Figures {
     pub duration_ms: u64,
@@ -167,7 +177,10 @@ impl RunRecord {
             earlier_turns: Vec::new(),
             turn: TurnRecord { number: 1, id: uuid.clone(), ..TurnRecord::default() },
             interrupts: Vec::new(),
+            trace_id: None,
             figures: None,
+            calls: Vec::new(),
+            warnings: Vec::new(),
             recovery: None,
             uuid,
         }
@@ -238,7 +251,9 @@ impl RunRecord {
     /// What the turn has used so far stays spent, and its next try is charged by itself.
     pub fn ask_again(&mut self) {
         if !self.turn.used.is_zero() {
-            let again = TurnRecord { used: Totals::default(), ..self.turn.clone() };
+            let times = Times { start: Some(clock::now()), end: None };
+            let again = TurnRecord { used: Totals::default(), times, ..self.turn.clone() };
+            self.turn.times.end = times.start;
             self.earlier_turns.push(std::mem::replace(&mut self.turn, again));
         }
     }
@@ -258,6 +273,10 @@ impl RunRecord {
 
     pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Ended(_))
+    }
+
+    pub fn duration_ms(&self) -> Option<i64> {
+        self.figures.filter(|_| self.has_ended()).map(|figures| figures.duration_ms.cast_signed())
     }
 
     pub fn has_failed(&self) -> bool {

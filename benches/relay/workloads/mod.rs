@@ -1,6 +1,8 @@
 //! The workloads, and the way each is repeated.
 
 mod growth;
+mod history;
+mod operated;
 mod overhead;
 mod servers;
 mod tools;
@@ -43,6 +45,8 @@ pub enum Workload {
     Patterns,
     /// Time for the report on a month's usage
     Usage,
+    /// Time for a filtered page of a million runs
+    History,
     /// CPU per token of LangGraph's frames
     Graph,
     /// CPU per token of `kind = "http"`, beside `openai-chat` on the same bytes
@@ -77,6 +81,7 @@ impl Workload {
             Self::Tiers => overhead::tiers(bench).await,
             Self::Patterns => overhead::patterns(bench).await,
             Self::Usage => usage::report(bench).await,
+            Self::History => history::page(bench).await,
             Self::Graph => overhead::graph(bench).await,
             Self::Mapped => overhead::mapped(bench).await,
             Self::Replicas => overhead::replicas(bench).await,

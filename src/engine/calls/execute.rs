@@ -93,6 +93,7 @@ async fn run_side_by_side(
         while running.len() < AT_ONCE
             && let Some(job) = waiting.next()
         {
+            out.time_call(&job.call_id, false);
             running.push(run_job(job, context.principal.caller.user_id(), &progress));
         }
         let next = async {

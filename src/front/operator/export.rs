@@ -7,25 +7,81 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::audit_trail;
-use crate::agui::json;
+use super::audit_trail::Audited;
+use crate::agui::{Message, json};
 use crate::clock::Millis;
 use crate::config::Config;
+use crate::front::approvals::{self, Approval};
 use crate::front::context::Context;
+use crate::front::feedback::RatedMessage;
+use crate::front::files::ListedFile;
+use crate::front::history::Run;
+use crate::front::messages::{self, MessageDetails};
 use crate::front::reply::{self, Response};
-use crate::front::{approvals, files, messages, threads, usage};
+use crate::front::threads::{self, ListedThread};
+use crate::front::usage::{self, ReportRow};
 use crate::memory::{Reservation, off_worker_when_large};
 use crate::store::{
-    ApprovalQuery, AuditQuery, Days, Dimension, MessageQuery, Metered, Page, Store, ThreadQuery, UsageQuery, decode,
+    self, ApprovalQuery, AuditQuery, Days, Dimension, FeedbackQuery, MessageQuery, Metered, Page, RunQuery, Store,
+    ThreadQuery, UsageQuery, decode,
 };
 use crate::thread::{QueuedRecord, Thread, Work};
 
 const PAGE: u32 = 200;
 const PAGE_BYTES: usize = 1 << 20;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ThreadHead<'a> {
+    #[serde(flatten)]
+    listed: ListedThread,
+    upstream_thread_id: Option<String>,
+    interrupts: Vec<Value>,
+    waiting_messages: &'a [Message],
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ExportedApproval {
+    #[serde(flatten)]
+    approval: Approval,
+    decision: Option<String>,
+}
+
+/// The document is never whole in memory, so it has no type. Its parts have.
+pub fn schema(generator: &mut SchemaGenerator) -> Schema {
+    let thread = json_schema!({
+        "allOf": [generator.subschema_for::<ThreadHead<'_>>()],
+        "properties": {
+            "approvals": generator.subschema_for::<Vec<ExportedApproval>>(),
+            "queuedMessages": generator.subschema_for::<Vec<Message>>(),
+            "state": true,
+            "runs": generator.subschema_for::<Vec<Run>>(),
+            "feedback": generator.subschema_for::<Vec<RatedMessage>>(),
+            "messages": generator.subschema_for::<Vec<Message>>(),
+            "messageDetails": generator.subschema_for::<Vec<MessageDetails>>(),
+        },
+    });
+    let file = json_schema!({
+        "allOf": [generator.subschema_for::<ListedFile>()],
+        "properties": {"data": {"type": "string", "contentEncoding": "base64"}},
+    });
+    json_schema!({
+        "type": "object",
+        "required": ["caller", "threads", "files", "usage", "audit"],
+        "properties": {
+            "caller": {"type": "string"},
+            "threads": {"type": "array", "items": thread},
+            "files": {"type": "array", "items": file},
+            "usage": generator.subschema_for::<Vec<ReportRow>>(),
+            "audit": generator.subschema_for::<Vec<Audited>>(),
+        },
+    })
+}
 
 struct Export {
     store: Arc<dyn Store>,
@@ -91,11 +147,15 @@ impl Export {
         let Some(thread) = self.metered().thread(id).await?.filter(|thread| thread.owner == self.caller) else {
             return Ok(());
         };
-        let mut head = threads::summary(&thread.summary());
-        let agent = self.config.agent(Some(&thread.agent));
-        head["upstreamThreadId"] = agent.map(|agent| agent.upstream_thread_id(&thread)).into();
-        head["interrupts"] = threads::interrupts(&thread).into();
-        head["waitingMessages"] = json!(thread.machine.waiting());
+        let head = ThreadHead {
+            listed: thread.summary().into(),
+            upstream_thread_id: self
+                .config
+                .agent(Some(&thread.agent))
+                .map(|agent| agent.upstream_thread_id(&thread).to_string()),
+            interrupts: threads::interrupts(&thread),
+            waiting_messages: thread.machine.waiting(),
+        };
         self.text(list.separator()).await?;
         self.open_object(&head).await?;
         self.text("\"approvals\":[").await?;
@@ -104,20 +164,66 @@ impl Export {
         self.write_queued_messages(&thread).await?;
         self.text("],\"state\":").await?;
         self.value(&self.metered().state(&thread).await?).await?;
+        self.text(",\"runs\":[").await?;
+        self.write_runs(&thread).await?;
+        self.text("],\"feedback\":[").await?;
+        self.write_feedback(&thread).await?;
+        self.text("],\"messages\":[").await?;
+        let details = self.write_messages(&thread).await?;
+        self.text("],\"messageDetails\":").await?;
+        self.value(&details).await?;
+        self.text("}").await
+    }
 
-        self.text(",\"messages\":[").await?;
+    async fn write_messages(&self, thread: &Thread) -> anyhow::Result<Vec<MessageDetails>> {
         let mut query = MessageQuery { after: 0, limit: PAGE, with_superseded: true };
-        let mut messages = List::default();
+        let (mut list, mut all_details) = (List::default(), Vec::new());
         loop {
             let _mark = self.memory.mark();
-            let (page, has_more) = self.metered().messages(&thread, query, PAGE_BYTES).await?;
-            for message in page.iter().filter_map(messages::as_stored) {
-                self.text(messages.separator()).await?;
+            let (page, has_more) = self.metered().messages(thread, query, PAGE_BYTES).await?;
+            let mut details = messages::details_of(self.metered(), thread, &page).await?;
+            for (message, place) in
+                page.iter().filter_map(|stored| Some((messages::as_stored(stored)?, stored.place))).collect::<Vec<_>>()
+            {
+                self.text(list.separator()).await?;
                 self.value(&message).await?;
+                all_details.push(details.remove(&place).unwrap_or_default());
             }
             match page.last() {
                 Some(last) if has_more => query.after = last.place,
-                _ => return self.text("]}").await,
+                _ => return Ok(all_details),
+            }
+        }
+    }
+
+    async fn write_runs(&self, thread: &Thread) -> anyhow::Result<()> {
+        let (caller, thread) = (Some(self.caller.clone()), Some(thread.id.clone()));
+        let mut query = RunQuery { caller, thread, limit: 50, ..RunQuery::default() };
+        let mut list = List::default();
+        loop {
+            let page = self.metered().in_turn(store::runs(&*self.store, query.clone())).await?;
+            query.before = page.last().filter(|_| page.len() == query.limit as usize).map(|last| last.place);
+            for run in page {
+                self.text(list.separator()).await?;
+                self.value(&Run::of(run, &self.config, None)).await?;
+            }
+            if query.before.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn write_feedback(&self, thread: &Thread) -> anyhow::Result<()> {
+        let (caller, thread) = (Some(self.caller.clone()), Some(thread.id.clone()));
+        let mut query = FeedbackQuery { caller, thread, limit: 50, ..FeedbackQuery::default() };
+        let mut list = List::default();
+        loop {
+            let page = self.metered().in_turn(store::feedback(&*self.store, query.clone())).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            query.before = Some(last.place());
+            for rated in page {
+                self.text(list.separator()).await?;
+                self.value(&RatedMessage::of(rated, &self.config)).await?;
             }
         }
     }
@@ -131,8 +237,10 @@ impl Export {
             let Some(last) = page.last() else { return Ok(()) };
             after = (last.requested_at, last.id.clone());
             for approval in &page {
-                let mut shown = approvals::shown(&self.config, approval);
-                shown["decision"] = json!(approval.decision);
+                let shown = ExportedApproval {
+                    approval: approvals::shown(&self.config, approval),
+                    decision: approval.decision.clone(),
+                };
                 self.text(list.separator()).await?;
                 self.value(&shown).await?;
             }
@@ -163,11 +271,11 @@ impl Export {
             let page = self.metered().in_turn(self.store.files(&self.caller, &after, PAGE)).await?;
             let Some(last) = page.last() else { return Ok(()) };
             after.clone_from(&last.id);
-            for listed in &page {
+            for listed in page {
                 let _mark = self.memory.mark();
-                let Some(file) = self.metered().file(listed, &self.caller).await? else { continue };
+                let Some(file) = self.metered().file(&listed, &self.caller).await? else { continue };
                 self.text(list.separator()).await?;
-                self.open_object(&files::summary(listed)).await?;
+                self.open_object(&ListedFile::from(listed)).await?;
                 self.text("\"data\":\"").await?;
                 self.bytes(STANDARD.encode(&file.body).into()).await?;
                 self.text("\"}").await?;
@@ -190,9 +298,9 @@ impl Export {
             let Some(last) = page.last() else { return Ok(()) };
             query.before = (last.at, last.id.clone());
             let mut text = Vec::new();
-            for event in &page {
+            for event in page {
                 text.extend(list.separator().as_bytes());
-                text.extend(json::to_vec(&audit_trail::shown(event)));
+                text.extend(json::to_vec(&Audited::from(event)));
             }
             self.bytes(text.into()).await?;
         }
@@ -203,7 +311,7 @@ impl Export {
     }
 
     /// Writes an object that has members, and leaves it open for more.
-    async fn open_object(&self, members: &Value) -> anyhow::Result<()> {
+    async fn open_object(&self, members: &impl Serialize) -> anyhow::Result<()> {
         let mut text = json::to_vec(members);
         text.pop();
         text.push(b',');

@@ -5,12 +5,17 @@ mod export;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 
+pub use self::audit_trail::AuditTrail;
+pub use self::export::schema as export_schema;
 use super::context::Context;
 use super::reply::{self, Response};
 use super::routes::Names;
-use super::{messages, threads, usage};
+use super::threads::Details;
+use super::{feedback, history, messages, threads, usage};
 use crate::agui::{InvalidInput, View};
 use crate::audit;
 use crate::auth::Caller;
@@ -24,6 +29,8 @@ use crate::thread::Thread;
 pub enum Task {
     Usage,
     Audit,
+    Runs,
+    Feedback,
     ListThreads,
     ReadThread,
     Messages,
@@ -51,6 +58,8 @@ pub async fn answer(context: &Context, task: Task, names: &Names) -> Result<Resp
     match task {
         Task::Usage => usage::report(context, whom).await,
         Task::Audit => audit_trail::list(context, whom).await,
+        Task::Runs => history::of_all(context, whom).await,
+        Task::Feedback => feedback::list(context, whom).await,
         Task::ListThreads => threads::list_of(context, whom.as_deref()).await,
         Task::ReadThread => read_thread(context, &thread?).await,
         Task::Messages => messages::page(context, &thread?, View::default()).await,
@@ -80,12 +89,24 @@ fn not_a_caller() -> InvalidInput {
 }
 
 /// With what support needs in order to find a failure in the log, and the thread upstream.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AnyThread {
+    #[serde(flatten)]
+    details: Details,
+    caller: String,
+    upstream_thread_id: Option<String>,
+}
+
 async fn read_thread(context: &Context, thread: &Thread) -> Result<Response, Refusal> {
-    let mut details = threads::details(context, thread).await?;
-    let agent = context.config.agent(Some(&thread.agent));
-    details.summary["caller"] = thread.owner.as_str().into();
-    details.summary["upstreamThreadId"] = agent.map(|agent| agent.upstream_thread_id(thread)).into();
-    Ok(reply::json(&details))
+    Ok(reply::json(&AnyThread {
+        details: Details::of(context, thread).await?,
+        caller: thread.owner.clone(),
+        upstream_thread_id: context
+            .config
+            .agent(Some(&thread.agent))
+            .map(|agent| agent.upstream_thread_id(thread).to_string()),
+    }))
 }
 
 async fn erase(context: &Context, caller: &str) -> Result<Response, Refusal> {

@@ -6,7 +6,9 @@ use futures_util::stream;
 use http::HeaderValue;
 use http::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
 
 use super::listing_owner;
 use crate::agui::InvalidInput;
@@ -14,13 +16,42 @@ use crate::attachment::UPLOAD_PREFIX;
 use crate::audit;
 use crate::clock;
 use crate::front::context::Context;
-use crate::front::period::timestamp;
+use crate::front::paging::next_cursor;
+use crate::front::period::Time;
 use crate::front::reply::{self, Response};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{File, FileSummary, Put};
 
 /// Room for the form's boundaries, headers and any other fields.
 const FORM_OVERHEAD: usize = 16 << 10;
+
+#[derive(Serialize, JsonSchema)]
+pub struct Upload {
+    file_id: String,
+    filename: Option<String>,
+    mime_type: String,
+    size: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ListedFile {
+    #[serde(flatten)]
+    upload: Upload,
+    created_at: Time,
+}
+
+impl From<FileSummary> for ListedFile {
+    fn from(FileSummary { id, name, mime_type, created_at, size }: FileSummary) -> Self {
+        Self { upload: Upload { file_id: id, filename: name, mime_type, size }, created_at: created_at.into() }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Files {
+    files: Vec<ListedFile>,
+    next_cursor: Option<String>,
+}
 
 pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
     let boundary = context.header(CONTENT_TYPE).and_then(|value| multer::parse_boundary(value).ok());
@@ -54,8 +85,12 @@ pub async fn upload(context: &mut Context) -> Result<Response, Refusal> {
     if file.body.len() > file_size {
         return Err(too_large());
     }
-    let answer =
-        json!({"file_id": file.id, "filename": file.name, "mime_type": file.mime_type, "size": file.body.len()});
+    let answer = Upload {
+        file_id: file.id.clone(),
+        filename: file.name.clone(),
+        mime_type: file.mime_type.clone(),
+        size: file.body.len(),
+    };
     let quota = context.principal.file_quota(file_storage);
     match context.store().in_turn(context.gateway.store.put_file(file, quota, context.asked_at)).await? {
         Put::Stored => Ok(reply::json(&answer)),
@@ -72,15 +107,8 @@ pub async fn list(context: &Context) -> Result<Response, Refusal> {
     let (owner, limit) = (listing_owner(context)?, context.query().limit(50, 200)?);
     let after = context.query().get("cursor").unwrap_or_default();
     let mut files = context.store().in_turn(context.gateway.store.files(owner, &after, limit + 1)).await?;
-    let has_more = files.len() > limit as usize;
-    files.truncate(limit as usize);
-    let next = files.last().filter(|_| has_more).map(|last| &last.id);
-    Ok(reply::json(&json!({"files": files.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
-}
-
-pub fn summary(file: &FileSummary) -> Value {
-    let FileSummary { id, name, mime_type, created_at, size } = file;
-    json!({"file_id": id, "filename": name, "mime_type": mime_type, "size": size, "created_at": timestamp(*created_at)})
+    let next_cursor = next_cursor(&mut files, limit, |last| last.id.clone());
+    Ok(reply::json(&Files { files: files.into_iter().map(ListedFile::from).collect(), next_cursor }))
 }
 
 /// A browser must never run a caller's file as a page of the gateway's.

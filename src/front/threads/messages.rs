@@ -1,18 +1,43 @@
 //! A thread's messages, a page at a time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{cursor, own};
+use super::own;
 use crate::agui::{Extra, InvalidInput, Message, Role, View};
 use crate::front::context::Context;
+use crate::front::feedback::Opinion;
+use crate::front::paging::cursor;
+use crate::front::period::Time;
 use crate::front::reply::{self, Response};
 use crate::refusal::Refusal;
-use crate::store::{self, MessageQuery, StoredMessage};
+use crate::store::{self, MessageQuery, Metered, StoredMessage};
 use crate::thread::Thread;
 
 const PAGE_BYTES: usize = 8 << 20;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Messages {
+    #[schemars(with = "Vec<Message>")]
+    messages: Vec<Extra>,
+    /// One for each message. They stand apart, so that a page can send the messages back as they are.
+    details: Vec<MessageDetails>,
+    next_cursor: Option<String>,
+}
+
+/// Messages that a release before 0.2.0 stored have no time and no run.
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MessageDetails {
+    id: String,
+    created_at: Option<Time>,
+    run_id: Option<String>,
+    feedback: Option<Opinion>,
+}
 
 pub async fn list(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
@@ -29,14 +54,42 @@ pub async fn page(context: &Context, thread: &Thread, mut view: View) -> Result<
     let (after, limit) = (cursor(query, |text| text.parse().ok())?.unwrap_or(0), query.limit(200, 1000)?);
     let wanted = MessageQuery { after, limit, with_superseded };
     let (page, has_more) = context.store().messages(thread, wanted, PAGE_BYTES).await?;
-    let next = if has_more { page.last().map(|last| last.place.to_string()) } else { None };
+    let next_cursor = if has_more { page.last().map(|last| last.place.to_string()) } else { None };
 
     if view.goes_by_rules() && may_show_an_earlier_call(&page) {
         read_through(context, thread, &mut view, after).await?;
     }
-    let mut body = json!({"messages": [], "nextCursor": next});
-    body["messages"] = page.iter().filter_map(|stored| shown(stored, &mut view)).collect();
-    Ok(reply::json(&body))
+    let mut details = details_of(context.store(), thread, &page).await?;
+    let with_details =
+        |stored: &StoredMessage| Some((shown(stored, &mut view)?, details.remove(&stored.place).unwrap_or_default()));
+    let (messages, details) = page.iter().filter_map(with_details).unzip();
+    Ok(reply::json(&Messages { messages, details, next_cursor }))
+}
+
+/// By each message's place.
+pub async fn details_of(
+    store: Metered<'_>,
+    thread: &Thread,
+    page: &[StoredMessage],
+) -> Result<HashMap<i64, MessageDetails>, store::ReadError> {
+    let Some((first, last)) = page.first().zip(page.last()) else { return Ok(HashMap::new()) };
+    let details = store
+        .in_turn(store::message_details(
+            store.store,
+            thread,
+            (first.place, last.place),
+            page.iter().any(|stored| stored.superseded),
+        ))
+        .await?;
+    let shown = |store::MessageDetails { place, created_at, feedback }| {
+        let run_id = Some(feedback.run).filter(|run| !run.is_empty());
+        let opinion = feedback.rating.map(|rating| Opinion { rating: Some(rating), comment: feedback.comment });
+        (
+            place,
+            MessageDetails { id: feedback.message, created_at: created_at.map(Time::from), run_id, feedback: opinion },
+        )
+    };
+    Ok(details.into_iter().map(shown).collect())
 }
 
 /// The message as it is stored. A damaged one is left out.

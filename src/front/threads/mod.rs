@@ -1,28 +1,43 @@
 //! The thread API.
 
+mod details;
 pub mod files;
 pub mod messages;
 
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+pub use self::details::{Details, ListedThread, interrupts};
 use super::agents;
 use super::context::{Context, Query};
-use super::period::timestamp;
+use super::paging::{next_cursor, place_in_time};
 use super::reply::{self, Response};
-use crate::agui::{Contract, Dialect, Ending, InvalidInput, RunInput, State};
+use crate::agui::{InvalidInput, RunInput};
 use crate::clock;
-use crate::clock::Millis;
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, adopts_on_first_touch};
 use crate::lifecycle::deletion::Deletion;
 use crate::live::{self, Until, Watch};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Page, ThreadQuery};
-use crate::thread::{Referral, Thread, ThreadSummary};
+use crate::thread::Thread;
 
 const MAX_NAME: usize = 256;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Threads {
+    pub threads: Vec<ListedThread>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Cancelled {
+    /// Whether there was a run to stop.
+    cancelled: bool,
+}
 
 /// The thread `id`, if the store has it. Every route that names a thread goes through here.
 pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
@@ -64,8 +79,7 @@ pub async fn list(context: &Context) -> Result<Response, Refusal> {
 }
 
 pub async fn list_of(context: &Context, owner: Option<&str>) -> Result<Response, Refusal> {
-    let (threads, next) = page_of(context, owner, context.query(), context.query().get("agentId"), true).await?;
-    Ok(reply::json(&json!({"threads": threads.iter().map(summary).collect::<Vec<_>>(), "nextCursor": next})))
+    Ok(reply::json(&page_of(context, owner, context.query(), context.query().get("agentId"), true).await?))
 }
 
 /// Anonymous callers are one owner, so all that keeps their threads apart is not knowing the ids.
@@ -87,13 +101,13 @@ fn whose_threads(context: &Context) -> Result<Option<&str>, Refusal> {
     Ok(Some(listing_owner(context)?).filter(|_| !context.principal.is_local_operator))
 }
 
-/// The caller's threads, and the cursor of the next page.
+/// The caller's threads.
 pub async fn page(
     context: &Context,
     query: Query<'_>,
     agent: Option<String>,
     with_archived: bool,
-) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
+) -> Result<Threads, Refusal> {
     page_of(context, whose_threads(context)?, query, agent, with_archived).await
 }
 
@@ -103,118 +117,29 @@ async fn page_of(
     query: Query<'_>,
     agent: Option<String>,
     with_archived: bool,
-) -> Result<(Vec<ThreadSummary>, Option<String>), Refusal> {
+) -> Result<Threads, Refusal> {
     let (limit, before) = (query.limit(50, 200)?, place_in_time(query)?);
-    let ids_of = |id: String| match context.config.agent(Some(&id)) {
-        Some(agent) => agent.ids().map(str::to_owned).collect(),
-        None => vec![id],
-    };
     let wanted = ThreadQuery {
         owner: owner.map(str::to_owned),
-        agents: agent.map(ids_of),
+        agents: agent.map(|id| context.ids_of_agent(id)),
         with_archived,
         page: Page::NewestFirst(before),
         limit: limit + 1,
     };
     let mut threads = context.store().in_turn(context.gateway.store.threads(wanted)).await?;
-    let has_more = threads.len() > limit as usize;
-    threads.truncate(limit as usize);
+    let next_cursor = next_cursor(&mut threads, limit, |last| format!("{}_{}", last.updated_at, last.uuid));
     threads.iter_mut().for_each(|thread| context.config.follow_rename(&mut thread.agent));
-    let next = threads.last().filter(|_| has_more).map(|last| format!("{}_{}", last.updated_at, last.uuid));
-    Ok((threads, next))
-}
-
-/// The cursor of a list that has the newest first.
-pub fn place_in_time(query: Query<'_>) -> Result<(Millis, String), InvalidInput> {
-    let parse = |text: &str| text.split_once('_').and_then(|(time, key)| Some((time.parse().ok()?, key.to_owned())));
-    Ok(cursor(query, parse)?.unwrap_or((Millis::MAX, String::new())))
-}
-
-pub(super) fn cursor<T>(query: Query<'_>, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, InvalidInput> {
-    let invalid = || InvalidInput::new("cursor", "must be the nextCursor of the page before");
-    query.get("cursor").map(|text| parse(&text).ok_or_else(invalid)).transpose()
-}
-
-pub fn summary(thread: &ThreadSummary) -> Value {
-    json!({
-        "id": thread.id,
-        "name": thread.name,
-        "preview": thread.preview,
-        "agentId": thread.agent,
-        "status": thread.status.name(),
-        "archived": thread.archived,
-        "createdAt": timestamp(thread.created_at),
-        "updatedAt": timestamp(thread.updated_at),
-    })
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Details<'a> {
-    #[serde(flatten)]
-    pub summary: Value,
-    state: State,
-    interrupts: Vec<Value>,
-    pending_tool_call_ids: Vec<&'a str>,
-    approvals: Vec<Value>,
-    queued_run_ids: Vec<String>,
-    last_run: Option<Value>,
+    Ok(Threads { threads: threads.into_iter().map(ListedThread::from).collect(), next_cursor })
 }
 
 pub async fn read(context: &Context, id: &str) -> Result<Response, Refusal> {
-    Ok(reply::json(&details(context, &own(context, id).await?).await?))
-}
-
-pub async fn details<'t>(context: &Context, thread: &'t Thread) -> Result<Details<'t>, Refusal> {
-    let state = context.config.view_of(thread).state(context.store().state(thread).await?.as_ref());
-    Ok(Details {
-        summary: summary(&thread.summary()),
-        state: state.unwrap_or_else(|| State::of(&json!({}))),
-        interrupts: interrupts(thread),
-        pending_tool_call_ids: thread.machine.calls.for_page().collect(),
-        approvals: thread.machine.referrals.open.iter().map(approval).collect(),
-        queued_run_ids: match thread.has_queue {
-            true => context.store().in_turn(context.gateway.store.queued_ids(thread)).await?,
-            false => Vec::new(),
-        },
-        last_run: last_run(thread),
-    })
-}
-
-fn approval(referral: &Referral) -> Value {
-    json!({"id": referral.id, "tool": referral.tool, "toolCallId": referral.call, "approver": referral.permission})
-}
-
-fn last_run(thread: &Thread) -> Option<Value> {
-    let run = thread.last_run.as_ref()?;
-    let mut about = json!({"id": run.id, "requestId": run.request_id, "figures": run.figures});
-    // Until a run ends, it is on record as lost.
-    if thread.unfinished_run().is_some() {
-        return Some(about);
-    }
-    about["outcome"] =
-        if thread.machine.is_paused() && run.ending().is_complete() { "interrupt" } else { run.ending().label() }
-            .into();
-    match run.ending() {
-        Ending::Failed(reason) => {
-            about["reason"] = reason.name().into();
-            about["message"] = reason.message().into();
-        }
-        Ending::TokenLimit => about["finishReason"] = "length".into(),
-        _ => {}
-    }
-    Some(about)
-}
-
-pub fn interrupts(thread: &Thread) -> Vec<Value> {
-    let dialect = Dialect::new(Contract::V1, true);
-    thread.machine.interrupts().iter().map(|interrupt| interrupt.to_wire(dialect, None)).collect()
+    Ok(reply::json(&Details::of(context, &own(context, id).await?).await?))
 }
 
 pub async fn rename(context: &mut Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
     let body = context.json().await?;
-    Ok(reply::json(&summary(&update(context, thread, &body).await?.summary())))
+    Ok(reply::json(&ListedThread::from(update(context, thread, &body).await?.summary())))
 }
 
 /// Sets `name`, `archived` or both. A `null` or blank name takes the name away.
@@ -306,5 +231,5 @@ pub async fn watch(
 
 pub async fn cancel(context: &Context, id: &str) -> Result<Response, Refusal> {
     let thread = own(context, id).await?;
-    Ok(reply::json(&json!({"cancelled": live::cancel(&context.gateway.live, &thread).await?})))
+    Ok(reply::json(&Cancelled { cancelled: live::cancel(&context.gateway.live, &thread).await? }))
 }

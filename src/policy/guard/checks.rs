@@ -11,6 +11,7 @@ use super::hook::{Hook, Question, Reply};
 use super::patterns::Patterns;
 use super::{Action, Direction, Guard, Method};
 use super::{Editable, Editor, Found};
+use crate::clock::{self, Millis};
 use crate::store::Metered;
 
 pub struct Checks {
@@ -33,6 +34,18 @@ struct Verdicts {
     /// Each once.
     all: Vec<Verdict>,
     taken: usize,
+    hook_calls: Vec<HookCall>,
+}
+
+/// Of one request. A long answer is asked about again and again.
+const MAX_HOOK_CALLS: usize = 256;
+
+/// One question to a web hook.
+pub struct HookCall {
+    pub guard: String,
+    pub on: &'static str,
+    pub times: (Millis, Millis),
+    pub has_verdict: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -126,8 +139,12 @@ impl Checks {
 
     /// Those that are new since this was last called.
     pub fn take_verdicts(&self) -> Vec<Verdict> {
-        let Verdicts { all, taken } = &mut *self.verdicts.lock();
+        let Verdicts { all, taken, .. } = &mut *self.verdicts.lock();
         all[std::mem::replace(taken, all.len())..].to_vec()
+    }
+
+    pub fn take_hook_calls(&self) -> Vec<HookCall> {
+        std::mem::take(&mut self.verdicts.lock().hook_calls)
     }
 
     pub(super) fn apply_patterns(
@@ -169,7 +186,10 @@ impl Checks {
         if question.is_empty() {
             return Ok(Reply::default());
         }
-        match hook.ask(&self.subject, direction, question).await {
+        let start = clock::now();
+        let answer = hook.ask(&self.subject, direction, question).await;
+        self.note_hook_call(guard, direction, start, answer.is_ok());
+        match answer {
             Ok(None) => Err(self.block(guard, direction, Finding::Blocked)),
             Ok(Some(reply)) if reply.changes_anything() => self.note_match(guard, direction).map(|()| reply),
             Ok(Some(reply)) => Ok(reply),
@@ -182,6 +202,14 @@ impl Checks {
                 self.note(guard, direction, Finding::Unchecked);
                 Ok(Reply::default())
             }
+        }
+    }
+
+    fn note_hook_call(&self, guard: &Guard, direction: Direction, start: Millis, has_verdict: bool) {
+        let on = if direction == Direction::Input { "input" } else { "output" };
+        let calls = &mut self.verdicts.lock().hook_calls;
+        if calls.len() < MAX_HOOK_CALLS {
+            calls.push(HookCall { guard: guard.name.clone(), on, times: (start, clock::now()), has_verdict });
         }
     }
 

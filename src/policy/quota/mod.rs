@@ -27,6 +27,7 @@ pub struct Quotas {
     rate: RateLimiter,
     refusals: RateLimiter,
     visitors: RateLimiter,
+    feedback: RateLimiter,
     running: Arc<Mutex<Running>>,
     holds: Holds,
 }
@@ -174,13 +175,11 @@ impl Quotas {
 
     /// Bounds the minting and the claiming of visitors' tokens, on this replica.
     pub fn spend_on_visitors(&self, caller: &str) -> Result<(), Refusal> {
-        const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(119);
-        if self.visitors.allows(Rate { per_minute: MOST, burst: MOST }, caller) {
-            return Ok(());
-        }
-        let refusal =
-            Cause::RateLimited.because(format!("at most {MOST} visitors' tokens a minute are made or claimed"));
-        Err(refusal.retry_after(Duration::from_secs(1)))
+        spend(&self.visitors, caller, "visitors' tokens a minute are made or claimed")
+    }
+
+    pub fn spend_on_feedback(&self, caller: &str) -> Result<(), Refusal> {
+        spend(&self.feedback, caller, "ratings a minute are taken")
     }
 
     pub fn running(&self) -> usize {
@@ -191,6 +190,7 @@ impl Quotas {
         self.rate.evict_idle();
         self.refusals.evict_idle();
         self.visitors.evict_idle();
+        self.feedback.evict_idle();
     }
 }
 
@@ -211,4 +211,13 @@ impl Drop for Permit {
             }
         }
     }
+}
+
+/// For a cheap request that is no run, and so has no limit of the operator's.
+fn spend(limiter: &RateLimiter, caller: &str, what: &str) -> Result<(), Refusal> {
+    const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(119);
+    if limiter.allows(Rate { per_minute: MOST, burst: MOST }, caller) {
+        return Ok(());
+    }
+    Err(Cause::RateLimited.because(format!("at most {MOST} {what}")).retry_after(Duration::from_secs(1)))
 }

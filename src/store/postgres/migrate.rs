@@ -119,11 +119,13 @@ async fn make_records(db: &Transaction<'_>, hides: &HidesTool<'_>) -> Result<()>
             upgraded.push(new);
         }
         let sql = "WITH new AS (
-                       SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[])
-                       AS new (thread, machine, status, run, record)
+                       SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bigint[])
+                       AS new (thread, machine, status, run, record, outcome, duration)
                    ), last_runs AS (
-                       INSERT INTO runs SELECT thread, run, record FROM new WHERE run IS NOT NULL
-                       ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record
+                       INSERT INTO runs SELECT thread, run, record, NULL, agent, outcome, updated_at, duration
+                       FROM new JOIN threads ON number = thread WHERE run IS NOT NULL
+                       ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record, agent = excluded.agent,
+                       outcome = excluded.outcome, started_at = excluded.started_at, duration = excluded.duration
                    )
                    UPDATE threads SET standing = machine, status = new.status, last_run = run
                    FROM new WHERE number = thread";
@@ -131,7 +133,10 @@ async fn make_records(db: &Transaction<'_>, hides: &HidesTool<'_>) -> Result<()>
             upgraded.iter().map(|new| (&new.machine, new.status.name())).unzip();
         let runs = upgraded.iter().map(|new| new.run.as_ref().map(|run| (escape(&run.id), &run.record)).unzip());
         let (runs, records): (Vec<_>, Vec<_>) = runs.unzip();
-        query(db, sql, &[&numbers, &machines, &statuses, &runs, &records]).await?;
+        let ends =
+            upgraded.iter().map(|new| new.run.as_ref().map_or((None, None), |run| (Some(run.outcome), run.duration)));
+        let (outcomes, durations): (Vec<_>, Vec<_>) = ends.unzip();
+        query(db, sql, &[&numbers, &machines, &statuses, &runs, &records, &outcomes, &durations]).await?;
     }
 }
 

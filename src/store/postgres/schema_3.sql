@@ -152,3 +152,31 @@ CREATE TABLE hook_events (
     PRIMARY KEY (thread, id, hook)
 );
 CREATE INDEX hook_events_due ON hook_events (hook, due_at);
+
+-- What runs are found by. A run without a record has none of them. Few values stand before the time in the index, so a
+-- search reads each of their stretches and merges them, and one index serves every filter.
+ALTER TABLE runs ADD COLUMN agent text;
+ALTER TABLE runs ADD COLUMN outcome text;
+ALTER TABLE runs ADD COLUMN started_at bigint;
+ALTER TABLE runs ADD COLUMN duration bigint;
+CREATE INDEX runs_by_time ON runs (agent, outcome, started_at, thread, duration);
+
+-- Messages of earlier formats have neither.
+ALTER TABLE messages ADD COLUMN run text;
+ALTER TABLE messages ADD COLUMN created_at bigint;
+
+-- `run` is the message's, or empty. With it, a message that takes the id of a set-aside one has a rating of its own.
+CREATE TABLE feedback (
+    thread bigint NOT NULL REFERENCES threads ON DELETE CASCADE,
+    message text COLLATE "C" NOT NULL,
+    run text NOT NULL,
+    trace_id text,
+    rating text NOT NULL,
+    created_at bigint NOT NULL,
+    updated_at bigint NOT NULL,
+    comment text,
+    run_started_at bigint,
+    PRIMARY KEY (thread, message, run)
+);
+CREATE INDEX feedback_by_run ON feedback (rating, run_started_at, thread);
+CREATE INDEX feedback_by_time ON feedback (updated_at, thread, message);

@@ -9,7 +9,7 @@ use super::sql::escape;
 use super::{approvals, ledger, queue};
 use crate::clock::now;
 use crate::store::ledger::digest_of;
-use crate::store::{Begun, Charge, EncodedCall, EncodedState, LEASE, Lease, MAX_SUPERSEDED, Result, Write};
+use crate::store::{Begun, Charge, EncodedCall, EncodedRun, EncodedState, LEASE, Lease, MAX_SUPERSEDED, Result, Write};
 use crate::thread::Thread;
 
 /// Locks the thread's row, and returns its number. `None` if the thread is not as it was read, or its owner is erased.
@@ -56,9 +56,11 @@ pub(super) async fn begin(db: &Transaction<'_>, number: i64, write: &Write, leas
         return Ok(Begun::Conflict);
     }
     if let Some(run) = &write.run {
-        let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4)
+        let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
                    ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record";
-        let params: Params<'_> = &[&number, &escape(&run.id), &run.record, &write.booked(false)];
+        let EncodedRun { id, record, outcome, started_at, duration } = run;
+        let params: Params<'_> =
+            &[&number, &escape(id), record, &write.booked(false), &write.agent, outcome, started_at, duration];
         // These go out together, so the bill costs no round trip.
         let charges = try_join_all(write.bill.iter().map(|charge| ledger::charge(db, charge)));
         try_join(query(db, sql, params), charges).await?;
@@ -92,14 +94,14 @@ pub(super) async fn save(db: &Transaction<'_>, write: &Write, run_uuid: &str, en
     };
     // The last line reads the row as it was before the statement.
     let sql = format!(
-        "WITH lease AS ({lease}), run AS (UPDATE runs SET record = $4, booked = $5 WHERE thread = $1 AND id = $3)
+        "WITH lease AS ({lease}),
+         run AS (UPDATE runs SET record = $4, booked = $5, outcome = $6, duration = $7 WHERE thread = $1 AND id = $3)
          SELECT (SELECT booked FROM runs WHERE thread = $1 AND id = $3) FROM lease"
     );
     let (run, record) = write.run.as_ref().map(|run| (escape(&run.id), &run.record)).unzip();
-    let Some(held) = query(db, &sql, &[&number, &run_uuid, &run, &record, &write.booked(ends_lease)]).await?.pop()
-    else {
-        return Ok(false);
-    };
+    let (outcome, duration) = write.run.as_ref().map_or((None, None), |run| (Some(run.outcome), run.duration));
+    let params: Params<'_> = &[&number, &run_uuid, &run, &record, &write.booked(ends_lease), &outcome, &duration];
+    let Some(held) = query(db, &sql, params).await?.pop() else { return Ok(false) };
     // Only the lease's holder writes, so a version that it does not know of is from a commit that it did not hear of.
     if thread.try_get::<_, i64>(1)? > write.version + 1 {
         remove_messages(db, number, write.append.iter().map(|message| &message.id)).await?;
@@ -167,9 +169,10 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
     }
     if !write.append.is_empty() {
         let (ids, bodies): (Vec<_>, Vec<_>) = write.append.iter().map(|m| (escape(&m.id), m.body.as_str())).unzip();
-        let sql = "INSERT INTO messages (thread, id, body) SELECT $1, id, body
+        let sql = "INSERT INTO messages (thread, id, body, run, created_at) SELECT $1, id, body, $4, $5
                    FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS added (id, body, n) ORDER BY n";
-        query(db, sql, &[&number, &ids, &bodies]).await?;
+        let (run, at) = write.origin();
+        query(db, sql, &[&number, &ids, &bodies, &run.map(escape), &at]).await?;
     }
     if !write.files.is_empty() {
         let sql = "INSERT INTO thread_files SELECT $1, unnest($2::text[]) ON CONFLICT DO NOTHING";

@@ -41,6 +41,7 @@ impl Database {
             "DELETE FROM states WHERE thread = ?",
             "DELETE FROM runs WHERE thread = ?",
             "DELETE FROM calls WHERE thread = ?",
+            "DELETE FROM feedback WHERE thread = ?",
             "DELETE FROM hook_events WHERE thread = ?",
             "DELETE FROM threads WHERE number = ?",
         ] {

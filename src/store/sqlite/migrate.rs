@@ -47,7 +47,7 @@ fn make_records(db: &Database, hides: &HidesTool<'_>) -> Result<()> {
             params![new.machine, new.status.name(), new.run.as_ref().map(|run| &run.id), number],
         )?;
         if let Some(run) = &new.run {
-            db.write_run(number, run, None)?;
+            db.add_run(number, run, &agent, None)?;
         }
         db.write_calls(number, &new.calls)?;
     }

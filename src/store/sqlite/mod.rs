@@ -5,6 +5,7 @@ mod connections;
 pub(super) mod database;
 mod deletion;
 mod files;
+mod history;
 mod ledger;
 mod migrate;
 mod outbox;
@@ -41,6 +42,7 @@ const MAX_EVENTS_IN_MEMORY: u32 = 100_000;
 pub(super) struct Sqlite {
     connections: Connections,
     released: Released,
+    process: i64,
     /// After a failed write, how many bytes must fit before the store counts as working again. Otherwise zero.
     room_wanted: AtomicUsize,
     /// Lets one probe at a time try for that room.
@@ -59,6 +61,7 @@ impl Sqlite {
         })?;
         Ok(Self {
             released: database.released.clone(),
+            process: database.process,
             connections: Connections::to(database, path)?,
             room_wanted: AtomicUsize::new(0),
             checking: tokio::sync::Mutex::default(),

@@ -132,3 +132,31 @@ CREATE TABLE hook_events (
     PRIMARY KEY (thread, id, hook)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX hook_events_due ON hook_events (hook, due_at);
+
+-- What runs are found by. A run without a record has none of them. Few values stand before the time in the index, so a
+-- search reads each of their stretches and merges them, and one index serves every filter.
+ALTER TABLE runs ADD COLUMN agent TEXT;
+ALTER TABLE runs ADD COLUMN outcome TEXT;
+ALTER TABLE runs ADD COLUMN started_at INTEGER;
+ALTER TABLE runs ADD COLUMN duration INTEGER;
+CREATE INDEX runs_by_time ON runs (agent, outcome, started_at, thread, duration);
+
+-- Messages of earlier formats have neither.
+ALTER TABLE messages ADD COLUMN run TEXT;
+ALTER TABLE messages ADD COLUMN created_at INTEGER;
+
+-- `run` is the message's, or empty. With it, a message that takes the id of a set-aside one has a rating of its own.
+CREATE TABLE feedback (
+    thread INTEGER NOT NULL,
+    message TEXT NOT NULL,
+    run TEXT NOT NULL,
+    trace_id TEXT,
+    rating TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    comment TEXT,
+    run_started_at INTEGER,
+    PRIMARY KEY (thread, message, run)
+) STRICT;
+CREATE INDEX feedback_by_run ON feedback (rating, run_started_at, thread);
+CREATE INDEX feedback_by_time ON feedback (updated_at, thread, message);

@@ -39,8 +39,7 @@ impl Database {
             self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
         }
         if let Some(run) = &write.run {
-            let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET record = ?3";
-            self.execute(sql, params![number, run.id, run.record, write.booked(false)])?;
+            self.add_run(number, run, &write.agent, write.booked(false).as_deref())?;
             write.bill.iter().try_for_each(|charge| self.charge(charge))?;
         }
         self.write_contents(number, write)?;
@@ -59,7 +58,8 @@ impl Database {
         let booked = self.first(sql, params![number, run.id], |row| optional_text(row, 0))?.flatten();
         let charges = Charge::between(booked.as_deref(), &write.bill);
         charges.iter().try_for_each(|charge| self.charge(charge))?;
-        self.write_run(number, run, write.booked(ends_lease).as_deref())?;
+        let sql = "UPDATE runs SET record = ?, booked = ?, outcome = ?, duration = ? WHERE thread = ? AND id = ?";
+        self.execute(sql, params![run.record, write.booked(ends_lease), run.outcome, run.duration, number, run.id])?;
         Ok(Some(charges))
     }
 
@@ -96,8 +96,12 @@ impl Database {
         self.execute(sql, values).map(drop)
     }
 
-    pub(super) fn write_run(&self, number: i64, run: &EncodedRun, booked: Option<&str>) -> Result<()> {
-        self.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", params![number, run.id, run.record, booked]).map(drop)
+    /// A run that is taken over keeps what it has booked.
+    pub(super) fn add_run(&self, number: i64, run: &EncodedRun, agent: &str, booked: Option<&str>) -> Result<()> {
+        let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                   ON CONFLICT DO UPDATE SET record = ?3, agent = ?5, outcome = ?6, started_at = ?7, duration = ?8";
+        let EncodedRun { id, record, outcome, started_at, duration } = run;
+        self.execute(sql, params![number, id, record, booked, agent, outcome, started_at, duration]).map(drop)
     }
 
     pub(super) fn write_calls(&self, number: i64, calls: &[EncodedCall]) -> Result<()> {
@@ -146,9 +150,10 @@ impl Database {
             let sql = "UPDATE messages SET body = ? WHERE thread = ? AND id = ? AND NOT superseded";
             self.execute(sql, params![message.body, number, message.id])?;
         }
+        let (run, at) = write.origin();
         for message in &write.append {
-            let sql = "INSERT INTO messages (thread, id, body) VALUES (?, ?, ?)";
-            self.execute(sql, params![number, message.id, message.body])?;
+            let sql = "INSERT INTO messages (thread, id, body, run, created_at) VALUES (?, ?, ?, ?, ?)";
+            self.execute(sql, params![number, message.id, message.body, run, at])?;
         }
         for file in &write.files {
             self.execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, file])?;

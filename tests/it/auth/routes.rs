@@ -37,6 +37,8 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
         ("PATCH", "/v1/threads/{id}", rename(), Owner),
         ("DELETE", "/v1/threads/{id}", none(), Owner),
         ("GET", "/v1/threads/{id}/messages", none(), Owner),
+        ("PUT", "/v1/threads/{id}/messages/{messageId}/feedback", json!({"rating": "up"}), Owner),
+        ("GET", "/v1/threads/{id}/runs", none(), Owner),
         ("GET", "/v1/threads/{id}/events", none(), Owner),
         ("POST", "/copilotkit/agent/{agent}/suggest", input("t", &[]), Caller),
         ("POST", "/v1/threads/{id}/cancel", none(), Owner),

@@ -3,6 +3,8 @@
 mod connection;
 mod contracts;
 mod copilotkit;
+mod feedback;
 mod files;
+mod history;
 mod operators;
 mod threads;

@@ -37,7 +37,7 @@ async fn every_operator_route_refuses_everyone_else(store: Store) {
     let open = tokens::guarded("[auth]\nallow_anonymous = true\noperator_permission = 'operate'").await;
     company.user("alice").run(&say("t", "private words")).await;
     let routes = operator_routes(company.anybody()).await;
-    assert_eq!((routes.len(), operator_routes(&without_operators).await.len()), (7, 0));
+    assert_eq!((routes.len(), operator_routes(&without_operators).await.len()), (9, 0));
 
     let as_operator = tokens::signed(json!({"scope": "operate"}));
     let expired = tokens::signed(json!({"scope": "operate", "exp": 1}));

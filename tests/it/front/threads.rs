@@ -87,3 +87,9 @@ async fn the_openapi_description_has_no_dangling_reference() {
     let names = |object: &Value| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(names(&gateway.thread("t").await), names(&document["components"]["schemas"]["Thread"]["properties"]));
 }
+
+#[test]
+#[should_panic(expected = "is not answered as described")]
+fn an_answer_that_differs_from_its_description_fails_any_test() {
+    openapi::check(&http::Method::GET, "/v1/threads", 200, &json!({"threads": [{"id": "t"}], "nextCursor": null}));
+}

@@ -5,7 +5,7 @@ use reqwest::RequestBuilder;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{PATIENCE, Stream};
+use super::{PATIENCE, Stream, openapi};
 
 #[derive(Clone)]
 pub struct Client {
@@ -25,10 +25,20 @@ pub struct Answer {
 
 impl Answer {
     pub async fn to(request: RequestBuilder) -> Self {
-        let response = request.timeout(PATIENCE).send().await.unwrap();
+        let (client, request) = request.timeout(PATIENCE).build_split();
+        let request = request.unwrap();
+        let (method, path) = (request.method().clone(), request.url().path().to_owned());
+        let response = client.execute(request).await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().await.unwrap();
-        Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+        let answer = Self { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text };
+        if answer.header("content-type") == "application/json"
+            && answer.header("content-disposition").is_empty()
+            && !answer.json.is_null()
+        {
+            openapi::check(&method, &path, status, &answer.json);
+        }
+        answer
     }
 
     pub fn header(&self, name: &str) -> &str {

@@ -4,6 +4,7 @@ mod client;
 pub mod company;
 pub mod files;
 mod gateway;
+pub mod openapi;
 pub mod postgres;
 pub mod receiver;
 pub mod relay;

@@ -40,6 +40,7 @@ features! {
     Approvers,
     Hooks,
     Queue,
+    Feedback,
     /// Every agent signs its requests.
     Credentials,
 }

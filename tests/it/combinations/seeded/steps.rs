@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::conversation::converse;
 use super::features::Feature;
@@ -28,6 +28,7 @@ const STEPS: &[(Feature, Step)] = &[
     (Feature::Export, |world| export(world).boxed_local()),
     (Feature::Erasure, |world| erase_during_side_requests(world).boxed_local()),
     (Feature::Approvers, |world| ask_a_supervisor(world).boxed_local()),
+    (Feature::Feedback, |world| rate_and_look_into_runs(world).boxed_local()),
     (Feature::Queue, |world| queue_behind_a_run(world).boxed_local()),
 ];
 
@@ -69,6 +70,22 @@ async fn upload(world: &mut World) {
     let form = Form::new().part("file", Part::text(PRIVATE).file_name("note.txt"));
     let answer = Answer::to(world.site.alice().request("POST", "/v1/files/upload").multipart(form)).await;
     assert_eq!(answer.status, 200, "{}", answer.text);
+}
+
+/// A comment has the words that guards mask and an erasure removes.
+async fn rate_and_look_into_runs(world: &mut World) {
+    let Some(thread) = world.random.choice(world.threads.keys()).cloned() else { return converse(world, "a").await };
+    world.note(&format!("rate {thread}"));
+    let alice = world.site.alice_elsewhere();
+    if let Some(last) = alice.messages(&thread).await.pop() {
+        let path = format!("/v1/threads/{thread}/messages/{}/feedback", last["id"].as_str().unwrap());
+        let answer = alice.send("PUT", &path, &json!({"rating": "down", "comment": words(&world.features)})).await;
+        assert_eq!(answer.status, 200, "{}", answer.text);
+    }
+    for path in ["/v1/admin/feedback", "/v1/admin/runs"] {
+        let answer = world.site.operator().get(path).await;
+        world.operator_saw(path, answer.json);
+    }
 }
 
 pub async fn crash(world: &mut World) {
