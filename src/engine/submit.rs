@@ -298,7 +298,7 @@ pub(super) async fn load_conversation(context: &RunContext) -> Result<Conversati
     Ok(conversation)
 }
 
-fn rules_for(context: &RunContext, conversation: &Conversation) -> Rules {
+pub(super) fn rules_for(context: &RunContext, conversation: &Conversation) -> Rules {
     let RunContext { agent, input, .. } = context;
     if !agent.is_history_set && comes_from_assistant_ui(&input.run_id, &input.messages, &conversation.messages) {
         return Rules { history: HistorySource::Branch, ..agent.rules };

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::branch::find_fork;
 use super::ids::settle_ids;
 use super::index::ThreadIndex;
 use super::plan::{append, close_cut_off_calls, new_input};
@@ -37,17 +38,30 @@ pub enum Work {
 }
 
 /// The new user messages of a request that does nothing else, and so can wait. Its history may be stale, and may have
-/// part of an answer, but a user's message that it changes is an edit. Also returns all of its messages, with their ids.
-pub fn queueable(thread: &Thread, stored: &[Message], sent: &[Message]) -> Option<(Vec<Message>, Vec<Message>)> {
+/// part of an answer, but a user's message that it changes is an edit. So is one that it leaves out, where the page's
+/// `history` counts. Also returns all of its messages, with their ids.
+pub fn queueable(
+    history: HistorySource,
+    thread: &Thread,
+    (stored, set_aside): (&[Message], &HashSet<String>),
+    sent: &[Message],
+) -> Option<(Vec<Message>, Vec<Message>)> {
     let is_idle = thread.unfinished_run().is_none();
     let thread = ThreadIndex::new(thread, stored);
     let mut sent = sent.to_vec();
-    settle_ids(&thread, &mut sent, HistorySource::Stored);
-    let is_edited = |sent: &Message| thread.message(&sent.id).is_some_and(|stored| stored.text() != sent.text());
+    settle_ids(&thread, &mut sent, history);
     let (new, results): (Vec<_>, Vec<_>) = new_input(&thread, &sent).into_iter().partition(|it| it.role == Role::User);
+    let first = new.first()?;
+    let earlier = &sent[..sent.iter().position(|message| message.id == first.id)?];
+
+    let is_edited = |sent: &Message| thread.message(&sent.id).is_some_and(|stored| stored.text() != sent.text());
+    let is_brought_back = |sent: &Message| set_aside.contains(&sent.id) && thread.message(&sent.id).is_none();
+    let edits = sent.iter().any(|sent| sent.role == Role::User && is_edited(sent));
+    let forks = history != HistorySource::Stored
+        && (find_fork(&thread, earlier, &[]).is_some() || earlier.iter().any(is_brought_back));
     // The queue of an idle thread is waiting for just such results.
-    let can_wait = !new.is_empty() && (results.is_empty() || !is_idle);
-    (can_wait && !sent.iter().any(|sent| sent.role == Role::User && is_edited(sent))).then_some((new, sent))
+    let is_awaited = is_idle && !results.is_empty();
+    (!edits && !forks && !is_awaited).then_some((new, sent))
 }
 
 /// The messages go at the end, whatever the thread has become, and never a second time.

@@ -6,6 +6,7 @@ use super::Waiter;
 use crate::agui::{Journal, Message, mint_id};
 use crate::config::Busy;
 use crate::engine::screening::Screened;
+use crate::engine::submit::rules_for;
 use crate::engine::{RunContext, media};
 use crate::live::Feed;
 use crate::refusal::{Cause, Refusal};
@@ -18,7 +19,9 @@ pub(in crate::engine) fn messages_to_queue(context: &mut RunContext, stored: &Co
     if !only_says_something || stored.run_id_used || !has_to_wait(context.busy, &stored.thread) {
         return None;
     }
-    let (new, all) = queueable(&stored.thread, &stored.messages, &context.input.messages)?;
+    let history = rules_for(context, stored).history;
+    let (new, all) =
+        queueable(history, &stored.thread, (&stored.messages, &stored.superseded), &context.input.messages)?;
     context.input.messages = all;
     Some(new)
 }

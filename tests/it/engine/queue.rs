@@ -98,13 +98,13 @@ async fn crashing(store: Store) {
 
 #[tokio::test]
 async fn a_queued_run_that_is_cut_off_is_taken_over() {
-    let (mut site, _model, gate) = echoing(Store::Sqlite, "busy = 'queue'\n").await;
+    let (mut site, model, gate) = echoing(Store::Sqlite, "busy = 'queue'\n").await;
     let mut first = site.alice().open(RUN, &waiting()).await;
     first.until("first ").await;
-    let mut second = site.alice().open(RUN, &say("t", "wait")).await;
+    let _second = site.alice().open(RUN, &say("t", "wait")).await;
     let _third = site.alice().open(RUN, &say("t", "three")).await;
     site.alice().cancel("t").await;
-    second.until("first ").await;
+    model.has_seen(2).await;
     site.crash().await;
     gate.open();
     assert_eq!(contents(&site.worked_off("t").await), ["wait", "first ", "wait", "first second", "three", "re: three"]);
@@ -183,6 +183,23 @@ async fn limits_and_guards_apply_on_entry_and_an_edit_cannot_wait() {
 }
 
 #[tokio::test]
+async fn where_the_pages_history_counts_an_edit_under_a_new_id_cannot_wait_either() {
+    // The first is known as assistant-ui by its ids.
+    for keys in ["", "history = 'branch'", "history = 'client'"] {
+        let (site, model, gate) = echoing(Store::Sqlite, &format!("busy = 'queue'\n{keys}\n")).await;
+        let request = |run: &str, messages: &[Value]| with(input("t", messages), json!({"runId": run}));
+        let asked = user("First12", "wait");
+        let _first = site.alice().open(RUN, &request("Run0001", std::slice::from_ref(&asked))).await;
+        model.has_seen(1).await;
+        let edit = request("Run0002", &[user("Edit123", "changed")]);
+        assert_eq!(site.alice().post(RUN, &edit).await.refusal(), (409, "THREAD_BUSY"), "{keys}");
+        let _second = site.alice().open(RUN, &request("Run0003", &[asked, user("Second1", "two")])).await;
+        gate.open();
+        assert_eq!(contents(&site.worked_off("t").await), ["wait", "first second", "two", "re: two"], "{keys}");
+    }
+}
+
+#[tokio::test]
 async fn a_budget_that_is_spent_meanwhile_fails_the_run_and_keeps_its_message() {
     let gate = Gate::closed();
     let usage = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 900_000, "completion_tokens": 1}});
@@ -201,11 +218,11 @@ async fn a_queued_request_goes_upstream_with_its_own_headers_or_not_at_all() {
     let alice = site.alice().with_header("x-tenant", "tenant-secret");
     let _first = alice.open(RUN, &waiting()).await;
     model.has_seen(1).await;
-    let mut second = alice.open(RUN, &say("t", "wait")).await;
+    let _second = alice.open(RUN, &say("t", "wait")).await;
     let _third = alice.open(RUN, &say("t", "three")).await;
     assert_eq!(site.rows_with(&["tenant-secret"]).await, [""; 0]);
     alice.cancel("t").await;
-    second.until("first ").await;
+    model.has_seen(2).await;
     assert_eq!(model.last().header("x-tenant"), Some("tenant-secret"));
     site.crash().await;
     assert_eq!(contents(&site.worked_off("t").await).last(), Some(&"three"));
