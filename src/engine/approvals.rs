@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{RunContext, calls, trail};
+use super::{RunContext, calls, referrals, trail};
 use crate::agui::approval::{Decision, Proposal, Terms, unquoted};
 use crate::agui::{Answer, Content, Interrupt, Message, Reason, ResumeEntry, ToolCall};
 use crate::policy::approval;
@@ -11,6 +11,7 @@ use crate::store::AuditEvent;
 use crate::thread::RunPlan;
 
 pub(super) const DENIED: &str = "The call is not allowed.";
+const CANNOT_BE_REFERRED: &str = "The call needs an approver, whom this agent cannot wait for, so it was not run.";
 const NOT_EDITABLE: &str = "The user approved other arguments, with which this call cannot run.";
 
 /// Gives the plan's answers their decisions, and returns their entries for the audit trail.
@@ -133,14 +134,21 @@ fn read_question(context: &RunContext, answer: &mut Answer, call: Option<&ToolCa
 /// Agno raises no interrupt. It leaves the call open, and takes `{"accepted": ...}` as its result, with no edits.
 fn read_result(context: &RunContext, result: &mut Message, history: &[Message]) -> Option<AuditEvent> {
     let call = call_in(history, result.tool_call_id.as_ref()?)?;
-    let text = result.text();
-    let payload: Value = text.contains("\"accepted\"").then(|| serde_json::from_str(&text).ok())??;
-    let is_accepted = payload["accepted"].as_bool()? && result.error.is_none();
-    let asked = proposal_of(call);
-    let is_denied = denial(context, &Interrupt::default(), asked.tool.as_ref(), asked.arguments.as_ref()).is_some();
-    let is_approved = is_accepted && !is_denied && Decision::of(&payload, &asked) == Some(Decision::Approve);
+    let is_accepted = result.as_confirmation()?;
+    let (payload, asked): (Value, _) = (serde_json::from_str(&result.text()).ok()?, proposal_of(call));
+    let obstacle = if denial(context, &Interrupt::default(), asked.tool.as_ref(), asked.arguments.as_ref()).is_some() {
+        Some(DENIED)
+    } else {
+        let arguments = asked.arguments.clone().unwrap_or_default();
+        referrals::approver_of(context, &call.function.name, &arguments).map(|_| CANNOT_BE_REFERRED)
+    };
+    // Values that the tool has asked for are no approval, but they do let it run.
+    if obstacle.is_none() && !payload["accepted"].is_boolean() {
+        return None;
+    }
+    let is_approved = is_accepted && obstacle.is_none() && Decision::of(&payload, &asked) == Some(Decision::Approve);
     if is_accepted && !is_approved {
-        let note = if is_denied { DENIED } else { NOT_EDITABLE };
+        let note = obstacle.unwrap_or(NOT_EDITABLE);
         result.content = Some(Content::Text(json!({"accepted": false, "note": note}).to_string()));
     }
     let word = if is_approved { "approved" } else { "declined" };

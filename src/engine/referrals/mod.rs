@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 pub use self::closing::{close_approval, screen_ruling};
 pub(super) use self::own_calls::refer_own_call;
-pub(super) use self::pauses::{refer_answers, refer_pause};
+pub(super) use self::pauses::{approver_of, refer_answers, refer_pause};
 use super::claim::Notes;
 use super::{RunContext, announce, trail};
 use crate::agui::{Message, json, mint_id};

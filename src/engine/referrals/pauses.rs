@@ -138,6 +138,10 @@ fn decline(context: &RunContext, answer: &mut Answer, nth: usize, reason: String
     }
 }
 
-fn approver_of<'c>(context: &'c RunContext, tool: &String, arguments: &Map<String, Value>) -> Option<&'c Approver> {
+pub(in crate::engine) fn approver_of<'c>(
+    context: &'c RunContext,
+    tool: &String,
+    arguments: &Map<String, Value>,
+) -> Option<&'c Approver> {
     context.agent.tools.rules.approver(slice::from_ref(tool), arguments, &context.tool_user.as_ref()?.caller)
 }

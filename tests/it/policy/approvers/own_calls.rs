@@ -104,7 +104,9 @@ async fn the_model_is_told_of_a_no_a_withdrawal_and_an_expiry() {
     assert_eq!(sam(&site).post(&at, &yes()).await.refusal(), (409, "ALREADY_DECIDED"));
 
     site.alice().run(&say("late", "slow_pay {}")).await;
-    site.has_stored("late", "got: The request for approval expired").await;
+    site.has_stored("late", "expired unanswered").await;
+    let expired = site.worked_off("late").await;
+    assert!(last(&expired).starts_with("got: ") && last(&expired).contains("expired unanswered"), "{expired:?}");
     assert_eq!((shop.calls().len(), inbox(&sam(&site)).await.len()), (0, 0));
 }
 

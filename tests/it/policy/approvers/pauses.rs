@@ -1,10 +1,10 @@
-//! An upstream's pause. `tests/browser/approvers.test.js` has LangChain's middleware itself.
+//! An upstream's pause. `tests/tools/approvers.test.js` has LangChain's middleware itself.
 
 use serde_json::{Value, json};
 
 use super::{decide, edit, inbox, over, path, sam};
 use crate::combinations::fixtures::{Site, Store};
-use crate::support::relay::ok;
+use crate::support::relay::{events, ok};
 use crate::support::*;
 use crate::tools::shop::{answering, rule, yes};
 
@@ -113,4 +113,21 @@ async fn a_decision_that_never_arrived_is_asked_for_again_and_an_edit_withdraws_
     assert_eq!((inbox(&sam(&site)).await.len(), &site.alice().thread("t").await["interrupts"]), (1, &json!([])));
     assert_eq!(site.alice().run(&input("t", &[user("u", "never mind")])).await.ending(), "success");
     assert_eq!((inbox(&sam(&site)).await.len(), upstream.last().body.get("resume")), (0, None));
+}
+
+#[tokio::test]
+async fn where_a_result_is_the_approval_the_owners_cannot_stand_in_for_an_approvers() {
+    let cases =
+        [(500, r#"{"accepted":true}"#, false), (500, r#"{"values":{}}"#, false), (50, r#"{"accepted":true}"#, true)];
+    for (amount, answer, is_accepted) in cases {
+        let arguments = json!({"amount": amount}).to_string();
+        let call = json!({"type": "TOOL_CALL_CHUNK", "toolCallId": "c", "toolCallName": "refund", "delta": arguments});
+        let upstream = Upstream::replying([events(&[call]), ok()]).await;
+        let agent = format!("[agents.chat]\nkind = 'ag-ui'\nurl = '{}'\nserver_tools = ['refund']\n", upstream.url);
+        let site = Site::start(&(agent + &over(100, "refund", "supervisor"))).await;
+        site.alice().run(&say("t", "refund")).await;
+        site.alice().run(&input("t", &[tool_result("r", "c", answer)])).await;
+        let told = upstream.last().said().pop().unwrap();
+        assert!(told.starts_with(&format!(r#"tool: {{"accepted":{is_accepted}"#)), "{amount} {answer}: {told}");
+    }
 }

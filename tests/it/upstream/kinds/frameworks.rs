@@ -42,8 +42,9 @@ async fn a_confirmed_call_that_is_streamed_again_is_one_call_with_its_real_resul
 #[tokio::test]
 async fn a_server_tool_takes_no_other_result_from_a_page_and_no_yes_that_a_rule_denies() {
     let upstream = Upstream::replying([events(&[call("c", "refund")]), ok()]).await;
+    // A condition that cannot be evaluated denies the call.
     let keys =
-        "server_tools = ['refund']\ntool_rules = [{ tools = ['refund'], when = 'args.amount > 9', action = 'deny' }]";
+        "server_tools = ['refund']\ntool_rules = [{ tools = ['refund'], when = 'args.absent > 9', action = 'allow' }]";
     let gateway = relay(&upstream, keys).await;
     gateway.run(&say("t", "refund")).await;
     gateway.run(&input("t", &[tool_result("r", "c", "refunded")])).await;
