@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::EventType;
 use crate::agui::Reason;
 use crate::clock;
+use crate::credentials::Credentials;
 use crate::toml_reader::Section;
 use crate::upstream::{Endpoint, Proxy, Settings, Transport, UpstreamError};
 
@@ -29,6 +30,7 @@ pub struct Hook {
     pub(super) origin: String,
     endpoint: Arc<Endpoint>,
     transport: Transport,
+    credentials: Option<Credentials>,
     /// Several while a secret is being replaced.
     signers: Vec<Signer>,
     /// `None` for all.
@@ -60,11 +62,13 @@ impl Hook {
             proxy: section.parsed("proxy", Proxy::parse),
             frame_limit: 64 << 10,
         });
+        let credentials = Credentials::read(section, &HeaderMap::new());
         Some(Self {
             key: hex::encode(&Sha256::digest(&url)[..8]),
             origin: url::Url::parse(&url).ok()?.origin().ascii_serialization(),
             endpoint: Arc::new(endpoint?),
             transport,
+            credentials,
             signers: signers?,
             events,
             is_gone: AtomicBool::new(false),
@@ -89,7 +93,7 @@ impl Hook {
         {
             headers.extend(HeaderValue::from_str(value).map(|value| (HeaderName::from_static(name), value)));
         }
-        let link = self.transport.link(Arc::clone(&self.endpoint), headers)?;
+        let link = self.transport.link(Arc::clone(&self.endpoint), headers)?.signed_in_with(self.credentials.clone());
         let request = link.post(&[], &serde_json::from_str::<&RawValue>(body)?);
         let sent = timeout(TIMEOUT, link.send(request)).await;
         let sent = sent.map_err(|_| UpstreamError::new(Reason::Timeout, "no answer in time"))?;

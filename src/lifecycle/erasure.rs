@@ -1,4 +1,5 @@
-//! Erases one caller: threads here and upstream, uploads, and the name in the ledger and the audit trail.
+//! Erases one caller: threads here and upstream, uploads, events for web hooks, and the name in the ledger and
+//! the audit trail.
 //! Each step can be repeated, so an erasure that was cut short is finished by asking again.
 //!
 //! A fence in the store comes first, so that work which is under way on any replica leaves nothing behind.
@@ -96,8 +97,14 @@ impl Erasure {
             }
         }
         self.erase_claimed_visitors().await?;
-        self.store.pseudonymize(&self.caller, &erased.pseudonym).await?;
+        self.forget_name(&self.caller, &erased.pseudonym).await?;
         Ok(erased)
+    }
+
+    /// Where it is kept apart from any thread.
+    async fn forget_name(&self, caller: &str, pseudonym: &str) -> Result<(), Refusal> {
+        self.store.drop_events_of(caller).await?;
+        Ok(self.store.pseudonymize(caller, pseudonym).await?)
     }
 
     /// Says whether the thread was deleted here, and what is left of it. An agent's upstream is waited for in vain
@@ -153,7 +160,7 @@ impl Erasure {
             for claim in &claims {
                 let details: serde_json::Value = serde_json::from_str(&claim.details).unwrap_or_default();
                 if let Some(visitor) = details["visitor"].as_str() {
-                    self.store.pseudonymize(visitor, &new_pseudonym()).await?;
+                    self.forget_name(visitor, &new_pseudonym()).await?;
                 }
             }
         }

@@ -31,6 +31,9 @@ pub trait Outbox: Send + Sync {
     /// Each is due again at its time, or is removed if it has none.
     async fn settle_events(&self, events: Vec<(DueEvent, Option<Millis>)>) -> Result<()>;
 
+    /// Drops all the events about a caller.
+    async fn drop_events_of(&self, caller: &str) -> Result<()>;
+
     /// Drops some of the events from before `before`, and of each hook's oldest beyond `most`.
     /// Returns how many have gone, and how many are left.
     async fn trim_outbox(&self, before: Millis, most: i64) -> Result<(usize, i64)>;

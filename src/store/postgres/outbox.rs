@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 use super::Postgres;
 use super::client::{Params, Transaction, query};
 use super::pools::Lane;
-use super::sql::unescape;
+use super::sql::{escape, unescape};
 use crate::clock::{Millis, now};
 use crate::store::{DueEvent, HookEvent, Outbox, Result, STEP_ROWS};
 
@@ -40,6 +40,15 @@ impl Outbox for Postgres {
         self.pools.query(Lane::Requests, "hooks", sql, &[&threads, &ids, &hooks, &times]).await.map(drop)
     }
 
+    async fn drop_events_of(&self, caller: &str) -> Result<()> {
+        let sql = "DELETE FROM hook_events WHERE (thread, id, hook) IN (
+                       SELECT thread, id, hook FROM hook_events WHERE caller = $1 LIMIT $2
+                   ) RETURNING 1";
+        let params: Params<'_> = &[&escape(caller), &STEP_ROWS];
+        while !self.pools.query(Lane::Requests, "delete", sql, params).await?.is_empty() {}
+        Ok(())
+    }
+
     async fn trim_outbox(&self, before: Millis, most: i64) -> Result<(usize, i64)> {
         let sql = "WITH dropped AS (
                        DELETE FROM hook_events WHERE (thread, id, hook) IN (
@@ -66,7 +75,8 @@ impl Outbox for Postgres {
 
 pub(super) async fn add_hook_events(db: &Transaction<'_>, number: i64, events: &[HookEvent]) -> Result<()> {
     for HookEvent { id, hook, at, body } in events {
-        let sql = "INSERT INTO hook_events VALUES ($1, $2, $3, $4, $4, 0, $5) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO hook_events SELECT number, $2, $3, $4, $4, 0, $5, owner FROM threads WHERE number = $1
+                   ON CONFLICT DO NOTHING";
         query(db, sql, &[&number, id, hook, at, body]).await?;
     }
     Ok(())

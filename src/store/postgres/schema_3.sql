@@ -141,14 +141,16 @@ CREATE INDEX approvals_by_thread ON approvals (thread, requested_at, id);
 CREATE INDEX approvals_open ON approvals (requested_at, id, permission) WHERE decision IS NULL;
 CREATE INDEX approvals_by_expiry ON approvals (expires_at) WHERE decision IS NULL;
 
+-- An event outlives its thread, whose number only keeps new rows together. It goes with its caller.
 CREATE TABLE hook_events (
-    thread bigint NOT NULL REFERENCES threads ON DELETE CASCADE,
+    thread bigint NOT NULL,
     id text NOT NULL,
     hook text NOT NULL,
     at bigint NOT NULL,
     due_at bigint NOT NULL,
     tries bigint NOT NULL,
     body text NOT NULL,
+    caller text NOT NULL,
     PRIMARY KEY (thread, id, hook)
 );
 CREATE INDEX hook_events_due ON hook_events (hook, due_at);

@@ -42,7 +42,6 @@ impl Database {
             "DELETE FROM runs WHERE thread = ?",
             "DELETE FROM calls WHERE thread = ?",
             "DELETE FROM feedback WHERE thread = ?",
-            "DELETE FROM hook_events WHERE thread = ?",
             "DELETE FROM threads WHERE number = ?",
         ] {
             self.execute(sql, [number])?;

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use rusqlite::params;
+use rusqlite::{Row, params};
 
 use super::Sqlite;
 use super::database::{Database, text};
@@ -7,6 +7,9 @@ use crate::clock::{Millis, now};
 use crate::store::{DueEvent, HookEvent, Outbox, Result, STEP_ROWS};
 
 const ONE: &str = "thread = ?1 AND id = ?2 AND hook = ?3";
+
+/// An event's values for [`ONE`].
+type Key = (i64, String, String);
 
 #[async_trait]
 impl Outbox for Sqlite {
@@ -44,24 +47,22 @@ impl Outbox for Sqlite {
         .await
     }
 
+    async fn drop_events_of(&self, caller: &str) -> Result<()> {
+        let (sql, caller) = ("SELECT thread, id, hook FROM hook_events WHERE caller = ?", caller.to_owned());
+        self.drop_events(&self.read("delete", move |db| db.all(sql, [caller], key)).await?).await
+    }
+
     async fn trim_outbox(&self, before: Millis, most: i64) -> Result<(usize, i64)> {
         let sql = "SELECT thread, id, hook FROM (
                        SELECT thread, id, hook, at, row_number() OVER (PARTITION BY hook ORDER BY at DESC) AS nth
                        FROM hook_events
                    ) WHERE at < ? OR nth > ? LIMIT ?";
         let finding = self.read("sweep", move |db| {
-            let excess: Vec<(i64, String, String)> =
-                db.all(sql, [before, most, 10 * STEP_ROWS], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+            let excess = db.all(sql, [before, most, 10 * STEP_ROWS], key)?;
             Ok((excess, db.integer("SELECT count(*) FROM hook_events", [])?.unwrap_or_default()))
         });
         let (excess, count) = finding.await?;
-        for step in excess.chunks(STEP_ROWS as usize).map(<[_]>::to_vec) {
-            let sql = format!("DELETE FROM hook_events WHERE {ONE}");
-            let delete = move |db: &Database| {
-                step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop))
-            };
-            self.delete("sweep", delete).await?;
-        }
+        self.drop_events(&excess).await?;
         Ok((excess.len(), count - excess.len() as i64))
     }
 
@@ -71,9 +72,27 @@ impl Outbox for Sqlite {
     }
 }
 
+impl Sqlite {
+    async fn drop_events(&self, keys: &[Key]) -> Result<()> {
+        for step in keys.chunks(STEP_ROWS as usize).map(<[_]>::to_vec) {
+            let sql = format!("DELETE FROM hook_events WHERE {ONE}");
+            let delete = move |db: &Database| {
+                step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop))
+            };
+            self.delete("sweep", delete).await?;
+        }
+        Ok(())
+    }
+}
+
+fn key(row: &Row<'_>) -> Result<Key> {
+    Ok((row.get(0)?, row.get(1)?, row.get(2)?))
+}
+
 impl Database {
     pub(super) fn add_hook_events(&self, number: i64, events: &[HookEvent]) -> Result<()> {
-        let sql = "INSERT INTO hook_events VALUES (?1, ?2, ?3, ?4, ?4, 0, ?5) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO hook_events SELECT ?1, ?2, ?3, ?4, ?4, 0, ?5, owner FROM threads WHERE number = ?1
+                   ON CONFLICT DO NOTHING";
         events.iter().try_for_each(|it| self.execute(sql, params![number, it.id, it.hook, it.at, it.body]).map(drop))
     }
 }

@@ -121,6 +121,7 @@ CREATE INDEX approvals_by_thread ON approvals (thread, requested_at, id);
 CREATE INDEX approvals_open ON approvals (requested_at, id, permission) WHERE decision IS NULL;
 CREATE INDEX approvals_by_expiry ON approvals (expires_at) WHERE decision IS NULL;
 
+-- An event outlives its thread, whose number only keeps new rows together. It goes with its caller.
 CREATE TABLE hook_events (
     thread INTEGER NOT NULL,
     id TEXT NOT NULL,
@@ -129,6 +130,7 @@ CREATE TABLE hook_events (
     due_at INTEGER NOT NULL,
     tries INTEGER NOT NULL,
     body TEXT NOT NULL,
+    caller TEXT NOT NULL,
     PRIMARY KEY (thread, id, hook)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX hook_events_due ON hook_events (hook, due_at);

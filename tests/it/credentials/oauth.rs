@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::{fields, signing_in, token};
+use crate::support::receiver::{self, Receiver};
 use crate::support::*;
 
 const SECRET: &str = "s3cret+with/odd=signs";
@@ -113,4 +114,18 @@ async fn a_guards_hook_is_signed_in_to_and_blocks_without_a_token() {
     assert_eq!(start(&issuer).await.run(&say("t", "hi")).await.text(), "re: hi");
     assert_eq!(hook.last().header("authorization"), Some("Bearer token-1"));
     assert_eq!(upstream.last().header("authorization"), None);
+}
+
+#[tokio::test]
+async fn a_web_hook_is_signed_in_to_and_its_event_waits_for_a_token() {
+    let ((upstream, _), receiver) = (chat::echo().await, Receiver::start().await);
+    let mut answers = [Reply::json(503, &json!({}))].into_iter();
+    let issuer = Upstream::start(move |_| answers.next().unwrap_or_else(|| token("for-the-hook", 3600))).await;
+    let config = format!("{}{}credentials = {{ {} }}", chat::agent(&upstream), receiver.config(), keys(&issuer));
+    let gateway = Launch::new(&config).env("S", SECRET).env("HOOK_SECRET", receiver::SECRET).start().await;
+    gateway.run(&say("t", "hi")).await;
+    receiver.gets("run.finished", 1).await;
+    let sent = &receiver.server.seen()[0];
+    assert_eq!(sent.header("authorization"), Some("Bearer for-the-hook"));
+    assert!(sent.header("webhook-signature").is_some() && upstream.last().header("authorization").is_none());
 }

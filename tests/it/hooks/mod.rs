@@ -1,4 +1,4 @@
-//! Web hooks. `tests/browser/approvers.test.js` checks their signatures with the specification's own library.
+//! Web hooks. `tests/tools/approvers.test.js` checks their signatures with the specification's own library.
 
 use serde_json::{Value, json};
 
@@ -68,7 +68,7 @@ async fn a_run_that_died_with_its_process_is_announced_as_lost() {
 }
 
 #[tokio::test]
-async fn a_receiver_that_hangs_delays_neither_a_run_nor_another_hook_and_a_threads_events_go_with_it() {
+async fn a_receiver_that_hangs_delays_neither_a_run_nor_another_hook() {
     let ((model, _gate), receiver) = (chat::echo().await, Receiver::start().await);
     let hanging = Upstream::start(|_| Reply::sse().delay_head(&Gate::closed())).await;
     let hooks = format!("[[hooks]]\nurl = '{}'\nsecret_env = 'HOOK_SECRET'\n{}", hanging.url, receiver.config());
@@ -77,9 +77,32 @@ async fn a_receiver_that_hangs_delays_neither_a_run_nor_another_hook_and_a_threa
     hanging.has_seen(1).await;
     site.alice().run(&say("t", "two")).await;
     receiver.gets("run.finished", 2).await;
-    assert!(!site.rows_with(&["hook_events:"]).await.is_empty());
-    site.alice().send("DELETE", "/v1/threads/t", &Value::Null).await;
-    assert_eq!(site.rows_with(&["hook_events:"]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn an_event_outlives_its_thread_and_not_its_caller() {
+    deleting(Store::Sqlite).await;
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn an_event_outlives_its_thread_and_not_its_caller_on_postgres() {
+    deleting(Store::Postgres).await;
+}
+
+async fn deleting(store: Store) {
+    let ((model, _gate), receiver) = (chat::echo().await, Receiver::start().await);
+    receiver.answer_with(503);
+    let site = Site::start_on(store, &(chat::agent(&model) + &receiver.config())).await;
+    for (caller, thread) in [(site.alice(), "a"), (site.member("bob", "any"), "b")] {
+        caller.run(&say(thread, "one")).await;
+        assert_eq!(caller.send("DELETE", &format!("/v1/threads/{thread}"), &Value::Null).await.status, 204);
+    }
+    site.erase_alice().await;
+    assert_eq!((site.rows_with(&["alice"]).await, site.rows_with(&["hook_events:"]).await.len()), (Vec::new(), 1));
+    receiver.answer_with(204);
+    let has_arrived = async || receiver.events("run.finished").iter().any(|data| data["caller"] == "jwt:bob");
+    eventually("Bob's event has arrived", has_arrived).await;
 }
 
 #[tokio::test]
