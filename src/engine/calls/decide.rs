@@ -215,8 +215,7 @@ fn carry_out(context: &RunContext, claim: &mut Claim, out: &mut Output, mut reco
 
 /// For a tool that is no MCP server's.
 fn action_for(tools: &AgentTools, user: &ToolUser, call: &ToolCall) -> Action {
-    let (names, arguments) = (std::slice::from_ref(&call.function.name), arguments_of(call).unwrap_or_default());
-    tools.rules.decide(names, Action::Allow, &arguments, &user.caller)
+    tools.rules.decide_for_others(&call.function.name, &arguments_of(call).unwrap_or_default(), &user.caller)
 }
 
 /// `None` unless A2UI is on.

@@ -104,23 +104,26 @@ impl Rules {
 
     /// Present if the call needs the approval of somebody other than the user.
     pub fn approver(&self, names: &[String], arguments: &Map<String, Value>, user: &RuleCaller) -> Option<&Approver> {
-        self.deciding(names, arguments, user)?.1
+        self.deciding(names, arguments, user).filter(|(action, _)| *action == Action::Ask)?.1.approver.as_ref()
     }
 
-    fn deciding(
-        &self,
-        names: &[String],
-        arguments: &Map<String, Value>,
-        user: &RuleCaller,
-    ) -> Option<(Action, Option<&Approver>)> {
+    /// For a tool that the gateway does not run. To ask the user about `*` is to ask about the gateway's own tools.
+    pub fn decide_for_others(&self, name: &String, arguments: &Map<String, Value>, user: &RuleCaller) -> Action {
+        match self.deciding(std::slice::from_ref(name), arguments, user) {
+            Some((Action::Ask, rule)) if rule.asks_user_about_all() => Action::Allow,
+            decided => decided.map_or(Action::Allow, |(action, _)| action),
+        }
+    }
+
+    fn deciding(&self, names: &[String], arguments: &Map<String, Value>, user: &RuleCaller) -> Option<(Action, &Rule)> {
         for (rule, action) in self.naming(names) {
             match rule.condition.as_ref().map_or(Ok(true), |condition| condition.holds(arguments, user)) {
-                Ok(true) => return Some((action, rule.approver.as_ref())),
+                Ok(true) => return Some((action, rule)),
                 Ok(false) => {}
                 Err(NotEvaluated) => {
                     let when = rule.condition.as_ref().map(|condition| condition.text.as_str());
                     tracing::warn!(when, "a tool rule's condition could not be evaluated, so the call is denied");
-                    return Some((Action::Deny, None));
+                    return Some((Action::Deny, rule));
                 }
             }
         }
@@ -169,6 +172,10 @@ impl Rules {
 }
 
 impl Rule {
+    fn asks_user_about_all(&self) -> bool {
+        self.approver.is_none() && self.patterns.iter().any(|pattern| pattern == "*")
+    }
+
     fn read(section: &mut Section<'_>) -> Self {
         if section.is_blank("tools") {
             section.problem("tools", "is required: a list of names, in which * stands for any text");

@@ -58,7 +58,11 @@ pub(super) fn note(number: usize, rule: &Rule, facts: &AgentFacts<'_>) -> Option
             rule.patterns.join(", ")
         ));
     }
-    let pattern = rule.patterns.iter().find(is_open_ended).filter(|_| rule.action == Some(Action::Ask))?;
+    let pattern = rule
+        .patterns
+        .iter()
+        .find(is_open_ended)
+        .filter(|_| rule.action == Some(Action::Ask) && !rule.asks_user_about_all())?;
     Some(format!(
         "rule {number} denies a page's own tools that match {pattern}, since the gateway cannot hold them for approval. \
          Allow them in an earlier rule, or write {MCP_PREFIX}*"

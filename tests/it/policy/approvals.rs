@@ -204,11 +204,17 @@ async fn langchains_list_of_decisions_answers_each_call() {
 
 #[tokio::test]
 async fn a_pages_tool_that_a_wildcard_asks_about_is_denied_and_check_says_so() {
-    let (_shop, gateway) = Shop::open(&(rule("wave", "action = 'allow'") + &rule("*", "action = 'ask'"))).await;
+    let (_shop, gateway) =
+        Shop::open(&(rule("pat", "action = 'allow'") + &rule("pa*", "action = 'ask'") + &rule("*", "action = 'ask'")))
+            .await;
     let run = gateway.run(&offering("paint", say("t", "paint {}"))).await;
     assert!(run.text().contains("needs approval"), "{}", run.text());
     assert_eq!(gateway.thread("t").await["pendingToolCallIds"], json!([]));
-    gateway.run(&offering("wave", say("w", "wave {}"))).await;
-    assert_eq!(gateway.thread("w").await["pendingToolCallIds"].as_array().unwrap().len(), 1);
-    assert!(gateway.launch.output(&["check"]).await.1.contains("rule 2 denies a page's own tools"));
+    // `*` stands only for the gateway's own tools.
+    for tool in ["pat", "wave"] {
+        gateway.run(&offering(tool, say(tool, &format!("{tool} {{}}")))).await;
+        assert_eq!(gateway.thread(tool).await["pendingToolCallIds"].as_array().unwrap().len(), 1, "{tool}");
+    }
+    let printed = gateway.launch.output(&["check"]).await.1;
+    assert!(printed.contains("rule 2 denies a page's own tools") && !printed.contains("rule 3"), "{printed}");
 }
