@@ -4,8 +4,8 @@ import { randomUUID } from "node:crypto";
 import { tokenFor } from "../e2e/support/tokens.js";
 
 export class User {
-  static async signIn(subject = randomUUID()) {
-    return Object.assign(new User(), { headers: { authorization: `Bearer ${await tokenFor(subject)}` } });
+  static async signIn(subject = randomUUID(), ...scopes) {
+    return Object.assign(new User(), { headers: { authorization: `Bearer ${await tokenFor(subject, ...scopes)}` } });
   }
 
   request(server, method, path, { body, headers, signal } = {}) {

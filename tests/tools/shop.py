@@ -42,6 +42,13 @@ def refund(order: str) -> str:
 
 
 @server.tool()
+def credit(order: str, amount: int) -> str:
+    """Pays a part of an order back"""
+    journal.append(f"credit {order} {amount}")
+    return f"credited {amount}"
+
+
+@server.tool()
 async def ship(order: str, ctx: Context) -> str:
     """Takes until it is cancelled"""
     journal.append(f"ship {order}")
