@@ -32,7 +32,7 @@ impl Endpoint {
 
 /// A conversation as a browser holds it: all of it is sent with each turn.
 pub struct Thread {
-    id: Uuid,
+    pub id: Uuid,
     /// Rendered, with a comma after each.
     history: String,
     /// Rendered.
@@ -89,6 +89,17 @@ impl Client {
 
     pub async fn get_json(&self, url: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.get(url).await?)?)
+    }
+
+    /// Reads a stream of events up to the end of its first run. It stays open for as long as the response is kept.
+    pub async fn follow(&self, url: &str) -> Result<reqwest::Response> {
+        let mut response = tokio::time::timeout(SILENCE_LIMIT, self.http.get(url).send()).await??.error_for_status()?;
+        let mut read = Vec::new();
+        while memchr::memmem::find(&read, b"RUN_FINISHED").is_none() {
+            let bytes = tokio::time::timeout(SILENCE_LIMIT, response.chunk()).await??;
+            read.extend(bytes.context("the stream ended before its run did")?);
+        }
+        Ok(response)
     }
 
     /// Adds a user message that carries the script, and returns once the response has begun.

@@ -6,6 +6,7 @@ mod operated;
 mod overhead;
 mod servers;
 mod tools;
+mod unattended;
 mod usage;
 
 use anyhow::Result;
@@ -47,6 +48,12 @@ pub enum Workload {
     Usage,
     /// Time for a filtered page of a million runs
     History,
+    /// Time for a page of waiting approvals
+    Approvals,
+    /// What a web hook whose receiver is dead adds to a short run
+    DeadHook,
+    /// Memory and store queries of idle followers
+    Followers,
     /// CPU per token of LangGraph's frames
     Graph,
     /// CPU per token of `kind = "http"`, beside `openai-chat` on the same bytes
@@ -82,6 +89,9 @@ impl Workload {
             Self::Patterns => overhead::patterns(bench).await,
             Self::Usage => usage::report(bench).await,
             Self::History => history::page(bench).await,
+            Self::Approvals => unattended::approvals(bench).await,
+            Self::DeadHook => overhead::dead_hook(bench).await,
+            Self::Followers => unattended::followers(bench).await,
             Self::Graph => overhead::graph(bench).await,
             Self::Mapped => overhead::mapped(bench).await,
             Self::Replicas => overhead::replicas(bench).await,

@@ -81,6 +81,11 @@ pub(super) async fn patterns(bench: &Bench) -> Result<Vec<Row>> {
     cpu_per_token(bench, "Guard", paced_load(bench), &entries).await
 }
 
+pub(super) async fn dead_hook(bench: &Bench) -> Result<Vec<Row>> {
+    let entries = [Server::gateway(SQLITE).entry(), Server::WithDeadHook.requiring(Ratio(1.15))];
+    cpu_per_run(bench, "Web hook", short_load(bench), &entries).await
+}
+
 pub(super) async fn graph(bench: &Bench) -> Result<Vec<Row>> {
     let entries = [Server::Nginx(Wire::Graph).entry(), Server::Gateway { store: SQLITE, agent: GRAPH }.entry()];
     let paced = Load { script: Script::paced(bench.sized(100), 20), ..paced_load(bench) };

@@ -21,9 +21,10 @@ use crate::support::script::Script;
 const WARM_UP: Load = Load { streams: 8, rounds: 8, script: Script::unpaced(5) };
 
 const CALLERS: usize = 32;
-const JWT_SECRET: &str = "a secret that only this benchmark uses";
+const HOOK_SECRET: &str = "whsec_b25seS10aGlzLWJlbmNobWFyay11c2VzLWl0";
+pub(super) const JWT_SECRET: &str = "a secret that only this benchmark uses";
 /// Every limit is counted, and none is reached.
-const LIMITS: &str = r#"
+pub(super) const LIMITS: &str = r#"
     [auth.jwt]
     secret_env = "JWT_SECRET"
     [limits]
@@ -74,6 +75,7 @@ pub(super) enum Server<'a> {
         setup: Setup,
     },
     WithPatterns,
+    WithDeadHook,
     Replicas {
         count_database: bool,
     },
@@ -93,6 +95,7 @@ impl Server<'_> {
             Self::SignedIn { setup: Setup::Limits, .. } => "with JWT and limits".to_owned(),
             Self::SignedIn { setup: Setup::Tiers, .. } => "with ledger, audit and tiers".to_owned(),
             Self::WithPatterns => "with three patterns".to_owned(),
+            Self::WithDeadHook => "with a dead receiver".to_owned(),
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
             Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
             Self::Peer(peer) => peer.name.to_owned(),
@@ -137,11 +140,20 @@ impl Server<'_> {
                 let endpoint = gateway.endpoint(CHAT);
                 running.add(gateway.process, [endpoint]);
             }
+            Self::WithDeadHook => {
+                // The mock closes the connection of a request for a route that it lacks.
+                let toml = &format!("[[hooks]]\nurl = 'http://{}/dead'\nsecret_env = 'SECRET'", bench.mock.address);
+                let settings = Settings { store: SQLITE, toml, env: &[("SECRET", HOOK_SECRET)] };
+                let gateway = bench.binary.start(bench.mock.address, settings).await?;
+                let endpoint = gateway.endpoint(CHAT);
+                running.add(gateway.process, [endpoint]);
+            }
             Self::SignedIn { store, setup } => {
                 let toml = &if setup == Setup::Tiers { [TIERS, LIMITS].concat() } else { LIMITS.to_owned() };
                 let settings = Settings { store, toml, env: &[("JWT_SECRET", JWT_SECRET)] };
                 let gateway = bench.binary.start(bench.mock.address, settings).await?;
-                let signed_in = |caller| Ok(Endpoint { token: Some(token(caller)?), ..gateway.endpoint(CHAT) });
+                let signed_in =
+                    |caller| Ok(Endpoint { token: Some(token(caller, "staff")?), ..gateway.endpoint(CHAT) });
                 let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
                 running.add(gateway.process, endpoints);
             }
@@ -172,9 +184,9 @@ pub(super) fn store_name(store: &str) -> &'static str {
     if store == MEMORY { "memory" } else { "SQLite" }
 }
 
-fn token(caller: usize) -> Result<String> {
+pub(super) fn token(caller: usize, scope: &str) -> Result<String> {
     let expiry = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() + 3600;
-    let claims = json!({ "sub": format!("user-{caller}"), "scope": "staff", "exp": expiry });
+    let claims = json!({ "sub": format!("user-{caller}"), "scope": scope, "exp": expiry });
     Ok(jsonwebtoken::encode(&Header::default(), &claims, &EncodingKey::from_secret(JWT_SECRET.as_bytes())?)?)
 }
 
