@@ -32,5 +32,7 @@ testMatrix(world, {
   agent: "mastra",
   direct: (url) => (threadId) => new InEnvelope({ url: `${url}/copilotkit`, threadId }),
   remember: 'call updateWorkingMemory {"memory":{"note":"milk"}}',
+  // Mastra streams a call only once it has been approved.
+  expects: { decline: [/^assistant: Result: .*not approved/, /^assistant: You said thanks$/] },
   lacks: { edit: "Mastra takes no edited arguments" },
 });

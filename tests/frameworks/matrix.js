@@ -17,6 +17,7 @@ export const clientOf = (url) => (threadId) => new currentClient.HttpAgent({ url
 export const NO_CLOUD = {
   ...Object.fromEntries(Object.keys(process.env).filter((name) => /^(AWS|AZURE|GOOGLE|GCE|IDENTITY)_/.test(name)).map((name) => [name, undefined])),
   HOME: undefined,
+  AZURE_POD_IDENTITY_AUTHORITY_HOST: "off://",
   AWS_EC2_METADATA_DISABLED: "true",
   NO_GCE_CHECK: "true",
 };
@@ -90,9 +91,10 @@ function checkExpectations({ expect, never, state = {}, modelKnows = [] }, page,
  * - `direct(url)` connects the real client to the framework. Without it, the framework speaks no AG-UI.
  * - `lacks` names the conversations that the framework has no feature for, with the reason.
  * - `differences` has, by conversation, why the gateway's page differs and `gateway(outcome)`, which makes that change.
+ * - `expects` replaces a conversation's `expect` where the framework shows less, even to a page that talks to it directly.
  * - `decide`, `remember` and `afterStop` replace the usual ways of a page that talks to the framework directly.
  */
-export function testMatrix(world, { name, agent, direct, lacks = {}, differences = {}, ...ways }) {
+export function testMatrix(world, { name, agent, direct, lacks = {}, differences = {}, expects = {}, ...ways }) {
   const directly = { decide: (page, decision) => page.resume(decision), afterStop() {}, reload() {}, ...ways };
   const throughGateway = {
     ...directly,
@@ -122,7 +124,7 @@ export function testMatrix(world, { name, agent, direct, lacks = {}, differences
       await conversation.play(page, throughGateway);
       if (process.env.MATRIX_SHOW) console.log(JSON.stringify({ title, direct: own && outcomeOf(own), gateway: outcomeOf(page), model: world.model.history }));
 
-      checkExpectations(conversation, page, world.model);
+      checkExpectations({ ...conversation, expect: expects[title] ?? conversation.expect }, page, world.model);
       assert.deepEqual(lines(await stored(world, page)), lines(page.agent.messages), "the store differs from the page");
       const difference = differences[title];
       if (own) {

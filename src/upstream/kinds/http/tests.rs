@@ -37,7 +37,7 @@ fn transcript(stream: &Stream) -> Vec<String> {
 fn every_output_of_a_rule_reaches_the_stream() {
     let stream = read_with(EVERY_KEY, "text/event-stream", &fixtures("http", ".sse")[0].1);
     let calls = r#"Let me look.<find {"q":1}><add {"input":"1+1"}><log {}>"#;
-    assert_eq!(transcript(&stream), ["Hm.", calls, r#"{"hits":2}"#, "2", "Aside", "Two hits.", ""]);
+    assert_eq!(transcript(&stream), ["Hm.", calls, r#"{"hits":2}"#, "2", "", "Aside", "Two hits."]);
     assert_eq!(stream.values("STEP_FINISHED", "stepName"), ["plan"]);
     assert_eq!(stream.state(json!({})), json!({"city": "Oslo"}));
     let sources =
@@ -158,7 +158,7 @@ fn tools_that_dify_joins_are_calls_of_their_own() {
     let inputs = json!({"weather": {"city": "Oslo"}, "clock": {}}).to_string();
     let thought = |results: &str| json!({"event": "agent_thought", "id": "t", "tool": "weather;clock", "tool_input": inputs, "observation": results});
     let frames = [thought(""), thought(r#"{"weather": "4 C", "clock": "noon"}"#), json!({"event": "message_end"})];
-    assert_eq!(transcript(&read_preset("dify", &frames)), [r#"<weather {"city":"Oslo"}> <clock {}>"#, "4 C", "noon"]);
+    assert_eq!(transcript(&read_preset("dify", &frames)), [r#"<weather {"city":"Oslo"}><clock {}>"#, "4 C", "noon"]);
 }
 
 #[test]

@@ -65,7 +65,11 @@ fn agentcs_state_progress_signature_and_question_arrive() {
     assert_eq!(stream.values("CUSTOM", "name"), ["ACTIVITY_DELTA"]);
     assert_eq!(stream.values("REASONING_ENCRYPTED_VALUE", "encryptedValue"), ["sealed"]);
     assert!(!json!(stream.events).to_string().contains("operator's prompt"));
-    assert_eq!(recorded("agentc-interrupt").interrupts()[0]["metadata"], json!({"value": {"question": "continue?"}}));
+    let question = json!({"question": "continue?"});
+    assert_eq!(
+        recorded("agentc-interrupt").interrupts()[0]["metadata"],
+        json!({"payload": question, "value": question})
+    );
 }
 
 #[test]
