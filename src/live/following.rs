@@ -133,7 +133,7 @@ impl Following {
 }
 
 enum Found {
-    Run(Subscriber),
+    Run(Box<Subscriber>),
     Nothing,
     End,
 }
@@ -153,7 +153,7 @@ impl Trail {
             let (found, trail) = off_worker_when_large(memory, Box::pin(found)).await;
             self = trail;
             match found? {
-                Found::Run(reader) => return Ok(Some((reader, self))),
+                Found::Run(reader) => return Ok(Some((*reader, self))),
                 Found::End => break,
                 Found::Nothing if self.live.is_draining() => break,
                 Found::Nothing => {}
@@ -174,7 +174,7 @@ impl Trail {
             let start = Start::joining(&run.feed, snapshots_of(&live, &run.feed, &memory).await?);
             memory.shrink_to(READER_MEMORY);
             (self.run_uuid, self.version) = (run.feed.run_uuid.clone(), run.version);
-            return Ok(Found::Run(Subscriber::new(&live, run.feed, self.dialect, start)));
+            return Ok(Found::Run(Box::new(Subscriber::new(&live, run.feed, self.dialect, start))));
         }
 
         let found = Metered { store: &*live.store, memory: &memory }.thread(id).await?;
@@ -199,7 +199,7 @@ impl Trail {
         };
         let reader = attach(&live, &mut thread, watch, awaited).await?;
         self.note(&thread, &reader);
-        Ok(Found::Run(reader))
+        Ok(Found::Run(Box::new(reader)))
     }
 }
 
