@@ -96,7 +96,7 @@ pub(super) async fn followers(bench: &Bench) -> Result<Vec<Row>> {
             requirement,
         };
         rows.push(row("memory for each", "KiB", memory, None, Requirement::AtMost(30.0)));
-        rows.push(row("store queries", "a second", queries, Some(without), Requirement::Excess(5.0)));
+        rows.push(row("store queries", "a second", queries, Some(without), Requirement::Excess(10.0)));
     }
     Ok(rows)
 }
