@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::caller::{Caller, KEY, http2_client, run_body, user};
 use crate::guard_cost::digits;
-use crate::leaver;
+use crate::{leaver, markdown_cost};
 
 const MIB: usize = 1 << 20;
 /// Leaves room in a body for the rest of the request.
@@ -67,6 +67,8 @@ pub enum Input {
     GuardedDigits,
     /// Eight Word files at once, each of which unpacks to as much as it may
     SwollenFiles,
+    /// The costliest Markdown texts for the playground, all at once
+    Markdown,
 }
 
 impl Input {
@@ -190,6 +192,9 @@ impl Input {
                 let message = || user(&json!([{"type": "document", "source": source}]).to_string());
                 join_all((0..8).map(|n| caller.send(caller.run("brief", run_body(&n.to_string(), &message(), "")))))
                     .await;
+            }
+            Self::Markdown => {
+                join_all(markdown_cost::requests().iter().map(|(_, texts)| markdown_cost::send(caller, texts))).await;
             }
             Self::Photos => {
                 for size in [4_500_000; 6].into_iter().chain([15_000_000]) {

@@ -9,6 +9,7 @@ mod caller;
 mod guard_cost;
 mod inputs;
 mod leaver;
+mod markdown_cost;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod upstream;
@@ -58,6 +59,9 @@ fn main() -> Result<()> {
         }
         let wants_guards = inputs.is_empty() || inputs.iter().any(|input| matches!(input, Input::GuardedDigits));
         let is_guard_linear = !wants_guards || guard_cost::measure(&binary).await?;
+        let wants_markdown = inputs.is_empty() || inputs.iter().any(|input| matches!(input, Input::Markdown));
+        let is_markdown_bounded = !wants_markdown || markdown_cost::measure(&binary).await?;
+        ensure!(is_markdown_bounded, "a Markdown text takes over 50 MiB");
         ensure!(misses == 0, "{misses} rows are over {MOST_MIB} MiB or {LONGEST_GAP_MS} ms, or have failures");
         ensure!(is_guard_linear, "ten times the text costs a guard over twelve times the CPU");
         Ok(())

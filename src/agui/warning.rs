@@ -39,6 +39,23 @@ pub struct Warning {
     code: WarningCode,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     message_id: Option<String>,
+    /// The file's place in the message's `content`, counted from 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    part: Option<usize>,
+}
+
+impl Warning {
+    pub fn new(code: WarningCode, message_id: Option<&str>) -> Self {
+        Self { code, message_id: message_id.map(str::to_owned), part: None }
+    }
+
+    pub fn of_part(code: WarningCode, message_id: &str, part: usize) -> Self {
+        Self { part: Some(part), ..Self::new(code, Some(message_id)) }
+    }
+
+    pub fn code(&self) -> WarningCode {
+        self.code
+    }
 }
 
 /// A run's warnings, each once. Whoever builds an upstream request can add to them.
@@ -46,13 +63,16 @@ pub struct Warning {
 pub struct Warnings(Mutex<Vec<Warning>>);
 
 impl Warnings {
-    /// Past the limit, only the first warning of each code is kept.
     pub fn add(&self, code: WarningCode, message_id: Option<&str>) {
+        self.push(Warning::new(code, message_id));
+    }
+
+    /// Past the limit, only the first warning of each code is kept.
+    pub fn push(&self, warning: Warning) {
         let mut warnings = self.0.lock();
         let is_full = warnings.len() >= MAX_WARNINGS;
-        let covers = |known: &Warning| known.code == code && (is_full || known.message_id.as_deref() == message_id);
-        if !warnings.iter().any(covers) {
-            warnings.push(Warning { code, message_id: message_id.map(str::to_owned) });
+        if !warnings.iter().any(|known| *known == warning || (is_full && known.code == warning.code)) {
+            warnings.push(warning);
         }
     }
 

@@ -48,6 +48,8 @@ pub struct RunContext {
     pub(super) queued: Option<Queued>,
     /// A change of the state is reason enough to run, with no new message.
     pub runs_for_state: bool,
+    /// The request says that its messages are a branch of the thread.
+    pub is_a_branch: bool,
     /// The start of the run's record for a successor, if another process may take it over.
     pub(super) recovery: Option<Box<Recovery>>,
     pub(super) span: RunSpan,
@@ -112,6 +114,7 @@ impl RunContext {
             headers: headers_for(&agent),
             received: Instant::now(),
             runs_for_state: false,
+            is_a_branch: false,
             relays_request: false,
             busy: agent.busy,
             queued: None,

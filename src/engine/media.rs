@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::RunContext;
 use super::stops::Abort;
-use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source, WarningCode};
+use crate::agui::{Content, InvalidInput, Media, MediaKind, Message, Part, Source, Warning, WarningCode};
 use crate::attachment::{self, Reader, Unreadable, upload_id};
 use crate::auth::Caller;
 use crate::policy::guard::Direction;
@@ -91,7 +91,7 @@ pub(super) async fn prepare(
     for message in Arc::make_mut(history).iter_mut().rev() {
         let Some(Content::Parts(parts)) = &mut message.content else { continue };
         let was_refused = !is_model && machine.refused_media().contains(&message.id);
-        for part in parts {
+        for (at, part) in parts.iter_mut().enumerate() {
             let Some((kind, media)) = part.media_mut() else { continue };
             let form =
                 if was_refused { Form::Note(Omission::Refused) } else { Box::pin(files.form_of(kind, media)).await? };
@@ -100,7 +100,7 @@ pub(super) async fn prepare(
                 Form::Text(text) => attachment::as_text(media, &text),
                 Form::Note(omission) => {
                     let (code, for_model, for_log) = omission.told();
-                    context.warnings.add(code, Some(&message.id));
+                    context.warnings.push(Warning::of_part(code, &message.id, at));
                     if input.contains(&message.id) {
                         *skipped.entry(for_log).or_default() += 1;
                     }

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::RunContext;
-use crate::agui::{Media, Message, Role, Source, WarningCode};
+use crate::agui::{Media, Message, Role, Source, Warning, WarningCode};
 use crate::attachment::repeats::{LARGE, digest, shed_digest};
 use crate::attachment::{self, UPLOAD_PREFIX, upload_id};
 use crate::clock;
@@ -49,7 +49,7 @@ pub(super) fn restore(context: &mut RunContext, stored: &Conversation) -> Result
     let too_large = || Cause::TooLarge.because(format!("the body is over {} bytes", context.config.limits.body_size));
     for (at, message) in context.input.messages.iter_mut().enumerate() {
         let id = message.id.clone();
-        for part in message.parts_mut() {
+        for (place, part) in message.parts_mut().iter_mut().enumerate() {
             let Some((_, media)) = part.media_mut() else { continue };
             let shed = shed_digest(media.source.value()).map(str::to_owned);
             let Some(digest) = shed.clone().or_else(|| large(media).map(|base64| digest(base64.as_bytes()))) else {
@@ -64,7 +64,7 @@ pub(super) fn restore(context: &mut RunContext, stored: &Conversation) -> Result
                 None if at >= last_question => return Err(too_large()),
                 // A page keeps a message that was refused, and sends it again with the next.
                 None => {
-                    context.warnings.add(WarningCode::MediaTooLarge, Some(&id));
+                    context.warnings.push(Warning::of_part(WarningCode::MediaTooLarge, &id, place));
                     *part = attachment::as_note(media, "the request was too large");
                 }
             }

@@ -1,9 +1,9 @@
 //! Reads the set-aside messages that a branching request goes back to.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::RunContext;
-use crate::agui::Message;
+use crate::agui::{Message, Role};
 use crate::store::{self, Conversation, MessageQuery, ReadError};
 use crate::thread::HistorySource;
 
@@ -14,16 +14,19 @@ pub(super) async fn load_named(
     history: HistorySource,
 ) -> Result<Vec<Message>, ReadError> {
     const PAGE_BYTES: usize = 1 << 20;
-    let mut found = Vec::new();
+    let mut found: Vec<Message> = Vec::new();
     if history != HistorySource::Branch {
         return Ok(found);
     }
-    let mut named: HashSet<&String> = context.input.messages.iter().map(|sent| &sent.id).collect();
-    named.retain(|id| conversation.superseded.contains(*id));
+    let mut named: HashMap<&String, &Message> = context.input.messages.iter().map(|sent| (&sent.id, sent)).collect();
+    let mut edited = HashMap::new();
     for stored in &conversation.messages {
-        named.remove(&stored.id);
+        // An edit keeps its message's id, so a request that asks to branch may mean the words from before it.
+        let differs = |sent: &Message| context.is_a_branch && sent.role == Role::User && !sent.says_the_same(stored);
+        edited.extend(named.remove_entry(&stored.id).filter(|(_, sent)| differs(sent)));
     }
-    if named.is_empty() {
+    named.retain(|id, _| conversation.superseded.contains(*id));
+    if named.is_empty() && edited.is_empty() {
         return Ok(found);
     }
 
@@ -37,7 +40,14 @@ pub(super) async fn load_named(
         let Some(last) = page.last() else { return Ok(found) };
         after = last.place;
         for message in page.iter().filter(|old| old.superseded).filter_map(|old| store::decode::<Message>(&old.body)) {
-            if named.contains(&message.id) || message.tool_call_id.as_ref().is_some_and(|call| calls.contains(call)) {
+            let fits = |sent: &&Message| sent.says_the_same(&message);
+            let is_named = match named.get(&message.id) {
+                Some(sent) => {
+                    fits(sent) || !found.iter().any(|earlier| earlier.id == message.id && sent.says_the_same(earlier))
+                }
+                None => edited.get(&message.id).is_some_and(fits),
+            };
+            if is_named || message.tool_call_id.as_ref().is_some_and(|call| calls.contains(call)) {
                 calls.extend(message.tool_calls.iter().map(|call| call.id.clone()));
                 found.retain(|earlier| earlier.id != message.id);
                 found.push(message);

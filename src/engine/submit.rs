@@ -300,7 +300,10 @@ pub(super) async fn load_conversation(context: &RunContext) -> Result<Conversati
 
 pub(super) fn rules_for(context: &RunContext, conversation: &Conversation) -> Rules {
     let RunContext { agent, input, .. } = context;
-    if !agent.is_history_set && comes_from_assistant_ui(&input.run_id, &input.messages, &conversation.messages) {
+    let asks_to = context.is_a_branch && agent.rules.history == HistorySource::Stored;
+    if asks_to
+        || (!agent.is_history_set && comes_from_assistant_ui(&input.run_id, &input.messages, &conversation.messages))
+    {
         return Rules { history: HistorySource::Branch, ..agent.rules };
     }
     agent.rules

@@ -16,6 +16,8 @@ pub struct Agents {
     /// Who is asking.
     caller: String,
     operator: bool,
+    /// Whether the caller has a permission that a rule names as its `approver`.
+    approver: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     default_agent: Option<String>,
 }
@@ -30,10 +32,12 @@ pub struct ListedAgent {
 }
 
 pub fn list(context: &Context) -> Response {
+    let mut approvers = context.config.agents.iter().flat_map(|agent| agent.tools.rules.approver_permissions());
     reply::json(&Agents {
         agents: usable(context).map(|agent| describe(context, agent)).collect(),
         caller: context.principal.caller.owner.clone(),
         operator: context.config.is_operator(&context.principal),
+        approver: context.principal.caller.is_signed_in() && approvers.any(|name| context.principal.has(Some(name))),
         default_agent: context.agent(None).ok().map(|agent| agent.id.clone()),
     })
 }

@@ -71,10 +71,15 @@ fn document(config: &Config) -> Value {
 fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option<&'static str>, Answer) {
     const PAGE: &[&str] = &["agentId", "limit", "cursor"];
     match operation {
-        Operation::Run(Contract::V1) => ("Run an agent", &["detach", "busy"], Some("Run"), Answer::Events),
-        Operation::Run(Contract::Run) => {
-            ("Run an agent; missing ids are minted", &["detach", "busy"], Some("RunWithoutIds"), Answer::Events)
+        Operation::Run(Contract::V1) => {
+            ("Run an agent", &["detach", "busy", "branch", "clearState"], Some("Run"), Answer::Events)
         }
+        Operation::Run(Contract::Run) => (
+            "Run an agent; missing ids are minted",
+            &["detach", "busy", "branch", "clearState"],
+            Some("RunWithoutIds"),
+            Answer::Events,
+        ),
         Operation::Agents => ("List the agents that the caller may use", &[], None, of::<Agents>()),
         Operation::ListThreads => ("List the caller's threads, newest first", PAGE, None, of::<Threads>()),
         Operation::ReadThread => ("Read a thread's status, state and open interrupts", &[], None, of::<Details>()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::reply::{self, Response};
 use super::threads;
-use crate::agui::{InvalidInput, RunInput, StatePlace};
+use crate::agui::{InvalidInput, RunInput, State, StatePlace};
 use crate::config::{Agent, Busy};
 use crate::engine::{self, Origin, RunContext};
 use crate::live::Until;
@@ -44,8 +44,12 @@ pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response,
     let agent = context.agent(agent)?;
     check_limits(context, &agent)?;
     let mode = if context.query().flag("detach")? { Mode::Detached } else { Mode::Attached };
-    let input =
+    let mut input =
         RunInput::parse(context.run_body(StatePlace::Top).await?, context.contract, context.config.limits.input)?;
+    // Clients send `{}` when they have no state, so by itself it changes nothing.
+    if context.query().flag("clearState")? {
+        input.state.get_or_insert_with(|| State::of(&serde_json::json!({})));
+    }
     start(context, agent, input, mode).await
 }
 
@@ -81,6 +85,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     };
     let mut run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
     run.busy = busy;
+    run.is_a_branch = context.query().flag("branch")?;
     run.runs_for_state = mode == Mode::CopilotKit;
     let (subscriber, headers) = engine::submit(run, dialect).await?;
     Ok(reply::events(Some(subscriber), headers))

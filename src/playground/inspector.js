@@ -1,6 +1,8 @@
-// The timed event list, the figures of the latest run, and what the user sends with a turn: the state and client tools.
+// The timed event list, and the figures of the latest run.
 
-import { byId, element, followingEnd, pretty } from "./dom.js";
+import { byId, element, followingEnd, moveByArrows } from "./dom.js";
+import { duration } from "./format.js";
+import { pretty } from "./json.js";
 
 /** @typedef {import("./conversation.js").AgUiEvent} AgUiEvent */
 
@@ -9,43 +11,17 @@ const OUTPUT = new Set(["TEXT_MESSAGE_CONTENT", "REASONING_MESSAGE_CONTENT", "TO
 
 const list = byId("events", HTMLOListElement);
 const heading = byId("events-heading", HTMLElement);
-const stateBox = byId("state", HTMLTextAreaElement);
-const toolsBox = byId("tools", HTMLTextAreaElement);
 const figures = {
   firstOutput: byId("first-output", HTMLElement),
   duration: byId("duration", HTMLElement),
   tokens: byId("token-count", HTMLElement),
 };
 
-/** @type {unknown} */
-let shownState;
+moveByArrows(list, "summary");
 
-/** @param {unknown} state */
-export function showState(state) {
-  if (state !== shownState) stateBox.value = pretty(state);
-  shownState = state;
-}
-
-/**
- * The state goes only if the user has edited it, since another tab may have changed it meanwhile.
- * @returns {{ tools: unknown, state?: unknown }}
- */
-export function turnSettings() {
-  const tools = parse(toolsBox.value, "The client tools are") ?? [];
-  return stateBox.value === pretty(shownState) ? { tools } : { tools, state: parse(stateBox.value, "The state is") };
-}
-
-/**
- * @param {string} json
- * @param {string} subject
- * @returns {unknown}
- */
-function parse(json, subject) {
-  try {
-    return json.trim() ? JSON.parse(json) : undefined;
-  } catch (cause) {
-    throw new Error(`${subject} not valid JSON. ${cause}`, { cause });
-  }
+/** A list that was hidden has lost its place. */
+export function showNewestEvents() {
+  list.scrollTop = list.scrollHeight;
 }
 
 export function clearEvents() {
@@ -56,13 +32,13 @@ export function clearEvents() {
 
 /** @param {import("./api.js").Figures | null | undefined} run As the gateway measured them. */
 export function showFigures(run) {
-  figures.firstOutput.textContent = typeof run?.firstOutputMs === "number" ? formatDuration(run.firstOutputMs) : "–";
-  figures.duration.textContent = run ? formatDuration(run.durationMs) : "–";
+  figures.firstOutput.textContent = duration(run?.firstOutputMs);
+  figures.duration.textContent = duration(run?.durationMs);
   figures.tokens.textContent = String(run?.tokens ?? "–");
 }
 
 /** Times one stream's events from the moment it is created. A replay's times say nothing of the run, and are left out. */
-export class Timeline {
+export class EventLog {
   #start = performance.now();
   #sawOutput = false;
   /** @type {Row | undefined} */
@@ -78,7 +54,7 @@ export class Timeline {
 
   /** @param {AgUiEvent} event */
   add(event) {
-    const elapsed = this.#isReplay ? "" : formatDuration(performance.now() - this.#start);
+    const elapsed = this.#isReplay ? "" : duration(performance.now() - this.#start);
     if (elapsed) figures.duration.textContent = elapsed;
     if (elapsed && !this.#sawOutput && OUTPUT.has(event.type)) {
       this.#sawOutput = true;
@@ -88,9 +64,25 @@ export class Timeline {
     if (this.#row?.absorb(event, elapsed)) return;
     const row = (this.#row = new Row(event, elapsed));
     followingEnd(list, () => {
+      // The newest row is the list's one tab stop.
+      list.lastElementChild?.querySelector("summary")?.setAttribute("tabindex", "-1");
       list.append(row.node);
       if (list.children.length > MAX_ROWS) list.firstElementChild?.remove();
     });
+  }
+
+  /**
+   * The replay of an idle thread always ends well, so that a client shows no old error. The thread has the real ending.
+   * @param {import("./api.js").LastRun | null | undefined} run
+   */
+  endAs(run) {
+    const { outcome, reason, message, requestId } = run ?? {};
+    if (this.#row?.node.dataset.type !== "RUN_FINISHED" || (outcome !== "error" && outcome !== "cancelled")) return;
+    const ending = outcome === "error" ? { type: "RUN_ERROR", message, metadata: { reason, requestId } } : { type: "RUN_FINISHED", outcome: { type: outcome } };
+    if (gist(ending) === this.#row.gist) return;
+    const row = new Row(ending, "");
+    this.#row.node.replaceWith(row.node);
+    this.#row = row;
   }
 }
 
@@ -107,8 +99,9 @@ class Row {
    */
   constructor(event, elapsed) {
     this.#first = event;
+    this.gist = gist(event);
     const type = element("span", "type", event.type);
-    const summary = element("summary", "", element("time", "", elapsed), type, this.#repeats, element("span", "gist", gist(event)));
+    const summary = element("summary", "", element("time", "", elapsed), type, this.#repeats, element("span", "gist", this.gist));
     const body = element("pre", "");
     const details = element("details", "", summary, body);
     details.addEventListener("toggle", () => (body.textContent = [pretty(event), ...this.#deltas].join("\n")));
@@ -136,13 +129,5 @@ class Row {
  * @returns {string}
  */
 function gist(event) {
-  return event.toolCallName ?? event.stepName ?? event.outcome?.type ?? event.code ?? event.name ?? "";
-}
-
-/**
- * @param {number} milliseconds
- * @returns {string}
- */
-function formatDuration(milliseconds) {
-  return milliseconds < 1000 ? `${Math.round(milliseconds)} ms` : `${(milliseconds / 1000).toFixed(2)} s`;
+  return event.toolCallName ?? event.stepName ?? event.outcome?.type ?? event.metadata?.reason ?? event.code ?? event.name ?? "";
 }

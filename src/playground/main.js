@@ -1,246 +1,110 @@
-// Connects the page's parts. The URL's fragment says what is open, so links, Back and a reload all work.
+// Signs in, and then shows the screen that the address names.
 
-import { Api, Refusal, describe } from "./api.js";
-import { Composer } from "./composer.js";
-import { newId } from "./conversation.js";
-import { givenToken, signInWith } from "./credentials.js";
-import { byId, followingEnd } from "./dom.js";
-import { Timeline, clearEvents, showFigures, showState, turnSettings } from "./inspector.js";
-import { Markdown } from "./markdown.js";
-import { showNotices } from "./notices.js";
-import { OperatorView } from "./operator.js";
-import { Prompts } from "./prompts.js";
-import { Session } from "./session.js";
-import { ThreadList, titleOf } from "./threads.js";
-import { Transcript } from "./transcript.js";
+import { describe, patiently } from "./api.js";
+import { Chat } from "./chat.js";
+import { ignoreRepeats } from "./clicks.js";
+import { changeToken, givenToken, signInWith } from "./credentials.js";
+import { byId, say } from "./dom.js";
+import { Inbox } from "./inbox.js";
+import { showNewestEvents } from "./inspector.js";
+import { keepFor } from "./kept.js";
+import { auditScreen, feedbackScreen, runsScreen } from "./operator.js";
+import { currentPlace, navigate, setPlace } from "./place.js";
+import { reviewScreen } from "./review.js";
+import { ThreadList } from "./threads.js";
+import { usageScreen } from "./usage.js";
 
-/** @typedef {import("./conversation.js").Message} Message */
-/** @typedef {import("./session.js").Turn} Turn */
+/** @typedef {import("./api.js").Api} Api */
+/** @typedef {import("./api.js").Listing} Listing */
+/** @typedef {(api: Api, listing: Listing, place: URLSearchParams) => HTMLElement[]} Screen */
 
-const LIST_POLL_MS = 5000;
+const POLL_MS = 5000;
 
 const agentPicker = byId("agent", HTMLSelectElement);
 const tokenInput = byId("token", HTMLInputElement);
-const stopButton = byId("stop", HTMLButtonElement);
-const suggestions = byId("suggestions", HTMLDivElement);
-const scroller = byId("scroller", HTMLDivElement);
-
-const api = new Api();
-const threads = new ThreadList(api, (thread) => navigate({ thread }));
-const prompts = new Prompts(send);
-const operatorView = new OperatorView(api);
-const composer = new Composer({ send: (message) => send({ messages: [message] }), upload: (file) => api.upload(file), failed: report });
-const markdown = new Markdown(api, (change) => followingEnd(scroller, change));
-const transcript = new Transcript(markdown, { edit: (question) => composer.edit(question), regenerate });
-
-/** @type {import("./api.js").Listing | undefined} */
-let listing;
-/** Whoever was last signed in. */
-let caller = "";
-let session = newSession(newId());
-let problem = "";
-let isDrawPending = false;
-
-/**
- * @param {string} threadId
- * @returns {Session}
- */
-function newSession(threadId) {
-  let timeline = new Timeline(false);
-  return new Session(api, threadId, agentPicker.value, {
-    changed: drawSoon,
-    failed: report,
-    streamBegan: (isReplay) => (timeline = new Timeline(isReplay)),
-    event(event) {
-      timeline.add(event);
-      if (event.type === "RUN_STARTED") threads.refresh();
-    },
-    settled(thread) {
-      showFigures(thread.lastRun?.figures);
-      threads.update(thread);
-    },
-    deleted() {
-      threads.remove(threadId);
-      history.replaceState(null, "", location.pathname);
-      route(true);
-      report("That thread has been deleted, or never was.");
-    },
-  });
-}
-
-/** @param {unknown} error */
-function report(error) {
-  problem = describe(error);
-  draw();
-}
-
-function draw() {
-  isDrawPending = false;
-  const { status, conversation, thread, isBusy } = session;
-  const agent = listing?.agents.find(({ id }) => id === session.agentId);
-  const canSend = Boolean(agent) && !isBusy && status !== "paused";
-  if (agent) agentPicker.value = agent.id;
-  byId("title", HTMLElement).textContent = thread ? titleOf(thread) : "New thread";
-  byId("endpoint", HTMLElement).textContent = agent ? `POST /v1/ag-ui/${agent.id}` : "";
-  byId("agent-name", HTMLElement).textContent = agent?.name ?? "";
-  byId("agent-description", HTMLElement).textContent = agent?.description ?? "";
-  byId("welcome", HTMLElement).hidden = conversation.messages.size > 0 || status === "loading";
-  byId("thread-actions", HTMLElement).hidden = !thread;
-  byId("to-operator", HTMLElement).hidden = !listing?.operator;
-  const badge = byId("status", HTMLElement);
-  if (badge.dataset.status !== status) badge.textContent = badge.dataset.status = status;
-  suggestions.hidden = agent?.capabilities.identity.type !== "demo";
-  stopButton.hidden = status !== "running";
-  composer.allow({ canSend, canAttach: Boolean(agent?.capabilities.multimodal.input.file) });
-  showState(conversation.state);
-  followingEnd(scroller, () => {
-    transcript.show(conversation, canSend && agent?.capabilities.custom.rewind);
-    prompts.show(session);
-    showNotices(session, problem);
-  });
-}
-
-function drawSoon() {
-  if (!isDrawPending) requestAnimationFrame(draw);
-  isDrawPending = true;
-}
-
-/** @param {Record<string, string>} place */
-function navigate(place) {
-  const fragment = String(new URLSearchParams(place));
-  if (fragment !== location.hash.slice(1)) history.pushState(null, "", fragment ? `#${fragment}` : location.pathname);
-  route();
-}
-
-/** @param {boolean} takesDraftAlong */
-function route(takesDraftAlong = false) {
-  const place = new URLSearchParams(location.hash.slice(1));
-  const threadId = place.get("thread");
-  const isOperating = place.has("operator") && Boolean(listing?.operator);
-  session.close();
-  session = newSession(threadId ?? newId());
-  problem = "";
-  clearEvents();
-  showPanel("");
-  document.body.classList.toggle("operating", isOperating);
-  threads.mark(session.threadId);
-  composer.turnTo(`${caller} ${threadId ?? ""}`, takesDraftAlong);
-  if (threadId && listing) session.open();
-  if (isOperating) operatorView.show();
-  draw();
-  composer.focus();
-}
-
-/** @param {Turn} turn */
-async function send(turn) {
-  const sender = session;
-  const question = turn.messages?.find(({ role }) => role === "user");
-  const isRegenerating = question === sender.conversation.messages.get(question?.id ?? "");
-  if (sender.isBusy) return;
-  problem = "";
-  composer.focus();
-  try {
-    const sending = sender.send({ ...turn, ...turnSettings() }, () => {
-      if (question) composer.clear(question);
-      if (sender !== session) return;
-      history.replaceState(null, "", `#${new URLSearchParams({ thread: sender.threadId })}`);
-      composer.turnTo(`${caller} ${sender.threadId}`, true);
-      threads.mark(sender.threadId);
-    });
-    draw();
-    scroller.scrollTop = scroller.scrollHeight;
-    await sending;
-  } catch (error) {
-    if (sender !== session) return;
-    if (question && !isRegenerating) composer.restore(question);
-    report(`Not sent. ${describe(error)}`);
-  }
-}
-
-/** @param {Message} answer */
-function regenerate(answer) {
-  const messages = [...session.conversation.messages.values()];
-  const question = messages.slice(0, messages.indexOf(answer)).findLast(({ role }) => role === "user");
-  if (question) send({ messages: [question] });
-}
-
-async function rename() {
-  const { thread } = session;
-  const name = thread && prompt("Name of the thread", titleOf(thread));
-  if (!thread || name === null || name === undefined) return;
-  await api.rename(thread.id, name);
-  threads.update(Object.assign(thread, { name: name.trim() || null }));
-  draw();
-}
-
-async function remove() {
-  const { thread } = session;
-  if (!thread || !confirm(`Delete "${titleOf(thread)}"?`)) return;
-  await api.delete(thread.id);
-  threads.remove(thread.id);
-  if (session.threadId === thread.id) navigate({});
-}
+const links = [...byId("screens", HTMLElement).querySelectorAll("a")];
 
 /** @param {string} name The side that covers the chat on a narrow screen, or empty. */
 function showPanel(name) {
   document.body.dataset.panel = name;
-}
-
-async function signIn() {
-  const token = (api.token = tokenInput.value.trim().replace(/^bearer\s+/i, ""));
-  const answer = await signInWith(token).catch((/** @type {Error} */ error) => error);
-  if (token !== api.token) return;
-  listing = answer instanceof Error ? undefined : answer.listing;
-  if (!(answer instanceof Error)) api.token = answer.token;
-  const isFirst = caller === "";
-  if (listing && !isFirst && listing.caller !== caller) history.replaceState(null, "", location.pathname);
-  caller = listing?.caller ?? caller;
-  const agents = listing?.agents ?? [];
-  agentPicker.replaceChildren(...agents.map(({ id, name }) => new Option(name ?? id, id, false, id === listing?.defaultAgent)));
-  threads.clear();
-  route(isFirst);
-  if (listing) return threads.refresh();
-  const needsToken = answer instanceof Refusal && answer.status === 401;
-  report(needsToken ? `${describe(answer)}. Enter a token in the menu.` : answer);
-  if (needsToken) showPanel("sidebar");
-  if (needsToken) tokenInput.focus();
-}
-
-function begin() {
-  tokenInput.value = givenToken();
-  signIn();
+  if (name === "inspector") showNewestEvents();
 }
 
 /**
- * @param {string} id
- * @param {() => unknown} action
+ * @param {Api} api
+ * @param {Listing} listing
  */
-function onClick(id, action) {
-  byId(id, HTMLButtonElement).addEventListener("click", () => Promise.resolve(action()).catch(report));
+function start(api, listing) {
+  agentPicker.replaceChildren(...listing.agents.map(({ id, name }) => new Option(name ?? id, id, false, id === listing.defaultAgent)));
+  const threads = new ThreadList(api, (thread) => navigate({ thread }));
+  const chat = new Chat(api, listing, threads);
+  const inbox = new Inbox(api);
+  /** @type {Map<string, [title: string, screen: Screen]>} */
+  const screens = new Map();
+  if (listing.approver) screens.set("approvals", ["Approvals", () => inbox.open()]);
+  if (listing.operator) {
+    screens.set("runs", ["Runs", runsScreen]).set("feedback", ["Feedback", feedbackScreen]).set("thread", ["Thread", reviewScreen]);
+    screens.set("usage", ["Usage", usageScreen]).set("audit", ["Audit trail", auditScreen]);
+  }
+
+  const route = () => {
+    const place = currentPlace();
+    if (place.has("token")) return location.reload();
+    const view = place.get("view") ?? "";
+    const [title, screen] = screens.get(view) ?? [];
+    document.body.dataset.view = screen ? view : "chat";
+    showPanel("");
+    for (const link of links) Object.assign(link, { hidden: !screens.has(link.dataset.view ?? ""), ariaCurrent: String(link.dataset.view === view) });
+    byId("screen-title", HTMLElement).textContent = title ?? "";
+    byId("screen", HTMLElement).replaceChildren(...(screen?.(api, listing, place) ?? []));
+    if (screen) return chat.close();
+    chat.show(place.get("thread"));
+    if (view) chat.report(`${listing.caller} has no screen "${view}".`);
+  };
+  const refresh = () => Promise.all([threads.refresh(), listing.approver && inbox.refresh()]);
+  const keepUp = async () => {
+    if (!document.hidden) await refresh();
+    setTimeout(keepUp, POLL_MS);
+  };
+
+  addEventListener("popstate", route);
+  addEventListener("keydown", ({ key }) => key === "Escape" && chat.focus());
+  agentPicker.addEventListener("change", () => navigate({}));
+  byId("new-thread", HTMLElement).addEventListener("click", () => navigate({}));
+  route();
+  refresh().then(() => setTimeout(keepUp, POLL_MS));
 }
 
-onClick("new-thread", () => navigate({}));
-onClick("to-operator", () => navigate({ operator: "" }));
-onClick("rename", rename);
-onClick("delete", remove);
-onClick("stop", () => {
-  composer.focus();
-  return api.cancel(session.threadId);
-});
+/** @param {unknown} error */
+function showSignInProblem(error) {
+  say(byId("token-problem", HTMLElement), describe(error));
+  say(byId("problem", HTMLElement), `${describe(error)}\nEnter a token in the menu.`);
+  showPanel("sidebar");
+}
+
+async function signIn() {
+  const { token, isLinked } = givenToken();
+  tokenInput.value = token;
+  const note = byId("token-problem", HTMLElement);
+  const signedIn = await patiently(() => signInWith(token), (error) => say(byId("problem", HTMLElement), describe(error))).catch(showSignInProblem);
+  if (!signedIn) {
+    addEventListener("popstate", () => currentPlace().has("token") && location.reload());
+    return tokenInput.focus();
+  }
+  const { api, listing } = signedIn;
+  say(note, "");
+  if (keepFor(listing.caller) && !isLinked) setPlace({});
+  const who = byId("caller", HTMLElement);
+  who.textContent = who.title = listing.caller === "anonymous" && listing.operator ? "the operator" : listing.caller;
+  byId("signed-in", HTMLElement).hidden = false;
+  start(api, listing);
+}
+
+ignoreRepeats();
 for (const toggle of document.querySelectorAll("[data-shows]")) {
   toggle.addEventListener("click", () => showPanel(toggle.getAttribute("data-shows") ?? ""));
 }
-for (const suggestion of suggestions.children) {
-  suggestion.addEventListener("click", () => send({ messages: [{ id: newId(), role: "user", content: suggestion.textContent }] }));
-}
-agentPicker.addEventListener("change", () => navigate({}));
-tokenInput.addEventListener("change", signIn);
-addEventListener("popstate", () => (location.hash.startsWith("#token=") ? begin() : route()));
-addEventListener("keydown", ({ key }) => {
-  if (key !== "Escape") return;
-  showPanel("");
-  composer.focus();
-});
-setInterval(() => listing && !document.hidden && threads.refresh(), LIST_POLL_MS);
-
-begin();
+for (const tab of document.querySelectorAll("[name=inspecting]")) tab.addEventListener("change", showNewestEvents);
+addEventListener("keydown", ({ key }) => key === "Escape" && showPanel(""));
+tokenInput.addEventListener("change", () => changeToken(tokenInput.value));
+signIn();

@@ -1,5 +1,8 @@
 // Has the gateway render Markdown. Its sanitised HTML is the only markup that enters the page.
 
+import { isRefusal, patiently } from "./api.js";
+import { copyButton, element, followingEnd } from "./dom.js";
+
 /** @typedef {import("./api.js").Api} Api */
 
 /** The gateway's limits for one request. */
@@ -17,15 +20,15 @@ export class Markdown {
   #waiting = new Map();
   #isAtWork = false;
   #api;
-  #around;
+  #scroller;
 
   /**
    * @param {Api} api
-   * @param {(change: () => void) => void} around Wraps each change to the page.
+   * @param {HTMLElement} scroller Stays at its end while text grows.
    */
-  constructor(api, around) {
+  constructor(api, scroller) {
     this.#api = api;
-    this.#around = around;
+    this.#scroller = scroller;
   }
 
   /**
@@ -45,8 +48,15 @@ export class Markdown {
     await Promise.resolve();
     while (this.#waiting.size > 0) {
       const batch = this.#takeBatch();
-      const pages = await this.#api.markdown(batch.map(([, text]) => text)).catch(() => []);
-      this.#around(() => batch.forEach(([node, text], index) => fill(node, this.#waiting.get(node) ?? text, pages[index])));
+      const render = () => this.#api.call("POST", "playground/render/markdown", { texts: batch.map(([, text]) => text) });
+      const show = (/** @type {(string | null)[]} */ pages) =>
+        followingEnd(this.#scroller, () => batch.forEach(([node, text], index) => fill(node, this.#waiting.get(node) ?? text, pages[index])));
+      const onFailure = (/** @type {unknown} */ error) => {
+        // These may be about this very text, which must not hold up the others.
+        if (isRefusal(error, 429, 500)) throw error;
+        show([]);
+      };
+      show(await patiently(render, onFailure).then(({ html }) => html, () => []));
       await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
     }
     this.#isAtWork = false;
@@ -75,4 +85,9 @@ function fill(node, text, html) {
   node.classList.toggle("rendered", Boolean(html));
   if (html) node.innerHTML = html.trim();
   else node.textContent = text;
+  for (const block of node.querySelectorAll("pre")) {
+    const frame = element("div", "code", copyButton("Copy code", block.textContent.replace(/\n$/, "")));
+    block.replaceWith(frame);
+    frame.append(block);
+  }
 }

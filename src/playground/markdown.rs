@@ -4,12 +4,16 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use ammonia::{Builder, UrlRelative};
-use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd};
+use linkify::{LinkFinder, LinkKind};
+use pulldown_cmark::{Alignment, CowStr, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream};
 
 pub const MAX_TEXT: usize = 256 << 10;
 
 /// Sanitising takes time by the square of the depth.
 const MAX_DEPTH: usize = 32;
+
+/// The sanitiser builds a tree, in which each takes some hundred bytes.
+const MAX_EVENTS: usize = 50_000;
 
 static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
     let mut builder = Builder::default();
@@ -26,30 +30,110 @@ static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
     builder
 });
 
-/// `None` for text that is too long or too deep, which the page shows as it is.
+/// `None` for text that is too long, too deep or too full of markup, which the page shows as it is.
 pub fn render(text: &str) -> Option<String> {
-    if text.len() > MAX_TEXT {
+    // The parser fills up short rows, so a few bytes can stand for a great many cells.
+    if text.len() > MAX_TEXT || most_cells(text) > (text.len() / 2).min(MAX_EVENTS) {
         return None;
     }
-    let mut events = Vec::new();
-    // What closes each element that is open.
-    let mut open: Vec<TagEnd> = Vec::new();
-    for event in Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
-        events.push(match event {
-            Event::Start(_) if open.len() == MAX_DEPTH => return None,
-            Event::Start(tag) => {
-                let tag = harmless(tag);
-                open.push(tag.to_end());
-                Event::Start(tag)
-            }
-            Event::End(_) => Event::End(open.pop()?),
-            Event::Html(markup) | Event::InlineHtml(markup) => Event::Text(markup),
-            other => other,
-        });
+    let mut page = Page::default();
+    for event in TextMergeStream::new(Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH)) {
+        page.add(event);
+        if page.open.len() > MAX_DEPTH || page.events.len() > MAX_EVENTS {
+            return None;
+        }
     }
     let mut html = String::new();
-    pulldown_cmark::html::push_html(&mut html, events.into_iter());
+    pulldown_cmark::html::push_html(&mut html, page.events.into_iter());
     Some(SANITISER.clean(&html).to_string())
+}
+
+/// No fewer than the cells of the text's tables. A table has a row of dashes, and ends at a blank line at the latest.
+fn most_cells(text: &str) -> usize {
+    let (mut cells, mut columns) = (0, 0);
+    for line in text.lines() {
+        if line.bytes().all(|byte| byte == b' ') {
+            columns = 0;
+        }
+        for row in line.split('\r') {
+            if row.chars().all(|c| "|-:>".contains(c) || c.is_whitespace()) && row.contains('|') {
+                columns = columns.max(row.split('|').filter(|cell| cell.contains(['-', ':'])).count());
+            }
+            // The row of dashes counts for the heading.
+            cells += columns;
+        }
+    }
+    cells
+}
+
+#[derive(Default)]
+struct Page<'a> {
+    events: Vec<Event<'a>>,
+    /// What closes each element that is open.
+    open: Vec<TagEnd>,
+    /// Of the table that is open, and the column that comes next.
+    alignments: Vec<Alignment>,
+    column: usize,
+}
+
+impl<'a> Page<'a> {
+    fn add(&mut self, event: Event<'a>) {
+        match event {
+            Event::Start(tag) => self.start(harmless(tag)),
+            Event::End(_) => self.end(),
+            Event::Html(markup) | Event::InlineHtml(markup) => self.events.push(Event::Text(markup)),
+            Event::Text(text) => self.text(text),
+            other => self.events.push(other),
+        }
+    }
+
+    fn start(&mut self, tag: Tag<'a>) {
+        self.open.push(tag.to_end());
+        match &tag {
+            Tag::Table(alignments) => self.alignments.clone_from(alignments),
+            Tag::TableHead | Tag::TableRow => self.column = 0,
+            Tag::TableCell => return self.start_cell(),
+            _ => {}
+        }
+        self.events.push(Event::Start(tag));
+    }
+
+    /// The writer would align with `style`, which the page's policy forbids.
+    fn start_cell(&mut self) {
+        let name = if self.open.contains(&TagEnd::TableHead) { "th" } else { "td" };
+        let align = match self.alignments.get(self.column) {
+            Some(Alignment::Center) => r#" align="center""#,
+            Some(Alignment::Right) => r#" align="right""#,
+            _ => "",
+        };
+        self.column += 1;
+        self.events.push(Event::InlineHtml(format!("<{name}{align}>").into()));
+    }
+
+    fn end(&mut self) {
+        // A link with no words, as an image with no description becomes, shows its address.
+        if let Some(Event::Start(Tag::Link { dest_url, .. })) = self.events.last() {
+            self.events.push(Event::Text(dest_url.clone()));
+        }
+        self.events.extend(self.open.pop().map(Event::End));
+    }
+
+    /// Makes links of bare web addresses.
+    fn text(&mut self, text: CowStr<'a>) {
+        let is_literal = self.open.iter().any(|end| matches!(end, TagEnd::Link | TagEnd::Image | TagEnd::CodeBlock));
+        if is_literal || !text.contains("://") {
+            return self.events.push(Event::Text(text));
+        }
+        for span in LinkFinder::new().kinds(&[LinkKind::Url]).spans(&text) {
+            let piece = CowStr::from(span.as_str().to_owned());
+            if span.kind().is_some() && piece.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http")) {
+                self.start(Tag::Link { link_type: LinkType::Inline, dest_url: piece, title: "".into(), id: "".into() });
+                self.end();
+            } else {
+                self.events.push(Event::Text(piece));
+            }
+        }
+    }
 }
 
 /// Markup stays text. An image from elsewhere becomes a link, since loading it could tell a stranger what the agent knows.
@@ -87,5 +171,36 @@ mod tests {
         assert!(render(&format!("{}deep", "> ".repeat(20))).is_some());
         assert_eq!(render(&format!("{}deep", "> ".repeat(10_000))), None);
         assert_eq!(render(&"a".repeat(MAX_TEXT + 1)), None);
+        assert_eq!(render(&"*a* ".repeat(MAX_TEXT / 4)), None);
+        assert!(render(&format!("|a|b|\n|-|-|\n{}", "|1|2|\n".repeat(3000))).is_some());
+        assert_eq!(render(&format!("{}\n{}\n{}", "|a".repeat(512), "|-".repeat(512), "x\n".repeat(500))), None);
+    }
+
+    #[test]
+    fn the_parser_makes_no_more_cells_than_were_counted() {
+        const PIECES: [&str; 15] =
+            ["a|b|c\n", "-|-|-\n", "|:-|-:|-|", "x", ":", "|", "-", "\n", "\r", "\r\n", "> ", " ", "\t", "- ", "|a|\n"];
+        let (mut random, mut tables) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let text: String = (0..12).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
+            let events = Parser::new_ext(&text, Options::ENABLE_TABLES);
+            let cells = events.filter(|event| matches!(event, Event::Start(Tag::TableCell))).count();
+            assert!(cells <= most_cells(&text), "{text:?}");
+            tables += usize::from(cells > 0);
+        }
+        assert!(tables > 100);
+    }
+
+    #[test]
+    fn alignment_bare_addresses_and_images_without_words_are_kept() {
+        let html = render("| a | b |\n|:-:|--:|\n| 1 | 2 |").unwrap();
+        assert!(
+            html.contains(r#"<th align="center">a</th>"#) && html.contains(r#"<td align="right">2</td>"#),
+            "{html}"
+        );
+        let html =
+            render("See https://example.com/a_b_c. ![](https://example.com/x.png) `https://example.com`").unwrap();
+        assert!(html.contains(">https://example.com/a_b_c</a>. <a"), "{html}");
+        assert!(html.contains(">https://example.com/x.png</a> <code>https://example.com</code>"), "{html}");
     }
 }

@@ -1,96 +1,118 @@
-// What an operator sees: this month's usage, and the audit trail.
+// An operator's lists: runs, feedback and the audit trail.
 
-import { describe } from "./api.js";
-import { byId, element } from "./dom.js";
+import { badge, element, linkTo, text, time } from "./dom.js";
+import { cost, duration, tokensOf, words } from "./format.js";
+import { thumb } from "./rating.js";
+import { pagedTable } from "./table.js";
 
-/** @typedef {import("./api.js").Api} Api */
-/** @typedef {Record<string, any>} Entry */
+/** @typedef {import("./main.js").Screen} Screen */
+/** @typedef {import("./table.js").Column} Column */
+/** @typedef {import("./table.js").Entry} Entry */
+/** @typedef {import("./table.js").Filter} Filter */
 
-const MAX_ROWS = 50;
-
-const chart = byId("chart", HTMLOListElement);
-const grouping = byId("usage-by", HTMLSelectElement);
-const usageRows = byId("usage-rows", HTMLTableSectionElement);
-const auditRows = byId("audit-rows", HTMLTableSectionElement);
-const filter = byId("audit-caller", HTMLInputElement);
-const moreButton = byId("audit-older", HTMLButtonElement);
-const alert = byId("operator-problem", HTMLParagraphElement);
+const ACTIONS = ["approval", "tool_call", "guard", "forbidden", "operator_access", "thread_deletion", "file_deletion", "visitor_claim", "erasure"];
 
 /**
- * @param {Entry} row
- * @returns {number}
+ * @param {string} name
+ * @param {string} label
+ * @param {string[]} values
+ * @returns {Filter}
  */
-const tokensOf = (row) => row.inputTokens + row.outputTokens;
+function oneOf(name, label, values) {
+  return { name, label, choices: [["", "Any"], ...values.map((value) => /** @type {[string, string]} */ ([value, value]))] };
+}
 
-export class OperatorView {
-  #cursor = "";
-  #api;
+/** @type {Filter} */
+const CALLER = { name: "caller", label: "Caller", hint: "jwt:name" };
+/** @type {Filter} */
+const THREAD = { name: "threadId", label: "Thread", hint: "id" };
+const RATING = oneOf("rating", "Rating", ["up", "down"]);
+/** @type {Filter[]} */
+const PERIOD = [{ name: "from", label: "From", type: "datetime-local" }, { name: "to", label: "To", type: "datetime-local" }];
 
-  /** @param {Api} api */
-  constructor(api) {
-    this.#api = api;
-    grouping.addEventListener("change", () => this.#attempt(this.#showTotals()));
-    filter.addEventListener("change", () => this.#attempt(this.#showAudit("")));
-    moreButton.addEventListener("click", () => this.#attempt(this.#showAudit(this.#cursor)));
-  }
-
-  show() {
-    for (const part of [chart, usageRows, auditRows]) part.replaceChildren();
-    this.#attempt(Promise.all([this.#showChart(), this.#showTotals(), this.#showAudit("")]));
-  }
-
-  /** @param {Promise<unknown>} work */
-  async #attempt(work) {
-    const problem = await work.then(() => "", describe);
-    Object.assign(alert, { textContent: problem, hidden: !problem });
-  }
-
-  async #showChart() {
-    /** @type {{ from: string, to: string, rows: Entry[] }} */
-    const { from, to, rows } = await this.#api.get("v1/admin/usage", { by: "day" });
-    const byDay = new Map(rows.map((row) => [row.day, tokensOf(row)]));
-    const most = Math.max(1, ...byDay.values());
-    const bars = [];
-    for (const date = new Date(from); date <= new Date(to); date.setUTCDate(date.getUTCDate() + 1)) {
-      const day = date.toISOString().slice(0, 10);
-      const tokens = byDay.get(day) ?? 0;
-      const bar = element("li", "", element("span", "column"), String(date.getUTCDate()));
-      bar.title = bar.ariaLabel = `${day}: ${tokens.toLocaleString()} tokens`;
-      bar.style.setProperty("--share", String(tokens / most));
-      bars.push(bar);
-    }
-    chart.replaceChildren(...bars);
-    byId("chart-scale", HTMLElement).textContent = `The highest day has ${Math.max(0, ...byDay.values()).toLocaleString()} tokens.`;
-  }
-
-  async #showTotals() {
-    const by = grouping.value;
-    /** @type {{ rows: Entry[] }} */
-    const { rows } = await this.#api.get("v1/admin/usage", { by });
-    const largest = rows.sort((a, b) => tokensOf(b) - tokensOf(a)).slice(0, MAX_ROWS);
-    const numbers = (/** @type {Entry} */ row) => [row.runs, tokensOf(row), row.estimatedTokens, row.cost].map((number) => number.toLocaleString());
-    if (by === grouping.value) usageRows.replaceChildren(...largest.map((row) => tableRow([row[by] || "–", ...numbers(row)])));
-  }
-
-  /** @param {string} cursor */
-  async #showAudit(cursor) {
-    /** @type {{ events: Entry[], nextCursor: string | null }} */
-    const { events, nextCursor } = await this.#api.get("v1/admin/audit", { caller: filter.value.trim(), cursor });
-    const rows = events.map(({ at, action, caller, ...rest }) => {
-      const details = Object.entries(rest).filter(([name, value]) => name !== "id" && value !== null);
-      return tableRow([new Date(at).toLocaleString(), action, caller, details.map((pair) => pair.join(": ")).join(", ")]);
-    });
-    if (!cursor) auditRows.replaceChildren();
-    auditRows.append(...rows);
-    this.#cursor = nextCursor ?? "";
-    moreButton.hidden = !nextCursor;
-  }
+/**
+ * @param {import("./api.js").Listing} listing
+ * @returns {Filter}
+ */
+function agentFilter({ agents }) {
+  return oneOf("agentId", "Agent", agents.map(({ id }) => id));
 }
 
 /**
- * @param {string[]} cells
- * @returns {HTMLElement}
+ * @param {string | undefined} threadId
+ * @param {string | null | undefined} runId
+ * @param {string} at
+ * @returns {HTMLElement} The time, as a link to what happened then.
  */
-function tableRow(cells) {
-  return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
+function opening(threadId, runId, at) {
+  const moment = time(at, "medium");
+  return threadId ? linkTo({ view: "thread", id: threadId, ...(runId ? { run: runId } : {}) }, moment) : moment;
+}
+
+/**
+ * @param {import("./api.js").Api} api
+ * @param {string} path
+ * @param {string} member
+ * @returns {Parameters<typeof pagedTable>[0]}
+ */
+function reader(api, path, member) {
+  return async (query) => {
+    const page = await api.get(path, query);
+    return { entries: page[member], nextCursor: page.nextCursor };
+  };
+}
+
+/** @type {Screen} */
+export function runsScreen(api, listing, place) {
+  const outcome = oneOf("outcome", "Outcome", ["success", "error", "interrupt", "cancelled", "running"]);
+  const filters = [outcome, agentFilter(listing), RATING, { name: "slowerThan", label: "Slower than", hint: "2s" }, CALLER, THREAD, ...PERIOD];
+  /** @type {Column[]} */
+  const columns = [
+    ["Started", (run) => opening(run.threadId, run.id, run.startedAt)],
+    ["Outcome", (run) => element("span", "", badge(run.outcome), ...(run.reason ? [" ", element("small", "", words(run.reason))] : []))],
+    ["Agent", (run) => run.agentId],
+    ["Caller", (run) => run.caller, "long"],
+    ["Tools", (run) => [...new Set(run.calls.map((/** @type {Entry} */ call) => call.tool))].join(", "), "long"],
+    ["Duration", (run) => duration(run.durationMs), "number"],
+    ["Tokens", (run) => tokensOf(run.usage).toLocaleString(), "number"],
+    ["Cost", (run) => (run.usage.cost ? cost(run.usage.cost) : ""), "number"],
+  ];
+  return pagedTable(reader(api, "v1/admin/runs", "runs"), { filters, columns, none: "No run matches." }, place);
+}
+
+/** @type {Screen} */
+export function feedbackScreen(api, listing, place) {
+  /** @type {Column[]} */
+  const columns = [
+    ["Given", (entry) => opening(entry.threadId, entry.runId, entry.updatedAt)],
+    ["Rating", (entry) => thumb(entry.rating)],
+    ["Agent", (entry) => entry.agentId],
+    ["Caller", (entry) => entry.caller, "long"],
+    ["Comment", (entry) => (entry.comment ? text(entry.comment) : ""), "wide"],
+  ];
+  const layout = { filters: [RATING, agentFilter(listing), CALLER, THREAD, ...PERIOD], columns, none: "No feedback matches." };
+  return pagedTable(reader(api, "v1/admin/feedback", "feedback"), layout, place);
+}
+
+/** @type {Screen} */
+export function auditScreen(api, _, place) {
+  /** @type {Column[]} */
+  const columns = [
+    ["Time", (event) => opening(event.action === "thread_deletion" ? undefined : event.threadId, event.runId, event.at)],
+    ["Action", (event) => event.action],
+    ["Caller", (event) => event.caller, "long"],
+    ["Details", (event) => detailsOf(event), "wide"],
+  ];
+  const layout = { filters: [oneOf("action", "Action", ACTIONS), CALLER, THREAD, ...PERIOD], columns, none: "No event matches." };
+  return pagedTable(reader(api, "v1/admin/audit", "events"), layout, place);
+}
+
+/**
+ * @param {Entry} event
+ * @returns {HTMLElement} What happened, and below it the ids.
+ */
+function detailsOf(event) {
+  const details = Object.entries(event).filter(([name, value]) => !["id", "at", "action", "caller"].includes(name) && value !== null);
+  const line = (/** @type {boolean} */ ids) => details.filter(([name]) => name.endsWith("Id") === ids).map((pair) => pair.join(": ")).join(", ");
+  return element("div", "", element("div", "", line(false)), element("small", "", line(true)));
 }

@@ -1,5 +1,7 @@
 // JSON Patch (RFC 6902), for state and activity deltas.
 
+import { clone } from "./json.js";
+
 /** @typedef {{ op: string, path: string, from?: string, value?: unknown }} Operation */
 
 /**
@@ -9,13 +11,13 @@
  */
 export function applyPatch(document, operations) {
   // The holder gives the whole document a parent, so the empty pointer is no special case.
-  const holder = { root: structuredClone(document) };
+  const holder = { root: clone(document) };
   for (const { op, path, from = "", value } of operations) {
     if (op === "add") add(holder, path, value);
     else if (op === "remove") remove(holder, path);
     else if (op === "replace") define(...locate(holder, path), value);
     else if (op === "move") add(holder, path, remove(holder, from));
-    else if (op === "copy") add(holder, path, structuredClone(child(...locate(holder, from))));
+    else if (op === "copy") add(holder, path, clone(child(...locate(holder, from))));
   }
   return holder.root;
 }

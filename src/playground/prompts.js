@@ -1,120 +1,142 @@
 // Forms for what a run leaves to the user: results of client tools, and answers to interrupts.
 
+import { holdDecisions } from "./clicks.js";
 import { newId } from "./conversation.js";
-import { arrange, button, byId, element, pretty, text } from "./dom.js";
+import { DecisionForm, editableCall } from "./decision.js";
+import { arrange, button, byId, card, element, link, text } from "./dom.js";
+import { pretty, stringify } from "./json.js";
 import { field, group } from "./schema-form.js";
-import { card } from "./transcript.js";
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 /** @typedef {import("./conversation.js").Interrupt} Interrupt */
 /** @typedef {import("./conversation.js").ToolCall} ToolCall */
 /** @typedef {import("./session.js").Session} Session */
-/** @typedef {import("./session.js").Turn} Turn */
-/** @typedef {(answer: any) => void} Answer */
+/** @typedef {(answer: any, outcome: string) => void} Answer */
+/** @typedef {{ form: DecisionForm, answer?: any }} Prompt An answer is held only for as long as its form shows it. */
 
 const area = byId("prompts", HTMLDivElement);
 
 export class Prompts {
   /**
-   * By the id of their question. They last as long as it is open, so a refusal loses nothing that was typed.
-   * @type {Map<string, HTMLElement>}
+   * By thread, and then by question. They last as long as it is open, so a refusal loses nothing that was typed.
+   * @type {Map<string, Map<string, Prompt>>}
    */
-  #forms = new Map();
-  /** @type {Map<string, any>} */
-  #answers = new Map();
+  #threads = new Map();
+  /** @type {Prompt[]} */
+  #shown = [];
   #send;
 
-  /** @param {(turn: Turn) => void} send Called when everything has been answered. */
+  /** @param {(turn: { resume?: any[], messages?: any[] }) => void} send Called when everything has been answered. */
   constructor(send) {
     this.#send = send;
   }
 
   /** @param {Session} session */
   show({ conversation, isBusy, threadId }) {
+    const wasHidden = area.hidden;
     area.hidden = isBusy;
     if (isBusy) return;
     const { interrupts, pendingCalls } = conversation;
-    const forms = new Map();
+    const prompts = new Map();
     for (const question of interrupts.length > 0 ? interrupts : pendingCalls) {
-      const key = `${threadId} ${question.id}`;
-      const answer = (/** @type {unknown} */ value) => this.#answer(key, value);
-      const draw = () => ("function" in question ? resultForm(question, answer) : interruptForm(question, conversation, answer));
-      forms.set(key, this.#forms.get(key) ?? draw());
+      // An agent may use an id again, for another question.
+      const key = stringify(question);
+      prompts.set(key, this.#threads.get(threadId)?.get(key) ?? this.#prompt(question, conversation));
     }
-    this.#forms = forms;
-    arrange(area, [...forms.values()]);
-  }
-
-  #focusNext() {
-    const first = area.querySelector("form:not([hidden]) :is(input, select, textarea, button)");
-    if (first instanceof HTMLElement) first.focus();
+    if (prompts.size > 0) this.#threads.set(threadId, prompts);
+    else this.#threads.delete(threadId);
+    this.#shown = [...prompts.values()];
+    if (arrange(area, this.#shown.map(({ form }) => form.node)) || wasHidden) holdDecisions(area);
   }
 
   /**
-   * @param {string} key
-   * @param {unknown} value
+   * @param {Interrupt | ToolCall} question
+   * @param {Conversation} conversation
+   * @returns {Prompt}
    */
-  #answer(key, value) {
-    this.#answers.set(key, value);
-    const answers = [...this.#forms.keys()].map((open) => this.#answers.get(open));
-    const isComplete = answers.every(Boolean);
-    if (isComplete) this.#answers.clear();
-    for (const [open, form] of this.#forms) form.hidden = this.#answers.has(open);
-    if (isComplete) this.#send("interruptId" in answers[0] ? { resume: answers } : { messages: answers });
-    else this.#focusNext();
+  #prompt(question, conversation) {
+    /** @type {Answer} */
+    const answer = (value, outcome) => {
+      prompt.answer = value;
+      prompt.form.conclude(element("strong", "", outcome), "Not sent yet", button("Change", "quiet", () => reopen(prompt)));
+      this.#sendIfComplete();
+    };
+    /** @type {Prompt} */
+    const prompt = { form: "function" in question ? resultForm(question, answer) : interruptForm(question, conversation, answer) };
+    return prompt;
   }
+
+  #sendIfComplete() {
+    const next = this.#shown.find(({ answer }) => !answer);
+    if (next) return next.form.node.focus({ preventScroll: true });
+    const answers = this.#shown.map(({ answer }) => answer);
+    this.#shown.forEach(reopen);
+    this.#send("interruptId" in answers[0] ? { resume: answers } : { messages: answers });
+  }
+}
+
+/** @param {Prompt} prompt */
+function reopen(prompt) {
+  prompt.answer = undefined;
+  prompt.form.conclude();
+  holdDecisions(prompt.form.node);
 }
 
 /**
  * @param {ToolCall} call
  * @param {Answer} answer
- * @returns {HTMLElement}
+ * @returns {DecisionForm}
  */
 function resultForm({ id, function: { name, arguments: given } }, answer) {
   const result = field("Tool result", { type: "string" }, false);
   const messageId = newId();
   const parts = [text("This runs in the browser. What does it return?"), card("Client tool", name, given), result.node];
-  return form(parts, "Send result", () => answer({ id: messageId, role: "tool", toolCallId: id, content: result.read() ?? "" }));
+  return new DecisionForm(parts, "Send result", () => answer({ id: messageId, role: "tool", toolCallId: id, content: result.read() ?? "" }, "Answered"));
 }
 
 /**
  * @param {Interrupt} interrupt
  * @param {Conversation} conversation
  * @param {Answer} answer
- * @returns {HTMLElement}
+ * @returns {DecisionForm}
  */
-function interruptForm({ id, reason, message, toolCallId = "", responseSchema = {}, metadata }, conversation, answer) {
+function interruptForm(interrupt, conversation, answer) {
+  const { id, toolCallId = "", responseSchema = {}, metadata } = interrupt;
+  const value = Object(metadata?.value);
   const call = conversation.call(toolCallId)?.function;
-  const hasDetails = metadata?.value !== undefined && metadata.value !== message;
-  const details = call ? [card("Tool call", call.name, call.arguments)] : hasDetails ? [card("Details", "", pretty(metadata.value))] : [];
-  const heading = [text(message ?? reason), ...details];
-  const resolve = (/** @type {unknown} */ payload) => answer({ interruptId: id, status: "resolved", payload });
+  // The interrupt has the arguments that will run, where they have been edited before.
+  const shown = call && editableCall(call.name, value.toolCallId === toolCallId && value.args ? stringify(value.args) : call.arguments);
+  const hasDetails = metadata?.value !== undefined && metadata.value !== interrupt.message && !value.url && !value.requestedSchema;
+  const parts = [question(interrupt), ...(shown ? [shown.node] : hasDetails ? [card("Details", "", pretty(metadata?.value))] : [])];
+  const resolve = (/** @type {unknown} */ payload, outcome = "Answered") => answer({ interruptId: id, status: "resolved", payload }, outcome);
 
   const { approved, ...others } = responseSchema.properties ?? {};
   if (approved?.type === "boolean") {
-    const rest = group("", { ...responseSchema, properties: others });
-    const decline = button("Decline", "", () => resolve({ approved: false }));
-    return form([...heading, rest.node], "Approve", () => resolve({ ...Object(rest.read()), approved: true }), decline);
+    const editable = others.editedArgs && shown;
+    // Some servers list each argument beside `editedArgs` as well.
+    const isArgument = (/** @type {string} */ name) => editable && (name === "editedArgs" || others.editedArgs.properties?.[name]);
+    const rest = group("", { ...responseSchema, properties: Object.fromEntries(Object.entries(others).filter(([name]) => !isArgument(name))) });
+    const approve = () => resolve({ ...Object(rest.read()), ...(editable ? editable.edits() : {}), approved: true }, "Approved");
+    const reason = () => (rest.node.querySelector(":invalid") ? undefined : Object(rest.read()).reason);
+    const decline = button("Decline", "", () => resolve({ approved: false, reason: reason() }, "Declined"));
+    return new DecisionForm([...parts, rest.node], "Approve", approve, decline, ...(editable ? [editable.editButton] : []));
   }
-  if (responseSchema.type === "boolean") return form(heading, "Yes", () => resolve(true), button("No", "", () => resolve(false)));
+  if (responseSchema.type === "boolean") return new DecisionForm(parts, "Yes", () => resolve(true, "Yes"), button("No", "", () => resolve(false, "No")));
+  const cancel = button("Cancel", "", () => answer({ interruptId: id, status: "cancelled" }, "Cancelled"));
+  if (value.url && !interrupt.responseSchema) return new DecisionForm(parts, "Continue", () => resolve({}), cancel);
   const fields = responseSchema.properties ? group("", responseSchema) : field("Answer", responseSchema, false);
-  const cancel = button("Cancel", "", () => answer({ interruptId: id, status: "cancelled" }));
-  return form([...heading, fields.node], "Resume", () => resolve(fields.read()), cancel);
+  return new DecisionForm([...parts, fields.node], "Resume", () => resolve(fields.read()), cancel);
 }
 
 /**
- * The browser checks the fields before it submits.
- * @param {HTMLElement[]} parts
- * @param {string} label
- * @param {() => void} onSubmit
- * @param {...HTMLElement} otherButtons
- * @returns {HTMLElement}
+ * @param {Interrupt} interrupt
+ * @returns {HTMLElement} With a link for each web address, and for the page that it asks the user to visit.
  */
-function form(parts, label, onSubmit, ...otherButtons) {
-  const node = element("form", "prompt", ...parts, element("div", "controls", element("button", "primary", label), ...otherButtons));
-  node.addEventListener("submit", (event) => {
-    event.preventDefault();
-    onSubmit();
-  });
+function question({ message, reason, metadata }) {
+  const { url } = Object(metadata?.value);
+  const words = message ?? reason;
+  const pieces = (typeof url === "string" && !words.includes(url) ? `${words}\n${url}` : words).split(/(https?:\/\/\S*[^\s.,;:!?)])/);
+  const node = text("");
+  node.append(...pieces.map((piece, index) => (index % 2 === 1 ? link(piece, piece) : piece)));
   return node;
 }

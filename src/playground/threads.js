@@ -1,7 +1,7 @@
 // The caller's threads, in the sidebar. The list is one tab stop, and the arrow keys move within it.
 
 import { describe } from "./api.js";
-import { arrange, button, byId, element } from "./dom.js";
+import { arrange, button, byId, element, moveByArrows, say } from "./dom.js";
 
 /** @typedef {import("./api.js").Api} Api */
 /** @typedef {import("./api.js").Thread} Thread */
@@ -30,6 +30,8 @@ export class ThreadList {
    * @type {string | null}
    */
   #cursor = "";
+  /** The time of the newest thread that a refresh has listed. */
+  #newest = "";
   #shown = PAGE;
   #currentId = "";
   /** Loads take turns, so that none undoes a later one. */
@@ -48,27 +50,16 @@ export class ThreadList {
       this.#shown += PAGE;
       this.#load(() => this.#readOlder(PAGE));
     });
-    search.addEventListener("input", () => this.#load(async () => {
-      while (search.value.trim() && this.#cursor !== null && this.#rows.size < MAX_SEARCHED) await this.#readOlder(SEARCH_PAGE);
-    }));
-    list.addEventListener("keydown", (event) => {
-      const row = document.activeElement?.closest("li");
-      const next = { ArrowDown: row?.nextElementSibling, ArrowUp: row?.previousElementSibling }[event.key];
-      if (!next) return;
-      event.preventDefault();
-      next.querySelector("button")?.focus();
-    });
+    search.addEventListener("input", () => this.#load(() => this.#readForSearch()));
+    moveByArrows(list, "button");
   }
 
-  /** For another caller. */
-  clear() {
-    search.value = "";
-    list.replaceChildren();
-    this.#load(async () => {
-      this.#rows.clear();
-      this.#cursor = "";
-      this.#shown = PAGE;
-    });
+  /**
+   * @param {string} id
+   * @returns {boolean}
+   */
+  has(id) {
+    return this.#rows.has(id);
   }
 
   /** @param {string} id */
@@ -77,15 +68,28 @@ export class ThreadList {
     this.#draw();
   }
 
-  /** Reads the newest page, and keeps the older threads that are known. */
+  /**
+   * Reads back to the newest thread that was known, and keeps the older ones.
+   * @returns {Promise<void>}
+   */
   refresh() {
-    this.#load(async () => {
-      const { threads, nextCursor } = await this.#api.threads(PAGE, "");
+    return this.#load(async () => {
+      /** @type {Thread[]} */
+      const threads = [];
+      let [oldest, cursor] = ["", /** @type {string | null} */ (null)];
+      for await (const page of this.#api.pages("v1/threads", { limit: String(PAGE) })) {
+        threads.push(...page.threads);
+        cursor = page.nextCursor;
+        oldest = cursor ? threads[threads.length - 1].updatedAt : "";
+        if (oldest < this.#newest || !this.#newest || threads.length >= MAX_SEARCHED) break;
+      }
       const listed = new Set(threads.map(({ id }) => id));
-      const oldest = nextCursor ? threads[threads.length - 1].updatedAt : "";
-      for (const [id, { thread }] of this.#rows) if (!listed.has(id) && thread.updatedAt > oldest) this.#rows.delete(id);
+      const isJoined = oldest < this.#newest;
+      for (const [id, { thread }] of this.#rows) if (!listed.has(id) && (!isJoined || thread.updatedAt > oldest)) this.#rows.delete(id);
       threads.forEach((thread) => this.#put(thread));
-      if (this.#cursor === "") this.#cursor = nextCursor;
+      if (!isJoined || !cursor) this.#cursor = cursor;
+      this.#newest = threads[0]?.updatedAt ?? "";
+      await this.#readForSearch();
     });
   }
 
@@ -100,21 +104,30 @@ export class ThreadList {
     this.#load(async () => void this.#rows.delete(id));
   }
 
+  async #readForSearch() {
+    while (search.value.trim() && this.#cursor !== null && this.#rows.size < MAX_SEARCHED) await this.#readOlder(SEARCH_PAGE);
+  }
+
   /** @param {number} limit */
   async #readOlder(limit) {
     if (this.#cursor === null) return;
-    const { threads, nextCursor } = await this.#api.threads(limit, this.#cursor);
+    /** @type {{ threads: Thread[], nextCursor: string | null }} */
+    const { threads, nextCursor } = await this.#api.get("v1/threads", { limit: String(limit), cursor: this.#cursor });
     threads.forEach((thread) => this.#put(thread));
     this.#cursor = nextCursor;
   }
 
-  /** @param {() => Promise<void>} work */
+  /**
+   * @param {() => Promise<void>} work
+   * @returns {Promise<void>}
+   */
   #load(work) {
     // A caller who may not list threads can still chat.
     this.#loading = this.#loading.then(work).then(() => "", describe).then((problem) => {
-      note.textContent = problem;
+      say(note, problem);
       this.#draw();
     });
+    return this.#loading;
   }
 
   /** @param {Thread} thread */

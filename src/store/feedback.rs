@@ -45,6 +45,7 @@ pub trait Ratings: Send + Sync {
 pub struct MessageDetails {
     pub place: i64,
     pub created_at: Option<Millis>,
+    pub superseded_at: Option<Millis>,
     pub feedback: Feedback,
 }
 
@@ -117,11 +118,16 @@ pub async fn message_details(
     places: (i64, i64),
     with_superseded: bool,
 ) -> Result<Vec<MessageDetails>> {
-    let select =
-        of_messages(thread, "m.created_at").then("AND m.place BETWEEN ? AND ?", [places.0.into(), places.1.into()]);
+    let select = of_messages(thread, "m.created_at, m.superseded_at")
+        .then("AND m.place BETWEEN ? AND ?", [places.0.into(), places.1.into()]);
     let select = if with_superseded { select } else { select.then("AND NOT m.superseded", []) };
     let details = |mut row: Row| {
-        Some(MessageDetails { place: row.number(7)?, created_at: row.number(8), feedback: read(&mut row) })
+        Some(MessageDetails {
+            place: row.number(7)?,
+            created_at: row.number(8),
+            superseded_at: row.number(9),
+            feedback: read(&mut row),
+        })
     };
     Ok(store.select("read", vec![select]).await?.into_iter().filter_map(details).collect())
 }

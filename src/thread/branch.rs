@@ -20,11 +20,12 @@ pub(super) struct Fork {
     pub(super) restored: Vec<Message>,
 }
 
-/// `earlier` are the request's messages before its new ones, and `set_aside` is oldest first.
+/// `earlier` are the request's messages before its new ones. `set_aside` is oldest first, and has a message of the
+/// thread's only where the request means its words from before an edit.
 /// `None` if the request goes on from the end of the thread.
 pub(super) fn find_fork(thread: &ThreadIndex<'_>, earlier: &[Message], set_aside: &[Message]) -> Option<Fork> {
     let set_aside_by_id: HashMap<&str, &Message> = set_aside.iter().map(|old| (old.id.as_str(), old)).collect();
-    let was_set_aside = |sent: &Message| thread.position(&sent.id).is_none() && set_aside_by_id.contains_key(&*sent.id);
+    let was_set_aside = |sent: &Message| set_aside_by_id.contains_key(&*sent.id);
     let (shared, own) = earlier.split_at(earlier.iter().position(was_set_aside).unwrap_or(earlier.len()));
 
     let after_shared = shared.iter().filter_map(|sent| thread.position(&sent.id)).max().map_or(0, |last| last + 1);
@@ -46,7 +47,7 @@ pub(super) fn find_fork(thread: &ThreadIndex<'_>, earlier: &[Message], set_aside
         set_aside.iter().filter_map(|old| Some((old.tool_call_id.as_deref()?, old))).collect();
     let mut restored = Vec::new();
     for sent in own.iter().filter(|sent| sent.role != Role::Tool) {
-        let Some(stored) = thread.message(&sent.id).or(set_aside_by_id.get(&*sent.id).copied()) else { continue };
+        let Some(stored) = set_aside_by_id.get(&*sent.id).copied().or(thread.message(&sent.id)) else { continue };
         // Results go by their calls, since clients give them ids of their own.
         let its_results = stored.tool_calls.iter().filter_map(|call| results.get(&*call.id).copied());
         for message in [stored].into_iter().chain(its_results) {

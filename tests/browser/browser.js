@@ -18,10 +18,15 @@ export function launchBrowser() {
   });
 }
 
-/** A tab that closes with the test. `faults` collects uncaught errors, CSP violations and requests that leave loopback. */
+/** A tab that closes with the test. */
 export async function openTab(test, browser, options) {
   const page = await browser.newPage(options);
   test.after(() => page.close());
+  return watched(page);
+}
+
+/** `faults` collects uncaught errors, CSP violations and requests that leave loopback. */
+export function watched(page) {
   page.setDefaultTimeout(60_000);
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.message));

@@ -35,6 +35,9 @@ pub struct Messages {
 pub struct MessageDetails {
     id: String,
     created_at: Option<Time>,
+    /// The same for all that were set aside together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    superseded_at: Option<Time>,
     run_id: Option<String>,
     feedback: Option<Opinion>,
 }
@@ -81,12 +84,18 @@ pub async fn details_of(
             page.iter().any(|stored| stored.superseded),
         ))
         .await?;
-    let shown = |store::MessageDetails { place, created_at, feedback }| {
+    let shown = |store::MessageDetails { place, created_at, superseded_at, feedback }| {
         let run_id = Some(feedback.run).filter(|run| !run.is_empty());
         let opinion = feedback.rating.map(|rating| Opinion { rating: Some(rating), comment: feedback.comment });
         (
             place,
-            MessageDetails { id: feedback.message, created_at: created_at.map(Time::from), run_id, feedback: opinion },
+            MessageDetails {
+                id: feedback.message,
+                created_at: created_at.map(Time::from),
+                superseded_at: superseded_at.map(Time::from),
+                run_id,
+                feedback: opinion,
+            },
         )
     };
     Ok(details.into_iter().map(shown).collect())

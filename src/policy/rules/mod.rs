@@ -86,6 +86,10 @@ impl Rules {
         self.list.iter().any(|rule| rule.approver.is_some())
     }
 
+    pub fn approver_permissions(&self) -> impl Iterator<Item = &str> {
+        self.list.iter().filter_map(|rule| Some(rule.approver.as_ref()?.permission.as_str()))
+    }
+
     /// What the operator may not expect of them.
     pub fn notes(&self) -> &[String] {
         &self.notes

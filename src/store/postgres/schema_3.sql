@@ -166,6 +166,8 @@ CREATE INDEX runs_by_time ON runs (agent, outcome, started_at, thread, duration)
 -- Messages of earlier formats have neither.
 ALTER TABLE messages ADD COLUMN run text;
 ALTER TABLE messages ADD COLUMN created_at bigint;
+-- The same for all that one commit sets aside, which tells the versions of a conversation apart.
+ALTER TABLE messages ADD COLUMN superseded_at bigint;
 
 -- `run` is the message's, or empty. With it, a message that takes the id of a set-aside one has a rating of its own.
 CREATE TABLE feedback (

@@ -152,8 +152,9 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
         write_state(db, number, state).await?;
     }
     if let Some(place) = &write.supersede_from {
-        let sql = "UPDATE messages SET superseded = true WHERE thread = $1 AND place >= $2 AND NOT superseded";
-        query(db, sql, &[&number, place]).await?;
+        let sql = "UPDATE messages SET superseded = true, superseded_at = $3
+                   WHERE thread = $1 AND place >= $2 AND NOT superseded";
+        query(db, sql, &[&number, place, &now()]).await?;
         let sql = "DELETE FROM messages WHERE thread = $1 AND superseded AND place <= (
                        SELECT max(place) FROM (
                            SELECT place, sum(octet_length(body)) OVER newer AS bytes, count(*) OVER newer AS count

@@ -132,8 +132,9 @@ impl Database {
             self.write_state(number, state)?;
         }
         if let Some(place) = write.supersede_from {
-            let sql = "UPDATE messages SET superseded = 1 WHERE thread = ? AND place >= ? AND NOT superseded";
-            self.execute(sql, [number, place])?;
+            let sql = "UPDATE messages SET superseded = 1, superseded_at = ?
+                       WHERE thread = ? AND place >= ? AND NOT superseded";
+            self.execute(sql, [crate::clock::now(), number, place])?;
             let sql = "DELETE FROM messages WHERE place IN (
                            SELECT place FROM (
                                SELECT place, sum(size) OVER newer AS bytes, count(*) OVER newer AS count FROM (

@@ -14,6 +14,7 @@ flow("reasoning stands apart, events are timed, and a reopened run keeps its own
     assert.deepEqual([types[0], types.at(-1)], ["RUN_STARTED", "RUN_FINISHED"]);
     assert.equal(types.filter((type) => type === "TEXT_MESSAGE_CONTENT").length, 1, "deltas share a row");
     for (const time of await page.locator("#events time").allTextContents()) assert.match(time, /^[\d.]+ m?s$/);
+    assert.equal(await page.locator("#events summary:not([tabindex='-1'])").count(), 1, "the list is one tab stop");
     await page.locator("#events").getByText("RUN_FINISHED").click();
     await page.locator("#events pre").getByText('"type": "success"').waitFor();
     return page.locator(".figures").textContent();
@@ -30,10 +31,13 @@ flow("Markdown is formatted as it streams, and each paragraph runs in its own di
   await visitor.say("Format");
   const reply = (await world.puppet.replyTo("Format")).say("# Plan\n\n**Bold** and");
   await prose.locator("strong").waitFor();
-  reply.say(` more\n\n| a | b |\n|---|---|\n| ${"wide".repeat(60)} | 2 |\n\nمرحبا Rust عالم\n\n\`\`\`\n${"code ".repeat(60)}\n\`\`\``).finish();
+  reply.say(` more\n\n| a | b |\n|---|--:|\n| ${"wide".repeat(60)} | 2 |\n\nمرحبا Rust عالم\n\n\`\`\`\n${"code ".repeat(60)}\n\`\`\``).finish();
   await prose.locator("pre").waitFor();
   assert.deepEqual([await prose.locator("h1").textContent(), await prose.locator("td").count()], ["Plan", 2]);
   assert.deepEqual([await prose.locator("p:dir(rtl)").count(), await prose.locator("p:dir(ltr)").count()], [1, 1]);
+  assert.equal(await prose.locator("td").last().evaluate((cell) => getComputedStyle(cell).textAlign), "right");
+  await visitor.press("Copy code");
+  await eventually("the code is copied", async () => (await visitor.page.evaluate("navigator.clipboard.readText()")) === "code ".repeat(60));
 });
 
 flow("markup from users and agents stays text, and nothing is loaded for it", "puppet", async (visitor) => {
@@ -96,7 +100,7 @@ flow("a file is attached, and a message is copied, edited and answered anew", "p
   assert.equal((await answer("Next", "Three")).length, 3);
   await visitor.press("Edit");
   assert.equal(await visitor.box.inputValue(), "Look");
-  await visitor.say("Look again");
+  await Promise.all([visitor.confirms(), visitor.say("Look again")]);
   assert.match(JSON.stringify(await answer(/object/, "Four")), /^\[\{"role":"user".*Look again.*image_url[^\]]*\]\}\]$/);
   await page.reload();
   await visitor.shows("Four");
@@ -116,6 +120,31 @@ flow("an ending that is not a whole answer says so, also when the thread is reop
     await visitor.page.locator(".chat").getByText(notice).waitFor();
   }
   await visitor.status("failed");
+  assert.deepEqual(await visitor.page.locator("#events li:last-child :is(.type, .gist)").allTextContents(), ["RUN_ERROR", "upstream_error"]);
+  await visitor.doubleClick("Try again");
+  (await world.puppet.replyTo("Break")).say("Whole").finish();
+  await visitor.shows("Whole");
+  await visitor.status("idle");
+  assert.deepEqual([(await visitor.transcript()).slice(-2), await visitor.page.locator("#notices li").count()], [["Break", "Whole"], 0]);
+});
+
+flow("the file that the agent did not get is marked, and stays so", "shop", async (visitor) => {
+  const { page } = visitor;
+  await page.locator("#files").setInputFiles([
+    { name: "dot.png", mimeType: "image/png", buffer: Buffer.from(PIXEL, "base64") },
+    { name: "huge.txt", mimeType: "text/plain", buffer: Buffer.alloc(70_000, "a") },
+    { name: "odd.bin", mimeType: "application/octet-stream", buffer: Buffer.from([0, 159, 146, 150, 0, 1, 2, 255]) },
+    { name: "rows.csv", mimeType: "text/csv", buffer: Buffer.from("a,b\n1,2\n") },
+  ]);
+  await visitor.isTold("huge.txt was not attached");
+  await visitor.hears("Three files", "re: Three files");
+  for (const next of [() => visitor.hears("More", "re: More"), () => page.reload(), () => {}]) {
+    await page.locator(".left-out").getByText("cannot read").waitFor();
+    assert.deepEqual([await page.locator(".left-out .chip").allTextContents(), await page.locator("#notices li").count()], [["odd.bin"], 0]);
+    await next();
+  }
+  await eventually("the picture is drawn", () => page.locator("#transcript img").evaluate((image) => image.naturalWidth === 1));
+  assert.ok(await page.locator("#problem").isHidden());
 });
 
 flow("a run is followed across a reload and a restart of the gateway, and can be stopped", "puppet", async (visitor) => {
@@ -133,13 +162,24 @@ flow("a run is followed across a reload and a restart of the gateway, and can be
   await visitor.status("stopped");
   await eventually("the upstream request to close", () => second.closed);
   assert.deepEqual(await visitor.transcript(), ["Count", "Un deux"]);
+  await visitor.page.reload();
+  await visitor.status("stopped");
+  assert.equal(await visitor.page.locator("#events .gist").last().textContent(), "cancelled");
 });
 
-flow("the message box and the newest answer are on screen", "demo", async (visitor) => {
+flow("the message box, the newest answer and the newest event are on screen, and the tools can be reached", "demo", async (visitor) => {
   for (const counter of [1, 2, 3, 4, 5, 6]) await visitor.hears("state", `now ${counter}.`);
-  for (const part of [visitor.box, visitor.page.getByText("now 6.").first()]) {
+  const { page } = visitor;
+  const assertOnScreen = async (part) => {
     const { x, y, width, height } = await part.boundingBox();
-    const screen = visitor.page.viewportSize();
+    const screen = page.viewportSize();
     assert.ok(x >= 0 && y >= 0 && x + width <= screen.width && y + height <= screen.height);
-  }
+  };
+  for (const part of [visitor.box, page.getByText("now 6.").first()]) await assertOnScreen(part);
+  await visitor.inspecting(async () => {
+    await assertOnScreen(page.locator("#events li").last());
+    await page.getByText("Client tools", { exact: true }).click();
+    await page.locator("#tools").evaluate((box) => box.scrollIntoView());
+    await assertOnScreen(page.locator("#tools"));
+  });
 });

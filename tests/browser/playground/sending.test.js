@@ -61,7 +61,7 @@ flow("a double click sends once, and two calls of one tool are told apart after 
   for (const [city, weather] of [["Rome", "sun"], ["Oslo", "snow"]]) {
     const form = page.locator(".prompt", { hasText: city });
     await form.getByLabel("Tool result").fill(weather);
-    await form.getByRole("button").click();
+    await form.getByRole("button", { name: "Send result" }).click();
   }
   const reply = await world.puppet.replyTo("sun");
   reply.finish();
@@ -82,15 +82,27 @@ flow("an approval is given or declined, also after a reload", "demo", async (vis
 flow("a form is built from the schema, and a mistake in it is not sent", "asker", async (visitor) => {
   const { page } = visitor;
   const properties = {
-    seat: { enum: ["aisle", "window"] },
+    seat: { enum: ["aisle", "window"], enumNames: ["On the aisle", "By the window"] },
     bags: { anyOf: [{ type: "integer" }, { type: "null" }], title: "Bags" },
     meal: { type: "boolean" },
     traveller: { type: "object", properties: { name: { type: "string" } }, required: ["name"] },
     extras: { type: "array" },
     unused: { type: "string" },
+    mail: { type: "string", format: "email" },
+    code: { type: "string", minLength: 3 },
+    days: { type: "array", items: { anyOf: [{ const: "mo", title: "Monday" }, { const: "tu", title: "Tuesday" }] }, minItems: 1 },
   };
-  await visitor.say(JSON.stringify({ type: "object", properties, required: ["seat"] }));
-  await page.getByLabel("seat").selectOption("window");
+  await visitor.say(JSON.stringify({ type: "object", description: "First see https://example.com/terms.", properties, required: ["seat", "days"] }));
+  assert.equal(await page.locator(".prompt a").getAttribute("href"), "https://example.com/terms");
+  assert.deepEqual(await page.locator(".required").allTextContents(), ["seat", "name", "days"]);
+  await page.getByLabel("seat").selectOption({ label: "By the window" });
+  for (const [label, wrong, right] of [["mail", "ada", "ada@example.com"], ["code", "ab", "abc"]]) {
+    await page.getByLabel(label, { exact: true }).fill(wrong);
+    assert.ok(await page.getByLabel(label, { exact: true }).evaluate((box) => !box.validity.valid), label);
+    await page.getByLabel(label, { exact: true }).fill(right);
+  }
+  assert.match(await page.getByLabel("Monday").evaluate((box) => box.validationMessage), /at least 1/);
+  await page.getByLabel("Tuesday").check();
   await page.getByLabel("Bags").fill("2");
   await page.getByLabel("meal").check();
   await page.getByLabel("name", { exact: true }).fill("Ada");
@@ -99,7 +111,7 @@ flow("a form is built from the schema, and a mistake in it is not sent", "asker"
   assert.match(await page.getByLabel("extras").evaluate((box) => box.validationMessage), /not the JSON/);
   await page.getByLabel("extras").fill('["wifi"]');
   await visitor.press("Resume");
-  await visitor.shows('{"seat":"window","bags":2,"meal":true,"traveller":{"name":"Ada"},"extras":["wifi"]}');
+  await visitor.shows('{"seat":"window","bags":2,"meal":true,"traveller":{"name":"Ada"},"extras":["wifi"],"mail":"ada@example.com","code":"abc","days":["tu"]}');
 });
 
 flow("a tab that is behind does not put the state back, and an edit of the state goes along", "demo", async (visitor, openAnother) => {
@@ -107,7 +119,7 @@ flow("a tab that is behind does not put the state back, and an edit of the state
   const behind = await openAnother();
   await behind.shows("now 1.");
   await behind.status("idle");
-  await behind.page.evaluate("Object.defineProperty(document, 'hidden', { value: true })");
+  await behind.hide();
   await visitor.hears("state", "now 2.");
   await behind.hears("state", "now 3.");
   assert.deepEqual(JSON.parse(await behind.page.locator("#state").inputValue()), { counter: 3 });
@@ -136,7 +148,7 @@ flow("a message to a thread that another tab has paused is not lost", "demo", as
   const behind = await openAnother();
   await behind.shows("now 1.");
   await behind.status("idle");
-  await behind.page.evaluate("Object.defineProperty(document, 'hidden', { value: true })");
+  await behind.hide();
   await visitor.say("approve");
   await visitor.status("paused");
   await behind.say("too late");

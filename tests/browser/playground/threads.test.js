@@ -2,8 +2,7 @@
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
 import { eventually } from "../../e2e/support/process.js";
-import { tokenFor } from "../../e2e/support/tokens.js";
-import { flow } from "./visitor.js";
+import { flow, oversee, tokenFor } from "./visitor.js";
 
 const hasFocus = (locator) => eventually("the focus", () => locator.evaluate((node) => node.matches(":focus")));
 
@@ -33,19 +32,56 @@ flow("Back, a pasted link and a quick switch each end in the right thread, with 
   assert.deepEqual([visitor.threadId, (await visitor.transcript()).length], [second, 4]);
 });
 
-flow("another user gets neither the thread nor the draft", "demo", async (visitor) => {
+flow("another user gets neither the thread nor the draft, and nothing is asked for in their name", "demo", async (visitor) => {
+  const { page } = visitor;
   await visitor.hears("think privately", "this is the answer.");
   await visitor.box.fill("a secret");
-  await visitor.signIn(await tokenFor(randomUUID()));
-  assert.deepEqual([await visitor.box.inputValue(), await visitor.transcript(), visitor.threadId], ["", [], null]);
-  assert.equal(await visitor.page.locator(".thread").count(), 0);
+  await visitor.inspecting(() => page.locator("#state").fill('{"secret": 1}'));
+  await visitor.signIn("not-a-token");
+  await page.locator("#token-problem").getByText("HTTP 401").waitFor();
+  assert.deepEqual([await visitor.box.inputValue(), await visitor.transcript()], ["", []]);
+
+  const other = randomUUID();
+  await visitor.signIn(tokenFor(other));
+  await visitor.status("idle");
+  assert.deepEqual([await visitor.box.inputValue(), await page.locator("#state").inputValue(), await visitor.transcript(), visitor.threadId], ["", "{}", [], null]);
+  assert.deepEqual([await page.locator(".thread").count(), await page.locator("#caller").textContent()], [0, `jwt:${other}`]);
+  assert.doesNotMatch(await page.evaluate("JSON.stringify(sessionStorage)"), /secret/);
+  assert.deepEqual((await oversee(`audit?action=forbidden&caller=jwt:${other}`)).events, []);
 });
 
-flow("a long list has dates and search, keeps its place, and is one tab stop", "demo", async (visitor) => {
+flow("a thread that is opened during an outage comes when that is over", "shop", async (visitor) => {
+  await visitor.hears("kept", "re: kept");
+  await visitor.open("New thread");
+  const end = await visitor.outageOf(/v1\//);
+  await visitor.open("kept");
+  await visitor.status("reconnecting");
+  await visitor.say("meanwhile");
+  end();
+  await visitor.shows("re: meanwhile");
+  assert.deepEqual(await visitor.transcript(), ["kept", "re: kept", "meanwhile", "re: meanwhile"]);
+});
+
+flow("an answer in a tab whose thread was deleted makes no thread, and the tab says so", "demo", async (visitor) => {
+  await visitor.say("approve");
+  await visitor.status("paused");
+  await visitor.hide();
+  await visitor.call("DELETE", `/v1/threads/${visitor.threadId}`);
+  await visitor.press("Approve");
+  await visitor.isTold("has been deleted");
+  assert.deepEqual([visitor.threadId, (await visitor.call("GET", "/v1/threads")).threads], [null, []]);
+});
+
+flow("a long list misses no thread, has dates and search, keeps its place, and is one tab stop", "demo", async (visitor) => {
   const { page } = visitor;
-  await visitor.hasThreads(Array.from({ length: 55 }, (_, index) => `state ${index}.`));
+  await visitor.hasThreads(["state 0."]);
   await page.reload();
   await hasFocus(visitor.box);
+  await page.locator(".thread").waitFor({ state: "attached" });
+  // More than a page of them, between two polls.
+  await visitor.hide();
+  await visitor.hasThreads(Array.from({ length: 54 }, (_, index) => `state ${index + 1}.`));
+  await visitor.hide(false);
   await visitor.menu();
   await page.getByLabel("Search threads").fill("STATE 2.");
   await eventually("one thread is found", async () => (await page.locator(".thread .title").allTextContents()).join() === "state 2.");
@@ -74,20 +110,4 @@ flow("a long list has dates and search, keeps its place, and is one tab stop", "
   await visitor.press("Delete");
   await eventually("the thread is gone", async () => (await page.locator(".thread").count()) === 54);
   await hasFocus(visitor.box);
-});
-
-flow("only an operator is offered usage and the audit trail", "demo", async (visitor) => {
-  const { page } = visitor;
-  await visitor.say("approve");
-  await visitor.press("Approve");
-  await visitor.shows("was approved.");
-  const { threadId } = visitor;
-  await visitor.menu();
-  assert.equal(await page.getByRole("button", { name: "Usage and audit" }).count(), 0);
-  await visitor.signIn(await tokenFor(randomUUID(), "operate"));
-  await visitor.open("Usage and audit");
-  await page.locator("#audit-rows tr", { hasText: threadId }).getByText("decision: approved").waitFor();
-  await page.getByLabel("Group usage by").selectOption("agent");
-  await page.locator("#usage-rows").getByText("demo").waitFor();
-  assert.match(await page.locator("#chart li").last().getAttribute("aria-label"), /: [1-9][\d,]* tokens/);
 });

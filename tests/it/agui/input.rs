@@ -145,7 +145,7 @@ async fn media_that_the_model_refuses_does_not_break_the_thread() {
     let content =
         json!([{"type": "text", "text": "look"}, {"type": "binary", "mimeType": "image/png", "data": "AAAA"}]);
     let stream = gateway.run(&input("t", &[json!({"id": "u", "role": "user", "content": content})])).await;
-    let warnings = json!([{"code": "media_refused", "messageId": "u"}]);
+    let warnings = json!([{"code": "media_refused", "messageId": "u", "part": 1}]);
     assert_eq!((stream.text().as_str(), &stream.last()["metadata"]["warnings"]), ("fine", &warnings));
     assert_eq!(gateway.run(&say("t", "never mind")).await.text(), "fine");
 }

@@ -104,3 +104,22 @@ async fn what_only_went_through_javascript_is_no_edit() {
     assert_eq!(upstream.last().body["state"], state["snapshot"]);
     assert!(!gateway.get("/v1/threads/t/messages?include=superseded").await.text.contains("superseded"));
 }
+
+#[tokio::test]
+async fn a_request_that_asks_to_branch_goes_back_to_before_an_edit_that_kept_the_id() {
+    let (gateway, upstream, held) = two_turns("").await;
+    for words in ["two, edited", "two, edited again"] {
+        gateway.run(&input("t", &[held[0].clone(), held[1].clone(), user("u2", words)])).await;
+    }
+    let page = gateway.get("/v1/threads/t/messages?include=superseded").await.json;
+    let times: Vec<_> = page["details"].as_array().unwrap().iter().map(|it| it["supersededAt"].as_str()).collect();
+    assert_eq!(times, [None, None, times[2], times[2], times[4], times[4], None, None]);
+    assert!(times[2].is_some() && times[2] <= times[4]);
+
+    let mut back = held.clone();
+    back[3]["content"] = "forged".into();
+    back.push(user("u3", "three"));
+    gateway.run_at("/v1/ag-ui?branch=true", &input("t", &back)).await;
+    assert_eq!(contents(&gateway.messages("t").await), ["one", "re: one", "two", "re: two", "three", "re: three"]);
+    assert_eq!(upstream.last().said()[2..4], ["user: two", "assistant: re: two"]);
+}

@@ -167,3 +167,19 @@ async fn on_copilotkits_route_a_changed_state_runs_with_no_new_message() {
     tab.run(&gateway, "/v1/ag-ui").await;
     assert_eq!(upstream.seen().len(), 2);
 }
+
+#[tokio::test]
+async fn an_empty_state_clears_the_stored_one_only_on_request_and_spares_hidden_keys() {
+    let (gateway, upstream) = start("hidden_state_keys = 'secret'").await;
+    let mut tab = Tab::default();
+    tab.say(&gateway, r#"{"shown": 1, "secret": 2}"#).await;
+    for (path, left) in
+        [("/v1/ag-ui", json!({"shown": 1, "secret": 2})), ("/v1/ag-ui?clearState=true", json!({"secret": 2}))]
+    {
+        tab.state = json!({});
+        tab.messages.push(user(path, "next"));
+        tab.run(&gateway, path).await;
+        assert_eq!(upstream.last().body["state"], left);
+    }
+    assert_eq!(gateway.thread("t").await["state"], json!({}));
+}

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::wire;
-use crate::agui::{Media, Message, Role, Source, WarningCode, Warnings, mint_id};
+use crate::agui::{Media, Message, Role, Source, Warning, WarningCode, Warnings, mint_id};
 use crate::attachment::{self, Unreadable};
 use crate::upstream::{Link, Request, UpstreamError};
 
@@ -123,9 +123,9 @@ impl Protocol {
             if message.parts().is_empty() {
                 parts.push(self.text_part(&message.text()));
             }
-            parts.extend(message.parts().iter().filter_map(|part| match part.media() {
+            parts.extend(message.parts().iter().enumerate().filter_map(|(at, part)| match part.media() {
                 Some((_, media)) => self.file_part(media).or_else(|| {
-                    warnings.add(WarningCode::MediaUnsupported, Some(&message.id));
+                    warnings.push(Warning::of_part(WarningCode::MediaUnsupported, &message.id, at));
                     Some(self.text_part(&attachment::note(media, Unreadable::Format.why())))
                 }),
                 None => part.text().map(|text| self.text_part(text)),

@@ -81,11 +81,11 @@ enum Either<'a, P> {
     Attachment(P),
 }
 
-/// `message`'s content after `preface`, if any. `skipped` is called for each part that the API has no form for.
+/// `message`'s content after `preface`, if any. `skipped` is called with the place of each part that the API has no form for.
 pub(super) fn content<'a, P: Piece<'a>>(
     preface: Option<String>,
     message: &'a Message,
-    skipped: impl Fn(),
+    skipped: impl Fn(usize),
 ) -> Content<'a, P> {
     if preface.is_none() && message.parts().is_empty() {
         return Content::Text(message.text());
@@ -93,8 +93,8 @@ pub(super) fn content<'a, P: Piece<'a>>(
     let plain = message.parts().is_empty().then(|| message.text());
     let texts = preface.map(Cow::Owned).into_iter().chain(plain).map(Either::Text);
     let mut pieces: Vec<_> = texts.collect();
-    for part in message.parts() {
-        pieces.push(piece(part, &skipped));
+    for (at, part) in message.parts().iter().enumerate() {
+        pieces.push(piece(part, || skipped(at)));
     }
     pieces.retain(|piece| !matches!(piece, Either::Text(text) if text.trim().is_empty()));
 

@@ -5,19 +5,16 @@ use std::borrow::Cow;
 use super::envelope::marks_provider_call;
 use super::shortening::shorten_message;
 use super::{Concession, Concessions, Settings};
-use crate::agui::{Content, Message, Part, Role, WarningCode};
+use crate::agui::{Content, Message, Part, Role, Warning, WarningCode};
 use crate::attachment;
 use crate::upstream::Call;
-
-/// Something that does not reach the model, and the id of its message.
-pub type LeftOut = (WarningCode, Option<String>);
 
 pub struct Conversation<'a> {
     /// Without the messages that instruct.
     pub messages: Vec<Cow<'a, Message>>,
     /// The position of the last user message.
     pub current_exchange: usize,
-    pub left_out: Vec<LeftOut>,
+    pub left_out: Vec<Warning>,
 }
 
 impl<'a> Conversation<'a> {
@@ -68,13 +65,13 @@ impl<'a> Conversation<'a> {
                     message.to_mut().content = Some(Content::Text(STAND_IN.to_owned()));
                     message.to_mut().error = None;
                 }
-                Concession::WithoutMedia { message: id, part } if *id == message.id => {
+                Concession::WithoutMedia { message: id, part: at } if *id == message.id => {
                     if let Some(Content::Parts(parts)) = &mut message.to_mut().content
-                        && let Some(part) = parts.get_mut(*part)
+                        && let Some(part) = parts.get_mut(*at)
                         && let Some((_, media)) = part.media()
                     {
                         *part = attachment::as_note(media, "it was refused");
-                        self.warn(WarningCode::MediaRefused, message);
+                        self.left_out.push(Warning::of_part(WarningCode::MediaRefused, id, *at));
                     }
                 }
                 _ => {}
@@ -83,7 +80,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn warn(&mut self, code: WarningCode, message: &Message) {
-        self.left_out.push((code, Some(message.id.clone())));
+        self.left_out.push(Warning::new(code, Some(&message.id)));
     }
 }
 

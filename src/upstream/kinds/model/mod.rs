@@ -27,7 +27,7 @@ use http::{HeaderMap, HeaderName, Method};
 use serde::Serialize;
 
 pub use self::content::{Attachment, Content, DataUrl, Piece};
-use self::conversation::{Conversation, LeftOut};
+use self::conversation::Conversation;
 pub use self::envelope::Issuer;
 pub use self::history::{AssistantTurn, ClientCall, Item, Turn};
 pub use self::prompt::Prompt;
@@ -39,6 +39,7 @@ pub use self::reply::Reply;
 pub use self::settings::Settings;
 pub use self::tools::ToolEntry;
 pub use self::usage::OpenAiUsage;
+use crate::agui::Warning;
 use crate::agui::{MediaKind, json};
 use crate::upstream::{
     Abilities, Adapter, Body, Call, Decoder, Exchange, Framing, InputRequest, Link, ModelProfile, UpstreamError,
@@ -77,7 +78,7 @@ pub struct Model<A> {
 struct Built<A: Api> {
     json: Vec<u8>,
     decoder: A::Decoder,
-    left_out: Vec<LeftOut>,
+    left_out: Vec<Warning>,
 }
 
 /// A request that got a 2xx status.
@@ -85,7 +86,7 @@ struct Sent<A: Api> {
     body: Body,
     framing: Framing,
     decoder: A::Decoder,
-    left_out: Vec<LeftOut>,
+    left_out: Vec<Warning>,
 }
 
 impl<A: Api> Model<A> {
@@ -108,9 +109,7 @@ impl<A: Api> Model<A> {
 impl<A: Api> Sent<A> {
     /// Makes this the turn's answer. The thread keeps `concessions` for its next turns.
     fn into_exchange(self, call: &Call<'_>, concessions: Concessions) -> Exchange {
-        for (code, message) in &self.left_out {
-            call.warnings.add(*code, message.as_deref());
-        }
+        self.left_out.into_iter().for_each(|warning| call.warnings.push(warning));
         let decoder = Box::new(Remembering::new(self.decoder, call, concessions));
         Exchange { body: self.body, framing: self.framing, decoder }
     }

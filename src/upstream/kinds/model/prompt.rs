@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::content::content;
-use super::conversation::{Conversation, LeftOut};
+use super::conversation::Conversation;
 use super::envelope::PROVIDER_CALL;
 use super::recovery::digest;
 use super::settings::OWN_FIELDS;
 use super::shortening::shorten;
 use super::tools::{self, ClientTool, ToolEntry};
 use super::{ClientCall, Concession, Concessions, Content, Issuer, Piece, Settings, Turn, history};
-use crate::agui::{Message, Reason, Role, Tool, ToolCall, WarningCode};
+use crate::agui::{Message, Reason, Role, Tool, ToolCall, Warning, WarningCode};
 use crate::upstream::{Call, UpstreamError};
 
 /// It has no closing mark, so nothing that the caller writes can end it.
@@ -37,7 +37,7 @@ pub struct Prompt<'a> {
     settings: &'a Settings,
     concessions: &'a Concessions,
     tools: Vec<&'a Tool>,
-    left_out: RefCell<Vec<LeftOut>>,
+    left_out: RefCell<Vec<Warning>>,
 }
 
 impl<'a> Prompt<'a> {
@@ -54,7 +54,7 @@ impl<'a> Prompt<'a> {
         let mut left_out = conversation.left_out.clone();
         let tools = tools::offered(call, concessions);
         if tools.len() < call.tools.len() {
-            left_out.push((WarningCode::ToolsIgnored, None));
+            left_out.push(Warning::new(WarningCode::ToolsIgnored, None));
         }
         let may_be_forced = |name: &&str| {
             tools.iter().any(|tool| tool.name == *name) && !concessions.contains(&Concession::FreeToolChoice)
@@ -63,10 +63,10 @@ impl<'a> Prompt<'a> {
 
         let mut data = caller_data(call);
         if data.take_if(|data| is_refused(data, concessions)).is_some() {
-            left_out.push((WarningCode::ContextRefused, None));
+            left_out.push(Warning::new(WarningCode::ContextRefused, None));
         }
         if data.as_mut().zip(concessions.caller_data_limit()).is_some_and(|(data, limit)| shorten(data, limit)) {
-            left_out.push((WarningCode::MessageShortened, None));
+            left_out.push(Warning::new(WarningCode::MessageShortened, None));
         }
         let mut sections = instructions(call);
         sections.extend(what_is_missing(&left_out, call).map(Cow::Owned));
@@ -89,7 +89,7 @@ impl<'a> Prompt<'a> {
     }
 
     /// All that the request lacks, once it has been built.
-    pub(super) fn into_left_out(self) -> Vec<LeftOut> {
+    pub(super) fn into_left_out(self) -> Vec<Warning> {
         self.left_out.into_inner()
     }
 
@@ -148,7 +148,8 @@ impl<'a> Prompt<'a> {
     }
 
     fn content<P: Piece<'a>>(&self, preface: Option<String>, message: &'a Message) -> Content<'a, P> {
-        let skipped = || self.left_out.borrow_mut().push((WarningCode::MediaUnsupported, Some(message.id.clone())));
+        let skipped =
+            |at| self.left_out.borrow_mut().push(Warning::of_part(WarningCode::MediaUnsupported, &message.id, at));
         content(preface, message, skipped)
     }
 
@@ -204,7 +205,7 @@ fn instructions<'a>(call: &Call<'a>) -> Vec<Cow<'a, str>> {
 }
 
 /// So that an answer can say what it could not take into account. A text, a file or a result says so where it stands.
-fn what_is_missing(left_out: &[LeftOut], call: &Call<'_>) -> Option<String> {
+fn what_is_missing(left_out: &[Warning], call: &Call<'_>) -> Option<String> {
     const NOTES: [(WarningCode, &str); 6] = [
         (
             WarningCode::HistoryShortened,
@@ -218,7 +219,7 @@ fn what_is_missing(left_out: &[LeftOut], call: &Call<'_>) -> Option<String> {
     ];
     let is_missing = |code: WarningCode| match code {
         WarningCode::MessageBlocked | WarningCode::ToolsUnavailable => call.warnings.has(code),
-        _ => left_out.iter().any(|(left_out, _)| *left_out == code),
+        _ => left_out.iter().any(|warning| warning.code() == code),
     };
     let notes: Vec<&str> = NOTES.iter().filter(|(code, _)| is_missing(*code)).map(|(_, note)| *note).collect();
     (!notes.is_empty())

@@ -43,6 +43,7 @@ features! {
     Feedback,
     /// Every agent signs its requests.
     Credentials,
+    Branches,
 }
 
 const REFERRING: &str = "when = 'has(args.referred) && args.amount <= 1000'\naction = 'ask'\napprover = 'supervisor'";

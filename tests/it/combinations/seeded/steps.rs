@@ -5,7 +5,7 @@ use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Value, json};
 
-use super::conversation::converse;
+use super::conversation::{await_title, converse};
 use super::features::Feature;
 use super::recording::Recording;
 use super::script::{PRIVATE, Turn, words};
@@ -13,7 +13,7 @@ use super::unattended::{ask_a_supervisor, queue_behind_a_run};
 use super::world::World;
 use crate::combinations::fixtures::requests::{SUGGEST, offering, suggestion};
 use crate::combinations::fixtures::{allow_late_writes, before_release, list};
-use crate::support::{Answer, Gate, eventually, say};
+use crate::support::{Answer, Gate, eventually, input, say, user};
 
 type Step = fn(&mut World) -> LocalBoxFuture<'_, ()>;
 
@@ -30,6 +30,7 @@ const STEPS: &[(Feature, Step)] = &[
     (Feature::Approvers, |world| ask_a_supervisor(world).boxed_local()),
     (Feature::Feedback, |world| rate_and_look_into_runs(world).boxed_local()),
     (Feature::Queue, |world| queue_behind_a_run(world).boxed_local()),
+    (Feature::Branches, |world| edit_and_go_back(world).boxed_local()),
 ];
 
 pub async fn take_one(world: &mut World) {
@@ -56,6 +57,35 @@ async fn ask_the_runtime(world: &mut World) {
     assert_eq!(stream.ending(), "interrupt");
     world.saw_stream("the runtime's stream", &stream);
     world.threads.insert(thread, "runtime");
+}
+
+/// The first version comes back as it was shown. The promises see to it that its calls neither run again nor leak.
+async fn edit_and_go_back(world: &mut World) {
+    let (thread, text) = (format!("branch-{}", world.history.len()), words(&world.features));
+    let tools = ["look", if world.has_vault { "open_vault" } else { "look" }];
+    let turn = Turn { calls: tools.map(|tool| world.author.call(tool)).into(), ..Turn::default() };
+    world.note(&format!("{thread} {}", turn.summary()));
+    world.model.state().script = [turn].into();
+    world.threads.insert(thread.clone(), "chat");
+    let (alice, mut first) = (world.site.alice(), Vec::new());
+    for (query, id, words) in [("", "asked", text.as_str()), ("", "asked", "edited"), ("?branch=true", "next", &text)] {
+        let earlier = if query.is_empty() { &[] } else { &first[..] };
+        let request = input(&thread, &[earlier, &[user(id, words)]].concat());
+        let stream = alice.run_at(&format!("/v1/ag-ui{query}"), &request).await;
+        assert_eq!(stream.ending(), "success");
+        world.saw_stream("a branch's stream", &stream);
+        await_title(world, &thread, &world.site.thread_at_rest(&thread).await).await;
+        if first.is_empty() {
+            first = alice.messages(&thread).await;
+        }
+    }
+    // A card comes back behind all the results of its turn.
+    let mut now = alice.messages(&thread).await;
+    now.truncate(first.len());
+    for messages in [&mut now, &mut first] {
+        messages.sort_by_key(|message| message["role"] == "activity");
+    }
+    assert_eq!(now, first);
 }
 
 async fn suggest(world: &mut World) {

@@ -114,7 +114,7 @@ async fn a_media_type_follows_the_bytes_and_a_file_of_no_use_is_reported() {
         let (gateway, upstream) = provider(kind, "", |_| None).await;
         let stream = gateway.run(&showing("u1", &[image(JPEG), document.clone()])).await;
         assert!(has(&upstream.last(), "image/jpeg") && !has(&upstream.last(), "image/png"), "{kind}");
-        assert_eq!(warnings(&stream), json!([{"code": "media_unsupported", "messageId": "u1"}]));
+        assert_eq!(warnings(&stream), json!([{"code": "media_unsupported", "messageId": "u1", "part": 2}]));
     }
 }
 

@@ -62,7 +62,7 @@ async fn of_several_links_only_the_expired_one_is_left_out() {
         gateway.run(&showing("u1", &links)).await;
         expired.store(true, SeqCst);
         let stream = gateway.run(&say("t", "and now?")).await;
-        assert_eq!(warnings(&stream), json!([{"code": "media_refused", "messageId": "u1"}]), "{kind}");
+        assert_eq!(warnings(&stream), json!([{"code": "media_refused", "messageId": "u1", "part": 2}]), "{kind}");
         assert_eq!(counted(&gateway, &upstream, &say("t", "and now?")).await.1, 1);
         assert!(has(&upstream.last(), "/a.png") && has(&upstream.last(), "/c.png"));
     }
@@ -74,7 +74,7 @@ async fn sound_images_are_seen_after_a_damaged_one() {
         let objection = move |seen: &Seen| has(seen, "DAMAGED0").then(|| refusal(status, "cannot process"));
         let (gateway, upstream) = provider("anthropic", "retries = 0", objection).await;
         let stream = gateway.run(&showing("u1", &[image("SOUND111"), image("DAMAGED0")])).await;
-        assert_eq!(warnings(&stream), json!([{"code": "media_refused", "messageId": "u1"}]));
+        assert_eq!(warnings(&stream), json!([{"code": "media_refused", "messageId": "u1", "part": 2}]));
         assert_eq!(counted(&gateway, &upstream, &showing("u2", &[image("SOUND222")])).await.1, 1);
         assert!(has(&upstream.last(), "SOUND111") && has(&upstream.last(), "SOUND222"));
     }
