@@ -62,6 +62,11 @@ impl Runs {
         !self.unfinished(|feed| feed.stop_requested().is_some() && feed.memory.caller() == Some(caller)).is_empty()
     }
 
+    /// Whether the run is this process's, and has yet to write its terminal event.
+    pub fn is_under_way(&self, run_uuid: &str) -> bool {
+        self.own(run_uuid).is_some_and(|feed| !feed.is_ended() && !feed.is_closed())
+    }
+
     pub(super) fn own(&self, run_uuid: &str) -> Option<Arc<Feed>> {
         self.own.lock().feeds.get(run_uuid).cloned()
     }

@@ -120,6 +120,10 @@ impl Waiter {
             }
             return Ok(Turn::NotYet);
         }
+        // After its last commit, the run ahead still has to count its tokens and give its place back.
+        if thread.last_run.as_ref().is_some_and(|run| context.engine.live.runs.is_under_way(&run.uuid)) {
+            return Ok(Turn::NotYet);
+        }
         let ends_pause = matches!(&self.work, Work::Ruling { request, .. } if request.is_of_pause);
         if thread.machine.is_paused() && !ends_pause {
             return Ok(if self.stream.is_some() { Turn::NotYet } else { Turn::Leave });
