@@ -41,6 +41,7 @@ impl Gateway {
             memory: memory.clone(),
             live: live.clone(),
             metrics: metrics.clone(),
+            mcp: Arc::default(),
             has_runs_to_adopt: Default::default(),
         };
         Self {

@@ -16,6 +16,15 @@ pub const AUTH: &str = "[auth]\noperator_permission = 'operate'\n\
                         [[auth.api_keys]]\nsubject = 'noisy'\nkey_env = 'NOISY_KEY'\nscopes = ['operate']\n\
                         [[auth.api_keys]]\nsubject = 'quiet'\nkey_env = 'QUIET_KEY'";
 
+/// How many further callers there are.
+pub const CROWD: usize = 40;
+
+/// Their tables for [`AUTH`], and the variables with their keys.
+pub fn crowd() -> (String, Vec<(String, String)>) {
+    let table = |n| format!("\n[[auth.api_keys]]\nsubject = 'crowd-{n}'\nkey_env = 'CROWD_{n}'");
+    ((0..CROWD).map(table).collect(), (0..CROWD).map(|n| (format!("CROWD_{n}"), format!("{KEY}-{n}"))).collect())
+}
+
 pub struct Caller {
     pub address: SocketAddr,
     http: Client,
@@ -54,6 +63,11 @@ impl Caller {
     /// `agent` may have a query after it.
     pub fn run(&self, agent: &str, body: String) -> RequestBuilder {
         self.request(Method::POST, &format!("/v1/ag-ui/{agent}")).header("content-type", "application/json").body(body)
+    }
+
+    pub fn as_one_of_the_crowd(request: RequestBuilder, nth: usize) -> Result<RequestBuilder> {
+        let key = format!("Bearer {KEY}-{nth}").parse()?;
+        Ok(request.headers(http::HeaderMap::from_iter([(http::header::AUTHORIZATION, key)])))
     }
 
     /// Counts the status, and leaves the body unread.

@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::caller::{Caller, KEY, http2_client, run_body, user};
+use crate::caller::{CROWD, Caller, KEY, http2_client, run_body, user};
 use crate::guard_cost::digits;
 use crate::{leaver, markdown_cost};
 
@@ -69,12 +69,25 @@ pub enum Input {
     SwollenFiles,
     /// The costliest Markdown texts for the playground, all at once
     Markdown,
+    /// 1,200 open runs, each with a list of 100 MCP tools
+    ManyTools,
+    /// Eight runs at once, each with eight structured results of 7.6 MB
+    ToolResults,
+    /// Eight runs whose MCP server lists pages of 7.5 MB without end
+    ToolPages,
+    /// 40 callers who each leave 64 questions of a tool unanswered, with 2,048 descriptors
+    OpenQuestions,
 }
 
 impl Input {
     /// These take more runs than the limits allow in the time that a benchmark has.
     pub fn needs_many_runs(self) -> bool {
         matches!(self, Self::FinishedRuns | Self::Edits)
+    }
+
+    /// The gateway's limit on descriptors, if it is to be lower than the machine's.
+    pub fn open_files(self) -> Option<u64> {
+        matches!(self, Self::OpenQuestions).then_some(2048)
     }
 
     pub async fn send(self, caller: &Caller) -> Result<()> {
@@ -195,6 +208,28 @@ impl Input {
             }
             Self::Markdown => {
                 join_all(markdown_cost::requests().iter().map(|(_, texts)| markdown_cost::send(caller, texts))).await;
+            }
+            Self::ManyTools => {
+                let mut streams = Vec::new();
+                for batch in 0..24 {
+                    let run = |n: u8| caller.run("many", run_body(&format!("{batch}-{n}"), &hello(), ""));
+                    streams.extend(join_all((0..50).map(|n| caller.open(run(n)))).await);
+                }
+                sleep(A_WHILE * 3).await;
+            }
+            Self::ToolResults | Self::ToolPages => {
+                let agent = if matches!(self, Self::ToolResults) { "results" } else { "pages" };
+                let run = |n: u8| caller.run(agent, run_body(&n.to_string(), &user(r#""8""#), ""));
+                join_all((0..8).map(|n| caller.send(run(n)))).await;
+            }
+            Self::OpenQuestions => {
+                for n in 0..CROWD {
+                    let request = caller.run("questions", run_body(&n.to_string(), &user(r#""64""#), ""));
+                    caller.send(Caller::as_one_of_the_crowd(request, n)?).await;
+                }
+                // New connections, as other callers would make.
+                let others = (0..100).map(|_| Caller::new(caller.address)).collect::<Result<Vec<_>>>()?;
+                join_all(others.iter().map(|other| caller.send(other.request(Method::GET, "/v1/threads")))).await;
             }
             Self::Photos => {
                 for size in [4_500_000; 6].into_iter().chain([15_000_000]) {

@@ -12,6 +12,7 @@ mod leaver;
 mod markdown_cost;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod tool_server;
 mod upstream;
 
 use anyhow::{Result, ensure};
@@ -73,9 +74,15 @@ async fn measure(binary: &Binary, store: Store, input: Input) -> Result<bool> {
     let postgres = matches!(store, Store::Postgres).then(Postgres::start).transpose()?;
     let bystander = Bystander::start()?;
     let noisy = upstream::start().await?;
-    let limits = if input.needs_many_runs() { "" } else { LIMITS };
+    let limits = match input {
+        Input::ManyTools => "concurrent_runs = 1200\nruns_per_minute = 100_000\nmemory = '512MiB'",
+        _ if input.needs_many_runs() => "",
+        _ => LIMITS,
+    };
+    let (crowd, crowds_keys) = caller::crowd();
+    let env: Vec<_> = crowds_keys.iter().map(|(name, key)| (&**name, &**key)).chain(caller::KEYS.to_vec()).collect();
     let toml = format!(
-        "{}\n[limits]\n{limits}\nexclude_paths = ['{}']\n{}",
+        "{}\n[limits]\n{limits}\nexclude_paths = ['{}']\n{}{crowd}",
         upstream::agents(noisy),
         bystander::PATH,
         caller::AUTH
@@ -83,7 +90,9 @@ async fn measure(binary: &Binary, store: Store, input: Input) -> Result<bool> {
     let folder = support::process::folder()?;
     let sqlite = format!("sqlite://{}", folder.path().join("gateway.db").display());
     let url = postgres.as_ref().map_or(&sqlite, |postgres| &postgres.url);
-    let gateway = binary.start(bystander.upstream, Settings { store: url, toml: &toml, env: caller::KEYS }).await?;
+    let gateway = binary
+        .start_within(input.open_files(), bystander.upstream, Settings { store: url, toml: &toml, env: &env })
+        .await?;
     if matches!(input, Input::Erasure) {
         leaver::add_events(url).await?;
     }

@@ -16,7 +16,9 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-type Frames = BoxStream<'static, Bytes>;
+use crate::tool_server;
+
+pub type Frames = BoxStream<'static, Bytes>;
 
 pub fn agents(address: SocketAddr) -> String {
     let model = |name| format!("[agents.{name}]\nurl = 'http://{address}/{name}'\nmodel = 'mock'\n");
@@ -24,7 +26,9 @@ pub fn agents(address: SocketAddr) -> String {
         format!("[agents.{name}]\nkind = 'ag-ui'\nurl = 'http://{address}/{name}'\nhidden_state_keys = ['hidden']\n")
     };
     let guarded = model("guarded") + "guards = ['pii']\n[guards.pii]\npatterns = ['\\w+@\\w+', '\\d{16}']\n";
-    [["brief", "slow", "endless", "nameless"].map(model).concat(), ["deltas"].map(agent).concat(), guarded].concat()
+    let with_tools = tool_server::agents(address);
+    [with_tools, ["brief", "slow", "endless", "nameless"].map(model).concat(), ["deltas"].map(agent).concat(), guarded]
+        .concat()
 }
 
 pub async fn start() -> Result<SocketAddr> {
@@ -42,7 +46,11 @@ async fn respond(
     request: Request<Incoming>,
 ) -> Result<Response<StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>>> {
     let (head, mut body) = request.into_parts();
-    while body.frame().await.transpose()?.is_some() {}
+    // Only the beginning is kept, since some requests are huge.
+    let mut sent = Vec::new();
+    while let Some(piece) = body.frame().await.transpose()? {
+        sent.extend_from_slice(piece.data_ref().filter(|_| sent.len() < 1 << 16).map_or(&[], |bytes| bytes));
+    }
     let delta = |delta: Value| frame(&json!({"choices": [{"index": 0, "delta": delta}]}));
     let large = "x".repeat(16 << 10);
     let frames: Frames = match head.uri.path().split('/').nth(1) {
@@ -51,6 +59,10 @@ async fn respond(
         Some("nameless") => {
             stream::repeat(delta(json!({"tool_calls": [{"index": 0, "function": {"arguments": large}}]}))).boxed()
         }
+        Some("mcp") => tool_server::answer(head.uri.path().trim_start_matches("/mcp/"), &sent),
+        Some("calling") if let Some(calls) = tool_server::calls(&sent) => {
+            stream::iter([delta(calls), "data: [DONE]\n\n".into()]).boxed()
+        }
         Some("deltas") => stream::iter(deltas()).boxed(),
         _ => {
             let last = frame(&json!({"choices": [{"index": 0, "delta": {"content": "ok"}, "finish_reason": "stop"}]}));
@@ -58,7 +70,8 @@ async fn respond(
         }
     };
     let body = StreamBody::new(frames.map(|bytes| Ok(Frame::data(bytes))).boxed());
-    Ok(Response::builder().header(header::CONTENT_TYPE, "text/event-stream").body(body)?)
+    let response = Response::builder().header(header::CONTENT_TYPE, "text/event-stream");
+    Ok(response.header("mcp-session-id", uuid::Uuid::new_v4().to_string()).body(body)?)
 }
 
 /// 200 tiny deltas of each kind, for a state with the list `rows`.
@@ -74,6 +87,6 @@ fn deltas() -> Vec<Bytes> {
     deltas.chain([json!({"type": "RUN_FINISHED", "threadId": "t", "runId": "r"})]).map(|event| frame(&event)).collect()
 }
 
-fn frame(event: &Value) -> Bytes {
+pub fn frame(event: &Value) -> Bytes {
     format!("data: {event}\n\n").into()
 }

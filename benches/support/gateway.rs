@@ -60,7 +60,17 @@ impl Binary {
         Self { workers: self.workers.or(Some(count)), ..self }
     }
 
-    pub async fn start(&self, upstream: SocketAddr, Settings { store, toml, env }: Settings<'_>) -> Result<Gateway> {
+    pub async fn start(&self, upstream: SocketAddr, settings: Settings<'_>) -> Result<Gateway> {
+        self.start_within(None, upstream, settings).await
+    }
+
+    /// `open_files` lowers the gateway's limit on descriptors.
+    pub async fn start_within(
+        &self,
+        open_files: Option<u64>,
+        upstream: SocketAddr,
+        Settings { store, toml, env }: Settings<'_>,
+    ) -> Result<Gateway> {
         let (address, admin_address) = (process::free_address()?, process::free_address()?);
         let workers = self.workers.map(|count| format!("workers = {count}")).unwrap_or_default();
         let config = format!(
@@ -92,7 +102,11 @@ impl Binary {
         );
         let folder = process::folder()?;
         std::fs::write(folder.path().join("gateway.toml"), config)?;
-        let mut command = Command::new(path::absolute(&self.gateway)?);
+        let program = path::absolute(&self.gateway)?;
+        let mut command = Command::new(open_files.map_or(program.as_os_str(), |_| "sh".as_ref()));
+        if let Some(most) = open_files {
+            command.args(["-c", &format!("ulimit -n {most} && exec \"$0\" \"$@\"")]).arg(&program);
+        }
         command.args(["--config", "gateway.toml"]).envs(env.iter().copied());
         Ok(Gateway { process: Process::start(&mut command, folder, address).await?, address, admin_address })
     }

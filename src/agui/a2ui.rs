@@ -27,7 +27,12 @@ pub fn render_tool() -> Tool {
         "data": {"type": "object", "description": "The values that paths refer to."},
     });
     let parameters = json!({"type": "object", "properties": properties, "required": ["surfaceId", "components"]});
-    Tool { name: RENDER_TOOL.to_owned(), description: GUIDE.to_owned(), parameters, extra: Map::new() }
+    Tool {
+        name: RENDER_TOOL.to_owned(),
+        description: GUIDE.to_owned(),
+        parameters: parameters.into(),
+        extra: Map::new(),
+    }
 }
 
 /// Whether this is the entry in which a page describes its components.

@@ -165,7 +165,8 @@ fn read_keys(section: &mut Section<'_>, secret: Option<&Secret>) -> Option<Keys>
     let max_age = section.duration("jwks_max_age").unwrap_or(Duration::from_mins(10));
     let min_interval = section.duration("jwks_min_interval").unwrap_or(Duration::from_secs(5));
     let roots = section.certificates("ca_file");
-    let fetched = section.parsed("jwks_url", |url| KeySource::new(url, roots));
+    let proxy = section.parsed("proxy", |url| reqwest::Proxy::all(url).map_err(|_| "must be the URL of an HTTP proxy"));
+    let fetched = section.parsed("jwks_url", |url| KeySource::new(url, roots, proxy));
     let fixed = secret.and_then(|secret| Key::from_secret(secret.expose())).or(public);
     let fixed = fixed.map(|key| Keys::Fixed(Arc::new(KeySet { keys: vec![key], fetched_at: None })));
     fixed.or(fetched.map(|source| Keys::Fetched(Arc::new(Jwks::new(source, max_age, min_interval)))))

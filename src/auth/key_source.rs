@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use http::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Certificate, Client, StatusCode};
+use reqwest::{Certificate, Client, Proxy, StatusCode};
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
@@ -19,18 +19,23 @@ const MAX_SIZE: usize = 1 << 20;
 pub(super) struct KeySource {
     pub(super) url: Url,
     extra_roots: Vec<CertificateDer<'static>>,
+    proxy: Option<Proxy>,
     /// Made on first use, since that reads the system's certificates.
     client: OnceCell<Client>,
 }
 
 impl KeySource {
-    pub(super) fn new(url: &str, extra_roots: Vec<CertificateDer<'static>>) -> Result<Self, &'static str> {
+    pub(super) fn new(
+        url: &str,
+        extra_roots: Vec<CertificateDer<'static>>,
+        proxy: Option<Proxy>,
+    ) -> Result<Self, &'static str> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("must be a URL that starts with http:// or https://")?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("must not hold a user name or password");
         }
-        Ok(Self { url, extra_roots, client: OnceCell::new() })
+        Ok(Self { url, extra_roots, proxy, client: OnceCell::new() })
     }
 
     /// The address without its query, which may hold a secret.
@@ -79,6 +84,7 @@ impl KeySource {
             .timeout(TIMEOUT)
             // Fetches are minutes apart, and come from any worker.
             .pool_max_idle_per_host(0);
+        let builder = self.proxy.iter().cloned().fold(builder, |builder, proxy| builder.proxy(proxy));
         if self.url.scheme() == "http" {
             // Plain HTTP has to work on a system that has no certificates.
             return builder.tls_certs_only([]).build();

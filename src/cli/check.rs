@@ -9,6 +9,8 @@ use tokio::time::timeout;
 
 use crate::auth::Principal;
 use crate::config::{Agent, Config};
+use crate::memory::Reservation;
+use crate::tools::mcp::Sessions;
 use crate::tools::{McpTool, Toolbox};
 use crate::upstream::Endpoint;
 
@@ -34,9 +36,11 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     }
     findings.extend(config.guards.probe().await);
     findings.extend(config.hooks.probe().await);
-    for found in join_all(config.agents.iter().map(|agent| probe_tools(agent))).await {
+    let sessions = Arc::default();
+    for found in join_all(config.agents.iter().map(|agent| probe_tools(agent, &sessions))).await {
         findings.extend(found);
     }
+    sessions.close().await;
     for (subject, finding) in &findings {
         match finding {
             Ok(news) => println!("ok      {subject}: {news}"),
@@ -59,12 +63,13 @@ async fn probe_upstream(agent: &Agent, endpoint: &Arc<Endpoint>) -> (String, Res
 }
 
 /// A finding for each of the agent's MCP servers, with a line for each tool.
-async fn probe_tools(agent: &Agent) -> Vec<(String, Result<String, String>)> {
-    let Some(user) = agent.tools.user(&Principal::anonymous(), &HeaderMap::new()) else { return Vec::new() };
+async fn probe_tools(agent: &Agent, sessions: &Arc<Sessions>) -> Vec<(String, Result<String, String>)> {
+    let user = agent.tools.user(&Principal::anonymous(), &HeaderMap::new(), sessions, &Reservation::default());
+    let Some(user) = user else { return Vec::new() };
     let toolbox = Toolbox::gather(&agent.tools, &user, &agent.declared_tool_names()).await;
     let mut findings = Vec::new();
     for server in &agent.tools.servers {
-        let tools = toolbox.mcp.iter().filter(|tool| tool.server.name == server.name);
+        let tools = toolbox.mcp().iter().filter(|tool| tool.server.name == server.name);
         let lines: Vec<String> = tools.map(|tool| tool_line(agent, tool)).collect();
         let finding = match toolbox.failures.iter().find(|(name, _)| *name == server.name) {
             Some((_, cause)) => Err(cause.escape_debug().to_string()),
@@ -72,7 +77,21 @@ async fn probe_tools(agent: &Agent) -> Vec<(String, Result<String, String>)> {
         };
         findings.push((format!("{} with mcp.{}", agent.id, server.name), finding));
     }
+    if !agent.tools.servers.is_empty() && toolbox.failures.is_empty() {
+        note_idle_rules(agent, &toolbox);
+    }
     findings
+}
+
+/// A misspelt name leaves its tool under no rule. It is only a note, since the name may be that of a page's tool.
+fn note_idle_rules(agent: &Agent, toolbox: &Toolbox) {
+    let mut names = agent.declared_tool_names();
+    names.extend(agent.tools.built_in_names());
+    names.extend(toolbox.mcp().iter().flat_map(|tool| &tool.rule_names).map(String::as_str));
+    for (rule, pattern) in agent.tools.rules.matching_none_of(&names) {
+        let pattern = pattern.escape_debug();
+        println!("note    {}: {pattern} in rule {rule} matches no tool of the agent's MCP servers", agent.id);
+    }
 }
 
 fn tool_line(agent: &Agent, tool: &McpTool) -> String {

@@ -91,6 +91,7 @@ impl Conversation<'_> {
             continues: false,
             resume: &[],
             tools: &agent.remote_tools,
+            tool_notes: None,
             required_tool: None,
             context: &[],
             state: self.state.as_ref(),

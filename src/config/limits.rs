@@ -17,6 +17,7 @@ pub struct Limits {
     /// For one thread.
     pub queued_runs: u32,
     pub connections: usize,
+    pub mcp_processes: usize,
     pub memory: MemoryLimits,
     pub input: InputLimits,
     pub body_size: usize,
@@ -39,6 +40,7 @@ impl Limits {
             total_runs: section.number("total_runs", 1..=10_000_000).unwrap_or(20_000),
             queued_runs: section.number("queued_runs", 1..=1000).unwrap_or(10),
             connections: section.number("connections", 1..=10_000_000).unwrap_or(50_000),
+            mcp_processes: section.number("mcp_processes", 1..=100_000).unwrap_or(32),
             memory: MemoryLimits {
                 // The other half is for connections, small runs and the allocator's slack.
                 total: section

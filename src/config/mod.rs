@@ -93,11 +93,11 @@ impl Config {
 
         let mut in_file = root.table_or_empty("agents");
         let tiers = Tier::read_all(&mut root, limits.allowance, &in_file.keys());
-        let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"));
+        let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"), limits.mcp_processes);
         let has_only_demo = !source.names_agent() && in_file.keys().is_empty();
         let mut agents = if source.names_agent() || in_file.keys().is_empty() {
             in_file.abandon();
-            mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"));
+            mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"), limits.mcp_processes);
             server.default_agent = None;
             flags.table_or_empty("agents")
         } else {
@@ -137,6 +137,11 @@ impl Config {
 
     pub fn providers(&self) -> Option<&Providers> {
         self.auth.as_ref().map(|auth| &auth.providers)
+    }
+
+    /// Each as often as agents have it.
+    pub fn mcp_servers(&self) -> impl Iterator<Item = &Arc<mcp::Server>> {
+        self.agents.iter().flat_map(|agent| &agent.tools.servers)
     }
 
     pub fn operator_permission(&self) -> Option<&str> {
@@ -259,7 +264,7 @@ fn read_agents(
 fn check_approvers(agent: &Agent, section: &Section<'_>, has_auth: bool) {
     let problem = if !has_auth {
         "needs [auth], since only a signed-in caller has a permission"
-    } else if agent.upstream.per_caller.relays_anything() || agent.tools.servers.iter().any(|it| it.relays_anything()) {
+    } else if agent.upstream.per_caller.relays_anything() || agent.tools.per_caller().any(|it| it.relays_anything()) {
         "cannot go with identity.mode = \"forward\" or forward_headers: after a decision, no request of the owner's is at hand"
     } else if agent.rules.history == HistorySource::Client {
         "cannot go with history = \"client\": the page's history would lack what follows a decision"

@@ -109,7 +109,7 @@ impl RunContext {
             engine: Arc::clone(engine),
             principal: principal.clone(),
             account: limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id))),
-            tool_user: agent.tools.user(principal, sent),
+            tool_user: agent.tools.user(principal, sent, &engine.mcp, &memory),
             checks: has_guards.then(|| Checks::new(&agent.guards, subject())),
             headers: headers_for(&agent),
             received: Instant::now(),
@@ -181,7 +181,7 @@ impl RunContext {
         for (agent, headers) in &mut self.fallbacks {
             agent.upstream.per_caller.identify(headers, &self.principal);
         }
-        self.tool_user = self.tool_user.as_ref().map(|user| self.agent.tools.renamed(user, &self.principal));
+        self.tool_user = self.tool_user.as_ref().map(|user| user.renamed(&self.principal));
     }
 
     /// Whether the gateway's name for the caller replaces whatever a page says. With no `[auth]`, a page knows better.
@@ -194,7 +194,7 @@ impl RunContext {
     fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
         let mut agents = self.fallbacks.iter().map(|(agent, _)| agent).chain([&self.agent]);
         agents.any(|agent| agent.upstream.per_caller.relays_any_of(principal, sent))
-            || self.agent.tools.relays_any_of(principal, sent)
+            || self.agent.tools.per_caller().any(|per_caller| per_caller.relays_any_of(principal, sent))
     }
 
     pub(super) fn store(&self) -> Metered<'_> {

@@ -59,6 +59,7 @@ use crate::memory::Budget;
 use crate::policy::quota::Quotas;
 use crate::store::Store;
 use crate::telemetry::Metrics;
+use crate::tools::mcp::Sessions;
 
 /// What runs need of the gateway.
 pub struct Engine {
@@ -67,6 +68,7 @@ pub struct Engine {
     pub memory: Arc<Budget>,
     pub live: Arc<Live>,
     pub metrics: Arc<Metrics>,
+    pub mcp: Arc<Sessions>,
     /// This process has queued a run that nobody looks after yet.
     pub has_runs_to_adopt: Notify,
 }

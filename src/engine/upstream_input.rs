@@ -11,6 +11,7 @@ use super::{RunContext, media, screening};
 use crate::agui::{
     Answer, Content, ContextEntry, Message, Role, SUGGEST_TOOL, Sequencer, State, Tool, WarningCode, Warnings, mint_id,
 };
+use crate::memory::{Overdraft, Reservation};
 use crate::policy::guard::Direction;
 use crate::thread::Purpose;
 use crate::tools::{ToolUser, Toolbox};
@@ -27,6 +28,9 @@ pub(super) struct UpstreamInput {
     retried: Vec<Message>,
     answers: Vec<Answer>,
     tools: Vec<Tool>,
+    tool_notes: Option<String>,
+    /// For what the gateway's own tools add to the request.
+    _room: (Reservation, Option<Overdraft>),
     /// Stands in for the request's, if a fallback's guards have seen that.
     masked_context: Option<Vec<ContextEntry>>,
     state: Option<State>,
@@ -67,6 +71,10 @@ impl UpstreamInput {
             withhold(Arc::make_mut(&mut history), &blocked, WarningCode::MessageBlocked, &context.warnings);
         }
         media::prepare(context, machine, &mut history).await?;
+        let room = toolbox.map_or_else(Reservation::default, |_| context.memory.split_off(0));
+        let overdraft = room.grow_without_fail(2 * toolbox.map_or(0, Toolbox::size), false).await?;
+        let mut tool_notes =
+            toolbox.zip(context.tool_user.as_ref()).and_then(|(it, user)| it.instructions(&agent.tools, user));
         let (mut tools, mut state) = (offered_tools(context, toolbox), out.state().cloned());
         // A model would repeat them to the user.
         if agent.upstream.adapter.model().is_some() && !agent.hidden_state_keys.is_empty() {
@@ -77,7 +85,7 @@ impl UpstreamInput {
         if let Some(checks) = screening::of_fallback(context, claim) {
             let (messages, entries) =
                 (Arc::make_mut(&mut history), masked_context.insert(context.input.context.clone()));
-            let mut all = ((messages, entries), (&mut tools, (&mut state, &mut forwarded_props)));
+            let mut all = ((messages, entries), ((&mut tools, &mut tool_notes), (&mut state, &mut forwarded_props)));
             Box::pin(checks.check(Direction::Input, &mut all, context.store())).await?;
         }
 
@@ -111,6 +119,8 @@ impl UpstreamInput {
             retried,
             answers,
             tools,
+            tool_notes,
+            _room: (room, overdraft),
             masked_context,
             state,
             removed_keys: machine.states.removed_keys().to_vec(),
@@ -149,6 +159,7 @@ impl UpstreamInput {
             continues: !self.is_first_turn,
             resume: &self.answers,
             tools: &self.tools,
+            tool_notes: self.tool_notes.as_deref(),
             required_tool: (context.purpose == Purpose::Suggestion).then_some(SUGGEST_TOOL),
             context: self.masked_context.as_ref().unwrap_or(&context.input.context),
             state: self.state.as_ref(),

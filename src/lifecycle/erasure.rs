@@ -25,6 +25,7 @@ use crate::live::{self, Live};
 use crate::refusal::{Cause, Refusal};
 use crate::store::AuditQuery;
 use crate::store::{Page, Store, ThreadQuery};
+use crate::tools::mcp::Sessions;
 
 const PAGE: u32 = 200;
 const AT_ONCE: usize = 8;
@@ -35,6 +36,7 @@ const FENCE: Millis = 10 * 60 * 1000;
 pub struct Erasure {
     pub store: Arc<dyn Store>,
     pub live: Arc<Live>,
+    pub mcp: Arc<Sessions>,
     pub config: Arc<Config>,
     pub caller: String,
 }
@@ -96,6 +98,7 @@ impl Erasure {
                 erased.unreached.extend(unreached);
             }
         }
+        self.mcp.end_those_of(&self.caller);
         self.erase_claimed_visitors().await?;
         self.forget_name(&self.caller, &erased.pseudonym).await?;
         Ok(erased)

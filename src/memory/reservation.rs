@@ -201,6 +201,11 @@ impl Reservation {
         other
     }
 
+    /// An empty reservation under another name, for something that serves many callers.
+    pub fn for_another(&self, name: &str) -> Self {
+        self.0.as_ref().map_or_else(Self::default, |held| Self::new(&held.budget, held.limits, name.into()))
+    }
+
     /// Says that so many of the bytes are only being kept, so that they do not keep the task off its worker.
     pub fn set_at_rest(&self, bytes: usize) {
         if let Some(held) = &self.0 {

@@ -20,12 +20,14 @@ use tokio_util::either::Either;
 use tower::ServiceExt;
 
 use super::http2::{Streams, WatchedBody};
+use super::listener::connections_within;
 use super::listener::turn_away;
 use super::tls::handshake;
 use super::workers::Workers;
 use crate::front::{self, Handler};
 use crate::gateway::Gateway;
 use crate::refusal::Cause;
+use crate::tools::mcp;
 
 /// The most that a request's head may be, and about the most that is buffered for a slow reader.
 const BUFFER_SIZE: usize = 64 << 10;
@@ -35,15 +37,14 @@ const RECEIVE_WINDOW: u32 = 256 << 10;
 
 pub struct Connections {
     gateway: Arc<Gateway>,
-    /// As many as there are file descriptors for.
-    most: usize,
+    open_files: u64,
     /// Every connection holds receivers, so the channel closes with the last of them.
     closing: watch::Sender<()>,
 }
 
 impl Connections {
-    pub fn new(gateway: &Arc<Gateway>, most: usize) -> Self {
-        Self { gateway: Arc::clone(gateway), most, closing: watch::Sender::new(()) }
+    pub fn new(gateway: &Arc<Gateway>, open_files: u64) -> Self {
+        Self { gateway: Arc::clone(gateway), open_files, closing: watch::Sender::new(()) }
     }
 
     pub fn serve_public(&self, workers: &Workers, stream: TcpStream, peer: SocketAddr) {
@@ -52,7 +53,9 @@ impl Connections {
         let (gateway, closing) = (Arc::clone(&self.gateway), self.closing.subscribe());
         let config = gateway.config.load();
         let tls = config.server.tls.clone();
-        if gateway.metrics.connections.get() >= config.limits.connections.min(self.most) as i64 {
+        let for_tools = config.mcp_servers().next().map_or(0, |_| mcp::descriptors_within(self.open_files));
+        let most = config.limits.connections.min(connections_within(self.open_files - for_tools));
+        if gateway.metrics.connections.get() >= most as i64 {
             gateway.metrics.record_refusal(Cause::Overloaded.status_and_code().1);
             // Over TLS an answer would cost a handshake, so the connection is only closed.
             if tls.is_none() {

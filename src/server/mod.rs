@@ -21,7 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use self::connection::Connections;
-use self::listener::{accept, connections_within, listen};
+use self::listener::{accept, listen};
 use self::workers::Workers;
 use crate::config::{Config, Source};
 use crate::gateway::Gateway;
@@ -33,7 +33,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
-    let most_connections = connections_within(raise_open_files_limit());
+    let open_files = raise_open_files_limit();
     let started_at = crate::clock::now();
     let metrics = Metrics::default();
     let store = config.open_store(metrics.store_latency.clone()).await.context("cannot open the store")?;
@@ -43,7 +43,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     let gateway = Arc::new(Gateway::new(config, store, metrics, tracer));
     announce(&gateway, listener.local_addr()?, admin.as_ref().map(TcpListener::local_addr).transpose()?);
 
-    let connections = Connections::new(&gateway, most_connections);
+    let connections = Connections::new(&gateway, open_files);
     let serving = async {
         tokio::join!(
             accept(Some(listener), |stream, peer| connections.serve_public(&workers, stream, peer)),
@@ -62,7 +62,7 @@ pub async fn serve(config: Config, source: Source, tracer: Tracer) -> anyhow::Re
     };
     // The listeners stay open during the drain, so that probes can see it and readers can still attach.
     tokio::select! { _ = serving => {}, () = until_drained => {} }
-    connections.close().await;
+    tokio::join!(connections.close(), gateway.engine.mcp.close());
     workers.stop();
     Ok(gateway)
 }

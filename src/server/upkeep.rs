@@ -16,6 +16,7 @@ const ROUND: Duration = Duration::from_secs(10);
 pub async fn run(gateway: &Gateway, started_at: Millis) {
     tokio::join!(
         evict(gateway),
+        end_idle_sessions(gateway),
         tidy(gateway),
         finish_deletions(gateway, started_at),
         retry_upstream_copies(gateway),
@@ -30,6 +31,13 @@ async fn evict(gateway: &Gateway) {
         sleep(ROUND).await;
         gateway.live.evict_unused();
         gateway.quotas.evict_idle();
+    }
+}
+
+async fn end_idle_sessions(gateway: &Gateway) {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        gateway.engine.mcp.sweep(gateway.config.load().mcp_servers());
     }
 }
 

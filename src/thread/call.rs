@@ -113,6 +113,8 @@ pub enum ReplyTo {
     Repeat { key: String, request_state: Option<String> },
     /// Before that, the call stays open in the process that made it.
     Parked { ticket: String },
+    /// The call has been turned away until the user has visited a page, and is then made anew.
+    Again,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

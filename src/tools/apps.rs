@@ -16,6 +16,8 @@ pub const PROXIED_REQUEST: &str = "__proxiedMCPRequest";
 /// Keeps an activity, and a terminal event, below the largest event.
 const MAX_RESULT: usize = 8 << 20;
 
+const NO_SUCH_SERVER: &str = "This agent has no such MCP server.";
+
 /// `None` unless the tool has a frame.
 pub fn activity(tool: &McpTool, arguments: &Map<String, Value>, result: &Value) -> Option<Map<String, Value>> {
     let resource = tool.listed.app_resource.as_ref()?;
@@ -63,7 +65,7 @@ impl FrameRequest<'_> {
         let server = names()
             .find(|name| request["serverId"] == *name)
             .or_else(|| names().find(|name| request["serverHash"] == server_hash(name)))
-            .ok_or("This agent has no such MCP server.")?;
+            .ok_or(NO_SUCH_SERVER)?;
         if toolbox.failures.iter().any(|(name, _)| name == server) {
             return Err("The MCP server could not be reached.".to_owned());
         }
@@ -85,8 +87,8 @@ impl FrameRequest<'_> {
                 && !self.agent.rules.rules_out(&tool.rule_names, &self.user.caller)
         };
         let app =
-            self.toolbox.mcp.iter().find(|tool| is_open_app(tool)).ok_or("That is not the resource of an app.")?;
-        app.connection.read_resource(uri, app.server.first_byte_timeout).await
+            self.toolbox.mcp().iter().find(|tool| is_open_app(tool)).ok_or("That is not the resource of an app.")?;
+        Ok(self.user.visit_for(app).ok_or(NO_SUCH_SERVER)?.read_resource(uri).await?)
     }
 
     async fn call(&self, server: &str, params: &Value) -> Result<Value, String> {
@@ -101,9 +103,10 @@ impl FrameRequest<'_> {
             Action::Ask => return Err("The tool needs approval, which an app cannot ask for.".to_owned()),
             Action::Deny => return Err("The call is not allowed.".to_owned()),
         }
-        let calling = ToolCalling { tool, caller: &self.user.name, arguments: &arguments, on_progress: &drop };
+        let visit = self.user.visit_for(tool).ok_or(NO_SUCH_SERVER)?;
+        let calling = ToolCalling { visit, tool: &tool.listed, arguments: &arguments, on_progress: &drop };
         match calling.run(Vec::new()).await {
-            CallEnd::Result(result) => Ok(result),
+            CallEnd::Result { whole, .. } => whole.ok_or_else(|| "The result is too large.".to_owned()),
             CallEnd::Failure(failure) => Err(failure.content.text().into_owned()),
             CallEnd::Questions(_) => Err("The tool has a question for the user, which an app cannot ask.".to_owned()),
         }

@@ -57,7 +57,7 @@ pub fn interrupt(call_id: Option<&str>, server: &str, asked: &Question) -> Inter
         value["requestedSchema"] = schema.clone();
     }
     let expires_at = match asked.reply_to {
-        ReplyTo::Repeat { .. } => None,
+        ReplyTo::Repeat { .. } | ReplyTo::Again => None,
         ReplyTo::Parked { .. } => Some(humantime::format_rfc3339_seconds(SystemTime::now() + PARKING_TIME).to_string()),
     };
     Interrupt {

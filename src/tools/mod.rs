@@ -3,6 +3,7 @@
 
 pub mod apps;
 mod cards;
+mod catalog;
 pub mod elicitation;
 pub mod mcp;
 mod outcome;
@@ -14,12 +15,17 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 pub use self::cards::Cards;
+use self::catalog::Catalogs;
+pub use self::catalog::McpTool;
+use self::mcp::{Behalf, Sessions, Visit};
 pub use self::outcome::ToolResult;
-pub use self::toolbox::{McpTool, Toolbox};
+pub use self::toolbox::Toolbox;
 use crate::agui::a2ui;
 use crate::auth::Principal;
+use crate::memory::Reservation;
 use crate::policy::rules::{AgentFacts, OwnTools, RuleCaller, Rules};
 use crate::toml_reader::Section;
+use crate::upstream::CallerHeaders;
 
 /// The keys of an agent's table that concern tools.
 pub struct AgentTools {
@@ -27,15 +33,31 @@ pub struct AgentTools {
     pub rules: Rules,
     pub write_state: bool,
     pub a2ui: bool,
+    catalogs: Catalogs,
 }
 
 /// The caller, as rules and MCP servers know it.
 pub struct ToolUser {
-    /// Each has sessions of its own.
-    pub name: String,
     pub caller: RuleCaller,
     /// For each of the agent's servers.
-    headers: Vec<HeaderMap>,
+    visits: Vec<Visit>,
+}
+
+impl ToolUser {
+    pub fn visit_for(&self, tool: &McpTool) -> Option<&Visit> {
+        self.visits.iter().find(|visit| Arc::ptr_eq(&visit.behalf.server, &tool.server))
+    }
+
+    /// Whether a server has said that its tools have changed since they were listed.
+    pub fn has_stale_tools(&self) -> bool {
+        self.visits.iter().any(Visit::is_out_of_date)
+    }
+
+    /// The same, under the name that `principal` has now.
+    pub fn renamed(&self, principal: &Principal) -> Arc<Self> {
+        let renamed = |visit: &Visit| Visit::new(Behalf { principal: principal.clone(), ..(*visit.behalf).clone() });
+        Arc::new(Self { caller: self.caller.clone(), visits: self.visits.iter().map(renamed).collect() })
+    }
 }
 
 impl AgentTools {
@@ -55,7 +77,7 @@ impl AgentTools {
         let are_any = facts.is_model && (write_state || !section.is_blank("mcp"));
         let names: Vec<String> = servers.iter().map(|server| server.name.clone()).collect();
         let rules = Rules::read(section, facts, &OwnTools { are_any, servers: &names });
-        Self { servers, rules, write_state, a2ui: section.get("a2ui").unwrap_or(false) }
+        Self { servers, rules, write_state, a2ui: section.get("a2ui").unwrap_or(false), catalogs: Catalogs::default() }
     }
 
     /// Whether the gateway runs tools for the model.
@@ -67,35 +89,37 @@ impl AgentTools {
         (self.write_state && state::is_state_tool(name)) || (self.a2ui && name == a2ui::RENDER_TOOL)
     }
 
+    pub fn built_in_names(&self) -> impl Iterator<Item = &str> {
+        [state::SNAPSHOT_TOOL, state::DELTA_TOOL, a2ui::RENDER_TOOL].into_iter().filter(|name| self.is_built_in(name))
+    }
+
     /// `None` if the agent's runs have nothing to do with any of this.
-    pub fn user(&self, principal: &Principal, sent: &HeaderMap) -> Option<Arc<ToolUser>> {
+    pub fn user(
+        &self,
+        principal: &Principal,
+        sent: &HeaderMap,
+        sessions: &Arc<Sessions>,
+        memory: &Reservation,
+    ) -> Option<Arc<ToolUser>> {
         if !self.has_own() && !self.a2ui && self.rules.is_empty() {
             return None;
         }
-        Some(Arc::new(ToolUser {
-            name: principal.caller.user_id().to_owned(),
-            caller: RuleCaller {
-                id: principal.caller.own_name().to_owned(),
-                permissions: principal.permissions.clone(),
-            },
-            headers: self.servers.iter().map(|server| server.headers_for(principal, sent)).collect(),
-        }))
+        let visit = |server: &Arc<mcp::Server>| {
+            Visit::new(Behalf {
+                server: Arc::clone(server),
+                sessions: Arc::clone(sessions),
+                principal: principal.clone(),
+                forwarded: server.per_caller().map(|per_caller| per_caller.forwarded_of(sent)).unwrap_or_default(),
+                memory: memory.split_off(0),
+            })
+        };
+        let caller =
+            RuleCaller { id: principal.caller.own_name().to_owned(), permissions: principal.permissions.clone() };
+        Some(Arc::new(ToolUser { caller, visits: self.servers.iter().map(visit).collect() }))
     }
 
-    /// `user`, under the name that `principal` has now.
-    pub fn renamed(&self, user: &ToolUser, principal: &Principal) -> Arc<ToolUser> {
-        let mut headers = user.headers.clone();
-        self.servers.iter().zip(&mut headers).for_each(|(server, headers)| server.identify(headers, principal));
-        Arc::new(ToolUser { name: principal.caller.user_id().to_owned(), caller: user.caller.clone(), headers })
-    }
-
-    /// Whether a server gets the caller's own token or headers.
-    pub fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
-        self.servers.iter().any(|server| server.relays_any_of(principal, sent))
-    }
-
-    /// Each server, with the headers that it gets on the user's behalf.
-    fn servers_for<'a>(&'a self, user: &'a ToolUser) -> impl Iterator<Item = (&'a Arc<mcp::Server>, &'a HeaderMap)> {
-        self.servers.iter().zip(&user.headers)
+    /// What each server with a `url` is told of callers.
+    pub fn per_caller(&self) -> impl Iterator<Item = &CallerHeaders> {
+        self.servers.iter().filter_map(|server| server.per_caller())
     }
 }

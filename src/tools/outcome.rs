@@ -1,7 +1,9 @@
 //! What a call comes to, in the form that the model gets.
 
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use crate::agui::json::{self, Shape};
 use crate::agui::{Content, Media, MediaKind, Part, Source};
 use crate::thread::CallOutcome;
 
@@ -59,8 +61,9 @@ impl ToolResult {
         Self { content: Content::Text(text.into()), outcome }
     }
 
-    /// The result of `tools/call`, with at most `limit` bytes of text.
-    pub fn from_mcp(result: &Value, limit: usize) -> Self {
+    /// The result of `tools/call`, with at most `limit` bytes of text. `unparsed` is structured content that was too
+    /// large for `result`. That of a tool which has an app is for the app, if there is text for the model.
+    pub(super) fn from_mcp(result: &Value, unparsed: Option<&RawValue>, has_app: bool, limit: usize) -> Self {
         let mut texts = Vec::new();
         let mut media = Vec::new();
         let mut room_for_media = MAX_MEDIA;
@@ -77,8 +80,9 @@ impl ToolResult {
                 (None, None) => texts.push(block.to_string()),
             }
         }
-        if let Some(structured) = result.get("structuredContent").filter(|value| !restates(value, &texts)) {
-            texts.push(structured.to_string());
+        if !has_app || texts.is_empty() {
+            let structured = result.get("structuredContent").filter(|value| !restates(value, &texts));
+            texts.extend(structured.map(Value::to_string).or(unparsed.map(|json| json.get().to_owned())));
         }
 
         let text = shortened(texts.join("\n"), limit);
@@ -100,8 +104,11 @@ fn media_part(base64: &str, mime_type: &str) -> Part {
 
 /// Servers repeat structured content as text, and Python's wraps whatever is no object as `{"result": ...}`.
 fn restates(structured: &Value, texts: &[String]) -> bool {
+    let most = 2 * json::weight(structured);
     let is_copy = |value: &Value, text: &String| {
-        value == text || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
+        // A text that would make a far larger tree is no copy, and has not been weighed as one.
+        let may_be = || Shape::of(text.as_bytes()).tree_size <= most;
+        value == text || may_be() && serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *value)
     };
     let has_copy = |value: &Value| texts.iter().any(|text| is_copy(value, text));
     let wrapped = structured.as_object().filter(|members| members.len() == 1).and_then(|only| only.values().next());
@@ -120,6 +127,7 @@ pub(super) fn shortened(mut text: String, limit: usize) -> String {
     if size > limit {
         text.truncate(text.floor_char_boundary(limit));
         text += &format!("\n(Cut short: the whole has {size} bytes.)");
+        text.shrink_to_fit();
     }
     text
 }

@@ -8,8 +8,8 @@ use crate::agui::json::{self, Shape};
 use crate::agui::{Marks, Sequencer, State, Tool, Update};
 use crate::memory::Reservation;
 
-const SNAPSHOT_TOOL: &str = "AGUISendStateSnapshot";
-const DELTA_TOOL: &str = "AGUISendStateDelta";
+pub(super) const SNAPSHOT_TOOL: &str = "AGUISendStateSnapshot";
+pub(super) const DELTA_TOOL: &str = "AGUISendStateDelta";
 
 pub fn is_state_tool(name: &str) -> bool {
     name == SNAPSHOT_TOOL || name == DELTA_TOOL
@@ -19,7 +19,7 @@ pub(super) fn tools() -> [Tool; 2] {
     let tool = |name: &str, description: &str, key: &str, schema: Value| Tool {
         name: name.to_owned(),
         description: description.to_owned(),
-        parameters: json!({"type": "object", "properties": {key: schema}, "required": [key]}),
+        parameters: json!({"type": "object", "properties": {key: schema}, "required": [key]}).into(),
         extra: Map::new(),
     };
     let operation = json!({

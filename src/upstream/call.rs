@@ -39,6 +39,8 @@ pub struct Call<'a> {
     pub resume: &'a [Answer],
     /// The client's tools and the operator's `remote_tools`.
     pub tools: &'a [Tool],
+    /// What the servers of those tools say about using them, marked as theirs.
+    pub tool_notes: Option<&'a str>,
     /// One of `tools` that the model has to call.
     pub required_tool: Option<&'a str>,
     pub context: &'a [ContextEntry],

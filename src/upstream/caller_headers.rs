@@ -25,11 +25,16 @@ impl CallerHeaders {
 
     /// The caller's headers that the operator lists, and the caller's verified identity.
     pub fn of(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
+        let mut headers = self.forwarded_of(sent);
+        self.identify(&mut headers, principal);
+        headers
+    }
+
+    pub fn forwarded_of(&self, sent: &HeaderMap) -> HeaderMap {
         let mut headers = HeaderMap::new();
         for name in &self.forwarded {
             headers.extend(sent.get_all(name).iter().map(|value| (name.clone(), value.clone())));
         }
-        self.identify(&mut headers, principal);
         headers
     }
 

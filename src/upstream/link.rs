@@ -49,6 +49,11 @@ impl Link {
         }
     }
 
+    /// For a request that must arrive at most once, and is too frequent to have a fresh connection each time.
+    pub fn never_resending(self) -> Self {
+        Self { client: self.client.never_resending(), ..self }
+    }
+
     pub fn signed_in_with(self, credentials: Option<Credentials>) -> Self {
         Self { credentials, ..self }
     }
@@ -124,6 +129,11 @@ impl Link {
             traffic.add(&request.body);
         }
         self.exchange(request).await.inspect_err(|_| traffic.into_iter().for_each(Traffic::take_back_last))
+    }
+
+    /// Sends `request` to the very address that it names, and leaves the status to the caller.
+    pub async fn send_for_any_status(&self, request: Request) -> Result<Response, UpstreamError> {
+        self.execute(&mut request.headers(self.headers.clone())).await
     }
 
     async fn exchange(&self, request: Request) -> Result<Response, UpstreamError> {

@@ -84,10 +84,13 @@ test("a server that has forgotten its sessions serves the next run", async () =>
   assert.equal((await say("http", 'echo {"message":"two"}')).text, "got: Echo: two");
 });
 
-test("a child has only the environment that the config names, and is started again when it dies", async () => {
-  assert.deepEqual(JSON.parse((await say("pipes", "get-env {}")).results[0].content), { COLOUR: "teal" });
+test("a child has only what launchers need and what the config names, and is started again when it dies", async () => {
+  const chat = new Chat(gateway.endpoint("pipes"));
+  const inherited = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "TZ", "TMPDIR"].filter((name) => name in process.env);
+  const expected = { ...Object.fromEntries(inherited.map((name) => [name, process.env[name]])), COLOUR: "teal" };
+  assert.deepEqual(JSON.parse((await chat.say("get-env {}")).results[0].content), expected);
   execFileSync("sh", ["-c", `kill -KILL ${readFileSync(pidFile, "utf8")}`]);
-  assert.equal((await say("pipes", 'echo {"message":"back"}')).text, "got: Echo: back");
+  assert.equal((await chat.say('echo {"message":"back"}')).text, "got: Echo: back");
 });
 
 test("an app's requests obey the rules, also on a paused thread, and leave the pause open", async () => {

@@ -40,6 +40,8 @@ pub enum Workload {
     Auth,
     /// What an MCP tool's round trip adds to a run
     Tool,
+    /// What a list of 100 MCP tools adds to an open run and to a turn
+    ManyTools,
     /// What tiers add to a short run
     Tiers,
     /// What a guard with patterns adds to a paced token
@@ -85,6 +87,7 @@ impl Workload {
             Self::FirstToken => overhead::first_token(bench).await,
             Self::Auth => overhead::auth(bench).await,
             Self::Tool => tools::round_trip(bench).await,
+            Self::ManyTools => overhead::many_tools(bench).await,
             Self::Tiers => overhead::tiers(bench).await,
             Self::Patterns => overhead::patterns(bench).await,
             Self::Usage => usage::report(bench).await,

@@ -86,6 +86,16 @@ pub(super) async fn dead_hook(bench: &Bench) -> Result<Vec<Row>> {
     cpu_per_run(bench, "Web hook", short_load(bench), &entries).await
 }
 
+pub(super) async fn many_tools(bench: &Bench) -> Result<Vec<Row>> {
+    let (kept, listed) = (Server::WithTools { is_kept: true }, Server::WithTools { is_kept: false });
+    let entries = [Server::gateway(SQLITE).entry(), kept.requiring(Excess(20.0)), listed.requiring(Excess(20.0))];
+    let mut rows = memory_per_stream(bench, "100 tools", &entries).await?;
+    // A list that may not be kept costs a request of its own, which is the server's choice.
+    let entries = [Server::gateway(SQLITE).entry(), kept.requiring(Ratio(1.5)), listed.entry()];
+    rows.extend(cpu_per_run(bench, "100 tools", short_load(bench), &entries).await?);
+    Ok(rows)
+}
+
 pub(super) async fn graph(bench: &Bench) -> Result<Vec<Row>> {
     let entries = [Server::Nginx(Wire::Graph).entry(), Server::Gateway { store: SQLITE, agent: GRAPH }.entry()];
     let paced = Load { script: Script::paced(bench.sized(100), 20), ..paced_load(bench) };

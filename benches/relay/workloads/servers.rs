@@ -76,6 +76,10 @@ pub(super) enum Server<'a> {
     },
     WithPatterns,
     WithDeadHook,
+    /// With 100 MCP tools, whose list may be kept or has to be read for each run.
+    WithTools {
+        is_kept: bool,
+    },
     Replicas {
         count_database: bool,
     },
@@ -96,6 +100,8 @@ impl Server<'_> {
             Self::SignedIn { setup: Setup::Tiers, .. } => "with ledger, audit and tiers".to_owned(),
             Self::WithPatterns => "with three patterns".to_owned(),
             Self::WithDeadHook => "with a dead receiver".to_owned(),
+            Self::WithTools { is_kept: true } => "list kept".to_owned(),
+            Self::WithTools { is_kept: false } => "list read for each run".to_owned(),
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
             Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
             Self::Peer(peer) => peer.name.to_owned(),
@@ -144,6 +150,14 @@ impl Server<'_> {
                 // The mock closes the connection of a request for a route that it lacks.
                 let toml = &format!("[[hooks]]\nurl = 'http://{}/dead'\nsecret_env = 'SECRET'", bench.mock.address);
                 let settings = Settings { store: SQLITE, toml, env: &[("SECRET", HOOK_SECRET)] };
+                let gateway = bench.binary.start(bench.mock.address, settings).await?;
+                let endpoint = gateway.endpoint(CHAT);
+                running.add(gateway.process, [endpoint]);
+            }
+            Self::WithTools { is_kept } => {
+                let url = format!("http://{}/mcp/many/{}", bench.mock.address, if is_kept { 60_000 } else { 0 });
+                let settings =
+                    Settings { store: SQLITE, toml: &format!("mcp = ['many']\n[mcp.many]\nurl = '{url}'"), env: &[] };
                 let gateway = bench.binary.start(bench.mock.address, settings).await?;
                 let endpoint = gateway.endpoint(CHAT);
                 running.add(gateway.process, [endpoint]);

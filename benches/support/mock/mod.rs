@@ -3,7 +3,7 @@
 mod chat;
 mod graph;
 mod tls;
-mod tools;
+pub mod tools;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -98,6 +98,7 @@ async fn respond(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Repl
     let script = || Script::find(&body).context("the request holds no script");
     match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
         ["mcp"] => json(StatusCode::OK, tools::answer(&body)?),
+        ["mcp", "many", lifetime] => json(StatusCode::OK, tools::answer_with_many(&body, lifetime)?),
         ["v1", "chat", "completions"] if tools::wants_call(&body) => {
             events(stream::iter([Ok(Bytes::from_static(tools::CALL.as_bytes()))]).boxed())
         }

@@ -1,4 +1,6 @@
-//! An MCP server with one read-only tool, and the model's call of it.
+//! An MCP server with one read-only tool, the model's call of it, and a server with a hundred tools.
+
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use memchr::memmem::find;
@@ -12,7 +14,7 @@ pub(super) const CALL: &str = concat!(
 
 /// Whether this request to the model offers the tool, and has no result yet.
 pub(super) fn wants_call(body: &[u8]) -> bool {
-    find(body, b"look_up").is_some() && find(body, b"tool_call_id").is_none()
+    find(&body[..body.len().min(4096)], b"look_up").is_some() && find(body, b"tool_call_id").is_none()
 }
 
 pub(super) fn answer(body: &[u8]) -> Result<String> {
@@ -25,4 +27,25 @@ pub(super) fn answer(body: &[u8]) -> Result<String> {
     };
     json_patch::merge(&mut result, &json!({"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}));
     Ok(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string())
+}
+
+/// About 1 KiB each, as those of hosted servers are.
+pub static HUNDRED_TOOLS: LazyLock<String> = LazyLock::new(|| {
+    let field =
+        |nth: u8| (format!("field_{nth}"), json!({"type": "string", "description": "What to look for. ".repeat(4)}));
+    let schema = json!({"type": "object", "properties": Value::from_iter((0..6).map(field)), "required": ["field_0"]});
+    let tool = |nth: u8| json!({"name": format!("find_{nth}"), "description": "Finds records. ".repeat(15), "inputSchema": schema});
+    Value::from_iter((0..100).map(tool)).to_string()
+});
+
+/// `lifetime` is the list's `ttlMs`.
+pub(super) fn answer_with_many(body: &[u8], lifetime: &str) -> Result<String> {
+    let request: Value = serde_json::from_slice(body)?;
+    if request["method"] != "tools/list" {
+        return answer(body);
+    }
+    Ok(format!(
+        r#"{{"jsonrpc":"2.0","id":{},"result":{{"ttlMs":{lifetime},"tools":{}}}}}"#,
+        request["id"], *HUNDRED_TOOLS
+    ))
 }

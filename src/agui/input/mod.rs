@@ -14,6 +14,7 @@ pub use self::body::{BodyText, RunBody, StatePlace};
 pub use self::fields::InvalidInput;
 use self::fields::{Fields, Parsed, required};
 pub use self::messages::{parse_content, parse_message};
+use super::Schema;
 use super::{Contract, Extra, Message, State, json as measure, mint_id};
 
 const MAX_TOOLS: usize = 64;
@@ -52,8 +53,9 @@ pub struct RunInput {
 pub struct Tool {
     pub name: String,
     pub description: String,
-    /// A JSON Schema. A tool that came without one has that of an empty object.
-    pub parameters: Value,
+    /// A tool that came without one has that of an empty object.
+    #[schemars(with = "Value")]
+    pub parameters: Schema,
     #[serde(flatten)]
     pub extra: Extra,
 }
@@ -156,7 +158,7 @@ impl Tool {
             Some(Value::Object(_)) => return Err(InvalidInput::new("parameters", "is larger than 16 KB as JSON")),
             Some(_) => return Err(InvalidInput::new("parameters", "must be a JSON Schema object")),
         };
-        Ok(Self { name, description, parameters, extra: fields.rest() })
+        Ok(Self { name, description, parameters: parameters.into(), extra: fields.rest() })
     }
 }
 

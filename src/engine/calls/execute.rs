@@ -19,7 +19,7 @@ use crate::engine::stops::{Abort, Stops};
 use crate::policy::guard::OfTools;
 use crate::thread::{CallRecord, CallStatus, Executor, Question, Reply, Wait};
 use crate::tools::mcp::{CallEnd, ToolCalling};
-use crate::tools::{McpTool, ToolResult, Toolbox, apps, elicitation};
+use crate::tools::{McpTool, ToolResult, ToolUser, Toolbox, apps, elicitation};
 
 const AT_ONCE: usize = 8;
 
@@ -94,7 +94,7 @@ async fn run_side_by_side(
             && let Some(job) = waiting.next()
         {
             out.time_call(&job.call_id, false);
-            running.push(run_job(job, context.principal.caller.user_id(), &progress));
+            running.push(run_job(job, context.tool_user.as_deref(), &progress));
         }
         let next = async {
             tokio::select! {
@@ -126,15 +126,18 @@ async fn run_side_by_side(
     }
 }
 
-async fn run_job(mut job: Job, caller: &str, progress: &mpsc::Sender<News>) -> News {
+async fn run_job(mut job: Job, user: Option<&ToolUser>, progress: &mpsc::Sender<News>) -> News {
     let replies = take(&mut job.replies);
     let on_progress = |value| {
         if !job.is_hidden {
             progress.try_send(News::Progress(job.call_id.clone(), value)).ok();
         }
     };
-    let calling = ToolCalling { tool: &job.tool, caller, arguments: &job.arguments, on_progress: &on_progress };
-    let end = calling.run(replies).await;
+    let (tool, arguments) = (&*job.tool.listed, &job.arguments);
+    let end = match user.and_then(|user| user.visit_for(&job.tool)) {
+        Some(visit) => ToolCalling { visit, tool, arguments, on_progress: &on_progress }.run(replies).await,
+        None => CallEnd::Failure(ToolResult::unavailable()),
+    };
     News::Ended(Box::new(job), end)
 }
 
@@ -146,12 +149,12 @@ async fn take_result(
     end: CallEnd,
     stops: &mut Stops,
 ) -> Result<(), Abort> {
-    let (mut result, mut app) = match end {
-        CallEnd::Result(result) => {
-            let app = if job.is_hidden { None } else { apps::activity(&job.tool, &job.arguments, &result) };
-            (ToolResult::from_mcp(&result, job.tool.server.result_size), app)
+    let (mut result, mut app, _room) = match end {
+        CallEnd::Result { for_model, whole, memory } => {
+            let app = whole.filter(|_| !job.is_hidden).and_then(|it| apps::activity(&job.tool, &job.arguments, &it));
+            (for_model, app, Some(memory))
         }
-        CallEnd::Failure(failure) => (failure, None),
+        CallEnd::Failure(failure) => (failure, None, None),
         CallEnd::Questions(questions) => return put_questions(context, claim, job, questions, stops).await,
     };
     if let Err(abort) = screen_output(context, &mut OfTools((&mut result.content, &mut app)), stops).await {

@@ -30,7 +30,7 @@ pub(super) async fn list_tools(
     let has_tools =
         context.purpose == Purpose::Chat || (context.purpose == Purpose::AppRequest && agent.tools.has_own());
     let Some(user) = context.tool_user.as_ref().filter(|_| has_tools) else { return Ok(()) };
-    if toolbox.as_ref().is_some_and(|toolbox| !toolbox.is_out_of_date()) {
+    if toolbox.is_some() && !user.has_stale_tools() {
         return Ok(());
     }
     Box::pin(async {

@@ -119,6 +119,7 @@ async fn erase(context: &Context, caller: &str) -> Result<Response, Refusal> {
     let erasure = Erasure {
         store: Arc::clone(&store),
         live: Arc::clone(&gateway.live),
+        mcp: Arc::clone(&gateway.engine.mcp),
         config: Arc::clone(&context.config),
         caller: caller.to_owned(),
     };

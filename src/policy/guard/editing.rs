@@ -304,7 +304,9 @@ impl Editable for Message {
 
 impl Editable for Tool {
     fn edit(&mut self, editor: &mut Editor<'_>) {
-        (&mut self.description, (&mut self.parameters, &mut self.extra)).edit(editor);
+        let mut parameters = self.parameters.to_value();
+        (&mut self.description, (&mut parameters, &mut self.extra)).edit(editor);
+        self.parameters = parameters.into();
     }
 }
 

@@ -168,6 +168,16 @@ impl Rules {
         steps.join(", else ")
     }
 
+    /// Each pattern that matches none of `names`, with the number of its rule.
+    pub fn matching_none_of(&self, names: &[&str]) -> Vec<(usize, &str)> {
+        let patterns = self.list.iter().zip(1..).flat_map(|(rule, at)| rule.patterns.iter().map(move |it| (at, it)));
+        let is_idle = |pattern: &String| {
+            let matcher = ToolNames::new(std::slice::from_ref(pattern));
+            !names.iter().any(|name| matcher.contains(name))
+        };
+        patterns.filter(|(_, pattern)| is_idle(pattern)).map(|(at, pattern)| (at, pattern.as_str())).collect()
+    }
+
     /// The rules that have an action for a tool with these names.
     fn naming(&self, names: &[String]) -> impl Iterator<Item = (&Rule, Action)> {
         let naming = self.list.iter().filter(|rule| names.iter().any(|name| rule.names.contains(name)));

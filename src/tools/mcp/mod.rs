@@ -1,39 +1,54 @@
-//! The MCP client, on the `rmcp` crate: both transports, and both eras of the protocol.
+//! The MCP client: every transport, and both eras of the protocol.
+//!
+//! A run reaches a [`Server`] through a [`Visit`], which finds the person's session among the process's [`Sessions`].
+//! It is written on the gateway's own HTTP client, so that each request has credentials of its own, no call is ever
+//! sent twice behind our back, and each message is weighed before it is parsed.
 
 mod call;
+mod child;
 mod connection;
-mod http_client;
-mod listener;
+mod fault;
+mod handshake;
+mod inbox;
 mod listing;
+mod message;
+mod mirrored;
 mod parking;
-mod pool;
-mod transport;
+mod places;
+mod remote;
+mod session;
+mod sessions;
+mod streams;
+mod visit;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use http::HeaderMap;
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 
 pub use self::call::{CallEnd, ToolCalling};
-pub use self::connection::Connection;
-pub use self::listing::ListedTool;
+use self::child::Program;
+use self::handshake::Speech;
+use self::listing::Lists;
+pub use self::listing::{List, ListedTool};
 pub use self::parking::PARKING_TIME;
-use self::parking::Parking;
-use self::pool::Pool;
-use self::transport::Transport;
-use crate::auth::Principal;
+use self::remote::Remote;
+pub use self::sessions::{Sessions, descriptors_within};
+pub use self::visit::{Behalf, Visit};
 use crate::toml_reader::Section;
+use crate::upstream::CallerHeaders;
 
 /// All of `[mcp]`. A server whose table has a mistake is `None`.
 #[derive(Default)]
 pub struct Servers(Vec<(String, Option<Arc<Server>>)>);
 
 impl Servers {
-    pub fn read(table: &mut Section<'_>) -> Self {
+    pub fn read(table: &mut Section<'_>, most_processes: usize) -> Self {
         let mut servers = Vec::new();
         for name in table.keys() {
-            let server = table.table(&name).and_then(|mut section| Server::read(&name, &mut section));
+            let server = table.table(&name).and_then(|mut section| Server::read(&name, &mut section, most_processes));
             servers.push((name, server.map(Arc::new)));
         }
         Self(servers)
@@ -45,103 +60,90 @@ impl Servers {
     }
 }
 
-/// One `[mcp.<name>]` table, and the connections to that server.
+/// One `[mcp.<name>]` table, and what has been learnt of that server.
 pub struct Server {
     pub name: String,
     /// The most text of one result that the model gets.
     pub result_size: usize,
-    transport: Arc<Transport>,
+    transport: Transport,
+    /// The same after a reload, unless the table now names another server.
+    key: ServerKey,
     connect_timeout: Duration,
-    pub(super) first_byte_timeout: Duration,
+    first_byte_timeout: Duration,
     idle_timeout: Duration,
-    pool: Pool,
-    parking: Arc<Parking>,
+    keep_idle: Duration,
+    speech: Mutex<Option<Speech>>,
+    /// The last attempt to connect has failed.
+    is_down: AtomicBool,
+    lists: Lists,
 }
 
-pub struct List {
-    pub connection: Arc<Connection>,
-    /// [`Connection::list_changes`] before the list was read.
-    pub changes: u64,
-    pub tools: Vec<ListedTool>,
+type ServerKey = [u8; 32];
+
+enum Transport {
+    Remote(Box<Remote>),
+    Child(Program),
 }
 
 impl Server {
-    fn read(name: &str, section: &mut Section<'_>) -> Option<Self> {
+    fn read(name: &str, section: &mut Section<'_>, most_processes: usize) -> Option<Self> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         if name.is_empty() || !is_plain || name.contains("__") || name.ends_with('_') {
             section.problem("", "a server's name is part of its tools' names: use letters, digits, - and a single _");
         }
-        let Some(transport) = Transport::read(section) else {
+        // A launcher such as uvx or npx may have to download the server first.
+        let is_child = !section.is_blank("command");
+        let connect_timeout =
+            section.duration("connect_timeout").unwrap_or(Duration::from_secs(if is_child { 60 } else { 10 }));
+        let transport = match (section.is_blank("url"), is_child) {
+            (false, false) => Remote::read(section, connect_timeout).map(|remote| Transport::Remote(Box::new(remote))),
+            (true, true) => Program::read(section, most_processes).map(Transport::Child),
+            _ => {
+                section.problem("", "needs either url, or command as a list such as [\"uvx\", \"mcp-server-time\"]");
+                None
+            }
+        };
+        let Some(transport) = transport else {
             section.abandon();
             return None;
         };
-        // A launcher such as uvx or npx may have to download the server first.
-        let default_connect_timeout = Duration::from_secs(if transport.is_shared() { 60 } else { 10 });
+        let place = match &transport {
+            Transport::Remote(remote) => remote.url.to_string(),
+            Transport::Child(program) => program.identity(),
+        };
         Some(Self {
             name: name.to_owned(),
             result_size: section.size("result_size").unwrap_or(256 << 10),
-            transport: Arc::new(transport),
-            connect_timeout: section.duration("connect_timeout").unwrap_or(default_connect_timeout),
+            key: Sha256::digest(format!("{name} {place}")).into(),
+            transport,
+            connect_timeout,
             first_byte_timeout: section.duration("first_byte_timeout").unwrap_or(Duration::from_mins(5)),
             idle_timeout: section.duration("idle_timeout").unwrap_or(Duration::from_mins(5)),
-            pool: Pool::default(),
-            parking: Arc::default(),
+            keep_idle: section.duration("keep_idle").unwrap_or(Duration::from_mins(30)),
+            speech: Mutex::default(),
+            is_down: AtomicBool::new(false),
+            lists: Lists::default(),
         })
     }
 
-    pub(super) fn headers_for(&self, principal: &Principal, sent: &HeaderMap) -> HeaderMap {
-        self.transport.headers_for(principal, sent)
+    fn remote(&self) -> Option<&Remote> {
+        match &self.transport {
+            Transport::Remote(remote) => Some(remote),
+            Transport::Child(_) => None,
+        }
     }
 
-    pub(super) fn identify(&self, headers: &mut HeaderMap, principal: &Principal) {
-        self.transport.identify(headers, principal);
+    pub fn per_caller(&self) -> Option<&CallerHeaders> {
+        self.remote().map(|remote| &remote.per_caller)
     }
 
-    pub fn relays_anything(&self) -> bool {
-        self.transport.relays_anything()
-    }
-
-    pub(super) fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
-        self.transport.relays_any_of(principal, sent)
-    }
-
-    /// The error is for the operator.
-    pub(super) async fn list(&self, caller: &str, headers: &HeaderMap) -> Result<List, String> {
-        let listed = match self.try_to_list(caller, headers).await {
-            // A kept connection shows only now that its server has been restarted.
-            Err(ListError::Stale(_)) => self.try_to_list(caller, headers).await,
-            listed => listed,
-        };
-        listed.map_err(|(ListError::Stale(cause) | ListError::Down(cause))| {
-            self.transport.without_secrets(cause, headers)
-        })
-    }
-
-    async fn try_to_list(&self, caller: &str, headers: &HeaderMap) -> Result<List, ListError> {
-        let user = if self.transport.is_shared() { "" } else { caller };
-        let connect = || Connection::open(Arc::clone(&self.transport), headers.clone(), self.connect_timeout);
-        let connection = self.pool.get(user, headers, connect).await.map_err(ListError::Down)?;
-        let changes = connection.list_changes();
-        match timeout(self.connect_timeout, listing::list_tools(&self.name, &connection)).await {
-            Ok(Ok(tools)) => Ok(List { connection, changes, tools }),
-            Ok(Err(cause)) => {
-                self.pool.forget(user, &connection);
-                Err(ListError::Stale(cause))
-            }
-            Err(_) => {
-                self.pool.forget(user, &connection);
-                Err(ListError::Down("no list of tools within connect_timeout".to_owned()))
+    /// Whether one session serves everybody: the operator says so, or the server cannot tell callers apart.
+    fn is_common(&self) -> bool {
+        match &self.transport {
+            Transport::Child(program) => program.is_shared,
+            Transport::Remote(remote) => {
+                !remote.names_callers() && self.speech.lock().is_some_and(|speech| !speech.has_sessions())
             }
         }
     }
-}
-
-enum ListError {
-    Stale(String),
-    Down(String),
-}
-
-/// An error with its causes.
-fn describe(error: impl std::error::Error + Send + Sync + 'static) -> String {
-    format!("{:#}", anyhow::Error::new(error))
 }

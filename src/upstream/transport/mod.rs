@@ -55,7 +55,13 @@ impl Transport {
     }
 
     pub fn link(&self, endpoint: Arc<Endpoint>, headers: HeaderMap) -> Result<Link, UpstreamError> {
-        let client = Client { connector: self.connector()?, endpoint, repeatable: true, has_sent: Arc::default() };
+        let client = Client {
+            connector: self.connector()?,
+            endpoint,
+            repeatable: true,
+            resends: true,
+            has_sent: Arc::default(),
+        };
         Ok(Link {
             client,
             headers,
@@ -84,6 +90,8 @@ pub(super) struct Client {
     pub(super) endpoint: Arc<Endpoint>,
     /// Whether it is harmless if the upstream gets a request twice.
     repeatable: bool,
+    /// Whether a request is sent again if a kept connection fails under it.
+    resends: bool,
     has_sent: Arc<AtomicBool>,
 }
 
@@ -91,6 +99,10 @@ impl Client {
     /// A client for the same address that has sent nothing yet.
     pub(super) fn fork(&self, repeatable: bool) -> Self {
         Self { repeatable, has_sent: Arc::default(), ..self.clone() }
+    }
+
+    pub(super) fn never_resending(self) -> Self {
+        Self { resends: false, ..self }
     }
 
     /// Whether a connection has been handed a request.
@@ -106,9 +118,11 @@ impl Client {
         let pool = self.endpoint.pools.local();
         if self.repeatable
             && let Some(kept) = pool.take()
-            && let Ok(response) = self.send(kept, request, &pool).await
         {
-            return Ok(response);
+            let sent = self.send(kept, request, &pool).await;
+            if sent.is_ok() || !self.resends {
+                return sent;
+            }
         }
         let fresh = Box::pin(self.connector.connect(&self.endpoint.url, &pool)).await?;
         self.send(fresh, request, &pool).await

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::shop::{Shop, result, serve, tool, warnings};
-use crate::support::{Gate, Gateway, Reply, Seen, Upstream, say};
+use crate::support::{Gate, Gateway, Reply, Seen, Upstream, say, with};
 
 /// A shop whose server answers `method` with `script`.
-async fn shop_where(method: &'static str, script: impl Fn(&Seen) -> Reply + Send + 'static) -> Shop {
+pub async fn shop_where(method: &'static str, script: impl Fn(&Seen) -> Reply + Send + 'static) -> Shop {
     let serve =
         move |seen: &Seen| if seen.body["method"] == method { script(seen) } else { serve(seen, &Gate::closed()) };
     Shop { server: Upstream::start(serve).await, ..Shop::start().await }
@@ -28,8 +28,16 @@ async fn a_server_that_is_down_costs_its_tools_until_it_is_back() {
 
 #[tokio::test]
 async fn however_a_call_fails_it_is_made_once_and_the_run_goes_on() {
+    fn timed_out(seen: &Seen, status: u16) -> Reply {
+        let error = json!({"code": -32001, "message": "Request timed out"});
+        Reply::json(status, &json!({"jsonrpc": "2.0", "id": seen.body["id"], "error": error}))
+    }
     type Script = fn(&Seen) -> Reply;
-    let cases: [(Script, &str); 6] = [
+    let cases: [(Script, &str); 10] = [
+        (|_| Reply::new(401, "text/plain"), "was not run"),
+        (|_| Reply::new(429, "text/plain"), "was not run"),
+        (|seen| timed_out(seen, 504), "unknown"),
+        (|seen| timed_out(seen, 200), "unknown"),
         (|seen| result(seen, json!({"isError": true, "content": [{"type": "text", "text": "sold out"}]})), "sold out"),
         (
             |seen| {
@@ -94,4 +102,46 @@ async fn a_list_that_never_ends_costs_only_that_servers_tools() {
     let stream = Gateway::start(&shop.config("")).await.run(&say("t", "hello")).await;
     assert_eq!(stream.text(), "re: hello");
     assert!(shop.server.seen().len() < 250);
+}
+
+#[tokio::test]
+async fn a_tool_that_is_not_valid_costs_only_itself() {
+    let mirrored =
+        |kind: &str| json!({"type": "object", "properties": {"at": {"type": kind, "x-mcp-header": "Place"}}});
+    let tools = json!([
+        {"name": "bare"},
+        7,
+        with(tool("look", true), json!({"inputSchema": mirrored("string")})),
+        with(tool("unfit", true), json!({"inputSchema": mirrored("object")})),
+    ]);
+    let shop = shop_where("tools/list", move |seen| result(seen, json!({"tools": tools}))).await;
+    Gateway::start(&shop.config("")).await.run(&say("t", r#"look {"at":"Köln"}"#)).await;
+    assert_eq!(shop.offered(), ["look"]);
+    assert_eq!(shop.server.last().header("mcp-param-place"), Some("=?base64?S8O2bG4=?="));
+}
+
+#[tokio::test]
+async fn structured_content_is_for_the_app_if_there_is_one_and_is_never_parsed_when_it_is_huge() {
+    let script = |seen: &Seen| match seen.body["method"].as_str() {
+        Some("tools/list") => {
+            let app = with(tool("table", true), json!({"_meta": {"ui": {"resourceUri": "ui://table"}}}));
+            result(seen, json!({"tools": [app, tool("look", true)]}))
+        }
+        Some("tools/call") => {
+            let rows = vec![json!({"a": 0}); seen.body["params"]["arguments"]["rows"].as_u64().unwrap() as usize];
+            result(seen, json!({"content": [{"type": "text", "text": "a table"}], "structuredContent": {"rows": rows}}))
+        }
+        _ => serve(seen, &Gate::closed()),
+    };
+    let shop = Shop { server: Upstream::start(script).await, ..Shop::start().await };
+    let gateway = Gateway::start(&shop.config("")).await;
+    let shown = gateway.run(&say("t", r#"table {"rows":3000}"#)).await;
+    assert_eq!(shown.text(), "got: a table");
+    let activity = shown.events.iter().find(|event| event["type"] == "ACTIVITY_SNAPSHOT").unwrap();
+    assert_eq!(activity["content"]["result"]["structuredContent"]["rows"].as_array().unwrap().len(), 3000);
+
+    let before = gateway.peak_memory();
+    let text = gateway.run(&say("u", r#"look {"rows":400000}"#)).await.text();
+    assert!(text.starts_with("got: a table\n{\"rows\":[{\"a\":0},") && text.contains("Cut short"), "{}", &text[..99]);
+    assert!(gateway.peak_memory() - before < 80 << 20);
 }

@@ -2,5 +2,6 @@
 
 mod cards;
 mod faults;
+mod sessions;
 pub mod shop;
 mod state;

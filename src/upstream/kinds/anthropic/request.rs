@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Seal, THINKING_KIND, hosted};
+use crate::agui::Schema;
 use crate::agui::{self, MediaKind, Source};
 use crate::upstream::kinds::model::{
     AssistantTurn, Attachment, ClientCall, Content, Item, Piece, Prompt, ToolEntry, Turn,
@@ -98,7 +99,7 @@ struct Tool<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<&'a str>,
-    input_schema: Cow<'a, Value>,
+    input_schema: Cow<'a, Schema>,
 }
 
 impl<'a> Piece<'a> for Block<'a> {
@@ -247,11 +248,13 @@ fn call_id<'a>(call: &'a ClientCall<'a>) -> Cow<'a, str> {
 }
 
 /// The API insists on `"type": "object"`, which clients tend to leave out for a tool without parameters.
-fn object_schema(mut schema: Cow<'_, Value>) -> Cow<'_, Value> {
-    if schema["type"] != "object"
-        && let Value::Object(members) = schema.to_mut()
-    {
+fn object_schema(schema: Cow<'_, Schema>) -> Cow<'_, Schema> {
+    if schema.is_plain_object() {
+        return schema;
+    }
+    let mut schema = schema.to_value();
+    if let Value::Object(members) = &mut schema {
         members.insert("type".into(), "object".into());
     }
-    schema
+    Cow::Owned(schema.into())
 }

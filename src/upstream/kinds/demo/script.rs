@@ -66,7 +66,8 @@ fn use_tool(tool: Option<&Tool>) -> Vec<Cue> {
     let Some(tool) = tool else {
         return say("This request has no client tools. Send one in `tools` and I will call it.").collect();
     };
-    let properties = tool.parameters.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let schema = tool.parameters.to_value();
+    let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
     let arguments = Value::Object(properties.map(|(name, schema)| (name.clone(), example(schema))).collect());
     let arguments = arguments.to_string();
     let pieces = arguments.split_inclusive([':', ',']).map(|piece| Cue::Arguments(piece.to_owned()));

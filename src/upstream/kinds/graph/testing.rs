@@ -89,6 +89,7 @@ pub fn call(history: &[Message], new: usize) -> Call<'_> {
         first: false,
         resume: &[],
         tools: &[],
+        tool_notes: None,
         context: &[],
         state: None,
         client_state: None,

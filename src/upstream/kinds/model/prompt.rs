@@ -69,6 +69,7 @@ impl<'a> Prompt<'a> {
             left_out.push(Warning::new(WarningCode::MessageShortened, None));
         }
         let mut sections = instructions(call);
+        sections.extend(call.tool_notes.filter(|_| !tools.is_empty()).map(Cow::Borrowed));
         sections.extend(what_is_missing(&left_out, call).map(Cow::Owned));
         let last_user = conversation.messages.get(conversation.current_exchange).filter(|m| m.role == Role::User);
         if last_user.is_none() {

@@ -7,14 +7,14 @@ use serde_json::Value;
 
 use super::recovery::digest;
 use super::{Concession, Concessions, schema};
-use crate::agui::Tool;
+use crate::agui::{Schema, Tool};
 use crate::upstream::Call;
 
 pub struct ClientTool<'a> {
     pub name: &'a str,
     /// Never empty, since some providers refuse that.
     pub description: Option<&'a str>,
-    pub schema: Cow<'a, Value>,
+    pub schema: Cow<'a, Schema>,
 }
 
 #[derive(Serialize)]
@@ -26,9 +26,12 @@ pub enum ToolEntry<'a, T> {
 
 impl<'a> ClientTool<'a> {
     pub(super) fn new(tool: &'a Tool, concessions: &Concessions) -> Self {
-        let mut schema = schema::with_plain_root(&tool.parameters);
+        let mut schema = Cow::Borrowed(&tool.parameters);
+        if !schema.is_plain_object() {
+            schema = Cow::Owned(schema::with_plain_root(&schema.to_value()).as_ref().into());
+        }
         if concessions.contains(&Concession::SimpleSchemas) {
-            schema = Cow::Owned(schema::simplified(&schema));
+            schema = Cow::Owned(schema::simplified(&schema.to_value()).into());
         }
         let description = Some(tool.description.as_str()).filter(|text| !text.trim().is_empty());
         Self { name: &tool.name, description, schema }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::carried::{Block, CALL_KIND, Carried, MESSAGE_KIND};
 use super::{Chat, Replay};
+use crate::agui::Schema;
 use crate::agui::{MediaKind, Source};
 use crate::upstream::kinds::model::{
     AssistantTurn, Attachment, Concession, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn,
@@ -72,7 +73,7 @@ struct Function<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<&'a str>,
-    parameters: Cow<'a, Value>,
+    parameters: Cow<'a, Schema>,
 }
 
 #[derive(Serialize)]

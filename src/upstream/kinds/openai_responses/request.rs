@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{CarriedReasoning, PHASE_KIND, REASONING_KIND};
+use crate::agui::Schema;
 use crate::agui::{MediaKind, Source};
 use crate::upstream::kinds::model::{Attachment, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn};
 
@@ -51,7 +52,7 @@ struct Tool<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     description: Option<&'a str>,
-    parameters: Cow<'a, Value>,
+    parameters: Cow<'a, Schema>,
     /// Strict mode is the default here, and would change what a client's schema means.
     strict: bool,
 }

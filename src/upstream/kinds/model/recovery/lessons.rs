@@ -72,13 +72,14 @@ pub(super) async fn generalise<A: Api>(
     let tool = |nth: usize| Tool {
         name: format!("tool_{nth}"),
         description: String::new(),
-        parameters: parameters.clone(),
+        parameters: (&parameters).into(),
         extra: Extra::new(),
     };
     let (history, tools) = (Vec::from_iter((0..questions).map(question)), Vec::from_iter((0..tool_count).map(tool)));
     let neutral = Call {
         history: &history,
         tools: &tools,
+        tool_notes: None,
         required_tool: None,
         context: &[],
         state: None,
