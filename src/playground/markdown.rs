@@ -15,6 +15,9 @@ const MAX_DEPTH: usize = 32;
 /// The sanitiser builds a tree, in which each takes some hundred bytes.
 const MAX_EVENTS: usize = 50_000;
 
+/// For each `&` or Latin-1 sign that it writes, the sanitiser reads on to the next tag.
+const MAX_REREAD: usize = 1 << 30;
+
 static SANITISER: LazyLock<Builder<'static>> = LazyLock::new(|| {
     let mut builder = Builder::default();
     builder.url_schemes(HashSet::from(["http", "https", "mailto", "data"])).url_relative(UrlRelative::Deny);
@@ -45,7 +48,9 @@ pub fn render(text: &str) -> Option<String> {
     }
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, page.events.into_iter());
-    Some(SANITISER.clean(&html).to_string())
+    let reread = |run: &str| run.bytes().filter(|byte| matches!(byte, b'&' | 0xC2)).count().saturating_mul(run.len());
+    (html.split('<').map(reread).fold(0, usize::saturating_add) <= MAX_REREAD)
+        .then(|| SANITISER.clean(&html).to_string())
 }
 
 /// No fewer than the cells of the text's tables. A table has a row of dashes, and ends at a blank line at the latest.
@@ -171,6 +176,7 @@ mod tests {
         assert!(render(&format!("{}deep", "> ".repeat(20))).is_some());
         assert_eq!(render(&format!("{}deep", "> ".repeat(10_000))), None);
         assert_eq!(render(&"a".repeat(MAX_TEXT + 1)), None);
+        assert_eq!(render(&"&°".repeat(MAX_TEXT / 4)), None);
         assert_eq!(render(&"*a* ".repeat(MAX_TEXT / 4)), None);
         assert!(render(&format!("|a|b|\n|-|-|\n{}", "|1|2|\n".repeat(3000))).is_some());
         assert_eq!(render(&format!("{}\n{}\n{}", "|a".repeat(512), "|-".repeat(512), "x\n".repeat(500))), None);
