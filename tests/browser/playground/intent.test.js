@@ -114,6 +114,7 @@ flow("a tab that is behind replaces no turn, even where a page's history counts"
   await visitor.hears("one", "re: one");
   const behind = await openAnother();
   await behind.shows("re: one");
+  await behind.status("idle");
   await behind.hide();
   await visitor.hears("two", "re: two");
   await behind.hears("three", "re: three");

@@ -66,7 +66,9 @@ flow("an answer in a tab whose thread was deleted makes no thread, and the tab s
   await visitor.say("approve");
   await visitor.status("paused");
   await visitor.hide();
-  await visitor.call("DELETE", `/v1/threads/${visitor.threadId}`);
+  // As late as can be, so that no poll that is under way tells the tab first.
+  const path = `/v1/threads/${visitor.threadId}`;
+  await visitor.page.route(new RegExp(`${path}$|v1/ag-ui`), (route) => visitor.call("DELETE", path).then(() => route.fallback()), { times: 1 });
   await visitor.press("Approve");
   await visitor.isTold("has been deleted");
   assert.deepEqual([visitor.threadId, (await visitor.call("GET", "/v1/threads")).threads], [null, []]);
