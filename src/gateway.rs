@@ -13,6 +13,7 @@ use crate::policy::quota::Quotas;
 use crate::refusal::Cause;
 use crate::store::Store;
 use crate::telemetry::{Metrics, Tracer};
+use crate::tools::mcp::Sessions;
 
 pub struct Gateway {
     pub config: Arc<ArcSwap<Config>>,
@@ -41,7 +42,7 @@ impl Gateway {
             memory: memory.clone(),
             live: live.clone(),
             metrics: metrics.clone(),
-            mcp: Arc::default(),
+            mcp: Arc::new(Sessions::new(Some(store.clone()))),
             has_runs_to_adopt: Default::default(),
         };
         Self {

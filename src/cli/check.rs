@@ -36,7 +36,7 @@ pub async fn report(config: &Config, probe: bool) -> anyhow::Result<()> {
     }
     findings.extend(config.guards.probe().await);
     findings.extend(config.hooks.probe().await);
-    let sessions = Arc::default();
+    let sessions = Arc::new(Sessions::new(None));
     for found in join_all(config.agents.iter().map(|agent| probe_tools(agent, &sessions))).await {
         findings.extend(found);
     }
@@ -72,6 +72,7 @@ async fn probe_tools(agent: &Agent, sessions: &Arc<Sessions>) -> Vec<(String, Re
         let tools = toolbox.mcp().iter().filter(|tool| tool.server.name == server.name);
         let lines: Vec<String> = tools.map(|tool| tool_line(agent, tool)).collect();
         let finding = match toolbox.failures.iter().find(|(name, _)| *name == server.name) {
+            Some(_) if let Some(oauth) = server.oauth() => oauth.probe().await,
             Some((_, cause)) => Err(cause.escape_debug().to_string()),
             None => Ok(format!("{} tools{}", lines.len(), lines.concat())),
         };

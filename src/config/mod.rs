@@ -22,6 +22,7 @@ pub use self::source::Source;
 use crate::agui::View;
 use crate::auth::Principal;
 use crate::auth::{Auth, Providers};
+use crate::credentials::Seal;
 use crate::hooks::Hooks;
 use crate::policy::guard::Guards;
 use crate::policy::quota::{Account, Tier};
@@ -93,11 +94,18 @@ impl Config {
 
         let mut in_file = root.table_or_empty("agents");
         let tiers = Tier::read_all(&mut root, limits.allowance, &in_file.keys());
-        let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"), limits.mcp_processes);
+        let mut store_section = root.table_or_empty("store");
+        let (seal, public_url) = (Seal::read(&mut store_section), server.public_url.clone());
+        let for_mcp = mcp::Settings {
+            most_processes: limits.mcp_processes,
+            public_url: public_url.as_ref(),
+            seal: seal.as_ref(),
+        };
+        let mut mcp_servers = mcp::Servers::read(&mut root.table_or_empty("mcp"), &for_mcp);
         let has_only_demo = !source.names_agent() && in_file.keys().is_empty();
         let mut agents = if source.names_agent() || in_file.keys().is_empty() {
             in_file.abandon();
-            mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"), limits.mcp_processes);
+            mcp_servers = mcp::Servers::read(&mut flags.table_or_empty("mcp"), &for_mcp);
             server.default_agent = None;
             flags.table_or_empty("agents")
         } else {
@@ -111,7 +119,7 @@ impl Config {
         let guards = Guards::read(&mut root, limits.upstream_frame_size);
         let agents = read_agents(&mut agents, &limits, &mcp_servers, &guards, auth.is_some());
 
-        let mut section = root.table_or_empty("store");
+        let mut section = store_section;
         let store = read_store(&mut section, source);
         let retention = section.duration("retention");
         let audit_retention = section.duration("audit_retention").unwrap_or(Duration::from_hours(400 * 24));
@@ -142,6 +150,10 @@ impl Config {
     /// Each as often as agents have it.
     pub fn mcp_servers(&self) -> impl Iterator<Item = &Arc<mcp::Server>> {
         self.agents.iter().flat_map(|agent| &agent.tools.servers)
+    }
+
+    pub fn oauth_of(&self, server: &str) -> Option<&Arc<mcp::OAuth>> {
+        self.mcp_servers().find(|known| known.name == server)?.oauth()
     }
 
     pub fn operator_permission(&self) -> Option<&str> {

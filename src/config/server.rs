@@ -14,6 +14,8 @@ pub struct Server {
     pub tls: Option<Arc<rustls::ServerConfig>>,
     /// Starts with a slash and does not end with one; empty for the root.
     pub base_path: String,
+    /// Where browsers reach the gateway.
+    pub public_url: Option<Url>,
     pub default_agent: Option<String>,
     pub keep_alive: Duration,
     pub drain: Duration,
@@ -34,6 +36,7 @@ impl Server {
             admin_listen: source.admin_listen.or(section.parsed("admin_listen", parse_address)),
             tls: section.table("tls").and_then(|mut section| tls::read(&mut section)),
             base_path: section.parsed("base_path", parse_path).unwrap_or_else(|| "/ag-ui".to_owned()),
+            public_url: section.parsed("public_url", parse_public_url),
             default_agent: section.text("default_agent"),
             keep_alive: section.duration("keep_alive").unwrap_or(Duration::from_secs(15)),
             drain: section.duration_from("drain", Duration::ZERO).unwrap_or(Duration::from_secs(25)),
@@ -59,6 +62,12 @@ pub(super) fn parse_path(text: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "/-._~".contains(c);
     let path = text.split('/').filter(|segment| !segment.is_empty()).map(|segment| format!("/{segment}")).collect();
     text.chars().all(allowed).then_some(path).ok_or("must be a plain path, such as /ag-ui")
+}
+
+fn parse_public_url(text: &str) -> Result<Url, &'static str> {
+    let is_plain = |url: &Url| url.query().is_none() && url.fragment().is_none() && !url.authority().contains('@');
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && is_plain(url));
+    url.ok_or("must be the gateway's address, such as https://agents.example.com")
 }
 
 fn parse_origin(text: &str) -> Result<String, String> {

@@ -9,6 +9,7 @@ mod google;
 mod issuer;
 mod keeper;
 mod oauth;
+mod seal;
 mod sigv4;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use url::Url;
 
 use self::issuer::Issuers;
 use self::keeper::Keeper;
+pub use self::seal::Seal;
 use crate::toml_reader::{Secret, Section, without_secrets};
 
 /// Clones share one token.

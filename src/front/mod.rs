@@ -4,6 +4,7 @@ mod admin;
 mod agents;
 mod approvals;
 mod body;
+mod connections;
 mod context;
 mod copilotkit;
 mod feedback;
@@ -174,6 +175,11 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::ListFiles => files::list(context).await,
         Operation::ReadFile => files::read(context, names.file.as_deref().unwrap_or_default()).await,
         Operation::DeleteFile => files::delete(context, names.file.as_deref().unwrap_or_default()).await,
+        Operation::ListConnections => connections::list(context).await,
+        Operation::Connect => Box::pin(connections::finish(context, names.server.as_deref().unwrap_or_default())).await,
+        Operation::Disconnect => Box::pin(connections::end(context, names.server.as_deref().unwrap_or_default())).await,
+        Operation::ConnectionCallback => Ok(Box::pin(connections::callback(context)).await),
+        Operation::ClientDocument => connections::client_document(context),
         Operation::MintVisitor => visitors::mint(context),
         Operation::ClaimVisitor => visitors::claim(context).await,
         Operation::Usage => usage::own(context).await,

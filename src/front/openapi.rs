@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::admin::Health;
 use super::agents::Agents;
 use super::approvals::{Approvals, Decided};
+use super::connections::{Connection, Connections};
 use super::copilotkit::{RuntimeInfo, Stopped, Verb};
 use super::feedback::{Opinion, Ratings};
 use super::files::{Files, Upload};
@@ -114,6 +115,13 @@ fn facts(operation: Operation) -> (&'static str, &'static [&'static str], Option
         Operation::Usage => {
             ("The caller's use this month, and what is left of each budget", &["agentId"], None, of::<OwnUsage>())
         }
+        Operation::ListConnections => ("List the caller's accounts at MCP servers", &[], None, of::<Connections>()),
+        Operation::Connect => ("Finish connecting an account", &[], Some("Code"), of::<Connection>()),
+        Operation::Disconnect => ("Delete and revoke a grant", &[], None, Answer::NoContent),
+        Operation::ConnectionCallback => {
+            ("The page to which a provider sends the browser back", &[], None, Answer::Bytes)
+        }
+        Operation::ClientDocument => ("Describe the gateway to a provider", &[], None, of::<Value>()),
         Operation::MintVisitor => ("Get the token of a new visitor", &[], None, of::<Minted>()),
         Operation::ClaimVisitor => ("Take over a visitor's threads and files", &[], Some("Visitor"), of::<TakenOver>()),
         Operation::Operator(Task::Usage) => (

@@ -30,6 +30,11 @@ pub enum Operation {
     ReadFile,
     DeleteFile,
     Usage,
+    ListConnections,
+    Connect,
+    Disconnect,
+    ConnectionCallback,
+    ClientDocument,
     MintVisitor,
     ClaimVisitor,
     Operator(Task),
@@ -45,7 +50,15 @@ pub enum Operation {
 impl Operation {
     /// Everything that is not listed here needs a credential, including whatever is added later.
     pub fn is_public(self) -> bool {
-        matches!(self, Self::Health | Self::Ready | Self::OpenApi | Self::Playground)
+        matches!(
+            self,
+            Self::Health
+                | Self::Ready
+                | Self::OpenApi
+                | Self::Playground
+                | Self::ConnectionCallback
+                | Self::ClientDocument
+        )
     }
 }
 
@@ -73,6 +86,11 @@ const ROUTES: &[(&str, &str, Operation)] = &[
     ("GET", "/v1/files/{upload}", Operation::ReadFile),
     ("DELETE", "/v1/files/{upload}", Operation::DeleteFile),
     ("GET", "/v1/usage", Operation::Usage),
+    ("GET", "/v1/connections", Operation::ListConnections),
+    ("GET", "/v1/connections/callback", Operation::ConnectionCallback),
+    ("GET", "/v1/connections/client.json", Operation::ClientDocument),
+    ("POST", "/v1/connections/{server}", Operation::Connect),
+    ("DELETE", "/v1/connections/{server}", Operation::Disconnect),
     ("POST", "/v1/visitors", Operation::MintVisitor),
     ("POST", "/v1/visitors/claim", Operation::ClaimVisitor),
     ("GET", "/v1/admin/usage", Operation::Operator(Task::Usage)),
@@ -111,6 +129,7 @@ pub struct Names {
     pub file: Option<String>,
     pub caller: Option<String>,
     pub approval: Option<String>,
+    pub server: Option<String>,
 }
 
 pub struct Found {
@@ -164,6 +183,7 @@ fn matches(base: &str, pattern: &str, path: &str) -> Option<Names> {
             "{file}" => &mut names.file,
             "{upload}" if segment != "upload" => &mut names.file,
             "{approval}" => &mut names.approval,
+            "{server}" => &mut names.server,
             "{caller}" => &mut names.caller,
             literal if literal == segment => continue,
             _ => return None,

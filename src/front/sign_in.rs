@@ -79,6 +79,17 @@ async fn as_visitor(context: &mut Context, token: VisitorToken<'_>) -> Result<()
     Ok(())
 }
 
+/// For a page that another site sends the browser to, where the origin says nothing. Returns whether there is a session.
+pub async fn by_session_alone(context: &mut Context) -> bool {
+    let config = context.config.clone();
+    let (Some(auth), headers) = (&config.auth, &context.head.headers) else { return false };
+    let mut principal = if context.is_from_trusted_proxy() { auth.vouched_for(headers).ok().flatten() } else { None };
+    if principal.is_none() {
+        principal = auth.providers.verify_cookie(headers).await.ok().flatten();
+    }
+    principal.filter(|principal| principal.has(auth.permission.as_deref())).map(|it| context.sign_in(it)).is_some()
+}
+
 fn by_proxy(context: &mut Context, auth: &Auth) -> Result<bool, Refusal> {
     let principal = if context.is_from_trusted_proxy() { auth.vouched_for(&context.head.headers)? } else { None };
     by_browsers_session(context, principal)

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -98,7 +99,7 @@ impl Erasure {
                 erased.unreached.extend(unreached);
             }
         }
-        self.mcp.end_those_of(&self.caller);
+        self.end_connections().await?;
         self.erase_claimed_visitors().await?;
         self.forget_name(&self.caller, &erased.pseudonym).await?;
         Ok(erased)
@@ -108,6 +109,14 @@ impl Erasure {
     async fn forget_name(&self, caller: &str, pseudonym: &str) -> Result<(), Refusal> {
         self.store.drop_events_of(caller).await?;
         Ok(self.store.pseudonymize(caller, pseudonym).await?)
+    }
+
+    async fn end_connections(&self) -> Result<(), Refusal> {
+        let grants = self.store.grants(&self.caller).await?;
+        self.store.delete_grants(&self.caller, None).await?;
+        self.mcp.end_those_of(&self.caller);
+        join_all(grants.iter().filter_map(|grant| Some(self.config.oauth_of(&grant.server)?.revoke(grant)))).await;
+        Ok(())
     }
 
     /// Says whether the thread was deleted here, and what is left of it. An agent's upstream is waited for in vain

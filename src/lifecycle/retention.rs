@@ -1,4 +1,4 @@
-//! Deletes the threads that are past their retention.
+//! Deletes the threads and the grants that are past their retention.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -30,6 +30,7 @@ struct Lane {
 pub async fn sweep(store: &Arc<dyn Store>, config: &Config, before: Millis) -> store::Result<usize> {
     let mut lanes: BTreeMap<String, Lane> = BTreeMap::new();
     let mut deleted = 0;
+    while store.sweep_grants(before).await? > 0 {}
     loop {
         for id in store.stale_threads(before, BATCH).await? {
             if let Some(found) = store.load(Load::new(&id, Parts::Machine, 0)).await? {

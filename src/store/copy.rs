@@ -11,7 +11,7 @@ use super::sqlite::database::Database;
 use super::{HidesTool, Location, Result, StoreError};
 
 /// Parents come before the tables that refer to them. A trigger fills `file_totals`.
-const TABLES: [&str; 17] = [
+const TABLES: [&str; 19] = [
     "threads",
     "states",
     "state_pieces",
@@ -29,6 +29,8 @@ const TABLES: [&str; 17] = [
     "audit_events",
     "erasures",
     "upstream_copies",
+    "grants",
+    "registrations",
 ];
 
 /// Returns the number of threads copied.

@@ -7,6 +7,7 @@ mod copy;
 mod feedback;
 mod files;
 mod format_2;
+mod grants;
 mod ledger;
 mod load;
 mod location;
@@ -36,6 +37,7 @@ pub use self::feedback::{
 };
 pub use self::files::{File, FileQuota, FileSummary, Files, Put};
 pub use self::format_2::HidesTool;
+pub use self::grants::{Grants, StoredGrant};
 pub use self::ledger::*;
 pub use self::load::{Load, Loaded, Parts};
 pub use self::location::Location;
@@ -78,7 +80,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[async_trait]
 pub trait Store:
-    Searches + Ratings + Approvals + Outbox + Queue + Visitors + Threads + Files + Ledger + UpstreamCopies
+    Searches + Ratings + Approvals + Outbox + Queue + Visitors + Threads + Files + Ledger + Grants + UpstreamCopies
 {
     /// Drops files from before `before` that no thread names, and counters and fences from before then.
     async fn tidy(&self, before: Millis) -> Result<()>;

@@ -8,7 +8,7 @@ mod trace;
 use std::io::IsTerminal;
 
 use serde::Deserialize;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -52,7 +52,8 @@ impl Telemetry {
         // The default hook would wait for standard error, on the thread that panicked.
         std::panic::set_hook(Box::new(|panic| LOG.push(format!("{panic}\n").as_bytes())));
         let lines = tracing_subscriber::fmt::layer().with_writer(|| &*LOG).with_target(false);
-        let registry = tracing_subscriber::registry().with(self.filter.clone());
+        let registry =
+            tracing_subscriber::registry().with(self.filter.clone().with_target(OAUTH_LIBRARY, LevelFilter::OFF));
         let started = match self.format {
             Format::Text => registry.with(lines.with_ansi(std::io::stderr().is_terminal())).try_init(),
             Format::Json => registry.with(lines.json().flatten_event(true)).try_init(),
@@ -70,6 +71,9 @@ impl Drop for FlushLogOnDrop {
         LOG.flush();
     }
 }
+
+/// It logs codes and tokens, so no level turns it on.
+const OAUTH_LIBRARY: &str = "rmcp::transport::auth";
 
 /// A bare level applies to the gateway alone: at `debug`, libraries log headers and query parameters.
 fn parse_filter(text: &str) -> Result<Targets, &'static str> {

@@ -115,6 +115,8 @@ pub enum ReplyTo {
     Parked { ticket: String },
     /// The call has been turned away until the user has visited a page, and is then made anew.
     Again,
+    /// The same, where the page is the gateway's link to connect an account.
+    Connect,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -107,7 +107,7 @@ impl FrameRequest<'_> {
         let calling = ToolCalling { visit, tool: &tool.listed, arguments: &arguments, on_progress: &drop };
         match calling.run(Vec::new()).await {
             CallEnd::Result { whole, .. } => whole.ok_or_else(|| "The result is too large.".to_owned()),
-            CallEnd::Failure(failure) => Err(failure.content.text().into_owned()),
+            CallEnd::Other(failure) => Err(failure.content.text().into_owned()),
             CallEnd::Questions(_) => Err("The tool has a question for the user, which an app cannot ask.".to_owned()),
         }
     }

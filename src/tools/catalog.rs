@@ -17,6 +17,8 @@ const MAX_NAME: usize = 64;
 
 pub(super) struct Catalog {
     pub(super) mcp: Vec<Arc<McpTool>>,
+    /// For each server with `oauth`, the tool that connects an account, and whether that is needed.
+    pub(super) connecting: Vec<(Arc<McpTool>, bool)>,
     /// For each of the agent's servers.
     pub(super) lists: Vec<Option<Arc<List>>>,
     /// About what the tools add to a request.
@@ -34,18 +36,24 @@ pub struct McpTool {
 
 /// Those of one agent that are in use, by where their lists are in memory. The latest stays for the next run.
 #[derive(Default)]
-pub(super) struct Catalogs(Mutex<(HashMap<Vec<usize>, Weak<Catalog>>, Option<Arc<Catalog>>)>);
+pub(super) struct Catalogs(Mutex<InUse>);
+
+#[derive(Default)]
+struct InUse {
+    all: HashMap<Vec<usize>, Weak<Catalog>>,
+    latest: Option<Arc<Catalog>>,
+}
 
 impl Catalogs {
     /// `taken` are the names of the agent's other tools.
     pub(super) fn of(&self, agent: &AgentTools, lists: Vec<Option<Arc<List>>>, taken: &[&str]) -> Arc<Catalog> {
         let key: Vec<usize> =
             lists.iter().map(|list| list.as_ref().map_or(0, |list| Arc::as_ptr(list).addr())).collect();
-        if let Some(catalog) = self.0.lock().0.get(&key).and_then(Weak::upgrade) {
+        if let Some(catalog) = self.0.lock().all.get(&key).and_then(Weak::upgrade) {
             return catalog;
         }
         let catalog = Arc::new(Catalog::new(agent, lists, taken));
-        let (all, latest) = &mut *self.0.lock();
+        let InUse { all, latest } = &mut *self.0.lock();
         *latest = Some(Arc::clone(&catalog));
         all.retain(|_, catalog| catalog.strong_count() > 0);
         all.insert(key, Arc::downgrade(&catalog));
@@ -59,8 +67,20 @@ impl Catalog {
         for (server, list) in agent.servers.iter().zip(&lists) {
             mcp.extend(list.iter().flat_map(|list| &list.tools).map(|listed| Arc::new(McpTool::new(server, listed))));
         }
-        let mut catalog = Self { size: mcp.iter().map(|tool| tool.listed.size()).sum(), mcp, lists };
+        let mut catalog =
+            Self { size: mcp.iter().map(|tool| tool.listed.size()).sum(), mcp, lists, connecting: Vec::new() };
         catalog.settle_names(agent, taken);
+        for (server, list) in agent.servers.iter().zip(&catalog.lists).filter(|(server, _)| server.oauth().is_some()) {
+            let fitted = |name: String| name.chars().take(MAX_NAME).collect::<String>();
+            let mut name = fitted(format!("connect_{}", server.name));
+            if taken.contains(&name.as_str()) || catalog.mcp.iter().any(|tool| tool.name == name) {
+                name = fitted(format!("{MCP_PREFIX}{}__", server.name));
+            }
+            // No rule names it, or a list of allowed tools would keep users from ever getting those.
+            let (listed, server) = (Arc::new(ListedTool::for_connecting(&server.name)), Arc::clone(server));
+            let tool = Arc::new(McpTool { name, rule_names: Vec::new(), listed, server });
+            catalog.connecting.push((tool, list.as_ref().is_some_and(|list| list.needs_account)));
+        }
         catalog
     }
 

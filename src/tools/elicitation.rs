@@ -52,12 +52,15 @@ pub fn interrupt(call_id: Option<&str>, server: &str, asked: &Question) -> Inter
         message = format!("{message}\n{url}");
         value["url"] = url.into();
     }
+    if asked.reply_to == ReplyTo::Connect {
+        value["connect"] = true.into();
+    }
     let response_schema = question.get("requestedSchema").cloned();
     if let Some(schema) = &response_schema {
         value["requestedSchema"] = schema.clone();
     }
     let expires_at = match asked.reply_to {
-        ReplyTo::Repeat { .. } | ReplyTo::Again => None,
+        ReplyTo::Repeat { .. } | ReplyTo::Again | ReplyTo::Connect => None,
         ReplyTo::Parked { .. } => Some(humantime::format_rfc3339_seconds(SystemTime::now() + PARKING_TIME).to_string()),
     };
     Interrupt {

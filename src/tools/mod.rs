@@ -55,7 +55,7 @@ impl ToolUser {
 
     /// The same, under the name that `principal` has now.
     pub fn renamed(&self, principal: &Principal) -> Arc<Self> {
-        let renamed = |visit: &Visit| Visit::new(Behalf { principal: principal.clone(), ..(*visit.behalf).clone() });
+        let renamed = |visit: &Visit| Visit::new(visit.behalf.renamed(principal));
         Arc::new(Self { caller: self.caller.clone(), visits: self.visits.iter().map(renamed).collect() })
     }
 }
@@ -104,15 +104,7 @@ impl AgentTools {
         if !self.has_own() && !self.a2ui && self.rules.is_empty() {
             return None;
         }
-        let visit = |server: &Arc<mcp::Server>| {
-            Visit::new(Behalf {
-                server: Arc::clone(server),
-                sessions: Arc::clone(sessions),
-                principal: principal.clone(),
-                forwarded: server.per_caller().map(|per_caller| per_caller.forwarded_of(sent)).unwrap_or_default(),
-                memory: memory.split_off(0),
-            })
-        };
+        let visit = |server| Visit::new(Behalf::new(server, sessions, principal, sent, memory));
         let caller =
             RuleCaller { id: principal.caller.own_name().to_owned(), permissions: principal.permissions.clone() };
         Some(Arc::new(ToolUser { caller, visits: self.servers.iter().map(visit).collect() }))

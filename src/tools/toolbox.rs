@@ -36,12 +36,16 @@ impl Toolbox {
         self.catalog.size
     }
 
+    fn all(&self) -> impl Iterator<Item = &Arc<McpTool>> {
+        self.mcp().iter().chain(self.catalog.connecting.iter().map(|(tool, _)| tool))
+    }
+
     pub fn named(&self, name: &str) -> Option<&Arc<McpTool>> {
-        self.mcp().iter().find(|tool| tool.name == name && tool.listed.is_for_model)
+        self.all().find(|tool| tool.name == name && tool.listed.is_for_model)
     }
 
     pub fn of_server(&self, server: &str, own_name: &str) -> Option<&Arc<McpTool>> {
-        self.mcp().iter().find(|tool| tool.server.name == server && tool.listed.name == own_name)
+        self.all().find(|tool| tool.server.name == server && tool.listed.name == own_name)
     }
 
     /// Whether the gateway would answer a call of this name.
@@ -84,8 +88,8 @@ impl Toolbox {
     }
 
     fn offered(&self, agent: &AgentTools, user: &ToolUser) -> impl Iterator<Item = &Arc<McpTool>> {
-        self.mcp()
-            .iter()
-            .filter(|tool| tool.listed.is_for_model && !agent.rules.rules_out(&tool.rule_names, &user.caller))
+        let connecting = self.catalog.connecting.iter().filter(|(_, is_needed)| *is_needed).map(|(tool, _)| tool);
+        let is_open = |tool: &&Arc<McpTool>| !agent.rules.rules_out(&tool.rule_names, &user.caller);
+        self.mcp().iter().filter(|tool| tool.listed.is_for_model).filter(is_open).chain(connecting)
     }
 }

@@ -45,6 +45,10 @@ impl CallerHeaders {
         }
     }
 
+    pub fn uses(&self, name: &HeaderName) -> bool {
+        self.forwarded.contains(name) || self.identity.as_ref().is_some_and(|identity| identity.uses(name))
+    }
+
     pub fn has_identity(&self) -> bool {
         self.identity.is_some()
     }

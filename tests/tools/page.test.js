@@ -2,9 +2,12 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import { App, startSite } from "../browser/app.js";
+import { Chat } from "../e2e/support/client.js";
 import { startGateway } from "../e2e/support/gateway.js";
-import { eventually } from "../e2e/support/process.js";
+import { eventually, freePort } from "../e2e/support/process.js";
 import { jwt } from "../e2e/support/tokens.js";
+import { startPostgres } from "../replicas/cluster.js";
+import { STORE_SECRET, startAccounts } from "./accounts.js";
 import { rule, startModel } from "./model.js";
 import { appOnPipes, everythingOnPipes, startShop } from "./servers.js";
 
@@ -119,4 +122,53 @@ flow("an A2UI card renders, and its click reaches the model", async (app, press)
   await app.ready();
   await press("Take it");
   await app.shows(/I used the interface.*take_table/);
+});
+
+test("two users each connect an account, which outlasts a restart and a race to renew it, and one connects again", async (context) => {
+  const [accounts, postgres, port] = await Promise.all([startAccounts(), startPostgres(), freePort()]);
+  const config = `
+    [server]
+    public_url = "http://127.0.0.1:${port}"
+    cors_origins = ["${site.origin}"]
+    [store]
+    url = "${postgres.url}"
+    secret_env = "STORE_SECRET"
+    ${jwt.config}
+    [mcp.mail]
+    url = "${accounts.url}/open"
+    oauth = true
+    ${model.agent("chat", 'mcp = ["mail"]')}
+  `;
+  const env = { ...jwt.env, STORE_SECRET };
+  const replicas = await Promise.all([startGateway(config, { env, port }), startGateway(config, { env })]);
+  context.after(() => Promise.all([...replicas.map((replica) => replica.stop()), accounts.stop(), postgres.crash()]));
+
+  async function connect(app, account, tool = "read_mail") {
+    await app.say(`${tool} {}`);
+    const [popup] = await Promise.all([app.page.waitForEvent("popup"), app.page.getByRole("button", { name: "Connect" }).click()]);
+    await popup.getByRole("link", { name: account }).click({ noWaitAfter: true });
+  }
+  const apps = {};
+  for (const account of ["ada", "bo"]) {
+    apps[account] = await App.open(context, { site, gateway: replicas[0], transport: "rest", agentId: "chat" });
+    await connect(apps[account], account);
+    await apps[account].shows(`got: the mail of ${account}`);
+    await apps[account].ready();
+    await apps[account].assertNoErrors();
+  }
+
+  await Promise.all(replicas.map((replica) => replica.restart("SIGKILL")));
+  accounts.expireTokens();
+  const read = async (replica, { token }) => (await new Chat(replica.endpoint("chat"), { headers: { authorization: `Bearer ${token}` } }).say("read_mail {}")).text;
+  const raced = Object.entries(apps).flatMap(([account, app]) => [...replicas, ...replicas].map(async (replica) => assert.equal(await read(replica, app), `got: the mail of ${account}`)));
+  await Promise.all(raced);
+  assert.deepEqual(accounts.refreshes.toSorted(), ["ada", "bo"]);
+
+  // A page may have asked for its threads during the restart.
+  for (const app of Object.values(apps)) await app.forgetErrors();
+  accounts.revoke("ada");
+  await connect(apps.ada, "ada", "send_mail");
+  await apps.ada.shows("got: sent by ada");
+  assert.equal(await read(replicas[1], apps.bo), "got: the mail of bo");
+  for (const app of Object.values(apps)) await app.assertNoErrors();
 });

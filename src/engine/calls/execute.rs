@@ -17,7 +17,7 @@ use crate::engine::output::Output;
 use crate::engine::screening::screen_output;
 use crate::engine::stops::{Abort, Stops};
 use crate::policy::guard::OfTools;
-use crate::thread::{CallRecord, CallStatus, Executor, Question, Reply, Wait};
+use crate::thread::{CallRecord, CallStatus, Executor, Question, Reply, ReplyTo, Wait};
 use crate::tools::mcp::{CallEnd, ToolCalling};
 use crate::tools::{McpTool, ToolResult, ToolUser, Toolbox, apps, elicitation};
 
@@ -136,7 +136,7 @@ async fn run_job(mut job: Job, user: Option<&ToolUser>, progress: &mpsc::Sender<
     let (tool, arguments) = (&*job.tool.listed, &job.arguments);
     let end = match user.and_then(|user| user.visit_for(&job.tool)) {
         Some(visit) => ToolCalling { visit, tool, arguments, on_progress: &on_progress }.run(replies).await,
-        None => CallEnd::Failure(ToolResult::unavailable()),
+        None => CallEnd::Other(ToolResult::unavailable()),
     };
     News::Ended(Box::new(job), end)
 }
@@ -154,7 +154,7 @@ async fn take_result(
             let app = whole.filter(|_| !job.is_hidden).and_then(|it| apps::activity(&job.tool, &job.arguments, &it));
             (for_model, app, Some(memory))
         }
-        CallEnd::Failure(failure) => (failure, None, None),
+        CallEnd::Other(failure) => (failure, None, None),
         CallEnd::Questions(questions) => return put_questions(context, claim, job, questions, stops).await,
     };
     if let Err(abort) = screen_output(context, &mut OfTools((&mut result.content, &mut app)), stops).await {
@@ -180,7 +180,10 @@ async fn put_questions(
     for question in questions {
         let call_id = Some(job.call_id.as_str()).filter(|_| !job.is_hidden);
         let mut interrupt = OfTools(elicitation::interrupt(call_id, &job.tool.server.name, &question));
-        screen_output(context, &mut interrupt, stops).await?;
+        // The gateway's own link holds nobody's words, and a pattern could match its random text.
+        if question.reply_to != ReplyTo::Connect {
+            screen_output(context, &mut interrupt, stops).await?;
+        }
         asked.push((interrupt.0.id.clone(), question));
         claim.run.interrupts.push(interrupt.0);
     }

@@ -17,6 +17,7 @@ use crate::agui::{Message, json};
 use crate::clock::Millis;
 use crate::config::Config;
 use crate::front::approvals::{self, Approval};
+use crate::front::connections::Connection;
 use crate::front::context::Context;
 use crate::front::feedback::RatedMessage;
 use crate::front::files::ListedFile;
@@ -72,11 +73,12 @@ pub fn schema(generator: &mut SchemaGenerator) -> Schema {
     });
     json_schema!({
         "type": "object",
-        "required": ["caller", "threads", "files", "usage", "audit"],
+        "required": ["caller", "threads", "files", "connections", "usage", "audit"],
         "properties": {
             "caller": {"type": "string"},
             "threads": {"type": "array", "items": thread},
             "files": {"type": "array", "items": file},
+            "connections": generator.subschema_for::<Vec<Connection>>(),
             "usage": generator.subschema_for::<Vec<ReportRow>>(),
             "audit": generator.subschema_for::<Vec<Audited>>(),
         },
@@ -118,7 +120,10 @@ impl Export {
         self.write_threads().await?;
         self.text("],\n\"files\":[").await?;
         self.write_files().await?;
-        self.text("],\n\"usage\":").await?;
+        self.text("],\n\"connections\":").await?;
+        let grants = self.metered().in_turn(self.store.grants(&self.caller)).await?;
+        self.value(&Vec::from_iter(grants.into_iter().map(Connection::from))).await?;
+        self.text(",\n\"usage\":").await?;
         self.write_usage().await?;
         self.text(",\n\"audit\":[").await?;
         self.write_audit().await?;

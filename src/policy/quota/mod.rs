@@ -27,6 +27,7 @@ pub struct Quotas {
     rate: RateLimiter,
     refusals: RateLimiter,
     visitors: RateLimiter,
+    connecting: RateLimiter,
     feedback: RateLimiter,
     running: Arc<Mutex<Running>>,
     holds: Holds,
@@ -182,6 +183,15 @@ impl Quotas {
         spend(&self.feedback, caller, "ratings a minute are taken")
     }
 
+    /// Bounds the codes that one caller has a provider look at, on this replica.
+    pub fn spend_on_connecting(&self, caller: &str) -> Result<(), Refusal> {
+        const MOST: NonZeroU32 = NonZeroU32::MIN.saturating_add(29);
+        match self.connecting.allows(Rate { per_minute: MOST, burst: MOST }, caller) {
+            true => Ok(()),
+            false => Err(Cause::RateLimited.because(format!("at most {MOST} accounts a minute are connected"))),
+        }
+    }
+
     pub fn running(&self) -> usize {
         self.running.lock().total
     }
@@ -190,6 +200,7 @@ impl Quotas {
         self.rate.evict_idle();
         self.refusals.evict_idle();
         self.visitors.evict_idle();
+        self.connecting.evict_idle();
         self.feedback.evict_idle();
     }
 }

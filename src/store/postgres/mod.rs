@@ -7,6 +7,7 @@ mod cluster;
 mod commits;
 mod deletion;
 mod files;
+mod grants;
 mod history;
 mod ledger;
 mod migrate;

@@ -184,3 +184,19 @@ CREATE TABLE feedback (
 );
 CREATE INDEX feedback_by_run ON feedback (rating, run_started_at, thread);
 CREATE INDEX feedback_by_time ON feedback (updated_at, thread, message);
+
+-- One replica at a time renews a grant, until `locked_until`.
+CREATE TABLE grants (
+    owner text NOT NULL,
+    server text NOT NULL,
+    version text NOT NULL,
+    connected_at bigint NOT NULL,
+    used_at bigint NOT NULL,
+    scopes text NOT NULL,
+    sealed bytea NOT NULL,
+    locked_until bigint NOT NULL,
+    PRIMARY KEY (owner, server)
+);
+CREATE INDEX grants_by_use ON grants (used_at);
+
+CREATE TABLE registrations (id text PRIMARY KEY, expires_at bigint NOT NULL, sealed bytea NOT NULL);

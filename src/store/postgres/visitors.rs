@@ -20,6 +20,7 @@ impl Visitors for Postgres {
             if query(&db, ledger::FENCE, &[&digest_of(visitor), &FOR_GOOD, &FOR_GOOD]).await?.is_empty() {
                 return Ok(Claimed::Before);
             }
+            query(&db, "DELETE FROM grants WHERE owner = $1", &[&escape(visitor)]).await?;
             let names: Params<'_> = &[&escape(heir), &escape(visitor)];
             let threads = query(&db, "UPDATE threads SET owner = $1 WHERE owner = $2 RETURNING 1", names).await?.len();
             let files = query(&db, "UPDATE files SET caller = $1 WHERE caller = $2 RETURNING 1", names).await?.len();

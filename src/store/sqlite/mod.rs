@@ -5,6 +5,7 @@ mod connections;
 pub(super) mod database;
 mod deletion;
 mod files;
+mod grants;
 mod history;
 mod ledger;
 mod migrate;

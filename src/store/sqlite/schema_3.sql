@@ -164,3 +164,19 @@ CREATE TABLE feedback (
 ) STRICT;
 CREATE INDEX feedback_by_run ON feedback (rating, run_started_at, thread);
 CREATE INDEX feedback_by_time ON feedback (updated_at, thread, message);
+
+-- One process at a time renews a grant, until `locked_until`.
+CREATE TABLE grants (
+    owner TEXT NOT NULL,
+    server TEXT NOT NULL,
+    version TEXT NOT NULL,
+    connected_at INTEGER NOT NULL,
+    used_at INTEGER NOT NULL,
+    scopes TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    locked_until INTEGER NOT NULL,
+    PRIMARY KEY (owner, server)
+) STRICT;
+CREATE INDEX grants_by_use ON grants (used_at);
+
+CREATE TABLE registrations (id TEXT PRIMARY KEY, expires_at INTEGER NOT NULL, sealed BLOB NOT NULL) STRICT;

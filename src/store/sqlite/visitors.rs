@@ -19,6 +19,7 @@ impl Visitors for Sqlite {
                 return Ok(Claimed::Erased);
             }
             db.execute("REPLACE INTO erasures VALUES (?, ?)", params![digest_of(&visitor), FOR_GOOD])?;
+            db.execute("DELETE FROM grants WHERE owner = ?", [&visitor])?;
             let threads = db.execute("UPDATE threads SET owner = ? WHERE owner = ?", [&heir, &visitor])?;
             let files = db.execute("UPDATE files SET caller = ? WHERE caller = ?", [&heir, &visitor])?;
             Ok(Claimed::Now { threads, files })

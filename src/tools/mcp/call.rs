@@ -1,6 +1,8 @@
 //! One call of a tool, up to its result or to a question that only the user can answer.
 
-use serde::Deserialize;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
@@ -38,7 +40,8 @@ pub enum CallEnd {
         whole: Option<Value>,
         memory: Reservation,
     },
-    Failure(ToolResult),
+    /// The gateway's own words.
+    Other(ToolResult),
     Questions(Vec<Question>),
 }
 
@@ -68,13 +71,19 @@ impl ToolCalling<'_> {
                 ReplyTo::Parked { ticket } => match self.visit.behalf.sessions.parking.take(ticket) {
                     Some(parked) => return self.go_on(parked, reply.response.clone()).await,
                     None if self.tool.is_repeatable => {}
-                    None => return CallEnd::Failure(ToolResult::unknown("The call was cut off while it waited")),
+                    None => return CallEnd::Other(ToolResult::unknown("The call was cut off while it waited")),
                 },
-                ReplyTo::Again if reply.response["action"] == "accept" => {}
-                ReplyTo::Again => return CallEnd::Failure(ToolResult::declined(None)),
+                ReplyTo::Again | ReplyTo::Connect if reply.response["action"] == "accept" => {}
+                ReplyTo::Again | ReplyTo::Connect => return CallEnd::Other(ToolResult::declined(None)),
             }
         }
-        replies.retain(|reply| reply.question.reply_to != ReplyTo::Again);
+        if self.tool.is_for_connecting() {
+            return match self.visit.find_account().await {
+                Ok(()) => CallEnd::Other(ToolResult::text("The account is connected, and you now have its tools.")),
+                Err(fault) => self.failure(fault).await,
+            };
+        }
+        replies.retain(|reply| !matches!(reply.question.reply_to, ReplyTo::Again | ReplyTo::Connect));
         let is_afresh = round.responses.is_empty();
         self.make_rounds(round, replies, is_afresh).await
     }
@@ -87,7 +96,7 @@ impl ToolCalling<'_> {
         match ended {
             Ok(Ended::Answer(answer)) => self.result(answer.tree().await).await,
             Ok(Ended::Otherwise(end)) => end,
-            Err(fault) => self.failure(fault),
+            Err(fault) => self.failure(fault).await,
         }
     }
 
@@ -111,10 +120,10 @@ impl ToolCalling<'_> {
                     to_replay = replies;
                     Round::default()
                 }
-                (Err(fault), _) => return self.failure(fault),
+                (Err(fault), _) => return self.failure(fault).await,
             };
         }
-        CallEnd::Failure(ToolResult::failed("The tool kept asking to be called again."))
+        CallEnd::Other(ToolResult::failed("The tool kept asking to be called again."))
     }
 
     /// A 404 may be a proxy's, after the tool has run. So the call is sent again only if its session is really gone.
@@ -124,7 +133,7 @@ impl ToolCalling<'_> {
             begun.map_err(|fault| if fault.is_passing() { fault } else { Fault::NotSent(fault.to_string()) })
         };
         let call = begin(params.clone()).await?;
-        let session = std::sync::Arc::clone(&call.session);
+        let session = Arc::clone(&call.session);
         match self.follow(call, to_replay).await {
             Err(fault) if fault.has_status(&[400, 404, 410]) && session.connection.has_state() => {
                 match self.visit.is_gone(&session).await {
@@ -154,7 +163,7 @@ impl ToolCalling<'_> {
         loop {
             let Ok(event) = timeout(patience, call.request.next()).await else {
                 let too_long = ToolResult::unknown("The tool took too long and was cancelled");
-                return Ok(Ended::Otherwise(CallEnd::Failure(too_long)));
+                return Ok(Ended::Otherwise(CallEnd::Other(too_long)));
             };
             patience = behalf.server.idle_timeout;
             match event {
@@ -179,12 +188,12 @@ impl ToolCalling<'_> {
             Err(too_large) => match without_structure(too_large).await {
                 Some((result, memory, structured)) => (result, memory, Some(structured)),
                 None => {
-                    return CallEnd::Failure(ToolResult::failed("The tool ran, but its result is too large to read."));
+                    return CallEnd::Other(ToolResult::failed("The tool ran, but its result is too large to read."));
                 }
             },
         };
         if !result.is_object() {
-            return self.failure(Fault::lost("the result is no object"));
+            return self.failure(Fault::lost("the result is no object")).await;
         }
         aside(&memory.clone(), move || {
             let for_model = ToolResult::from_mcp(&result, structured.as_deref(), has_app, limit);
@@ -193,8 +202,30 @@ impl ToolCalling<'_> {
         .await
     }
 
+    async fn ask_to_connect(&self, challenge: &str) -> CallEnd {
+        let behalf = &self.visit.behalf;
+        let (Some(oauth), Some(store)) = (behalf.server.oauth(), behalf.store_for_grants()) else {
+            return CallEnd::Other(ToolResult::failed(
+                "The tool is only for users who have signed in, so it was not run.",
+            ));
+        };
+        let server = behalf.server.name.as_str();
+        match oauth.link(&behalf.principal.caller.owner, challenge, &**store).await {
+            Ok(link) => {
+                let params =
+                    json!({"mode": "url", "message": format!("Connect your {server} account."), "url": link.as_str()});
+                CallEnd::Questions(vec![Question { params, reply_to: ReplyTo::Connect }])
+            }
+            Err(error) => {
+                let cause = behalf.describe(&Fault::NotSent(format!("{error:#}")));
+                tracing::warn!(server, cause, "no link to connect an account could be made");
+                CallEnd::Other(ToolResult::failed("The account cannot be connected now, so the tool was not run."))
+            }
+        }
+    }
+
     /// The server's own words are for the model. A broken connection's are not, since they name addresses.
-    fn failure(&self, fault: Fault) -> CallEnd {
+    async fn failure(&self, fault: Fault) -> CallEnd {
         let behalf = &self.visit.behalf;
         let own_words = |error: RpcError| ToolResult::failed(shortened(error.message, behalf.server.result_size));
         let not_run = |why: &str| ToolResult::failed(format!("{why}, so the tool was not run."));
@@ -207,11 +238,12 @@ impl ToolCalling<'_> {
             Fault::Error(error) if error.is_lost_answer() => {
                 ToolResult::unknown("The tool's server got no answer in time")
             }
-            Fault::Error(error) => return CallEnd::Failure(own_words(error.clone())),
+            Fault::Error(error) => return CallEnd::Other(own_words(error.clone())),
             Fault::Refused { .. } if fault.has_status(&[401, 403]) => not_run("The tool's server refused access"),
             Fault::Refused { .. } if fault.is_passing() => not_run("The tool's server is too busy now"),
-            Fault::Refused { error: Some(error), .. } => return CallEnd::Failure(own_words(error.clone())),
+            Fault::Refused { error: Some(error), .. } => return CallEnd::Other(own_words(error.clone())),
             Fault::Refused { .. } => not_run("The tool's server refused the call"),
+            Fault::NeedsAccount(challenge) => return Box::pin(self.ask_to_connect(challenge)).await,
             Fault::NotSent(_) => not_run("The tool's server could not be reached"),
             Fault::Full(_) => not_run("Too many people are using tools now"),
             Fault::Lost(_) => ToolResult::unknown("The tool's server gave no answer that could be read"),
@@ -220,17 +252,17 @@ impl ToolCalling<'_> {
         let cause = match fault {
             Fault::Refused { status, .. } => status.to_string(),
             Fault::Full(limit) => limit.to_owned(),
-            Fault::NotSent(_) => behalf.describe(&fault),
+            Fault::NotSent(_) | Fault::NeedsAccount(_) => behalf.describe(&fault),
             Fault::Error(_) | Fault::Lost(_) => "no answer that could be read".to_owned(),
         };
         tracing::warn!(server = behalf.server.name, tool = self.tool.name, cause, "an MCP call got no result");
-        CallEnd::Failure(result)
+        CallEnd::Other(result)
     }
 }
 
 /// For a result whose tree is too large: the tree of the rest, and its structured content as text.
 async fn without_structure(result: Weighed) -> Option<(Value, Reservation, Box<RawValue>)> {
-    #[derive(Deserialize, serde::Serialize)]
+    #[derive(Deserialize, Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Members<'a> {
         #[serde(borrow)]
@@ -263,7 +295,7 @@ fn next_round(result: &Value, to_replay: &mut Vec<Reply>) -> Result<Round, Box<C
     let requests = result["inputRequests"].as_object().cloned().unwrap_or_default();
     let is_too_much = requests.len() > MAX_QUESTIONS || json::size_within(result, MAX_QUESTIONS_SIZE).is_none();
     if is_too_much || requests.values().any(|request| request["method"] != "elicitation/create") {
-        return Err(CallEnd::Failure(ToolResult::failed("The tool asked for something that cannot be given.")).into());
+        return Err(CallEnd::Other(ToolResult::failed("The tool asked for something that cannot be given.")).into());
     }
     let request_state = result["requestState"].as_str().map(str::to_owned);
     let replayed = |(key, request): (&String, &Value)| Some((key.clone(), take_reply(to_replay, &request["params"])?));

@@ -16,6 +16,9 @@ pub(super) enum Fault {
     /// The status says that nothing was done.
     #[error("the server answered HTTP {}{}", status.as_u16(), error.as_ref().map(|it| format!(": {it}")).unwrap_or_default())]
     Refused { status: StatusCode, error: Option<RpcError> },
+    /// The server wants a grant of the caller's, or more scope. This is its `WWW-Authenticate`.
+    #[error("the server wants an account, which only a caller with a credential can connect")]
+    NeedsAccount(String),
     #[error("the server answered: {0}")]
     Error(RpcError),
     /// The server may have acted on it.
@@ -63,7 +66,8 @@ impl Fault {
 
     /// Whether it says nothing about the session, or about what the server speaks.
     pub(super) fn is_passing(&self) -> bool {
-        matches!(self, Self::NotSent(_) | Self::Full(_)) || self.has_status(&[401, 403, 429, 503, 529])
+        matches!(self, Self::NotSent(_) | Self::Full(_) | Self::NeedsAccount(_))
+            || self.has_status(&[401, 403, 429, 503, 529])
     }
 }
 

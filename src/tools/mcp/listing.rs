@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -41,6 +41,8 @@ pub struct List {
     pub tools: Vec<Arc<ListedTool>>,
     /// What the server wants a model to know.
     pub instructions: Option<Arc<str>>,
+    /// The server lists nothing until the caller has connected an account.
+    pub needs_account: bool,
     memory: Reservation,
 }
 
@@ -133,7 +135,7 @@ pub(super) async fn read(session: &Session, behalf: &Arc<Behalf>) -> Result<(Arc
     let memory = connection.memory.split_off(0);
     let no_room = |_| Fault::Full("there is no memory for its list of tools");
     memory.grow(size.min(MAX_LIST) * 2 + size.min(MAX_SCHEMA) * 32).await.map_err(no_room)?;
-    let list = List { tools: Vec::new(), instructions, memory: memory.clone() };
+    let list = List { tools: Vec::new(), instructions, needs_account: false, memory: memory.clone() };
     let (list, left_out) = aside(&memory, move || list.filled_from(&pages, mirrors)).await;
     if left_out > 0 || params.is_some() {
         let server = server.name.as_str();
@@ -168,6 +170,11 @@ impl Page {
 }
 
 impl List {
+    pub(super) fn without_account() -> Arc<Self> {
+        static ONLY: LazyLock<Arc<List>> = LazyLock::new(|| Arc::new(List { needs_account: true, ..List::default() }));
+        Arc::clone(&ONLY)
+    }
+
     /// Also returns how many tools are left out.
     fn filled_from(mut self, pages: &[Page], mirrors: bool) -> (Self, usize) {
         let (mut room, mut in_all) = (MAX_LIST, 0);
@@ -188,6 +195,28 @@ impl List {
 }
 
 impl ListedTool {
+    /// Stands in for the tools of a server that lists none without an account. No real tool has its empty name.
+    pub fn for_connecting(server: &str) -> Self {
+        Self {
+            name: String::new(),
+            description: format!(
+                "Asks the user to connect their {server} account. Call it when you need {server}: its tools are \
+                 offered to you only afterwards."
+            ),
+            parameters: json!({"type": "object", "properties": {}}).into(),
+            is_read_only: true,
+            is_repeatable: true,
+            app_resource: None,
+            is_for_model: true,
+            is_for_app: false,
+            mirrored: Mirrored::default(),
+        }
+    }
+
+    pub(super) fn is_for_connecting(&self) -> bool {
+        self.name.is_empty()
+    }
+
     fn parse(entry: &RawValue, mirrors: bool) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]

@@ -13,6 +13,7 @@ mod inbox;
 mod listing;
 mod message;
 mod mirrored;
+mod oauth;
 mod parking;
 mod places;
 mod remote;
@@ -27,16 +28,19 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use url::Url;
 
 pub use self::call::{CallEnd, ToolCalling};
 use self::child::Program;
 use self::handshake::Speech;
 use self::listing::Lists;
 pub use self::listing::{List, ListedTool};
+pub use self::oauth::{NotConnected, OAuth, Pending, client_document};
 pub use self::parking::PARKING_TIME;
 use self::remote::Remote;
 pub use self::sessions::{Sessions, descriptors_within};
 pub use self::visit::{Behalf, Visit};
+use crate::credentials::Seal;
 use crate::toml_reader::Section;
 use crate::upstream::CallerHeaders;
 
@@ -44,11 +48,18 @@ use crate::upstream::CallerHeaders;
 #[derive(Default)]
 pub struct Servers(Vec<(String, Option<Arc<Server>>)>);
 
+/// What servers need of the configuration's other tables.
+pub struct Settings<'a> {
+    pub most_processes: usize,
+    pub public_url: Option<&'a Url>,
+    pub seal: Option<&'a Seal>,
+}
+
 impl Servers {
-    pub fn read(table: &mut Section<'_>, most_processes: usize) -> Self {
+    pub fn read(table: &mut Section<'_>, settings: &Settings<'_>) -> Self {
         let mut servers = Vec::new();
         for name in table.keys() {
-            let server = table.table(&name).and_then(|mut section| Server::read(&name, &mut section, most_processes));
+            let server = table.table(&name).and_then(|mut section| Server::read(&name, &mut section, settings));
             servers.push((name, server.map(Arc::new)));
         }
         Self(servers)
@@ -86,7 +97,7 @@ enum Transport {
 }
 
 impl Server {
-    fn read(name: &str, section: &mut Section<'_>, most_processes: usize) -> Option<Self> {
+    fn read(name: &str, section: &mut Section<'_>, settings: &Settings<'_>) -> Option<Self> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         if name.is_empty() || !is_plain || name.contains("__") || name.ends_with('_') {
             section.problem("", "a server's name is part of its tools' names: use letters, digits, - and a single _");
@@ -96,8 +107,10 @@ impl Server {
         let connect_timeout =
             section.duration("connect_timeout").unwrap_or(Duration::from_secs(if is_child { 60 } else { 10 }));
         let transport = match (section.is_blank("url"), is_child) {
-            (false, false) => Remote::read(section, connect_timeout).map(|remote| Transport::Remote(Box::new(remote))),
-            (true, true) => Program::read(section, most_processes).map(Transport::Child),
+            (false, false) => {
+                Remote::read(section, name, connect_timeout, settings).map(|remote| Transport::Remote(Box::new(remote)))
+            }
+            (true, true) => Program::read(section, settings.most_processes).map(Transport::Child),
             _ => {
                 section.problem("", "needs either url, or command as a list such as [\"uvx\", \"mcp-server-time\"]");
                 None
@@ -131,6 +144,10 @@ impl Server {
             Transport::Remote(remote) => Some(remote),
             Transport::Child(_) => None,
         }
+    }
+
+    pub fn oauth(&self) -> Option<&Arc<OAuth>> {
+        self.remote()?.oauth.as_ref()
     }
 
     pub fn per_caller(&self) -> Option<&CallerHeaders> {

@@ -5,20 +5,21 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, Method, StatusCode};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use url::Url;
 
-use super::Behalf;
 use super::fault::Fault;
 use super::message::MAX_MESSAGE;
+use super::{Behalf, OAuth, Settings};
 use crate::credentials::Credentials;
 use crate::toml_reader::{Secret, Section, without_secrets};
-use crate::upstream::{CallerHeaders, Endpoint, Proxy, Response, Settings, Transport, read_headers};
+use crate::upstream::{self, CallerHeaders, Endpoint, Proxy, Response, Transport, read_headers};
 
 pub(super) struct Remote {
     pub(super) url: Url,
     pub(super) per_caller: CallerHeaders,
+    pub(super) oauth: Option<Arc<OAuth>>,
     endpoint: Arc<Endpoint>,
     transport: Transport,
     headers: HeaderMap,
@@ -38,7 +39,12 @@ pub(super) struct HttpRequest {
 }
 
 impl Remote {
-    pub(super) fn read(section: &mut Section<'_>, connect_timeout: Duration) -> Option<Self> {
+    pub(super) fn read(
+        section: &mut Section<'_>,
+        name: &str,
+        connect_timeout: Duration,
+        settings: &Settings<'_>,
+    ) -> Option<Self> {
         let (url, endpoint) = section.parsed("url", |text| match Url::parse(text) {
             Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
                 url.set_fragment(None);
@@ -47,7 +53,7 @@ impl Remote {
             _ => Err("must be an http:// or https:// URL, such as http://127.0.0.1:9000/mcp".to_owned()),
         })?;
         let (headers, secrets) = read_headers(section, AUTHORIZATION);
-        let transport = Transport::new(Settings {
+        let transport = Transport::new(upstream::Settings {
             // A server that cannot be reached is then told from one that is silent.
             connect_timeout: connect_timeout.mul_f64(0.9),
             uses_tls: endpoint.uses_tls(),
@@ -55,8 +61,14 @@ impl Remote {
             proxy: section.parsed("proxy", Proxy::parse),
             frame_limit: MAX_MESSAGE,
         });
+        let per_caller = CallerHeaders::read(section, &headers);
+        let oauth = OAuth::read(section, name, &url, &headers, settings).map(Arc::new);
+        if oauth.is_some() && per_caller.uses(&AUTHORIZATION) {
+            section.problem("oauth", "needs the Authorization header, which `identity` or `forward_headers` has");
+        }
         Some(Self {
-            per_caller: CallerHeaders::read(section, &headers),
+            per_caller,
+            oauth,
             credentials: Credentials::read(section, &headers),
             wants_other_slash: AtomicBool::new(false),
             url,
@@ -68,12 +80,44 @@ impl Remote {
     }
 
     pub(super) fn names_callers(&self) -> bool {
-        self.per_caller.has_identity() || self.per_caller.forwards_any()
+        self.per_caller.has_identity() || self.per_caller.forwards_any() || self.oauth.is_some()
     }
 
-    /// Returns the response, whatever its status. The operator's own headers beat those of the caller.
+    /// Returns the response, whatever its status, unless that calls for an account.
     pub(super) async fn send(&self, behalf: &Behalf, request: &HttpRequest) -> Result<Response, Fault> {
+        if self.oauth.is_none() {
+            return self.send_with(None, behalf, request).await;
+        }
+        let token = behalf.account.access(behalf, None).await?.map(|access| access.token);
+        let mut response = self.send_with(token.as_ref(), behalf, request).await?;
+        // A 401 means that nothing was done, and a token can be revoked before it expires.
+        if response.status() == StatusCode::UNAUTHORIZED
+            && token.is_some()
+            && let Some(renewed) = behalf.account.access(behalf, token.as_ref()).await?
+        {
+            response = self.send_with(Some(&renewed.token), behalf, request).await?;
+        }
+        let challenges = response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
+        let challenge = challenges.collect::<Vec<_>>().join(", ");
+        match response.status() {
+            StatusCode::UNAUTHORIZED => Err(Fault::NeedsAccount(challenge)),
+            StatusCode::FORBIDDEN if challenge.contains("insufficient_scope") => Err(Fault::NeedsAccount(challenge)),
+            _ => Ok(response),
+        }
+    }
+
+    /// The operator's own headers beat those of the caller.
+    async fn send_with(
+        &self,
+        token: Option<&Secret>,
+        behalf: &Behalf,
+        request: &HttpRequest,
+    ) -> Result<Response, Fault> {
         let mut headers = behalf.headers();
+        if let Some(mut value) = token.and_then(|it| HeaderValue::try_from(format!("Bearer {}", it.expose())).ok()) {
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
         headers.extend(self.headers.clone());
         headers.extend(request.headers.clone());
         let link = self.transport.link(Arc::clone(&self.endpoint), headers)?.signed_in_with(self.credentials.clone());

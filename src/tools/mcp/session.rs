@@ -96,7 +96,7 @@ impl Session {
 
     /// The list, and [`Session::list_changes`] from before it was read. Runs that want it at once share one request.
     pub(super) async fn list(&self, behalf: &Arc<Behalf>) -> Result<(Arc<List>, u64), Fault> {
-        let (wanted_at, standing) = (Instant::now(), behalf.standing());
+        let (wanted_at, standing) = (Instant::now(), behalf.standing().await?);
         let mut kept = self.kept.lock().await;
         if let Some(kept) = kept.as_ref().filter(|kept| kept.standing == standing && self.holds(kept, wanted_at)) {
             return Ok((Arc::clone(&kept.list), kept.changes));

@@ -19,6 +19,7 @@ use super::parking::Parking;
 use super::places::{Place, Places};
 use super::session::Session;
 use super::{Behalf, Server, ServerKey};
+use crate::store::Store;
 
 /// Past this, an idle session is ended for each new one.
 const MAX_SESSIONS: usize = 4096;
@@ -45,6 +46,8 @@ type Opening = Shared<BoxFuture<'static, Result<Arc<Session>, Fault>>>;
 type Key = (ServerKey, Option<String>);
 
 pub struct Sessions {
+    /// Has callers' grants.
+    pub(super) store: Option<Arc<dyn Store>>,
     slots: Mutex<HashMap<Key, Slot>>,
     pub(super) parking: Arc<Parking>,
     processes: Places,
@@ -57,6 +60,7 @@ pub struct Sessions {
 
 struct Slot {
     opening: Opening,
+    server: String,
     is_child: bool,
     /// The name that limits know its person by.
     caller: String,
@@ -78,11 +82,12 @@ impl Slot {
     }
 }
 
-impl Default for Sessions {
-    fn default() -> Self {
+impl Sessions {
+    pub fn new(store: Option<Arc<dyn Store>>) -> Self {
         let open_files = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
         let most_descriptors = usize::try_from(descriptors_within(open_files)).unwrap_or(usize::MAX);
         Self {
+            store,
             slots: Mutex::default(),
             parking: Arc::new(Parking::within(most_descriptors / 4)),
             processes: Places::default(),
@@ -92,9 +97,7 @@ impl Default for Sessions {
             closing: CancellationToken::new(),
         }
     }
-}
 
-impl Sessions {
     /// The person's session, which is opened if need be.
     pub(super) async fn get(&self, behalf: &Arc<Behalf>) -> Result<Arc<Session>, Fault> {
         loop {
@@ -130,6 +133,7 @@ impl Sessions {
         let memory = if key.1.is_some() { behalf.memory.clone() } else { behalf.memory.for_another(EVERYBODY) };
         let slot = |opening| Slot {
             opening,
+            server: behalf.server.name.clone(),
             is_child: behalf.server.remote().is_none(),
             caller: memory.caller().unwrap_or_default().to_owned(),
             owner: key.1.as_ref().map(|_| behalf.principal.caller.owner.clone()),
@@ -213,6 +217,11 @@ impl Sessions {
     pub fn end_those_of(&self, owner: &str) {
         self.parking.cancel_those_of(owner);
         self.slots.lock().retain(|_, slot| slot.owner.as_deref() != Some(owner));
+    }
+
+    /// For a caller who has disconnected their account.
+    pub fn end_those_with(&self, server: &str, owner: &str) {
+        self.slots.lock().retain(|_, slot| slot.server != server || slot.owner.as_deref() != Some(owner));
     }
 
     /// Returns once every child has ended.

@@ -12,26 +12,55 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::OpenRequest;
 use super::fault::Fault;
+use super::oauth::Account;
 use super::places::Place;
 use super::session::Session;
 use super::{List, ListedTool, Server, Sessions, Transport};
 use crate::auth::Principal;
 use crate::memory::Reservation;
+use crate::store::Store;
 use crate::toml_reader::{Secret, without_secrets};
 
 /// On whose behalf a request is made, from which its credentials are made anew each time.
-#[derive(Clone)]
 pub struct Behalf {
     pub server: Arc<Server>,
-    pub sessions: Arc<Sessions>,
-    pub principal: Principal,
+    pub(super) sessions: Arc<Sessions>,
+    pub(super) principal: Principal,
     /// Those of the caller's headers that the operator lists.
-    pub forwarded: HeaderMap,
+    forwarded: HeaderMap,
     /// It holds nothing, and names whom memory is charged to.
-    pub memory: Reservation,
+    pub(super) memory: Reservation,
+    pub(super) account: Account,
 }
 
 impl Behalf {
+    pub fn new(
+        server: &Arc<Server>,
+        sessions: &Arc<Sessions>,
+        principal: &Principal,
+        sent: &HeaderMap,
+        memory: &Reservation,
+    ) -> Self {
+        Self {
+            server: Arc::clone(server),
+            sessions: Arc::clone(sessions),
+            principal: principal.clone(),
+            forwarded: server.per_caller().map(|per_caller| per_caller.forwarded_of(sent)).unwrap_or_default(),
+            memory: memory.split_off(0),
+            account: Account::default(),
+        }
+    }
+
+    /// The same, under the name that `principal` has now.
+    pub fn renamed(&self, principal: &Principal) -> Self {
+        Self::new(&self.server, &self.sessions, principal, &self.forwarded, &self.memory)
+    }
+
+    /// `None` for a caller with no credential, who cannot have an account.
+    pub(super) fn store_for_grants(&self) -> Option<&Arc<dyn Store>> {
+        self.sessions.store.as_ref().filter(|_| !self.principal.caller.is_anonymous())
+    }
+
     /// Each has sessions of their own.
     pub(super) fn person(&self) -> &str {
         self.principal.caller.user_id()
@@ -49,8 +78,9 @@ impl Behalf {
     }
 
     /// Stands for all but the person that the server is told, any of which may decide what tools it lists.
-    pub(super) fn standing(&self) -> u64 {
+    pub(super) async fn standing(&self) -> Result<u64, Fault> {
         let mut hasher = DefaultHasher::new();
+        self.account.access(self, None).await?.map(|access| access.connected_at).hash(&mut hasher);
         if let Some(per_caller) = self.server.per_caller() {
             self.forwarded.iter().for_each(|header| header.hash(&mut hasher));
             per_caller.has_identity().then_some(&self.principal.permissions).hash(&mut hasher);
@@ -61,7 +91,7 @@ impl Behalf {
                 .map(Secret::expose)
                 .hash(&mut hasher);
         }
-        hasher.finish()
+        Ok(hasher.finish())
     }
 
     pub(super) async fn descriptors(&self, count: usize) -> Result<Place, Fault> {
@@ -72,7 +102,9 @@ impl Behalf {
     pub(super) fn describe(&self, fault: &Fault) -> String {
         const KEPT: usize = 1 << 10;
         let mut text = match &self.server.transport {
-            Transport::Remote(remote) => remote.without_secrets(fault.to_string(), &self.headers()),
+            Transport::Remote(remote) => {
+                remote.without_secrets(self.account.without_token(fault.to_string()), &self.headers())
+            }
             Transport::Child(program) => {
                 without_secrets(fault.to_string(), program.secrets.iter().map(Secret::expose), &HeaderMap::new())
             }
@@ -93,6 +125,8 @@ struct Held {
     session: Option<Arc<Session>>,
     /// [`Session::list_changes`] when the run's list was read.
     changes: u64,
+    /// The caller has connected an account since.
+    has_connected: bool,
 }
 
 /// A `tools/call` that has been sent. Dropping it before its answer cancels it.
@@ -108,18 +142,34 @@ impl Visit {
 
     /// The error is for the operator.
     pub async fn list(&self) -> Result<Arc<List>, String> {
+        self.held.lock().has_connected = false;
+        match self.try_to_list().await {
+            Err(Fault::NeedsAccount(_)) if self.behalf.store_for_grants().is_some() => Ok(List::without_account()),
+            listed => listed.map_err(|fault| self.behalf.describe(&fault)),
+        }
+    }
+
+    /// Succeeds if the caller has connected an account by now. The run then lists the server's tools anew.
+    pub(super) async fn find_account(&self) -> Result<(), Fault> {
+        self.behalf.account.forget().await;
+        self.try_to_list().await?;
+        self.held.lock().has_connected = true;
+        Ok(())
+    }
+
+    async fn try_to_list(&self) -> Result<Arc<List>, Fault> {
         let Behalf { server, sessions, .. } = &*self.behalf;
         if let Some(list) = server.lists.of_a_new_child().filter(|_| !sessions.has_one(&self.behalf)) {
             return Ok(list);
         }
         let mut is_first_try = true;
         loop {
-            let session = self.session().await.map_err(|fault| self.behalf.describe(&fault))?;
+            let session = self.session().await?;
             let Ok(listed) = timeout(server.connect_timeout, session.list(&self.behalf)).await else {
                 if session.connection.is_duplex() && session.connection.inbox.is_empty() {
                     self.forget(&session);
                 }
-                return Err("no list of tools within connect_timeout".to_owned());
+                return Err(Fault::NotSent("no list of tools within connect_timeout".to_owned()));
             };
             match listed {
                 Ok((list, changes)) => {
@@ -130,10 +180,14 @@ impl Visit {
                     return Ok(list);
                 }
                 // A kept session shows only now that its server has been restarted, or replaced by another.
-                Err(fault) if is_first_try && !fault.is_passing() && self.is_gone(&session).await => {
+                Err(fault)
+                    if is_first_try
+                        && (!fault.is_passing() || fault.has_status(&[403]))
+                        && self.is_gone(&session).await =>
+                {
                     server.speech.lock().take_if(|_| session.connection.is_modern() && server.remote().is_some());
                 }
-                Err(fault) => return Err(self.behalf.describe(&fault)),
+                Err(fault) => return Err(fault),
             }
             is_first_try = false;
         }
@@ -142,7 +196,7 @@ impl Visit {
     /// Whether the server has said that its tools have changed.
     pub fn is_out_of_date(&self) -> bool {
         let held = self.held.lock();
-        held.session.as_ref().is_some_and(|session| session.list_changes() != held.changes)
+        held.has_connected || held.session.as_ref().is_some_and(|session| session.list_changes() != held.changes)
     }
 
     /// The error is for the page.
@@ -203,7 +257,7 @@ impl Visit {
         let method = if connection.is_modern() { "server/discover" } else { "ping" };
         let is_gone = !connection.has_state()
             || match timeout(PATIENCE, connection.request(&self.behalf, method, json!({}))).await {
-                Ok(Err(fault)) if fault.has_status(&[400, 404, 410]) => true,
+                Ok(Err(fault)) if fault.has_status(&[400, 403, 404, 410]) => true,
                 _ => session.is_closed(),
             };
         if is_gone {

@@ -27,6 +27,24 @@ function Form({ schema, onAnswer }) {
   );
 }
 
+/** As in docs/tools.md. */
+function connect({ url, server }) {
+  const gateway = new URL(runtimeUrl).origin;
+  const popup = window.open(url);
+  return new Promise((resolve, reject) => {
+    addEventListener("message", async ({ origin, source, data }) => {
+      if (origin !== gateway || source !== popup || data.type !== "agui-connection") return;
+      popup.close();
+      if (!data.code) return resolve();
+      const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
+      const body = JSON.stringify({ code: data.code, state: data.state });
+      const response = await fetch(`${gateway}/v1/connections/${server}`, { method: "POST", headers, body });
+      if (response.ok) resolve();
+      else reject(new Error("The account was not connected."));
+    });
+  });
+}
+
 function Chat() {
   const { agent } = useAgent({ agentId });
   const [colours, setColours] = useState([]);
@@ -53,6 +71,7 @@ function Chat() {
         <p>{interrupt.message}</p>
         <button onClick={() => resolve({ approved: true })}>Approve</button>
         <button onClick={() => resolve({ approved: false })}>Refuse</button>
+        {interrupt.metadata?.value?.connect && <button onClick={() => connect(interrupt.metadata.value).then(() => resolve({}))}>Connect</button>}
         {!interrupt.responseSchema?.properties?.approved && <Form schema={interrupt.responseSchema} onAnswer={resolve} />}
       </section>
     ),

@@ -21,7 +21,7 @@ function folderWith(config) {
 }
 
 /** Serves a TOML config on a free port. `restart()` keeps the port and the store, so clients carry on. */
-export async function startGateway(config, { env, args = [] } = {}) {
+export async function startGateway(config, { env, args = [], port } = {}) {
   const folder = folderWith(config);
   let child;
   let url;
@@ -31,7 +31,7 @@ export async function startGateway(config, { env, args = [] } = {}) {
     [, url] = await child.waitFor("it listened", () => /agui-gateway listening on (\S+)\n/.exec(child.output));
   }
 
-  await start(`127.0.0.1:${await freePort()}`);
+  await start(`127.0.0.1:${port ?? (await freePort())}`);
   return {
     url,
     folder,

@@ -168,3 +168,11 @@ async fn permissions_go_upstream_with_the_identity_and_the_caller_cannot_add_any
     let claims = jsonwebtoken::dangerous::insecure_decode::<Value>(minted).unwrap().claims;
     assert_eq!((&claims["scope"], &claims["permissions"]), (&json!("a,b"), &json!(["former admin"])));
 }
+
+#[tokio::test]
+async fn a_key_set_is_fetched_through_its_proxy() {
+    let proxy = Upstream::replying([]).await;
+    let keys = format!("jwks_url = 'http://id.invalid/keys'\nissuer = 'i'\naudience = 'a'\nproxy = '{}'", proxy.url);
+    Launch::new(&format!("[agents.chat]\nkind = 'demo'\n[auth.jwt]\n{keys}")).output(&["check", "--probe"]).await;
+    assert_eq!(proxy.last().path, "http://id.invalid/keys");
+}

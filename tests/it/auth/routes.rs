@@ -9,6 +9,8 @@ use crate::support::*;
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {
     Public,
+    /// Public too, with this answer to a bare request.
+    PublicWith(u16),
     /// Open wherever anonymous callers get in.
     Anybody,
     /// Needs a token and names no thread.
@@ -47,6 +49,11 @@ fn table() -> Vec<(&'static str, &'static str, Value, Reach)> {
         ("GET", "/v1/files/{upload}", none(), Caller),
         ("DELETE", "/v1/files/{upload}", none(), Caller),
         ("GET", "/v1/usage", none(), Caller),
+        ("GET", "/v1/connections", none(), Caller),
+        ("POST", "/v1/connections/{server}", none(), Caller),
+        ("DELETE", "/v1/connections/{server}", none(), Caller),
+        ("GET", "/v1/connections/callback", none(), PublicWith(400)),
+        ("GET", "/v1/connections/client.json", none(), PublicWith(404)),
         ("POST", "/v1/visitors", none(), Anybody),
         ("POST", "/v1/visitors/claim", none(), Caller),
         ("POST", "/playground/render/markdown", json!({"texts": ["hi"]}), Caller),
@@ -98,7 +105,12 @@ async fn every_route_needs_a_credential() {
             let path = pattern.replace("{agent}", "chat").replace("{id}", "t").replace("{file}", "main.js");
             for (client, status) in [(&*gateway, 401), (&forger, 401), (&unentitled, 403)] {
                 let answer = client.send(method, &path, &body).await;
-                assert_eq!(answer.status, if reach == Reach::Public { 200 } else { status }, "{method} {path}");
+                let status = match reach {
+                    Reach::Public => 200,
+                    Reach::PublicWith(status) => status,
+                    _ => status,
+                };
+                assert_eq!(answer.status, status, "{method} {path}");
                 assert_eq!(answer.header("www-authenticate").starts_with("Bearer"), answer.status == 401);
             }
             let others = bob.send(method, &path, &body).await;

@@ -1,5 +1,6 @@
 //! Tools at the gateway, against scripted servers. `tests/tools/` has the real ones.
 
+mod accounts;
 mod cards;
 mod faults;
 mod sessions;

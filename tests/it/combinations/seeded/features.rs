@@ -44,6 +44,8 @@ features! {
     /// Every agent signs its requests.
     Credentials,
     Branches,
+    /// The MCP servers keep sessions.
+    Sessions,
 }
 
 const REFERRING: &str = "when = 'has(args.referred) && args.amount <= 1000'\naction = 'ask'\napprover = 'supervisor'";

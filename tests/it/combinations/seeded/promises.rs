@@ -26,6 +26,7 @@ pub const ALL: &[(&str, Check)] = &[
     (LEDGER, the_ledger_has_each_turn),
     ("each model's tokens have its price", each_model_has_its_price),
     ("an erasure leaves no row", an_erasure_leaves_no_row),
+    ("no MCP request goes outside its session", |evidence| none(&evidence.outside_sessions)),
     ("no request goes without its credential", |evidence| none(&evidence.unsigned)),
 ];
 
@@ -46,6 +47,7 @@ pub struct Evidence {
     pub queued: Option<(Vec<&'static str>, Vec<Value>)>,
     /// The paths of requests that should have been signed.
     pub unsigned: Vec<String>,
+    pub outside_sessions: Vec<String>,
     pub guarded_rows: Vec<String>,
     pub rows_after_erasure: Vec<String>,
     /// The rules' verdict on each call that the model has made, by its id.

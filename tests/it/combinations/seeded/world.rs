@@ -39,7 +39,7 @@ impl World {
     pub async fn start(store: Store, seed: u64) -> Self {
         let (features, mut random) = (Features::of_seed(seed), Rng::with_seed(seed));
         let (model, for_shop) = (Model::start(features.clone()).await, features.clone());
-        let shop = Shop::start(move |tool| result_of(tool, &for_shop)).await;
+        let shop = Shop::speaking(features.has(Feature::Sessions), move |tool| result_of(tool, &for_shop)).await;
         let receiver = Receiver::start().await;
         let has_vault = features.has(Feature::Hiding);
         Self {
@@ -106,6 +106,9 @@ impl World {
         let requests = self.model.server.seen().into_iter();
         let is_unsigned = |seen: &Seen| self.features.has(Feature::Credentials) && seen.header("x-amz-date").is_none();
         evidence.unsigned = requests.clone().filter(is_unsigned).map(|seen| seen.path).collect();
+        if self.features.has(Feature::Sessions) {
+            evidence.outside_sessions = self.shop.outside_sessions();
+        }
         evidence.sent_upstream = requests.map(|seen| Sight { place: seen.path, shown: seen.body }).collect();
         evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
         evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();
