@@ -34,7 +34,6 @@ export class Chat {
   #warnings = this.#record.warnings();
   #problem = "";
   #isDrawPending = false;
-  #prompts = new Prompts((turn) => this.#act(turn));
   #settings = new TurnSettings(() => this.report(""));
   #runs = new RunList(byId("runs", HTMLElement));
   #api;
@@ -43,17 +42,20 @@ export class Chat {
   #session;
   #composer;
   #outbox;
+  #prompts;
   #transcript;
 
   /**
    * @param {import("./api.js").Api} api
    * @param {import("./api.js").Listing} listing
    * @param {import("./threads.js").ThreadList} threads
+   * @param {import("./accounts.js").Accounts} accounts
    */
-  constructor(api, listing, threads) {
+  constructor(api, listing, threads, accounts) {
     this.#api = api;
     this.#listing = listing;
     this.#threads = threads;
+    this.#prompts = new Prompts(accounts, (turn) => this.#act(turn));
     const media = new Media(api);
     this.#session = this.#newSession(newId());
     this.#outbox = new Outbox(api, (parcel, fate) => {
@@ -125,8 +127,10 @@ export class Chat {
    */
   async #reviewIfAnothers(session) {
     const { operator, caller } = this.#listing;
+    if (!operator) return;
+    if (!this.#threads.has(session.threadId)) await this.#threads.refresh();
     // With no sign-in, the operator's list has everybody's threads.
-    if (!operator || (caller !== "anonymous" && this.#threads.has(session.threadId))) return;
+    if (caller !== "anonymous" && this.#threads.has(session.threadId)) return;
     const thread = await this.#api.get(operatorsThreadPath(session.threadId)).catch((error) => (isRefusal(error, 404) ? { caller } : Promise.reject(error)));
     if (thread.caller !== caller && session === this.#session) navigate({ view: "thread", id: session.threadId }, "replace");
   }

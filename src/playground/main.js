@@ -1,10 +1,11 @@
 // Signs in, and then shows the screen that the address names.
 
+import { Accounts, passOnCallback } from "./accounts.js";
 import { describe, patiently } from "./api.js";
 import { Chat } from "./chat.js";
 import { ignoreRepeats } from "./clicks.js";
 import { changeToken, givenToken, signInWith } from "./credentials.js";
-import { byId, say } from "./dom.js";
+import { byId, element, say } from "./dom.js";
 import { Inbox } from "./inbox.js";
 import { showNewestEvents } from "./inspector.js";
 import { keepFor } from "./kept.js";
@@ -30,6 +31,11 @@ function showPanel(name) {
   if (name === "inspector") showNewestEvents();
 }
 
+/** @param {string} view */
+function offer(view) {
+  for (const link of links) if (link.dataset.view === view) link.hidden = false;
+}
+
 /**
  * @param {Api} api
  * @param {Listing} listing
@@ -37,7 +43,8 @@ function showPanel(name) {
 function start(api, listing) {
   agentPicker.replaceChildren(...listing.agents.map(({ id, name }) => new Option(name ?? id, id, false, id === listing.defaultAgent)));
   const threads = new ThreadList(api, (thread) => navigate({ thread }));
-  const chat = new Chat(api, listing, threads);
+  const accounts = new Accounts(api, () => offer("accounts"));
+  const chat = new Chat(api, listing, threads, accounts);
   const inbox = new Inbox(api);
   /** @type {Map<string, [title: string, screen: Screen]>} */
   const screens = new Map();
@@ -46,6 +53,9 @@ function start(api, listing) {
     screens.set("runs", ["Runs", runsScreen]).set("feedback", ["Feedback", feedbackScreen]).set("thread", ["Thread", reviewScreen]);
     screens.set("usage", ["Usage", usageScreen]).set("audit", ["Audit trail", auditScreen]);
   }
+  [...screens.keys()].forEach(offer);
+  // Its link comes with the first account.
+  screens.set("accounts", ["Connected accounts", () => accounts.screen()]);
 
   const route = () => {
     const place = currentPlace();
@@ -54,7 +64,7 @@ function start(api, listing) {
     const [title, screen] = screens.get(view) ?? [];
     document.body.dataset.view = screen ? view : "chat";
     showPanel("");
-    for (const link of links) Object.assign(link, { hidden: !screens.has(link.dataset.view ?? ""), ariaCurrent: String(link.dataset.view === view) });
+    for (const link of links) link.ariaCurrent = String(link.dataset.view === view);
     byId("screen-title", HTMLElement).textContent = title ?? "";
     byId("screen", HTMLElement).replaceChildren(...(screen?.(api, listing, place) ?? []));
     if (screen) return chat.close();
@@ -107,4 +117,5 @@ for (const toggle of document.querySelectorAll("[data-shows]")) {
 for (const tab of document.querySelectorAll("[name=inspecting]")) tab.addEventListener("change", showNewestEvents);
 addEventListener("keydown", ({ key }) => key === "Escape" && showPanel(""));
 tokenInput.addEventListener("change", () => changeToken(tokenInput.value));
-signIn();
+if (passOnCallback()) document.body.replaceChildren(element("p", "empty", "Go back to the chat, which finishes connecting your account."));
+else signIn();

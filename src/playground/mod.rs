@@ -13,6 +13,7 @@ pub(crate) fn asset(name: &str) -> Option<(&'static str, &'static str)> {
         "" => (HTML, include_str!("index.html")),
         "playground.css" => (CSS, include_str!("playground.css")),
         "icon.svg" => (SVG, include_str!("icon.svg")),
+        "accounts.js" => (SCRIPT, include_str!("accounts.js")),
         "api.js" => (SCRIPT, include_str!("api.js")),
         "chat.js" => (SCRIPT, include_str!("chat.js")),
         "clicks.js" => (SCRIPT, include_str!("clicks.js")),

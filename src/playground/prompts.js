@@ -3,10 +3,11 @@
 import { holdDecisions } from "./clicks.js";
 import { newId } from "./conversation.js";
 import { DecisionForm, editableCall } from "./decision.js";
-import { arrange, button, byId, card, element, link, text } from "./dom.js";
+import { alertBox, arrange, button, byId, card, element, link, say, text } from "./dom.js";
 import { pretty, stringify } from "./json.js";
 import { field, group } from "./schema-form.js";
 
+/** @typedef {import("./accounts.js").Accounts} Accounts */
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 /** @typedef {import("./conversation.js").Interrupt} Interrupt */
 /** @typedef {import("./conversation.js").ToolCall} ToolCall */
@@ -24,10 +25,15 @@ export class Prompts {
   #threads = new Map();
   /** @type {Prompt[]} */
   #shown = [];
+  #accounts;
   #send;
 
-  /** @param {(turn: { resume?: any[], messages?: any[] }) => void} send Called when everything has been answered. */
-  constructor(send) {
+  /**
+   * @param {Accounts} accounts
+   * @param {(turn: { resume?: any[], messages?: any[] }) => void} send Called when everything has been answered.
+   */
+  constructor(accounts, send) {
+    this.#accounts = accounts;
     this.#send = send;
   }
 
@@ -61,8 +67,12 @@ export class Prompts {
       prompt.form.conclude(element("strong", "", outcome), "Not sent yet", button("Change", "quiet", () => reopen(prompt)));
       this.#sendIfComplete();
     };
+    const draw = () => {
+      if ("function" in question) return resultForm(question, answer);
+      return Object(question.metadata?.value).connect === true ? connectForm(question, this.#accounts, answer) : interruptForm(question, conversation, answer);
+    };
     /** @type {Prompt} */
-    const prompt = { form: "function" in question ? resultForm(question, answer) : interruptForm(question, conversation, answer) };
+    const prompt = { form: draw() };
     return prompt;
   }
 
@@ -92,6 +102,24 @@ function resultForm({ id, function: { name, arguments: given } }, answer) {
   const messageId = newId();
   const parts = [text("This runs in the browser. What does it return?"), card("Client tool", name, given), result.node];
   return new DecisionForm(parts, "Send result", () => answer({ id: messageId, role: "tool", toolCallId: id, content: result.read() ?? "" }, "Answered"));
+}
+
+/**
+ * @param {Interrupt} interrupt
+ * @param {Accounts} accounts
+ * @param {Answer} answer
+ * @returns {DecisionForm}
+ */
+function connectForm({ id, metadata }, accounts, answer) {
+  const { server, url } = Object(metadata?.value);
+  const alert = alertBox();
+  const goOn = () => answer({ interruptId: id, status: "resolved", payload: {} }, "Connected");
+  const parts = [text(`The agent needs your account at ${server}. You sign in at ${URL.parse(url)?.host ?? url}, in a new tab.`), alert];
+  const decline = button("Decline", "", () => answer({ interruptId: id, status: "cancelled" }, "Declined"));
+  const form = new DecisionForm(parts, "Connect", () => accounts.begin(server, url), decline, button("It is connected already", "quiet", goOn));
+  // Only a form that is on screen answers, so that the answer cannot go to another thread.
+  accounts.expect(url, (problem) => (problem ? say(alert, problem) : form.node.checkVisibility() && !form.node.matches(".answered") && goOn()));
+  return form;
 }
 
 /**

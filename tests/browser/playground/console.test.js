@@ -140,3 +140,31 @@ flow("an approver decides each call once, and its owner sees it wait and then ru
   await form("d").getByText("Closed").waitFor();
   assert.deepEqual(world.till.did(name), [`{"a":"${name}"}`, `{"edited":"${name}"}`]);
 });
+
+flow("accounts are connected from a pause, and one is disconnected for a double click", "mail", async (visitor) => {
+  const { page } = visitor;
+  const connected = async () => (await visitor.call("GET", "/v1/connections")).connections.map(({ server }) => server);
+  async function connect(account, meanwhile) {
+    await visitor.say("read_mail {}");
+    const [provider] = await Promise.all([page.context().waitForEvent("page"), visitor.doubleClick("Connect")]);
+    await meanwhile();
+    await provider.getByRole("link", { name: account }).click();
+    await visitor.shows(`got: the mail of ${account}`);
+    assert.deepEqual([await provider.evaluate("opener"), page.context().pages().length], [null, 2]);
+    await provider.close();
+  }
+  await connect("ada", () => page.reload().then(() => visitor.status("paused")));
+  // This server's code comes back by way of its `return_url`.
+  await visitor.pick("post");
+  await connect("bo", () => visitor.cutAnswerTo(/v1\/connections\/post/));
+
+  await visitor.goTo("Accounts");
+  await visitor.cutAnswerTo(/v1\/connections\/mail/);
+  await page.locator(".account", { hasText: "mail" }).getByRole("button", { name: "Disconnect" }).dblclick({ delay: 80 });
+  await page.getByText("Disconnected", { exact: true }).waitFor();
+  assert.deepEqual(await connected(), ["post"]);
+  await visitor.pick("mail");
+  await visitor.say("read_mail {}");
+  await visitor.press("Decline");
+  await visitor.shows("Result: declined");
+});

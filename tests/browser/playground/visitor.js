@@ -6,8 +6,10 @@ import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { after, before, it } from "node:test";
 import { startGateway } from "../../e2e/support/gateway.js";
+import { freePort } from "../../e2e/support/process.js";
 import { startPuppet } from "../../e2e/support/puppet.js";
 import { jwt } from "../../e2e/support/tokens.js";
+import { STORE_SECRET, startAccounts } from "../../tools/accounts.js";
 import { rule, startModel } from "../../tools/model.js";
 import { launchBrowser, watched } from "../browser.js";
 import { startTill } from "./till.js";
@@ -47,11 +49,15 @@ async function startAsker() {
 }
 
 before(async () => {
-  const parts = await Promise.all([startPuppet(), startAsker(), startModel(), startTill(), launchBrowser()]);
-  [world.puppet, world.asker, world.model, world.till, world.browser] = parts;
+  const parts = await Promise.all([startPuppet(), startAsker(), startModel(), startTill(), startAccounts(), launchBrowser()]);
+  [world.puppet, world.asker, world.model, world.till, world.accounts, world.browser] = parts;
+  const port = await freePort();
   const toml = `
     [server]
     default_agent = "demo"
+    public_url = "http://127.0.0.1:${port}"
+    [store]
+    secret_env = "STORE_SECRET"
     [auth]
     operator_permission = "operate"
     ${jwt.config}
@@ -74,13 +80,20 @@ before(async () => {
     price = { input = 10.0, output = 10.0 }
     [mcp.till]
     url = "${world.till.url}"
+    [mcp.mail]
+    url = "${world.accounts.url}/open"
+    oauth = true
+    [mcp.post]
+    url = "${world.accounts.url}/open"
+    oauth = { return_url = "http://127.0.0.1:${port}/" }
+    ${["mail", "post"].map((name) => world.model.agent(name, `mcp = ["${name}"]`)).join("\n")}
     ${world.model.agent("shop", 'mcp = ["till"]\nguards = ["secrets"]')}
     ${world.model.agent("branching", 'history = "branch"')}
     ${rule("shop", ["payout"], 'action = "ask"\napprover = "supervisor"')}
   `;
-  world.gateway = await startGateway(toml, { env: jwt.env });
+  world.gateway = await startGateway(toml, { env: { ...jwt.env, STORE_SECRET }, port });
 });
-after(() => Promise.all([world.browser?.close(), world.gateway?.stop(), world.puppet?.stop(), world.model?.stop(), world.till?.stop(), world.asker?.close()]));
+after(() => Promise.all([world.browser?.close(), world.gateway?.stop(), world.puppet?.stop(), world.model?.stop(), world.till?.stop(), world.accounts?.stop(), world.asker?.close()]));
 
 class Visitor {
   constructor(page, isPhone, name, token) {
