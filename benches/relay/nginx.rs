@@ -28,6 +28,7 @@ pub async fn start(upstream: SocketAddr, certificate: Option<&Path>) -> Result<(
         events {{ worker_connections 8192; }}
         http {{
             access_log access.log;
+            client_body_buffer_size 1m;
             client_body_temp_path body;
             proxy_temp_path proxy;
             fastcgi_temp_path fastcgi;

@@ -14,7 +14,6 @@ use super::script::{Script, Then, answer};
 
 /// Ends a benchmark that would otherwise hang.
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
-const USER_MESSAGE_CHARACTERS: usize = 200;
 
 /// A server's run route. `{thread}` in the URL stands for the thread's id.
 #[derive(Clone)]
@@ -37,11 +36,20 @@ pub struct Thread {
     history: String,
     /// Rendered.
     pub state: String,
+    /// Rendered.
+    pub tools: String,
+    pub question_length: usize,
 }
 
 impl Default for Thread {
     fn default() -> Self {
-        Self { id: Uuid::new_v4(), history: String::new(), state: "{}".to_owned() }
+        Self {
+            id: Uuid::new_v4(),
+            history: String::new(),
+            state: "{}".to_owned(),
+            tools: "[]".to_owned(),
+            question_length: 200,
+        }
     }
 }
 
@@ -51,12 +59,12 @@ impl Thread {
     }
 
     fn request(&self, run_id: &str, wire: Wire) -> String {
-        let Self { id, history, state } = self;
+        let Self { id, history, state, tools, .. } = self;
         let messages = history.trim_end_matches(',');
         match wire {
             Wire::Graph => format!(r#"{{"assistant_id":"chat","input":{{"messages":[{messages}]}}}}"#),
             Wire::AgUi | Wire::Chat => format!(
-                r#"{{"threadId":"{id}","runId":"{run_id}","protocolVersion":"1.0","state":{state},"messages":[{messages}],"tools":[],"context":[],"forwardedProps":{{}}}}"#
+                r#"{{"threadId":"{id}","runId":"{run_id}","protocolVersion":"1.0","state":{state},"messages":[{messages}],"tools":{tools},"context":[],"forwardedProps":{{}}}}"#
             ),
         }
     }
@@ -105,7 +113,7 @@ impl Client {
     /// Adds a user message that carries the script, and returns once the response has begun.
     pub async fn open(&self, endpoint: &Endpoint, thread: &mut Thread, script: Script) -> Result<Stream> {
         let run_id = Uuid::new_v4().to_string();
-        let content = format!("{:.<USER_MESSAGE_CHARACTERS$}", script.to_string());
+        let content = format!("{:.<1$}", script.to_string(), thread.question_length);
         thread.push(&Uuid::new_v4().to_string(), "user", &content);
         let mut request = self
             .http

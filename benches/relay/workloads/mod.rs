@@ -1,5 +1,6 @@
 //! The workloads, and the way each is repeated.
 
+mod conversation;
 mod growth;
 mod history;
 mod operated;
@@ -20,6 +21,14 @@ pub const NGINX: &str = "nginx";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Workload {
+    /// CPU for a whole conversation, with history, tools, a JWT and a TLS upstream
+    Conversation,
+    /// CPU for a turn on a long thread
+    TurnMessages,
+    /// CPU for a turn with many tools
+    TurnTools,
+    /// CPU for a turn with a large state
+    TurnState,
     /// CPU per token at a model's pace
     Paced,
     /// The same with an upstream behind TLS
@@ -77,6 +86,10 @@ pub enum Workload {
 impl Workload {
     pub async fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
         match self {
+            Self::Conversation => conversation::whole(bench).await,
+            Self::TurnMessages => conversation::turn_on_messages(bench).await,
+            Self::TurnTools => conversation::turn_with_tools(bench).await,
+            Self::TurnState => conversation::turn_with_state(bench).await,
             Self::Paced => overhead::paced(bench).await,
             Self::PacedTls => overhead::paced_tls(bench).await,
             Self::HeldTls => overhead::held_tls(bench).await,

@@ -27,7 +27,7 @@ pub(super) async fn paced(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub(super) async fn paced_tls(bench: &Bench) -> Result<Vec<Row>> {
-    let entries = [Server::NginxToTls.entry(), Server::GatewayToTls.requiring(Ratio(1.25))];
+    let entries = [Server::NginxToTls.entry(), Server::GatewayToTls.requiring(Ratio(1.1))];
     paced_both_ways(bench, "Paced, TLS upstream", &entries).await
 }
 

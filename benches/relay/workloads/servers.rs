@@ -12,7 +12,7 @@ use crate::peers::Peer;
 use crate::report::Requirement;
 use crate::support::check::Wire;
 use crate::support::client::{Client, Endpoint};
-use crate::support::gateway::{CHAT, MEMORY, SQLITE, Settings};
+use crate::support::gateway::{CHAT, Gateway, MEMORY, SQLITE, Settings};
 use crate::support::load::Load;
 use crate::support::postgres::Postgres;
 use crate::support::process::{Process, cpu_time};
@@ -75,6 +75,8 @@ pub(super) enum Server<'a> {
         setup: Setup,
     },
     WithPatterns,
+    /// With so many tools, JWT auth and an upstream behind TLS.
+    InProduction(u8),
     WithDeadHook,
     /// With 100 MCP tools, whose list may be kept or has to be read for each run.
     WithTools {
@@ -94,7 +96,7 @@ impl Server<'_> {
     pub(super) fn requiring(self, requirement: Requirement) -> Entry<Self> {
         let name = match self {
             Self::Nginx(_) | Self::NginxToTls => NGINX.to_owned(),
-            Self::GatewayToTls => "gateway, SQLite".to_owned(),
+            Self::GatewayToTls | Self::InProduction(_) => "gateway, SQLite".to_owned(),
             Self::Gateway { store, .. } => format!("gateway, {}", store_name(store)),
             Self::SignedIn { setup: Setup::Limits, .. } => "with JWT and limits".to_owned(),
             Self::SignedIn { setup: Setup::Tiers, .. } => "with ledger, audit and tiers".to_owned(),
@@ -133,12 +135,19 @@ impl Server<'_> {
                 running.add(process, [Endpoint::new(format!("http://{address}/v1/chat/completions"), Wire::Chat)]);
             }
             Self::GatewayToTls => {
-                let (address, file) = (bench.mock.tls_address, bench.mock.certificate_file.path().display());
-                let toml = &format!("[agents.tls]\nurl = 'https://{address}/v1'\nmodel = 'mock'\nca_file = '{file}'");
+                let toml = &agent_behind_tls(bench);
                 let gateway =
                     bench.binary.start(bench.mock.address, Settings { store: SQLITE, toml, env: &[] }).await?;
                 let endpoint = gateway.endpoint("tls");
                 running.add(gateway.process, [endpoint]);
+            }
+            Self::InProduction(tools) => {
+                let toml = &[&agent_behind_tls(bench), &catalog(bench, tools), "[auth.jwt]\nsecret_env = 'JWT_SECRET'"]
+                    .concat();
+                let settings = Settings { store: SQLITE, toml, env: &[("JWT_SECRET", JWT_SECRET)] };
+                let gateway = bench.binary.start(bench.mock.address, settings).await?;
+                let endpoints = signed_in(&gateway, "tls")?;
+                running.add(gateway.process, endpoints);
             }
             Self::WithPatterns => {
                 let settings = Settings { store: SQLITE, toml: PATTERNS, env: &[] };
@@ -166,9 +175,7 @@ impl Server<'_> {
                 let toml = &if setup == Setup::Tiers { [TIERS, LIMITS].concat() } else { LIMITS.to_owned() };
                 let settings = Settings { store, toml, env: &[("JWT_SECRET", JWT_SECRET)] };
                 let gateway = bench.binary.start(bench.mock.address, settings).await?;
-                let signed_in =
-                    |caller| Ok(Endpoint { token: Some(token(caller, "staff")?), ..gateway.endpoint(CHAT) });
-                let endpoints = (0..CALLERS).map(signed_in).collect::<Result<Vec<_>>>()?;
+                let endpoints = signed_in(&gateway, CHAT)?;
                 running.add(gateway.process, endpoints);
             }
             Self::Replicas { count_database } => {
@@ -196,6 +203,22 @@ impl Server<'_> {
 
 pub(super) fn store_name(store: &str) -> &'static str {
     if store == MEMORY { "memory" } else { "SQLite" }
+}
+
+/// Keys that follow it belong to its table.
+fn agent_behind_tls(bench: &Bench) -> String {
+    let (address, file) = (bench.mock.tls_address, bench.mock.certificate_file.path().display());
+    format!("[agents.tls]\nurl = 'https://{address}/v1'\nmodel = 'mock'\nca_file = '{file}'\n")
+}
+
+fn catalog(bench: &Bench, tools: u8) -> String {
+    format!("mcp = ['catalog']\n[mcp.catalog]\nurl = 'http://{}/mcp/some/{tools}'\n", bench.mock.address)
+}
+
+fn signed_in(gateway: &Gateway, agent: &str) -> Result<Vec<Endpoint>> {
+    (0..CALLERS)
+        .map(|caller| Ok(Endpoint { token: Some(token(caller, "staff")?), ..gateway.endpoint(agent) }))
+        .collect()
 }
 
 pub(super) fn token(caller: usize, scope: &str) -> Result<String> {

@@ -97,8 +97,13 @@ async fn respond(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Repl
     let body = body.collect().await?.to_bytes();
     let script = || Script::find(&body).context("the request holds no script");
     match head.uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
+        ["mcp", "some", count] => {
+            json(StatusCode::OK, tools::answer_with_many(&body, "300000", &tools::list(count.parse()?))?)
+        }
         ["mcp"] => json(StatusCode::OK, tools::answer(&body)?),
-        ["mcp", "many", lifetime] => json(StatusCode::OK, tools::answer_with_many(&body, lifetime)?),
+        ["mcp", "many", lifetime] => {
+            json(StatusCode::OK, tools::answer_with_many(&body, lifetime, &tools::HUNDRED_TOOLS)?)
+        }
         ["v1", "chat", "completions"] if tools::wants_call(&body) => {
             events(stream::iter([Ok(Bytes::from_static(tools::CALL.as_bytes()))]).boxed())
         }

@@ -29,23 +29,22 @@ pub(super) fn answer(body: &[u8]) -> Result<String> {
     Ok(json!({"jsonrpc": "2.0", "id": request["id"], "result": result}).to_string())
 }
 
+pub static HUNDRED_TOOLS: LazyLock<String> = LazyLock::new(|| list(100));
+
 /// About 1 KiB each, as those of hosted servers are.
-pub static HUNDRED_TOOLS: LazyLock<String> = LazyLock::new(|| {
+pub fn list(count: u8) -> String {
     let field =
         |nth: u8| (format!("field_{nth}"), json!({"type": "string", "description": "What to look for. ".repeat(4)}));
     let schema = json!({"type": "object", "properties": Value::from_iter((0..6).map(field)), "required": ["field_0"]});
     let tool = |nth: u8| json!({"name": format!("find_{nth}"), "description": "Finds records. ".repeat(15), "inputSchema": schema});
-    Value::from_iter((0..100).map(tool)).to_string()
-});
+    Value::from_iter((0..count).map(tool)).to_string()
+}
 
 /// `lifetime` is the list's `ttlMs`.
-pub(super) fn answer_with_many(body: &[u8], lifetime: &str) -> Result<String> {
+pub(super) fn answer_with_many(body: &[u8], lifetime: &str, tools: &str) -> Result<String> {
     let request: Value = serde_json::from_slice(body)?;
     if request["method"] != "tools/list" {
         return answer(body);
     }
-    Ok(format!(
-        r#"{{"jsonrpc":"2.0","id":{},"result":{{"ttlMs":{lifetime},"tools":{}}}}}"#,
-        request["id"], *HUNDRED_TOOLS
-    ))
+    Ok(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{{"ttlMs":{lifetime},"tools":{}}}}}"#, request["id"], tools))
 }
