@@ -1,11 +1,12 @@
 //! A run's last commit, and then its terminal event.
 
+use super::RunContext;
 use super::claim::Claim;
 use super::opening::Opened;
 use super::report::{figures, report};
 use super::steps_report::report_steps;
-use super::{RunContext, announce};
 use crate::agui::{Ending, PauseForm, Reason, WarningCode};
+use crate::lifecycle::announce;
 use crate::thread::Purpose;
 
 /// `None` if another process has the run by now, and will finish it.

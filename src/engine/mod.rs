@@ -4,7 +4,6 @@
 //! a run. A response body only subscribes to its feed, so a closed connection, a stop, a time limit and a shutdown each
 //! become an ending, which is stored like any other.
 
-mod announce;
 mod app_request;
 mod approvals;
 mod ask;

@@ -12,13 +12,14 @@ use super::first_commit::first_commit;
 use super::memory::reserve_to_start;
 use super::opening::{Found, Opened, open};
 use super::queue::{self, Waiter};
+use super::referrals;
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
 use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, state, suggestion};
-use super::{announce, referrals};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
 use crate::config::{Agent, Busy};
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
+use crate::lifecycle::announce;
 use crate::live::{self, Feed, Start, Subscriber};
 use crate::memory::off_worker_when_large;
 use crate::policy::guard::{Checks, Direction};
@@ -192,6 +193,7 @@ pub(super) async fn claim_thread(
 ) -> Result<Option<(Claim, Found)>, Refusal> {
     let thread = &conversation.thread;
     referrals::withdraw_outdated(context, thread, &conversation.messages, &mut plan, &mut notes);
+    referrals::keep_decisions(&conversation.messages, &mut plan);
     if let Some(cut_off) = thread.last_run.as_ref().filter(|run| !run.has_ended()) {
         notes.effects.hook_events.extend(announce::run_ended(&context.config, thread, cut_off));
     }
@@ -286,8 +288,10 @@ fn new_conversation(context: &RunContext) -> Conversation {
 }
 
 pub(super) async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
-    let RunInput { thread_id, run_id, messages, .. } = &context.input;
-    let Some(mut conversation) = context.store().conversation(thread_id, run_id, messages).await? else {
+    let RunInput { thread_id, run_id, messages, state, .. } = &context.input;
+    let Some(mut conversation) =
+        context.store().conversation_beside(thread_id, run_id, messages, state.as_ref()).await?
+    else {
         return Ok(new_conversation(context));
     };
     context.principal.caller.require_owner_of(&conversation.thread)?;

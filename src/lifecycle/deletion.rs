@@ -10,12 +10,12 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde_json::json;
 
-use super::upstream_copy;
+use super::{announce, upstream_copy};
 use crate::audit;
 use crate::auth::{Caller, Principal};
 use crate::clock::Millis;
 use crate::config::{Agent, Config};
-use crate::store::{self, AuditEvent, Store};
+use crate::store::{self, AuditEvent, HookEvent, Store};
 use crate::thread::Thread;
 
 /// A deletion that has been under way for this long is no longer being worked on.
@@ -27,6 +27,7 @@ pub struct Deletion {
     /// The owner's identity, for the upstream.
     headers: HeaderMap,
     event: Option<AuditEvent>,
+    hook_events: Vec<HookEvent>,
     /// Why the upstream is not asked now.
     put_off: Option<&'static str>,
 }
@@ -42,7 +43,7 @@ impl Deletion {
         let agent = config.agent(Some(&thread.agent)).cloned();
         let headers =
             agent.as_ref().map(|agent| agent.upstream_headers(&owner.in_thread(&thread), sent)).unwrap_or_default();
-        Self { thread, agent, headers, event: None, put_off: None }
+        Self { thread, agent, headers, event: None, hook_events: Vec::new(), put_off: None }
     }
 
     pub fn by_gateway(config: &Config, thread: Thread) -> Self {
@@ -50,9 +51,10 @@ impl Deletion {
         Self::by_owner(config, thread, &owner, &HeaderMap::new())
     }
 
-    /// Puts the deletion into the audit trail as `caller`'s.
-    pub fn audited(self, caller: &str) -> Self {
-        Self { event: Some(audit::thread_event("thread_deletion", caller, &self.thread, json!({}))), ..self }
+    /// Puts the deletion into the audit trail as `caller`'s, and tells web hooks of the approvals that go with it.
+    pub fn audited(self, config: &Config, caller: &str) -> Self {
+        let event = audit::thread_event("thread_deletion", caller, &self.thread, json!({}));
+        Self { event: Some(event), hook_events: announce::all_withdrawn(config, &self.thread), ..self }
     }
 
     /// With a `reason`, the upstream's copy is left for later without a try.
@@ -62,7 +64,7 @@ impl Deletion {
 
     /// Returns `None`, having deleted nothing, if the thread has a run or has changed since it was read.
     pub async fn carry_out(mut self, store: Arc<dyn Store>) -> store::Result<Option<Deleted>> {
-        if !store.begin_deletion(&self.thread).await? {
+        if !store.begin_deletion(&self.thread, std::mem::take(&mut self.hook_events)).await? {
             return Ok(None);
         }
         if let Some(event) = self.event.take() {

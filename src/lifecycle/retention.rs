@@ -52,7 +52,7 @@ impl Lane {
             // It may have had a run since it was listed.
             let Some(thread) = store.thread(&id).await?.filter(|thread| thread.updated_at < before) else { continue };
             let began = Instant::now();
-            let deletion = Deletion::by_gateway(config, thread).audited("retention").putting_off(self.put_off);
+            let deletion = Deletion::by_gateway(config, thread).audited(config, "retention").putting_off(self.put_off);
             let Some(deleted) = deletion.carry_out(Arc::clone(store)).await? else { continue };
             count += 1;
             self.time_taken += began.elapsed();

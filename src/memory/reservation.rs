@@ -17,7 +17,7 @@ const MEMORY_WAIT: Duration = Duration::from_secs(3);
 const READ_WAIT: Duration = Duration::from_secs(10);
 
 /// What the work of a millisecond or two reserves.
-const LARGE: usize = 1 << 20;
+const LARGE: usize = 2 << 20;
 
 /// Clones are the same reservation, and its bytes go back when the last is dropped.
 /// The default one is for the gateway's own work: it counts nothing and refuses nothing.

@@ -40,21 +40,41 @@ impl Metered<'_> {
     }
 
     pub async fn thread(self, id: &str) -> Result<Option<Thread>> {
-        let found = self.load(Load::new(id, Parts::Machine, SMALL)).await?;
-        Ok(found.map(|(thread, texts)| texts.parse(thread).thread))
+        let Some((thread, texts)) = self.load(Load::new(id, Parts::Machine, SMALL)).await? else { return Ok(None) };
+        self.weigh(&texts).await?;
+        Ok(Some(texts.parse(thread).thread))
     }
 
     pub async fn state(self, thread: &Thread) -> Result<Option<State>> {
         let found = self.load(Load::new(&thread.id, Parts::State, SMALL)).await?;
-        Ok(found.filter(|(found, _)| found.uuid == thread.uuid).and_then(|(found, texts)| texts.parse(found).state))
+        let Some((found, texts)) = found.filter(|(found, _)| found.uuid == thread.uuid) else { return Ok(None) };
+        self.weigh(&texts).await?;
+        Ok(texts.parse(found).state)
     }
 
     /// Also tells whether the thread has had a run called `run_id`, and which of the `sent` messages it has set aside.
     pub async fn conversation(self, id: &str, run_id: &str, sent: &[Message]) -> Result<Option<Conversation>> {
+        self.conversation_beside(id, run_id, sent, None).await
+    }
+
+    /// The same for a request that has a `state`.
+    pub async fn conversation_beside(
+        self,
+        id: &str,
+        run_id: &str,
+        sent: &[Message],
+        state: Option<&State>,
+    ) -> Result<Option<Conversation>> {
         let load = Load { run_id: run_id.to_owned(), ..Load::new(id, Parts::Messages, SMALL) };
-        let Some((thread, texts)) = self.load(load).await? else { return Ok(None) };
+        let Some((thread, mut texts)) = self.load(load).await? else { return Ok(None) };
+        // A page mostly sends the state back as it is, and then it need not be weighed, checked and kept twice.
+        let is_unchanged = texts.state.take_if(|stored| state.is_some_and(|sent| sent.text() == stored)).is_some();
+        self.weigh(&texts).await?;
         let has_superseded = texts.has_superseded;
         let mut conversation = texts.parse(thread);
+        if is_unchanged {
+            conversation.state = state.cloned();
+        }
         if has_superseded {
             let live: HashSet<_> = conversation.messages.iter().map(|message| &message.id).collect();
             let others: Vec<_> =
@@ -115,18 +135,20 @@ impl Metered<'_> {
                 return Ok(None);
             };
             self.memory.grow_to(before + size * COPIES).await?;
-            let Some(texts) = texts else {
-                load.max_bytes = size + SMALL;
-                continue;
-            };
-            let shape = |text: &String| Shape::of(text.as_bytes());
-            let state_size = texts.state.as_ref().map_or(0, |state| shape(state).top_size);
-            let trees = texts.records().map(|text| shape(text).tree_size).sum::<usize>()
-                + state_size
-                + tree_size(&texts.messages);
-            self.memory.grow(trees * TREES).await?;
-            return Ok(Some((thread, texts)));
+            match texts {
+                Some(texts) => return Ok(Some((thread, texts))),
+                None => load.max_bytes = size + SMALL,
+            }
         }
+    }
+
+    /// Reserves what parsing them takes.
+    async fn weigh(self, texts: &Texts) -> Result<()> {
+        let shape = |text: &String| Shape::of(text.as_bytes());
+        let state_size = texts.state.as_ref().map_or(0, |state| shape(state).top_size);
+        let trees =
+            texts.records().map(|text| shape(text).tree_size).sum::<usize>() + state_size + tree_size(&texts.messages);
+        Ok(self.memory.grow(trees * TREES).await?)
     }
 }
 

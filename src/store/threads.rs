@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 
+use super::HookEvent;
 use super::{Begun, Lease, Load, Loaded, MessageQuery, Parts, Result, StoredMessage, ThreadQuery, UpstreamCopy, Write};
 use crate::clock::Millis;
 use crate::thread::{Thread, ThreadSummary};
@@ -49,7 +50,7 @@ pub trait Threads: Send + Sync {
 
     /// Takes a thread for good: reads no longer find it, no run can begin on it, and its id stays in use until
     /// [`Threads::finish_deletion`]. Returns false if it has a run, or has changed since it was read.
-    async fn begin_deletion(&self, thread: &Thread) -> Result<bool>;
+    async fn begin_deletion(&self, thread: &Thread, events: Vec<HookEvent>) -> Result<bool>;
 
     /// Takes over one deletion that was begun before `before`, and counts it as begun now.
     async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>>;

@@ -1,7 +1,6 @@
 //! A request's JSON, parsed apart from its `state`, which stays text.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -81,15 +80,20 @@ impl BodyText {
 
 /// Whatever is wrong with `json` is left for the parser to report.
 fn cut_out_state(json: &mut Vec<u8>, place: StatePlace) -> Option<(State, Shape)> {
-    let range = find_state(json, place)?;
-    let state = State::from_text(String::from_utf8(json::compact(&json[range.clone()])).ok()?)?;
-    let shape = Shape::of(state.text().as_bytes());
+    let sent = find_state(json, place)?;
+    let shape = Shape::of(sent.get().as_bytes());
+    let state = match shape.has_white_space {
+        true => State::from_text(String::from_utf8(json::compact(sent.get().as_bytes())).ok()?)?,
+        false => State::from_compact(sent),
+    };
+    let start = sent.get().as_ptr().addr() - json.as_ptr().addr();
+    let range = start..start + sent.get().len();
     json.splice(range, *b"null");
     json.shrink_to_fit();
     Some((state, shape))
 }
 
-fn find_state(json: &[u8], place: StatePlace) -> Option<Range<usize>> {
+fn find_state(json: &[u8], place: StatePlace) -> Option<&RawValue> {
     #[derive(Deserialize)]
     struct Input<'a> {
         #[serde(borrow)]
@@ -104,7 +108,5 @@ fn find_state(json: &[u8], place: StatePlace) -> Option<Range<usize>> {
         StatePlace::Top => serde_json::from_slice::<Input<'_>>(json).ok()?,
         StatePlace::InEnvelope => serde_json::from_slice::<Envelope<'_>>(json).ok()?.body,
     };
-    let text = input.state.get();
-    let start = text.as_ptr().addr() - json.as_ptr().addr();
-    Some(start..start + text.len())
+    Some(input.state)
 }

@@ -16,6 +16,8 @@ pub struct Shape {
     pub top_size: usize,
     /// Levels of arrays and objects.
     pub depth: usize,
+    /// Between its tokens.
+    pub has_white_space: bool,
 }
 
 impl Shape {
@@ -34,6 +36,7 @@ impl Shape {
             match byte {
                 b'[' | b'{' => level += 1,
                 b']' | b'}' => level = level.saturating_sub(1),
+                b' ' | b'\t' | b'\r' | b'\n' => shape.has_white_space = true,
                 _ => {}
             }
             shape.depth = shape.depth.max(level);
@@ -89,7 +92,10 @@ mod tests {
     fn only_what_is_outside_strings_counts() {
         let json = br#"{"a\"[": ["{,:\\", [1, 2]], "b": " "}"#;
         let top_size = OBJECT + 2 * KEY + ELEMENT;
-        assert_eq!(Shape::of(json), Shape { tree_size: top_size + 2 * ARRAY + 2 * ELEMENT, top_size, depth: 3 });
+        assert_eq!(
+            Shape::of(json),
+            Shape { tree_size: top_size + 2 * ARRAY + 2 * ELEMENT, top_size, depth: 3, has_white_space: true }
+        );
         assert_eq!(compact(json), br#"{"a\"[":["{,:\\",[1,2]],"b":" "}"#);
         assert_eq!(Shape::of(br#"]]["\"#).depth, 1);
     }

@@ -40,6 +40,11 @@ impl State {
         RawValue::from_string(text).ok().map(|raw| Self(raw.into()))
     }
 
+    /// `json` must have no line breaks.
+    pub(super) fn from_compact(json: &RawValue) -> Self {
+        Self(json.to_owned().into())
+    }
+
     pub fn text(&self) -> &str {
         self.0.get()
     }

@@ -7,12 +7,13 @@ mod pauses;
 use serde_json::{Map, Value};
 
 pub use self::closing::{close_approval, screen_ruling};
-pub(super) use self::own_calls::refer_own_call;
+pub(super) use self::own_calls::{keep_decisions, refer_own_call};
 pub(super) use self::pauses::{approver_of, refer_answers, refer_pause};
 use super::claim::Notes;
-use super::{RunContext, announce, trail};
+use super::{RunContext, trail};
 use crate::agui::{Message, json, mint_id};
 use crate::clock;
+use crate::lifecycle::announce;
 use crate::policy::rules::Approver;
 use crate::store::{NewApproval, encode};
 use crate::thread::{ApprovalRequest, Referral, Referrals, Ruling, RunPlan, Subject, Thread};
@@ -103,13 +104,12 @@ pub(super) fn withdraw_outdated(
     plan: &mut RunPlan,
     notes: &mut Notes,
 ) {
-    for Referral { id, permission, run, tool, call, .. } in plan.machine.referrals.take_outdated(&stored[..plan.keep]) {
-        let about =
-            announce::Approval { id: &id, run: &run, call: call.as_deref(), tool: &tool, permission: &permission };
+    for referral in plan.machine.referrals.take_outdated(&stored[..plan.keep]) {
+        let about = announce::Approval::from(&referral);
         let word = Ruling::Withdrawn.word();
         notes.events.push(trail::referral(context, about.details(word)));
         notes.effects.hook_events.extend(about.decided(&context.config, thread, word));
-        notes.effects.withdrawn.push(id);
+        notes.effects.withdrawn.push(referral.id);
     }
 }
 

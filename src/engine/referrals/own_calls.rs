@@ -15,6 +15,9 @@ use crate::tools::ToolResult;
 const WAITING: &str = "The tool has not run. An approver has been asked, and you will get the result after the \
     decision. Tell the user that it is waiting for approval, and do not call it again for this.";
 
+/// The id of the message with the second call is this and the approval's.
+const DECISION_PREFIX: &str = "decision-";
+
 /// Returns the call's result. A call that is made again while it waits is not put to the approver twice.
 pub(in crate::engine) fn refer_own_call(
     context: &RunContext,
@@ -54,7 +57,10 @@ pub(super) fn carry_out(
 ) {
     let id = format!("call_{}", uuid::Uuid::new_v4().simple());
     let call = ToolCall::new(&id, &referral.tool, json!(arguments).to_string());
-    plan.append.push(Message { tool_calls: vec![call], ..Message::new(mint_id(), Role::Assistant, None) });
+    plan.append.push(Message {
+        tool_calls: vec![call],
+        ..Message::new(format!("{DECISION_PREFIX}{}", referral.id), Role::Assistant, None)
+    });
     let record = plan.machine.calls.add(&id, &referral.tool, &context.input.run_id, CallStatus::Answered(Vec::new()));
     record.executor = executor.clone();
     match ruling.refusal() {
@@ -69,4 +75,26 @@ pub(super) fn carry_out(
             plan.append.push(Message { error: CallOutcome::Declined.error().map(str::to_owned), ..result });
         }
     }
+}
+
+/// A decision may come after later turns. Redoing one of those must not leave the model to think that the call waits.
+pub(in crate::engine) fn keep_decisions(stored: &[Message], plan: &mut RunPlan) {
+    let (kept, set_aside) = stored.split_at(plan.keep.min(stored.len()));
+    let is_still_asked =
+        |approval: &str| kept.iter().any(|message| message.role == Role::Tool && message.text().contains(approval));
+    let mut decisions = Vec::new();
+    for message in
+        set_aside.iter().filter(|message| message.id.strip_prefix(DECISION_PREFIX).is_some_and(is_still_asked))
+    {
+        let is_its_result =
+            |result: &&Message| message.tool_calls.iter().any(|call| result.tool_call_id.as_ref() == Some(&call.id));
+        if let Some(result) = set_aside.iter().find(is_its_result)
+            && !plan.append.iter().any(|appended| appended.id == message.id)
+        {
+            decisions.extend([message.clone(), result.clone()]);
+        }
+    }
+    // Results that the request brings have to stay behind their calls.
+    let at = plan.append.iter().take_while(|message| message.role == Role::Tool).count();
+    plan.append.splice(at..at, decisions);
 }

@@ -79,16 +79,21 @@ struct LastRun {
 impl Details {
     pub async fn of(context: &Context, thread: &Thread) -> Result<Self, Refusal> {
         let state = context.config.view_of(thread).state(context.store().state(thread).await?.as_ref());
+        let (mut listed, mut queued_run_ids) = (ListedThread::from(thread.summary()), Vec::new());
+        if thread.has_queue {
+            queued_run_ids = context.store().in_turn(context.gateway.store.queued_ids(thread)).await?;
+            // The last one has begun since the thread was read.
+            if queued_run_ids.is_empty() {
+                listed.status = Status::Running;
+            }
+        }
         Ok(Self {
-            listed: thread.summary().into(),
+            listed,
             state: state.unwrap_or_else(|| State::of(&json!({}))),
             interrupts: interrupts(thread),
             pending_tool_call_ids: thread.machine.calls.for_page().map(str::to_owned).collect(),
             approvals: thread.machine.referrals.open.iter().map(awaited).collect(),
-            queued_run_ids: match thread.has_queue {
-                true => context.store().in_turn(context.gateway.store.queued_ids(thread)).await?,
-                false => Vec::new(),
-            },
+            queued_run_ids,
             last_run: last_run(thread),
         })
     }

@@ -183,7 +183,7 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
         if !was_running {
             let uuid = thread.uuid.clone();
             let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
-            let deletion = deletion.audited(&context.principal.caller.owner);
+            let deletion = deletion.audited(&context.config, &context.principal.caller.owner);
             // On a task of its own, so that it is finished even if the caller hangs up.
             let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
             if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))??.is_some() {

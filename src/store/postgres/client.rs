@@ -56,8 +56,12 @@ impl Client {
 
     async fn begin(&self, mode: &str) -> Result<Transaction<'_>> {
         let transaction = Transaction { client: self, has_ended: false };
-        let set = if self.session.is_pooled { self.session.set.as_str() } else { "" };
-        self.connection.batch_execute(&format!("BEGIN {mode}; {set}")).await?;
+        if self.session.is_pooled {
+            self.connection.batch_execute(&format!("BEGIN {mode}; {}", self.session.set)).await?;
+        } else {
+            // It goes out with the first statement, which fails too if the connection has.
+            self.connection.batch_execute(&format!("BEGIN {mode}")).now_or_never().transpose()?;
+        }
         Ok(transaction)
     }
 

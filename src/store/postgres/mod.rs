@@ -36,6 +36,7 @@ use self::pools::{Lane, Pools};
 use self::reads::{COLUMNS, LAST_RUN, THREADS, read_thread};
 pub use self::settings::PostgresSettings;
 use self::sql::{escape, unescape};
+use super::HookEvent;
 use super::load::Texts;
 use super::record::*;
 use super::write::*;
@@ -115,10 +116,10 @@ impl Threads for Postgres {
         self.pools.query(Lane::Requests, "archive", sql, &[&id, &thread.uuid, &archived]).await.map(drop)
     }
 
-    async fn begin_deletion(&self, thread: &Thread) -> Result<bool> {
+    async fn begin_deletion(&self, thread: &Thread, events: Vec<HookEvent>) -> Result<bool> {
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
-            let begun = writes::begin_deletion(&db, thread).await?;
+            let begun = writes::begin_deletion(&db, thread, &events).await?;
             if begun {
                 db.commit().await?;
             }

@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::{join, try_join, try_join_all, try_join3};
 
 use super::client::{Params, Transaction, query};
 use super::sql::escape;
-use super::{approvals, ledger, queue};
+use super::{approvals, ledger, outbox, queue};
 use crate::clock::now;
 use crate::store::ledger::digest_of;
-use crate::store::{Begun, Charge, EncodedCall, EncodedRun, EncodedState, LEASE, Lease, MAX_SUPERSEDED, Result, Write};
+use crate::store::{
+    Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, LEASE, Lease, MAX_SUPERSEDED, Result, Write,
+};
 use crate::thread::Thread;
 
 /// Locks the thread's row, and returns its number. `None` if the thread is not as it was read, or its owner is erased.
@@ -37,36 +39,39 @@ pub(super) async fn insert_or_advance(db: &Transaction<'_>, write: &Write) -> Re
 
 /// The rest of a run's first write. The caller commits only on [`Begun::Yes`].
 pub(super) async fn begin(db: &Transaction<'_>, number: i64, write: &Write, lease: Option<&Lease>) -> Result<Begun> {
-    if let Some(lease) = lease {
-        if let Some(most) = lease.max_concurrent {
-            let account = escape(&lease.account);
-            query(db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 1))", &[&account]).await?;
-            let sql = "SELECT FROM leases WHERE account = $1 AND thread != $2 AND expires_at > clock_timestamp()";
-            if query(db, sql, &[&account, &number]).await?.len() >= most as usize {
-                return Ok(Begun::TooManyRuns);
-            }
-        }
-        if !take_lease(db, number, lease).await? {
-            return Ok(Begun::Conflict);
+    if let Some(Lease { account, max_concurrent: Some(most), .. }) = lease {
+        let account = escape(account);
+        query(db, "SELECT pg_advisory_xact_lock(hashtextextended($1, 1))", &[&account]).await?;
+        let sql = "SELECT FROM leases WHERE account = $1 AND thread != $2 AND expires_at > clock_timestamp()";
+        if query(db, sql, &[&account, &number]).await?.len() >= *most as usize {
+            return Ok(Begun::TooManyRuns);
         }
     }
-    if let Some(run_id) = &write.effects.dequeued
-        && !queue::dequeue(db, number, run_id).await?
-    {
-        return Ok(Begun::Conflict);
+    let is_free = async {
+        if let Some(lease) = lease
+            && !take_lease(db, number, lease).await?
+        {
+            return Ok(false);
+        }
+        let Some(run_id) = &write.effects.dequeued else { return Ok(true) };
+        queue::dequeue(db, number, run_id).await
+    };
+    let charges = write.bill.iter().filter(|_| write.run.is_some()).map(|charge| ledger::charge(db, charge));
+    // These go out together, and so share a round trip. If the thread is not free, the rest is rolled back.
+    let rest = try_join3(add_run(db, number, write), write_contents(db, number, write), try_join_all(charges));
+    match join(is_free, rest).await {
+        (Ok(false), _) => Ok(Begun::Conflict),
+        (is_free, rest) => is_free.and(rest).map(|_| Begun::Yes),
     }
-    if let Some(run) = &write.run {
-        let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-                   ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record";
-        let EncodedRun { id, record, outcome, started_at, duration } = run;
-        let params: Params<'_> =
-            &[&number, &escape(id), record, &write.booked(false), &write.agent, outcome, started_at, duration];
-        // These go out together, so the bill costs no round trip.
-        let charges = try_join_all(write.bill.iter().map(|charge| ledger::charge(db, charge)));
-        try_join(query(db, sql, params), charges).await?;
-    }
-    write_contents(db, number, write).await?;
-    Ok(Begun::Yes)
+}
+
+async fn add_run(db: &Transaction<'_>, number: i64, write: &Write) -> Result<()> {
+    let Some(EncodedRun { id, record, outcome, started_at, duration }) = &write.run else { return Ok(()) };
+    let sql = "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+               ON CONFLICT (thread, id) DO UPDATE SET record = excluded.record";
+    let params: Params<'_> =
+        &[&number, &escape(id), record, &write.booked(false), &write.agent, outcome, started_at, duration];
+    query(db, sql, params).await.map(drop)
 }
 
 /// Returns false if the thread has a lease that has not expired.
@@ -106,11 +111,9 @@ pub(super) async fn save(db: &Transaction<'_>, write: &Write, run_uuid: &str, en
     if thread.try_get::<_, i64>(1)? > write.version + 1 {
         remove_messages(db, number, write.append.iter().map(|message| &message.id)).await?;
     }
-    write_contents(db, number, write).await?;
-    for charge in Charge::between(held.try_get(0)?, &write.bill) {
-        ledger::charge(db, &charge).await?;
-    }
-    Ok(true)
+    let charges = Charge::between(held.try_get(0)?, &write.bill);
+    let charging = try_join_all(charges.iter().map(|charge| ledger::charge(db, charge)));
+    try_join(write_contents(db, number, write), charging).await.map(|_| true)
 }
 
 pub(super) async fn write_run(db: &Transaction<'_>, number: i64, id: &str, record: &str) -> Result<()> {
@@ -197,14 +200,16 @@ pub(super) async fn remove_messages(
 }
 
 /// The caller commits only on `true`.
-pub(super) async fn begin_deletion(db: &Transaction<'_>, thread: &Thread) -> Result<bool> {
+pub(super) async fn begin_deletion(db: &Transaction<'_>, thread: &Thread, events: &[HookEvent]) -> Result<bool> {
     let sql = "UPDATE threads SET deleting_since = $4, version = version + 1
                WHERE id = $1 AND uuid = $2 AND version = $3 RETURNING number";
     let Some(row) = query(db, sql, &[&escape(&thread.id), &thread.uuid, &thread.version, &now()]).await?.pop() else {
         return Ok(false);
     };
+    let number: i64 = row.try_get(0)?;
+    outbox::add_hook_events(db, number, events).await?;
     // A run whose lease has expired could still commit under it.
     let sql = "DELETE FROM leases WHERE thread = $1 RETURNING expires_at > clock_timestamp()";
-    let ended = query(db, sql, &[&row.try_get::<_, i64>(0)?]).await?;
+    let ended = query(db, sql, &[&number]).await?;
     Ok(!ended.first().map_or(Ok(false), |lease| lease.try_get(0))?)
 }

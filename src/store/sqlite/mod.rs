@@ -30,6 +30,7 @@ use rusqlite::params;
 use self::connections::Connections;
 use self::database::{Database, Released, text};
 use self::writer::Purpose;
+use super::HookEvent;
 use super::record::*;
 use super::write::*;
 use super::{Counter, HidesTool, Load, Loaded, Result, Store, Threads, UpstreamCopy};
@@ -177,10 +178,10 @@ impl Threads for Sqlite {
         self.add("archive", 0, move |db| db.execute(sql, params![archived, id, uuid]).map(drop)).await
     }
 
-    async fn begin_deletion(&self, thread: &Thread) -> Result<bool> {
+    async fn begin_deletion(&self, thread: &Thread, events: Vec<HookEvent>) -> Result<bool> {
         let (id, uuid) = id_and_uuid(thread);
         let version = thread.version;
-        self.delete("delete", move |db| db.begin_deletion(&id, &uuid, version)).await
+        self.delete("delete", move |db| db.begin_deletion(&id, &uuid, version, &events)).await
     }
 
     async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {

@@ -5,7 +5,7 @@ use rusqlite::params;
 use super::database::{Database, optional_text, text};
 use crate::clock::{Millis, now};
 use crate::store::{
-    Begun, Charge, EncodedCall, EncodedRun, EncodedState, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
+    Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
 };
 use crate::thread::Thread;
 
@@ -163,10 +163,10 @@ impl Database {
         self.record(&write.audit)
     }
 
-    pub(super) fn begin_deletion(&self, id: &str, uuid: &str, version: i64) -> Result<bool> {
+    pub(super) fn begin_deletion(&self, id: &str, uuid: &str, version: i64, events: &[HookEvent]) -> Result<bool> {
         let Some(number) = self.find_unchanged(id, uuid, version, None)? else { return Ok(false) };
         self.execute("UPDATE threads SET deleting_since = ?, version = version + 1 WHERE number = ?", [now(), number])?;
-        Ok(true)
+        self.add_hook_events(number, events).map(|()| true)
     }
 
     pub(super) fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {

@@ -290,7 +290,7 @@ async fn threads_are_listed_by_owner_and_paged(store: &dyn Store) {
 async fn a_released_lease_frees_its_thread(store: &dyn Store) {
     store.begin(Write::of(&Thread::new("t", "o", "a")), lease("k1")).await.unwrap();
     let thread = store.thread("t").await.unwrap().unwrap();
-    assert!(!store.begin_deletion(&thread).await.unwrap());
+    assert!(!store.begin_deletion(&thread, Vec::new()).await.unwrap());
     store.release(&thread, "k1");
     while store.thread("t").await.unwrap().unwrap().running.is_some() {
         tokio::task::yield_now().await;
@@ -302,7 +302,10 @@ async fn a_released_lease_frees_its_thread(store: &dyn Store) {
 
 async fn a_thread_that_is_being_deleted_is_gone_but_keeps_its_id(store: &dyn Store) {
     let thread = stored(store, Write::of(&Thread::new("t", "o", "a"))).await;
-    assert!(store.begin_deletion(&thread).await.unwrap() && !store.begin_deletion(&thread).await.unwrap());
+    assert!(
+        store.begin_deletion(&thread, Vec::new()).await.unwrap()
+            && !store.begin_deletion(&thread, Vec::new()).await.unwrap()
+    );
     assert!(
         store.thread("t").await.unwrap().is_none()
             && metered(store).conversation("t", "", &[]).await.unwrap().is_none()
@@ -338,8 +341,8 @@ async fn deleting_takes_files_that_no_other_thread_names(store: &dyn Store) {
     .await;
     stored(store, Write { files: vec!["both".into()], ..Write::of(&Thread::new("u", "o", "a")) }).await;
 
-    assert!(!store.begin_deletion(&Thread { version: 7, ..thread.clone() }).await.unwrap());
-    assert!(store.begin_deletion(&thread).await.unwrap());
+    assert!(!store.begin_deletion(&Thread { version: 7, ..thread.clone() }, Vec::new()).await.unwrap());
+    assert!(store.begin_deletion(&thread, Vec::new()).await.unwrap());
     store.finish_deletion(&thread, None).await.unwrap();
     assert!(store.file("own", "o").await.unwrap().is_none() && store.file("both", "o").await.unwrap().is_some());
     stored(store, Write::of(&Thread::new("t", "next owner", "a"))).await;
@@ -449,7 +452,7 @@ async fn postgres_hands_an_abandoned_deletion_to_one_replica() {
     let location = postgres_database().await;
     let store = open(&location).await;
     let thread = stored(&*store, Write::of(&Thread::new("t", "o", "a"))).await;
-    store.begin_deletion(&thread).await.unwrap();
+    store.begin_deletion(&thread, Vec::new()).await.unwrap();
     execute(&location, "UPDATE threads SET deleting_since = 1").await;
     let resumed = futures_util::future::join_all((0..5).map(|_| store.resume_deletion(2))).await;
     let uuids: Vec<_> = resumed.into_iter().filter_map(Result::unwrap).map(|thread| thread.uuid).collect();

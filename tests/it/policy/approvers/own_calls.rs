@@ -125,6 +125,38 @@ async fn editing_or_regenerating_the_turn_withdraws_its_request() {
 }
 
 #[tokio::test]
+async fn a_decision_outlives_the_redoing_of_a_later_turn() {
+    let (site, shop) = open(Store::Sqlite, &over(100, "pay", "supervisor")).await;
+    let alice = site.alice();
+    alice.run(&input("t", &[user("u1", REFUND)])).await;
+    alice.run(&input("t", &[user("u2", "thanks")])).await;
+    let decided = decide(&site, &sam(&site), &yes()).await;
+    let at = decided.iter().position(|message| message["id"] == "u2").unwrap();
+    let (call, result) = (&decided[at + 2], &decided[at + 3]);
+    assert_eq!(call["toolCalls"][0]["id"], result["toolCallId"]);
+
+    for words in ["thanks", "thanks", "thank you"] {
+        let run = alice.run(&input("t", &[&decided[..at], &[user("u2", words)]].concat())).await;
+        let stored = alice.messages("t").await;
+        assert_eq!(stored.iter().filter(|message| *message == call || *message == result).count(), 2, "{words}");
+        assert!(json!(run.events).to_string().contains(result["id"].as_str().unwrap()));
+    }
+    alice.run(&input("t", &[user("u1", "never mind")])).await;
+    assert_eq!((alice.messages("t").await.len(), shop.calls().len()), (2, 1));
+}
+
+#[tokio::test]
+async fn deleting_the_thread_announces_its_requests_as_withdrawn() {
+    let receiver = Receiver::start().await;
+    let (site, _shop) = open(Store::Sqlite, &(over(100, "pay", "supervisor") + &receiver.config())).await;
+    site.alice().run(&say("t", REFUND)).await;
+    let asked = inbox(&sam(&site)).await;
+    assert_eq!(site.alice().send("DELETE", "/v1/threads/t", &Value::Null).await.status, 204);
+    let told = receiver.gets("approval.decided", 1).await;
+    assert_eq!(columns(&told, &["approvalId", "decision"]), json!([[asked[0]["id"], "withdrawn"]]));
+}
+
+#[tokio::test]
 async fn a_decision_waits_for_the_owners_run_and_the_owners_message_for_the_decisions() {
     let (site, shop) = open(Store::Sqlite, &over(100, "*pay", "supervisor")).await;
     site.alice().run(&say("t", r#"slow_pay {"amount":500}"#)).await;

@@ -6,10 +6,10 @@ use crate::agui::Ending;
 use crate::config::Config;
 use crate::hooks::EventType;
 use crate::store::HookEvent;
-use crate::thread::{RunRecord, Thread};
+use crate::thread::{Referral, Ruling, RunRecord, Thread};
 
 /// A run whose record has not ended is announced as lost.
-pub(super) fn run_ended(config: &Config, thread: &Thread, run: &RunRecord) -> Vec<HookEvent> {
+pub fn run_ended(config: &Config, thread: &Thread, run: &RunRecord) -> Vec<HookEvent> {
     let ending = run.ending();
     let (kind, name) = match ending {
         Ending::Failed(_) => (EventType::RunFailed, "failed"),
@@ -27,29 +27,41 @@ pub(super) fn run_ended(config: &Config, thread: &Thread, run: &RunRecord) -> Ve
 }
 
 /// The ids of an approval, of the run that asked for it, and of its call.
-pub(super) struct Approval<'a> {
-    pub(super) id: &'a str,
-    pub(super) run: &'a str,
-    pub(super) call: Option<&'a str>,
-    pub(super) tool: &'a str,
-    pub(super) permission: &'a str,
+pub struct Approval<'a> {
+    pub id: &'a str,
+    pub run: &'a str,
+    pub call: Option<&'a str>,
+    pub tool: &'a str,
+    pub permission: &'a str,
+}
+
+impl<'a> From<&'a Referral> for Approval<'a> {
+    fn from(Referral { id, permission, run, tool, call, .. }: &'a Referral) -> Self {
+        Self { id, run, call: call.as_deref(), tool, permission }
+    }
+}
+
+/// For a thread that is deleted.
+pub(super) fn all_withdrawn(config: &Config, thread: &Thread) -> Vec<HookEvent> {
+    let withdrawn = |referral| Approval::from(referral).decided(config, thread, Ruling::Withdrawn.word());
+    thread.machine.referrals.open.iter().flat_map(withdrawn).collect()
 }
 
 impl Approval<'_> {
-    pub(super) fn requested(&self, config: &Config, thread: &Thread, expires_at: String) -> Vec<HookEvent> {
+    pub fn requested(&self, config: &Config, thread: &Thread, expires_at: String) -> Vec<HookEvent> {
         config.hooks.events(EventType::ApprovalRequested, || {
             (format!("requested_{}", self.id), self.data(thread, "expiresAt", &expires_at))
         })
     }
 
-    pub(super) fn decided(&self, config: &Config, thread: &Thread, decision: &str) -> Vec<HookEvent> {
+    pub fn decided(&self, config: &Config, thread: &Thread, decision: &str) -> Vec<HookEvent> {
         config.hooks.events(EventType::ApprovalDecided, || {
             (format!("{decision}_{}", self.id), self.data(thread, "decision", decision))
         })
     }
 
     /// For the audit trail.
-    pub(super) fn details(&self, decision: &str) -> Value {
+    pub fn details(&self, decision: &str) -> Value {
         json!({"approvalId": self.id, "toolCallId": self.call, "tool": self.tool, "decision": decision})
     }
 
