@@ -95,6 +95,36 @@ async fn a_model_gets_a_pdf_whole_only_if_the_guards_have_passed_it(method: Meth
         let told = sent(why, bytes).await;
         assert!(told.contains("could not be read") && told.contains(why), "{told}");
     }
+    let whole = plain_pdf(|text| text);
+    assert!(sent("whole", &whole).await.contains("card [redacted]"));
+    let damages = [
+        ("font", plain_pdf(|text| text.replace("/F1 5", "/F2 5"))),
+        ("contents", plain_pdf(|text| text.replace("/Contents 4", "/Contents 9"))),
+        ("filter", plain_pdf(|text| text.replace("/Length", "/Filter/FlateDecode/Length"))),
+        ("no font", plain_pdf(|text| text.replace("/F1 5 0 R", "/F1 9 0 R"))),
+        ("cut", whole[..whole.len() / 2].to_vec()),
+    ];
+    for (damage, bytes) in damages {
+        assert!(sent(damage, &bytes).await.contains("damaged"), "{damage}");
+    }
+}
+
+/// One page with a card's number. Each of its objects goes through `change`.
+fn plain_pdf(change: impl Fn(String) -> String) -> Vec<u8> {
+    let drawing = format!("BT /F1 12 Tf 50 700 Td (card {CARD}) Tj ET");
+    let objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        "<</Type/Page/Parent 2 0 R/Contents 4 0 R/Resources<</Font<</F1 5 0 R>>>>>>",
+        &format!("<</Length {}>>\nstream\n{drawing}\nendstream", drawing.len()),
+        "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
+    ];
+    let (mut file, mut places) = ("%PDF-1.4\n".to_owned(), "0000000000 65535 f \n".to_owned());
+    for (object, number) in objects.into_iter().zip(1..) {
+        places += &format!("{:010} 00000 n \n", file.len());
+        file += &format!("{number} 0 obj\n{}\nendobj\n", change(object.to_owned()));
+    }
+    format!("{file}xref\n0 6\n{places}trailer\n<</Size 6/Root 1 0 R>>\nstartxref\n{}\n%%EOF", file.len()).into()
 }
 
 async fn a_text_file_from_an_upstream_is_masked_in_any_form(method: Method) {
