@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked && strip -o /agui-gateway target/release/agui-gateway
+    cargo build --profile dist --locked && cp target/dist/agui-gateway /agui-gateway
 
 # The C library and CA certificates, and no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
