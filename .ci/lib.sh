@@ -102,7 +102,13 @@ npm_ci() {
   touch "$stamp"
 }
 
+# Ends a suite that has been run only for what it installs.
+end_of_installs() {
+  [[ -z ${ONLY_INSTALL:-} ]] || exit 0
+}
+
 # node_test ARGUMENT...: a set-up that fails halfway leaves servers open, which must not keep the runner waiting.
 node_test() {
+  end_of_installs
   node --test --test-reporter=spec --test-force-exit "$@"
 }
