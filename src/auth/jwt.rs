@@ -41,7 +41,7 @@ enum Keys {
 
 impl Jwt {
     pub(super) fn read(section: &mut Section<'_>, claims: ClaimRules) -> Option<Self> {
-        const SOURCES: [&str; 5] = ["secret", "secret_env", "secret_file", "public_key_file", "jwks_url"];
+        const SOURCES: [&str; 3] = ["secret", "public_key_file", "jwks_url"];
         if SOURCES.iter().filter(|key| section.has(key)).count() != 1 {
             section.problem("", "needs exactly one of secret_env, secret_file, public_key_file and jwks_url");
         }

@@ -4,14 +4,15 @@ mod check;
 mod import;
 mod rehearse;
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::attachment::pdf;
-use crate::config::{Config, Source};
+use crate::config::{Config, Source, keys};
 use crate::server;
 use crate::store::{self, Location};
 use crate::telemetry::Tracer;
@@ -44,13 +45,17 @@ enum Command {
         #[arg(value_name = "NAME", value_parser = presets::named)]
         preset: &'static Preset,
     },
+    /// Print a JSON Schema of the configuration file, for editors
+    Schema,
     /// Print a token signed with the configured secret, for trying things out
     Token {
+        /// The user whom the token names
         #[arg(long, value_name = "USER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         sub: String,
         /// A permission to grant; may be repeated
         #[arg(long)]
         scope: Vec<String>,
+        /// How long the token is valid
         #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
         lifetime: Duration,
     },
@@ -71,7 +76,7 @@ enum Command {
 
 /// Runs the `agui-gateway` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
     let result = match arguments.command {
         Some(Command::ReadPdf) => pdf::serve().map_err(Into::into),
         _ => run(arguments).map(|()| ExitCode::SUCCESS),
@@ -85,11 +90,25 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// The server's flags also work after a subcommand, but only the main help lists them.
+fn command_line() -> clap::Command {
+    let mut command = Arguments::command();
+    command.build();
+    command.mut_subcommands(|subcommand| {
+        let reads_a_file = !["preset", "schema"].contains(&subcommand.get_name());
+        subcommand.mut_args(|flag| {
+            let is_hidden = flag.is_global_set() && !(reads_a_file && flag.get_id() == "config");
+            flag.hide(is_hidden)
+        })
+    })
+}
+
 fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
-    // It needs no configuration, and its output may be on its way to becoming one.
-    if let Some(Command::Preset { preset }) = command {
-        print!("{}", preset.text);
-        return Ok(());
+    // These need no configuration, and their output may be on its way to becoming one.
+    match command {
+        Some(Command::Preset { preset }) => return Ok(std::io::stdout().write_all(preset.text.as_bytes())?),
+        Some(Command::Schema) => return Ok(writeln!(std::io::stdout(), "{:#}", keys::schema()?)?),
+        _ => {}
     }
     let config = Config::load(&source)?;
     let _log = config.telemetry.start_logging()?;
@@ -101,7 +120,7 @@ fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
         }
         Some(Command::Check { probe }) => runtime.block_on(check::report(&config, probe))?,
         Some(Command::Try(rehearsal)) => runtime.block_on(rehearsal.run(&config))?,
-        Some(Command::Preset { .. } | Command::ReadPdf) => {}
+        Some(Command::Preset { .. } | Command::Schema | Command::ReadPdf) => {}
         Some(Command::Token { sub, scope, lifetime }) => {
             let signer = config.providers().and_then(|providers| providers.signer());
             let signer = signer.context("making a token needs secret_env or secret_file in [auth.jwt]")?;

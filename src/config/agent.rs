@@ -16,7 +16,7 @@ use crate::toml_reader::Section;
 use crate::tools::{AgentTools, mcp};
 use crate::upstream::Service;
 
-/// One `[agents.<id>]` table. `docs/configuration.md` explains each key.
+/// One `[agents.<id>]` table. `docs/keys.md` explains each key.
 pub struct Agent {
     pub id: String,
     /// Its earlier ids, under which threads are stored and pages still call it.

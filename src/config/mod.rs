@@ -2,6 +2,7 @@
 
 mod agent;
 mod hints;
+pub mod keys;
 mod limits;
 mod price;
 mod server;
@@ -287,19 +288,19 @@ fn check_approvers(agent: &Agent, section: &Section<'_>, has_auth: bool) {
 }
 
 fn read_store(section: &mut Section<'_>, source: &Source) -> Location {
-    let literal = section.parsed("url", |url| match Location::parse(url)? {
-        Location::Postgres(settings) if settings.has_password() => {
-            Err("holds a password; use url_env or url_file".to_owned())
-        }
-        location => Ok(location),
-    });
-    let secret = if source.store.is_some() { section.skip(&["url_env", "url_file"]) } else { section.secret("url") };
-    if literal.is_some() && secret.is_some() {
-        section.problem("url", "cannot be set together with url_env or url_file");
-    }
-    let url = source.store.as_deref().or(secret.as_ref().map(|secret| secret.expose()));
-    let indirect = url.and_then(|url| Location::parse(url).map_err(|problem| section.problem("url", problem)).ok());
-    let mut location = indirect.or(literal).unwrap_or_else(|| Location::Sqlite("agui-gateway.db".into()));
+    let is_written = section.is_written("url");
+    let location = match &source.store {
+        Some(url) => section
+            .skip(&["url", "url_env", "url_file"])
+            .or_else(|| Location::parse(url).map_err(|problem| section.problem("url", problem)).ok()),
+        None => section.parsed("url", |url| match Location::parse(url)? {
+            Location::Postgres(settings) if is_written && settings.has_password() => {
+                Err("holds a password; use url_env or url_file".to_owned())
+            }
+            location => Ok(location),
+        }),
+    };
+    let mut location = location.unwrap_or_else(|| Location::Sqlite("agui-gateway.db".into()));
     let (roots, pool_size, timeout) =
         (section.file("ca_file"), section.number("pool_size", 1..=1000), section.duration("timeout"));
     if let Location::Postgres(settings) = &mut location {

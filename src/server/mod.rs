@@ -115,11 +115,9 @@ fn announce(gateway: &Gateway, address: SocketAddr, admin: Option<SocketAddr>) {
     };
     let needs_token = config.auth.as_ref().is_some_and(|auth| !auth.allow_anonymous);
     lines.push(format!(
-        "try: curl -N {origin}{}{}/run{} -H 'content-type: application/json' -d '{}'",
-        config.server.base_path,
-        agent_segment,
+        "try: curl -N {origin}/v1/ag-ui{agent_segment}{} -H 'content-type: application/json' -d '{}'",
         if needs_token { " -H \"authorization: Bearer $TOKEN\"" } else { "" },
-        r#"{"messages":[{"role":"user","content":"Hello"}]}"#,
+        r#"{"threadId":"t'$RANDOM'","runId":"r1","messages":[{"role":"user","content":"Hello"}]}"#,
     ));
     // Nobody need be reading, and `println!` would panic on a closed pipe.
     writeln!(std::io::stdout(), "{}", lines.join("\n")).ok();

@@ -10,21 +10,25 @@ use std::path::{Path, PathBuf};
 use toml::de::DeTable;
 
 pub use self::secret::{Secret, without_secrets};
-pub use self::section::Section;
+pub use self::section::{SUFFIXES, Section};
 
 /// One configuration text, and what reading it has turned up.
+#[derive(Default)]
 pub struct Document {
     /// `None` for settings that were put together from flags.
     path: Option<PathBuf>,
     text: String,
     problems: RefCell<Vec<Problem>>,
     files_read: RefCell<Vec<PathBuf>>,
+    /// The path of each key that the reader knows in the tables that it has met.
+    #[cfg(test)]
+    pub keys_asked: RefCell<Vec<String>>,
 }
 
 impl Document {
     pub fn new(path: Option<&Path>, text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').to_owned();
-        Self { path: path.map(Path::to_owned), text, problems: RefCell::default(), files_read: RefCell::default() }
+        Self { path: path.map(Path::to_owned), text, ..Self::default() }
     }
 
     /// The top-level table, or `None` if the text is not TOML.
@@ -46,12 +50,16 @@ impl Document {
 
     fn report(&self, offset: Option<usize>, key: &str, message: impl fmt::Display) {
         let before = offset.filter(|_| self.path.is_some()).and_then(|offset| self.text.get(..offset));
-        self.problems.borrow_mut().push(Problem {
+        let problem = Problem {
             origin: self.path.as_ref().map_or("command line".to_owned(), |path| path.display().to_string()),
             line: before.map(|text| text.matches('\n').count() + 1),
             key: key.to_owned(),
             message: message.to_string(),
-        });
+        };
+        // A key may be read more than once.
+        if !self.problems.borrow().contains(&problem) {
+            self.problems.borrow_mut().push(problem);
+        }
     }
 
     /// Relative paths start from the configuration file's folder.
@@ -59,11 +67,12 @@ impl Document {
         let path = self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(name);
         let text = std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
         self.files_read.borrow_mut().push(path);
-        Ok(text?.trim_start_matches('\u{feff}').trim().to_owned())
+        let text = text?.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+        if text.is_empty() { Err(format!("{name} is empty")) } else { Ok(text) }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 struct Problem {
     origin: String,
     line: Option<usize>,

@@ -11,6 +11,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Document, Secret};
 
+/// What may follow the name of any text key: the first names an environment variable, and the second a file.
+pub const SUFFIXES: [&str; 2] = ["_env", "_file"];
+
 /// One TOML table. A getter that meets a bad value reports it and returns `None`, so reading goes on.
 /// Keys that nobody has asked for by the time the section is dropped are reported as unknown.
 pub struct Section<'d> {
@@ -26,8 +29,18 @@ impl<'d> Section<'d> {
         Self { document, path, offset, table, asked: Vec::new() }
     }
 
+    /// In any of its forms.
     pub fn has(&self, key: &str) -> bool {
+        self.is_written(key) || self.is_elsewhere(key)
+    }
+
+    /// Whether its value stands in the file itself.
+    pub fn is_written(&self, key: &str) -> bool {
         self.table.contains_key(key)
+    }
+
+    fn is_elsewhere(&self, key: &str) -> bool {
+        SUFFIXES.iter().any(|suffix| self.is_written(&format!("{key}{suffix}")))
     }
 
     /// Whether `key` is absent, an empty string or an empty list.
@@ -35,7 +48,7 @@ impl<'d> Section<'d> {
         match self.table.get(key).map(Spanned::get_ref) {
             Some(DeValue::String(text)) => text.trim().is_empty(),
             Some(DeValue::Array(items)) => items.is_empty(),
-            other => other.is_none(),
+            other => other.is_none() && !self.is_elsewhere(key),
         }
     }
 
@@ -49,8 +62,10 @@ impl<'d> Section<'d> {
 
     /// Reports a mistake at `key`, or at the table's header if the key is absent.
     pub fn problem(&self, key: &str, message: impl Display) {
-        let offset = self.table.get_key_value(key).map(|(key, _)| key.span().start);
-        self.document.report(offset.or(self.offset), &self.path_of(key), message);
+        let mut forms =
+            [""].into_iter().chain(SUFFIXES).filter_map(|suffix| self.table.get_key_value(&*format!("{key}{suffix}")));
+        let (offset, key) = forms.next().map_or((self.offset, key), |(key, _)| (Some(key.span().start), key.get_ref()));
+        self.document.report(offset, &self.path_of(key), message);
     }
 
     /// Gives up on the remaining keys, where an earlier mistake makes it impossible to tell which are known.
@@ -66,12 +81,22 @@ impl<'d> Section<'d> {
 
     pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
         let value = self.value(key)?;
+        if has_variable(value.get_ref()) {
+            let advice = "to take a text from the environment or a file, add _env or _file to its key";
+            self.problem(key, format_args!("${{NAME}} is not expanded; {advice}, as in model_env = \"NAME\""));
+            return None;
+        }
         T::deserialize(value.into_deserializer()).map_err(|error| self.problem(key, error.message())).ok()
+    }
+
+    /// A string as it is written, or what `<key>_env` or `<key>_file` points to.
+    pub fn exact_text(&mut self, key: &str) -> Option<String> {
+        self.elsewhere(key).or(self.get(key))
     }
 
     /// A string, without spaces around it.
     pub fn text(&mut self, key: &str) -> Option<String> {
-        self.get::<String>(key).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+        self.exact_text(key).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
     /// `hint` says what the key is for.
@@ -83,7 +108,7 @@ impl<'d> Section<'d> {
     }
 
     pub fn parsed<T, E: Display>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
-        let text = self.get::<String>(key)?;
+        let text = self.exact_text(key)?;
         parse(text.trim()).map_err(|error| self.problem(key, error)).ok()
     }
 
@@ -96,12 +121,20 @@ impl<'d> Section<'d> {
         T::deserialize(text.to_ascii_lowercase().into_deserializer())
     }
 
-    /// A list of strings, or a lone string, each put through `parse`.
+    /// A list of strings, or a lone string. A variable or a file has one on each line.
+    pub fn exact_texts(&mut self, key: &str) -> Option<Vec<String>> {
+        let lines = self
+            .elsewhere(key)
+            .map(|text| text.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect());
+        lines.or(match self.table.get(key).is_some_and(|value| value.get_ref().is_str()) {
+            true => self.get(key).map(|text| vec![text]),
+            false => self.get(key),
+        })
+    }
+
+    /// Those strings without the spaces around them, each put through `parse`.
     pub fn list<T, E: Display>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, E>) -> Option<Vec<T>> {
-        let texts = match self.table.get(key).is_some_and(|value| value.get_ref().is_str()) {
-            true => vec![self.get::<String>(key)?],
-            false => self.get::<Vec<String>>(key)?,
-        };
+        let texts = self.exact_texts(key)?;
         Some(
             texts.iter().filter_map(|text| parse(text.trim()).map_err(|error| self.problem(key, error)).ok()).collect(),
         )
@@ -167,39 +200,61 @@ impl<'d> Section<'d> {
 
     /// The secret that `<stem>_env` or `<stem>_file` points to.
     pub fn secret(&mut self, stem: &str) -> Option<Secret> {
-        let (env_key, file_key) = (format!("{stem}_env"), format!("{stem}_file"));
-        if !self.asked.iter().any(|key| key == stem) && self.has(stem) {
+        if self.is_written(stem) {
             self.value(stem);
-            self.problem(stem, format_args!("a secret is never written in the file; use {env_key} or {file_key}"));
+            self.problem(stem, format_args!("a secret is never written in the file; use {stem}_env or {stem}_file"));
         }
-        if self.has(&env_key) && self.has(&file_key) {
-            self.problem(&file_key, format_args!("cannot be set together with {env_key}"));
-        }
-        let from_env = self.parsed(&env_key, |name| match std::env::var(name) {
-            Ok(text) if !text.trim().is_empty() => Ok(text.trim().to_owned()),
-            // Anything else is likely the secret itself, pasted in by mistake.
-            _ if name.len() <= 48 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
-                Err(format!("the environment variable {name} is not set"))
-            }
-            _ => Err("must be the name of an environment variable".to_owned()),
-        });
-        from_env.or(self.file(&file_key)).map(Secret::new)
+        self.elsewhere(stem).map(Secret::new)
     }
 
     pub fn required_secret(&mut self, stem: &str) -> Option<Secret> {
-        if !["", "_env", "_file"].iter().any(|suffix| self.has(&format!("{stem}{suffix}"))) {
+        if !self.has(stem) {
             self.problem("", format_args!("needs {stem}_env or {stem}_file"));
         }
         self.secret(stem)
     }
 
+    /// A table whose names are the operator's own, such as headers. Each value comes with whether it is a secret, which
+    /// one from a variable or a file is taken to be.
+    pub fn named_values(&mut self) -> Vec<(String, String, bool)> {
+        let mut values = Vec::new();
+        for key in self.keys() {
+            let stem = SUFFIXES.iter().find_map(|suffix| key.strip_suffix(suffix));
+            let (name, value) = match stem {
+                _ if self.is_table(&key) => {
+                    (&*key, self.table(&key).and_then(|mut entry| entry.required_secret("value")))
+                }
+                Some(name) => (name, self.elsewhere(name).map(Secret::new)),
+                None => {
+                    values.extend(self.get(&key).map(|text| (key, text, false)));
+                    continue;
+                }
+            };
+            values.extend(value.map(|secret| (name.to_owned(), secret.expose().to_owned(), true)));
+        }
+        values
+    }
+
+    /// The text that `<key>_env` or `<key>_file` points to.
+    fn elsewhere(&mut self, key: &str) -> Option<String> {
+        let [env_key, file_key] = SUFFIXES.map(|suffix| format!("{key}{suffix}"));
+        let (variable, file) = (self.get::<String>(&env_key), self.get::<String>(&file_key));
+        if let [first, second, ..] =
+            Vec::from_iter([key, &env_key, &file_key].into_iter().filter(|form| self.is_written(form)))[..]
+        {
+            self.problem(second, format_args!("cannot be set together with {first}"));
+        }
+        let (form, text) = match (variable, file) {
+            (Some(name), _) => (env_key, read_variable(name.trim())),
+            (None, name) => (file_key, self.document.read_file(name?.trim())),
+        };
+        text.map_err(|problem| self.problem(&form, problem)).ok()
+    }
+
     /// The text of the file that `key` names. A change to that file reloads the configuration.
     pub fn file(&mut self, key: &str) -> Option<String> {
         let document = self.document;
-        self.parsed(key, |name| match document.read_file(name)? {
-            text if text.is_empty() => Err(format!("{name} is empty")),
-            text => Ok(text),
-        })
+        self.parsed(key, |name| document.read_file(name))
     }
 
     /// The certificates in the PEM file that `key` names.
@@ -253,8 +308,38 @@ impl<'d> Section<'d> {
     }
 }
 
+fn read_variable(name: &str) -> Result<String, String> {
+    match std::env::var(name) {
+        Ok(text) if !text.trim().is_empty() => Ok(text.trim().to_owned()),
+        // Anything else is likely a secret itself, pasted in by mistake.
+        _ if name.len() <= 48 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
+            Err(format!("the environment variable {name} is not set"))
+        }
+        _ => Err("must be the name of an environment variable, without a $".to_owned()),
+    }
+}
+
+/// Whether some text in `value` has what a shell or Compose would expand. A name in small letters within a longer text
+/// is more likely code, quoted in a prompt.
+fn has_variable(value: &DeValue<'_>) -> bool {
+    match value {
+        DeValue::String(text) => text.split("${").skip(1).filter_map(|rest| rest.split_once('}')).any(|(inside, _)| {
+            let name = inside.split([':', '-']).next().unwrap_or_default();
+            let is_whole_text = text.trim().len() == inside.len() + "${}".len();
+            let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
+                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+            is_name && (is_whole_text || !name.bytes().any(|byte| byte.is_ascii_lowercase()))
+        }),
+        DeValue::Array(items) => items.iter().any(|item| has_variable(item.get_ref())),
+        DeValue::Table(table) => table.values().any(|member| has_variable(member.get_ref())),
+        _ => false,
+    }
+}
+
 impl Drop for Section<'_> {
     fn drop(&mut self) {
+        #[cfg(test)]
+        self.document.keys_asked.borrow_mut().extend(self.asked.iter().map(|key| self.path_of(key)));
         for key in self.keys().iter().filter(|key| !self.asked.contains(key)) {
             let likeness = |known: &String| strsim::jaro_winkler(&key.to_ascii_lowercase(), known);
             match self.asked.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|k| likeness(k) > 0.85) {

@@ -171,19 +171,12 @@ pub fn read_headers(section: &mut Section<'_>, default_key_header: HeaderName) -
     const UNUSABLE: &str = "holds characters that a header cannot";
     let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
     let mut table = section.table_or_empty("headers");
-    for key in table.keys() {
-        let text = if table.is_table(&key) {
-            let secret = table.table(&key).and_then(|mut entry| entry.required_secret("value"));
-            secrets.extend(secret.clone());
-            secret.map(|secret| secret.expose().to_owned())
-        } else {
-            table.get::<String>(&key)
-        };
-        match (header_name(&key), text.map(HeaderValue::try_from)) {
-            (Ok(name), Some(Ok(value))) => drop(headers.insert(name, value)),
+    for (key, text, is_secret) in table.named_values() {
+        secrets.extend(is_secret.then(|| Secret::new(&text)));
+        match (header_name(&key), HeaderValue::try_from(text)) {
+            (Ok(name), Ok(value)) => drop(headers.insert(name, value)),
             (Err(problem), _) => table.problem(&key, problem),
-            (_, Some(Err(_))) => table.problem(&key, UNUSABLE),
-            (_, None) => {}
+            (_, Err(_)) => table.problem(&key, UNUSABLE),
         }
     }
     let key_header = section.parsed("api_key_header", header_name).unwrap_or(default_key_header);

@@ -132,16 +132,7 @@ impl Guard {
 
 /// Spaces around a pattern are part of it, so these are not trimmed as other strings are.
 fn read_patterns(section: &mut Section<'_>, digest: &mut Sha256) -> Option<Patterns> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a regular expression, or a list of them")]
-    enum Written {
-        One(String),
-        Several(Vec<String>),
-    }
-    let patterns = match section.get("patterns")? {
-        Written::One(pattern) => vec![pattern],
-        Written::Several(patterns) => patterns,
-    };
+    let patterns = section.exact_texts("patterns")?;
     digest.update(format!("{patterns:?}"));
     let mut faults =
         patterns.iter().filter_map(|pattern| Some((pattern, regex::Regex::new(pattern).err()?))).peekable();

@@ -46,16 +46,9 @@ impl Program {
         let name = words.next()?;
         let is_shared = section.get("shared").unwrap_or(false);
         let (mut environment, mut secrets) = (Vec::new(), Vec::new());
-        let mut table = section.table_or_empty("env");
-        for name in table.keys() {
-            let value = if table.is_table(&name) {
-                let secret = table.table(&name).and_then(|mut entry| entry.required_secret("value"));
-                secrets.extend(secret.clone());
-                secret.map(|secret| secret.expose().to_owned())
-            } else {
-                table.get::<String>(&name)
-            };
-            environment.extend(value.map(|value| (name, value)));
+        for (name, value, is_secret) in section.table_or_empty("env").named_values() {
+            secrets.extend(is_secret.then(|| Secret::new(&value)));
+            environment.push((name, value));
         }
         Some(Self { name, arguments: words.collect(), environment, secrets, is_shared, most_processes })
     }

@@ -1,3 +1,4 @@
 //! The subcommands.
 
+mod help;
 mod probe;

@@ -1,4 +1,5 @@
 //! The file, the flags and the variables.
 
 mod loading;
+mod texts_from_elsewhere;
 mod tools;

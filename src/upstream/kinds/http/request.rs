@@ -37,7 +37,7 @@ impl RequestTemplate {
         if let Some(method) = section.parsed("method", read_method) {
             self.method = method;
         }
-        if let Some(path) = section.get::<String>("path") {
+        if let Some(path) = section.exact_text("path") {
             self.path = path.trim().trim_start_matches('/').to_owned();
             if path.contains(['?', '#']) || path.contains("://") {
                 section.problem("path", "takes only a path below `url`; a query goes in `query`");

@@ -28,7 +28,11 @@ pub struct Settings {
 impl Settings {
     /// `cap_field` is the API's name for `max_tokens`.
     pub fn read(section: &mut Section<'_>, kind: &str, cap_field: &str) -> Self {
-        let model = section.required_text("model", "the name that the server knows the model by");
+        let hint = match section.has("kind") {
+            true => "the name that the server knows the model by",
+            false => "the name that the server knows the model by. If this is no Chat Completions API, set `kind`",
+        };
+        let model = section.required_text("model", hint);
         let mut body: Map<String, Value> = section.get("extra_body").unwrap_or_default();
         let provider_tools = match body.shift_remove("tools") {
             Some(Value::Array(tools)) => tools,

@@ -37,7 +37,9 @@ async fn the_strict_servers_do_refuse() {
     for (kind, body) in MODEL_KINDS.into_iter().zip(orphans) {
         let upstream = strict(kind, []).await;
         let client = Client::new(&upstream.url).with_header("anthropic-version", "2023-06-01");
-        assert_eq!(client.post("/", &body).await.json["error"]["message"], "a result has no call", "{kind}");
+        let answer: serde_json::Value =
+            client.request("POST", "/").json(&body).send().await.unwrap().json().await.unwrap();
+        assert_eq!(answer["error"]["message"], "a result has no call", "{kind}");
     }
 }
 
