@@ -60,6 +60,7 @@ pub(super) async fn first_commit(
         state: state.as_ref().filter(|_| state != stored).map(Into::into),
         supersede_from: places.get(keep).map(|(place, _)| *place),
         superseded_limit: limits.thread_size,
+        restores: !append.is_empty() && (keep < messages.len() || append.iter().any(|it| superseded.contains(&it.id))),
         append: append.iter().map(Into::into).collect(),
         files,
         bill: bill(context, &claim.run, assumed),

@@ -55,15 +55,21 @@ pub async fn end(context: &Context, server: &str) -> Result<Response, Refusal> {
         if store.delete_grants(owner, Some(&grant.version)).await? == 0 {
             continue;
         }
-        let event = audit::event("account_disconnect", owner, json!({"server": server, "reason": "owner"}));
-        audit::record(store, vec![event], context.asked_at).await;
-        if let Some(oauth) = context.config.oauth_of(server) {
-            oauth.revoke(&grant).await;
-        }
-        context.gateway.engine.mcp.end_those_with(server, owner);
+        wind_up(context, &grant, "owner").await;
         return Ok(reply::no_content());
     }
     Err(Cause::NotFound.because("you have no account connected to that server"))
+}
+
+/// What follows the deletion of a grant.
+pub async fn wind_up(context: &Context, grant: &StoredGrant, reason: &str) {
+    let (server, caller) = (&grant.server, &context.principal.caller.owner);
+    let event = audit::event("account_disconnect", caller, json!({"server": server, "reason": reason}));
+    audit::record(&*context.gateway.store, vec![event], context.asked_at).await;
+    if let Some(oauth) = context.config.oauth_of(server) {
+        oauth.revoke(grant).await;
+    }
+    context.gateway.engine.mcp.end_those_with(server, &grant.owner);
 }
 
 pub async fn finish(context: &mut Context, server: &str) -> Result<Response, Refusal> {

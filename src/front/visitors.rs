@@ -1,9 +1,11 @@
 //! Visitors: callers who chat first, and may sign in later.
 
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
 
+use super::connections;
 use super::context::Context;
 use super::reply::{self, Response};
 use crate::agui::InvalidInput;
@@ -46,10 +48,12 @@ pub async fn claim(context: &mut Context) -> Result<Response, Refusal> {
     let visitor = visitor.ok_or_else(|| InvalidInput::new("token", "must be a token from POST /v1/visitors"))?.owner;
 
     let (store, heir) = (&*context.gateway.store, &context.principal.caller.owner);
+    let grants = context.store().in_turn(store.grants(&visitor)).await?;
     match context.store().in_turn(store.claim_visitor(&visitor, heir, context.asked_at)).await? {
         Claimed::Now { threads, files } => {
             let details = json!({"visitor": visitor, "threads": threads, "files": files});
             audit::record(store, vec![audit::event(audit::VISITOR_CLAIM, heir, details)], context.asked_at).await;
+            join_all(grants.iter().map(|grant| connections::wind_up(context, grant, "claim"))).await;
             Ok(reply::json(&TakenOver { threads, files }))
         }
         Claimed::Before => Err(Cause::Forbidden.because("the visitor has been claimed already")),

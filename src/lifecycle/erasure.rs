@@ -172,6 +172,7 @@ impl Erasure {
             for claim in &claims {
                 let details: serde_json::Value = serde_json::from_str(&claim.details).unwrap_or_default();
                 if let Some(visitor) = details["visitor"].as_str() {
+                    self.mcp.end_those_of(visitor);
                     self.forget_name(visitor, &new_pseudonym()).await?;
                 }
             }

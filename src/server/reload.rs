@@ -45,10 +45,10 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
             }
             _ => Ok(new),
         });
-    gateway.metrics.record_reload(loaded.is_ok());
     let new = loaded
         .inspect_err(|problems| {
-            tracing::error!(problems, "the configuration was not reloaded; the old one stays in force")
+            gateway.metrics.record_reload(false);
+            tracing::error!(problems, "the configuration was not reloaded; the old one stays in force");
         })
         .ok()?;
     if let Some((new, old)) = new.providers().zip(old.providers()) {
@@ -60,9 +60,10 @@ fn reload(gateway: &Gateway, source: &Source, first: &Config) -> Option<Vec<Path
     if fixed(&new) != fixed(first) {
         tracing::warn!("changes to the listeners, workers, store, log and tracing take a restart");
     }
-    let files = new.files.clone();
-    tracing::info!(agents = new.agents.len(), "the configuration was reloaded");
+    let (files, agents) = (new.files.clone(), new.agents.len());
     gateway.reconfigure(new);
+    gateway.metrics.record_reload(true);
+    tracing::info!(agents, "the configuration was reloaded");
     Some(files)
 }
 

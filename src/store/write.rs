@@ -35,6 +35,8 @@ pub struct Write {
     /// The oldest of all that are set aside are then dropped, down to this many bytes and [`MAX_SUPERSEDED`] messages.
     pub superseded_limit: usize,
     pub append: Vec<EncodedMessage>,
+    /// Some of `append` may have been set aside before. Those that are unchanged keep their run and their time.
+    pub restores: bool,
     /// New bodies for messages that are stored already.
     pub revise: Vec<EncodedMessage>,
     /// The ids of messages that the run had stored and has taken back.
@@ -57,6 +59,12 @@ pub struct Effects {
     pub hook_events: Vec<HookEvent>,
 }
 
+/// For [`Write::restores`], on either store. It takes the thread's number and the run's id.
+pub(super) const RESTORE_ORIGINS: &str = "
+    WITH earlier AS MATERIALIZED (SELECT id, body, run, created_at FROM messages WHERE thread = $1 AND superseded)
+    UPDATE messages SET run = earlier.run, created_at = earlier.created_at FROM earlier
+    WHERE thread = $1 AND NOT superseded AND messages.run = $2 AND messages.id = earlier.id AND messages.body = earlier.body";
+
 impl Write {
     /// Writes `thread`'s own fields and nothing else.
     pub fn of(thread: &Thread) -> Self {
@@ -78,6 +86,7 @@ impl Write {
             supersede_from: None,
             superseded_limit: i64::MAX as usize,
             append: Vec::new(),
+            restores: false,
             revise: Vec::new(),
             remove: Vec::new(),
             files: Vec::new(),

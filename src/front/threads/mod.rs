@@ -15,6 +15,7 @@ use super::context::{Context, Query};
 use super::paging::{next_cursor, place_in_time};
 use super::reply::{self, Response};
 use crate::agui::{InvalidInput, RunInput};
+use crate::auth::Caller;
 use crate::clock;
 use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, adopts_on_first_touch};
@@ -181,13 +182,16 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
     for _ in 0..ATTEMPTS {
         let was_running = live::clear(&gateway.live, &thread).await?;
         if !was_running {
-            let uuid = thread.uuid.clone();
+            let (uuid, owner) = (thread.uuid.clone(), Caller::of_thread(&thread));
             let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
             let deletion = deletion.audited(&context.config, &context.principal.caller.owner);
             // On a task of its own, so that it is finished even if the caller hangs up.
             let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;
             if deleted.map_err(|_| Cause::Internal.because("the thread could not be deleted"))??.is_some() {
                 gateway.live.changes.note(&uuid);
+                if owner.is_anonymous() {
+                    gateway.engine.mcp.end_those_known_as(owner.user_id());
+                }
                 return Ok(reply::no_content());
             }
         }

@@ -9,6 +9,7 @@ use super::sql::escape;
 use super::{approvals, ledger, outbox, queue};
 use crate::clock::now;
 use crate::store::ledger::digest_of;
+use crate::store::write::RESTORE_ORIGINS;
 use crate::store::{
     Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, LEASE, Lease, MAX_SUPERSEDED, Result, Write,
 };
@@ -177,6 +178,9 @@ async fn write_contents(db: &Transaction<'_>, number: i64, write: &Write) -> Res
                    FROM unnest($2::text[], $3::text[]) WITH ORDINALITY AS added (id, body, n) ORDER BY n";
         let (run, at) = write.origin();
         query(db, sql, &[&number, &ids, &bodies, &run.map(escape), &at]).await?;
+    }
+    if write.restores {
+        query(db, RESTORE_ORIGINS, &[&number, &write.origin().0.map(escape)]).await?;
     }
     if !write.files.is_empty() {
         let sql = "INSERT INTO thread_files SELECT $1, unnest($2::text[]) ON CONFLICT DO NOTHING";

@@ -4,6 +4,7 @@ use rusqlite::params;
 
 use super::database::{Database, optional_text, text};
 use crate::clock::{Millis, now};
+use crate::store::write::RESTORE_ORIGINS;
 use crate::store::{
     Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
 };
@@ -155,6 +156,9 @@ impl Database {
         for message in &write.append {
             let sql = "INSERT INTO messages (thread, id, body, run, created_at) VALUES (?, ?, ?, ?, ?)";
             self.execute(sql, params![number, message.id, message.body, run, at])?;
+        }
+        if write.restores {
+            self.execute(RESTORE_ORIGINS, params![number, run])?;
         }
         for file in &write.files {
             self.execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, file])?;

@@ -219,6 +219,11 @@ impl Sessions {
         self.slots.lock().retain(|_, slot| slot.owner.as_deref() != Some(owner));
     }
 
+    /// For someone with no credential, who is known only in one thread, when that is deleted.
+    pub fn end_those_known_as(&self, person: &str) {
+        self.slots.lock().retain(|(_, known_as), _| known_as.as_deref() != Some(person));
+    }
+
     /// For a caller who has disconnected their account.
     pub fn end_those_with(&self, server: &str, owner: &str) {
         self.slots.lock().retain(|_, slot| slot.server != server || slot.owner.as_deref() != Some(owner));

@@ -67,6 +67,16 @@ async fn a_rating_has_its_run_and_outlives_a_regenerate(store: Store) {
     assert_eq!(told, [r#""down""#, r#""up""#, r#""up""#, "null"]);
     assert!(!json!(events).to_string().contains("=1+1"));
 
+    let set_aside = list(&alice.get("/v1/threads/t/messages?include=superseded").await, "messages");
+    alice
+        .run_at("/v1/ag-ui?branch=true", &input("t", &[user("u", "hi"), set_aside[1].clone(), user("v", "go on")]))
+        .await;
+    let restored = &alice.get("/v1/threads/t/messages").await.json["details"][1];
+    assert_eq!(
+        [&restored["id"], &restored["runId"], &restored["feedback"]["rating"]],
+        [&answer, &json!("first"), &json!("down")]
+    );
+
     site.erase_alice().await;
     assert_eq!((ratings("").await, site.rows_with(&["=1+1"]).await), (Vec::new(), Vec::new()));
 }

@@ -229,3 +229,27 @@ async fn the_probe_names_a_rule_that_matches_no_tool() {
     let notes: Vec<&str> = printed.lines().filter(|line| line.contains("matches no tool")).collect();
     assert_eq!(notes, ["note    chat: refnud in rule 1 matches no tool of the agent's MCP servers"]);
 }
+
+#[tokio::test]
+async fn a_session_ends_with_an_anonymous_thread_and_with_the_erasure_of_whoever_claimed_its_visitor() {
+    let shop = earlier_shop(|_| None).await;
+    let auth = "[auth]\nallow_anonymous = true\noperator_permission = 'operate'";
+    let gateway = tokens::guarded(&shop.config(auth)).await;
+    let last_session = || requests(&shop, "tools/call").pop().unwrap().header("mcp-session-id").unwrap().to_owned();
+    let has_ended = |session: &str| {
+        shop.server.seen().iter().any(|seen| seen.method == "DELETE" && seen.header("mcp-session-id") == Some(session))
+    };
+
+    gateway.run(&say("anonymous", "look {}")).await;
+    let (anonymous, token) = (last_session(), gateway.visitors_token().await);
+    gateway.with_token(&token).run(&say("visited", "look {}")).await;
+    let visitors = last_session();
+    gateway.as_user("alice").post("/v1/visitors/claim", &json!({"token": token})).await;
+
+    gateway.send("DELETE", "/v1/threads/anonymous", &Value::Null).await;
+    eventually("the anonymous session ends", async || has_ended(&anonymous)).await;
+    assert!(!has_ended(&visitors));
+    let operator = gateway.with_token(&tokens::signed(json!({"sub": "olga", "scope": "operate"})));
+    operator.send("DELETE", "/v1/admin/callers/jwt:alice", &Value::Null).await;
+    eventually("the visitor's session ends", async || has_ended(&visitors)).await;
+}

@@ -83,13 +83,14 @@ impl OAuth {
         if provider.metadata.issuer.is_none() && secrets.credentials.issuer.as_deref() != Some(provider.name()) {
             bail!("the server's metadata cannot be found");
         }
-        // The operator's secret may have been replaced since.
-        self.act_as(
-            &mut provider,
-            self.client.as_ref().filter(|it| it.id == secrets.client.id).unwrap_or(&secrets.client),
-        )?;
+        self.act_as(&mut provider, self.client_of(secrets))?;
         provider.credentials.save(secrets.credentials.clone()).await?;
         Ok(provider)
+    }
+
+    /// The operator's secret may have been replaced since the grant was given.
+    pub(super) fn client_of<'a>(&'a self, secrets: &'a Secrets) -> &'a Client {
+        self.client.as_ref().filter(|it| it.id == secrets.client.id).unwrap_or(&secrets.client)
     }
 
     pub(super) fn act_as(&self, provider: &mut Provider, client: &Client) -> anyhow::Result<()> {

@@ -124,3 +124,23 @@ impl Resolve for Rule {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::toml_reader::Document;
+
+    #[tokio::test]
+    async fn a_server_outside_cannot_name_an_address_inside() {
+        let inside = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        inside.set_nonblocking(true).unwrap();
+        // An address for documentation. Nothing is sent to the server itself here.
+        let server = Url::parse("https://203.0.113.7/mcp").unwrap();
+        let reach = Reach::read(&mut Document::new(None, "").root().unwrap(), &server);
+        for start in ["https://127.0.0.1", "https://localhost", "https://2130706433", "http://127.0.0.1"] {
+            let url = format!("{start}:{}/token", inside.local_addr().unwrap().port());
+            assert!(reach.send(http::Request::get(&url).body(Vec::new()).unwrap()).await.is_err(), "{url}");
+            assert!(inside.accept().is_err(), "{url} was reached");
+        }
+    }
+}

@@ -146,7 +146,9 @@ impl OAuth {
                 Err(error) => error,
             };
             // The provider's own words stay out of the log, since they may quote the token.
-            let is_unknown_there = error.to_string().contains("invalid_client") && self.client.is_none();
+            // If it refuses the operator's present client, that is for the operator to mend, and the grant may be sound.
+            let is_operators = self.client.as_ref().is_some_and(|it| it.id == secrets.client.id);
+            let is_unknown_there = error.to_string().contains("invalid_client") && !is_operators;
             if is_unknown_there {
                 self.forget_client(provider, &secrets.client, store).await;
             } else if !matches!(error, AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_)) {
@@ -197,7 +199,7 @@ impl OAuth {
             return Ok(());
         };
         let token = ["refresh_token", "access_token"].map(|name| secrets.token_member(name));
-        let client = &secrets.client;
+        let client = self.client_of(secrets);
         let mut form =
             vec![("token", token.iter().find_map(Value::as_str).context("no token")?), ("client_id", &client.id)];
         let mut request = http::Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");

@@ -60,7 +60,17 @@ async fn run(world: &mut World, thread: &str, request: Value) {
     let run = Recording::of(world.site.alice().request("POST", route).json(&request)).await;
     eventually("the run ends or hangs", async || run.has_ended() || world.hangs() > hangs).await;
     if world.hangs() == hangs {
-        let stream = run.stream().checked(true);
+        let mut stream = run.stream();
+        // CopilotKit is told that its answers are used up, by a `RUN_FINISHED` just before the failure.
+        if route.starts_with("/copilotkit")
+            && request["resume"].is_array()
+            && let [.., settled, failure] = &stream.events[..]
+            && settled["type"] == "RUN_FINISHED"
+            && failure["type"] == "RUN_ERROR"
+        {
+            stream.events.remove(stream.events.len() - 2);
+        }
+        let stream = stream.checked(true);
         assert!(
             ["success", "interrupt", "blocked"].contains(&stream.ending()),
             "{} in {:?}",
