@@ -74,9 +74,12 @@ pub async fn runs(store: &dyn Store, mut query: RunQuery) -> Result<Vec<StoredRu
         };
         let outcomes = Vec::from_iter(stored_outcomes(query.outcome).into_iter().map(str::to_owned));
         let select = start(tables, &is_running, &query, time)
+            .and("t.owner = ?", query.caller.as_deref())
             .and_among("r.agent || ''", query.agents.as_deref())
             .and_among("r.outcome", Some(&outcomes));
-        let first_rated = "(SELECT min(message) FROM feedback WHERE thread = r.thread AND run = r.id AND rating = ?)";
+        let run =
+            if has_few_threads { "thread = r.thread AND run = r.id" } else { "thread = f.thread AND run = f.run" };
+        let first_rated = format!("(SELECT min(message) FROM feedback WHERE {run} AND rating = ?)");
         let rating = query.rating.map(Rating::name);
         let select = match has_few_threads {
             true => select.and(&format!("{first_rated} IS NOT NULL"), rating),
@@ -88,7 +91,9 @@ pub async fn runs(store: &dyn Store, mut query: RunQuery) -> Result<Vec<StoredRu
             select.then(&format!("ORDER BY {time} DESC, {thread} DESC LIMIT ?"), [i64::from(query.limit).into()]),
         );
     } else {
-        let select = start("runs r CROSS JOIN threads t", &is_running, &query, "r.started_at");
+        // A plain comparison would have PostgreSQL take the caller for one with few threads, and read them all.
+        let select = start("runs r CROSS JOIN threads t", &is_running, &query, "r.started_at")
+            .and("coalesce(t.owner = ?, FALSE)", query.caller.as_deref());
         for agent in if let Some(agents) = query.agents.clone() { agents } else { agents_with_runs(store).await? } {
             selects.extend(stored_outcomes(query.outcome).into_iter().map(|outcome| {
                 let rest = "AND r.agent = ? AND r.outcome = ? ORDER BY r.started_at DESC, r.thread DESC LIMIT ?";
@@ -103,8 +108,10 @@ pub async fn runs(store: &dyn Store, mut query: RunQuery) -> Result<Vec<StoredRu
 }
 
 fn start(tables: &str, is_running: &str, query: &RunQuery, time: &str) -> Select {
+    // With `r.record`, SQLite would read the row of every run that it passes over in the index.
+    let record = "(SELECT record FROM runs WHERE thread = r.thread AND id = r.id)";
     let select = Select::new(&format!(
-        "SELECT r.started_at, r.thread, t.id, t.owner, r.agent, r.record, CASE WHEN {is_running} THEN r.thread END
+        "SELECT r.started_at, r.thread, t.id, t.owner, r.agent, {record}, CASE WHEN {is_running} THEN r.thread END
          FROM {tables} WHERE t.number = r.thread AND t.deleting_since IS NULL"
     ));
     let (before, thread) = query.before.unwrap_or((Millis::MAX, 0));
@@ -112,8 +119,7 @@ fn start(tables: &str, is_running: &str, query: &RunQuery, time: &str) -> Select
         .then(&format!("AND ({time}, r.thread) < (?, ?)"), [before.into(), thread.into()])
         .and(&format!("{time} >= ?"), query.from)
         .and("r.duration >= ?", query.least_duration)
-        .and("t.id = ?", query.thread.as_deref())
-        .and("t.owner = ?", query.caller.as_deref());
+        .and("t.id = ?", query.thread.as_deref());
     match query.outcome {
         Some(RunOutcome::Running) => select.then(&format!("AND {is_running}"), []),
         Some(RunOutcome::Error) => select.then(&format!("AND (r.outcome = 'error' OR {is_running} IS NOT TRUE)"), []),
