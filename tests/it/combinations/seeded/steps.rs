@@ -79,11 +79,14 @@ async fn edit_and_go_back(world: &mut World) {
             first = alice.messages(&thread).await;
         }
     }
-    // A card comes back behind all the results of its turn.
+    // A turn's results come back in the order of their calls, whichever ended first, and a card behind them all.
     let mut now = alice.messages(&thread).await;
     now.truncate(first.len());
     for messages in [&mut now, &mut first] {
         messages.sort_by_key(|message| message["role"] == "activity");
+        for results in messages.chunk_by_mut(|one, next| one["role"] == "tool" && next["role"] == "tool") {
+            results.sort_by_key(|result| result["toolCallId"].to_string());
+        }
     }
     assert_eq!(now, first);
 }
