@@ -4,7 +4,7 @@ mod check;
 mod import;
 mod rehearse;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -34,14 +34,15 @@ struct Arguments {
 enum Command {
     /// Report every mistake in the configuration
     Check {
-        /// Also reach each upstream and the key set
+        /// Also reach each upstream, each MCP server and the key set
         #[arg(long)]
         probe: bool,
     },
-    /// Send a message to an agent, and show each frame of the reply with its rule and its events
+    /// Send a message to an agent's upstream, and show each frame of the reply with its rule and its events
     Try(rehearse::Try),
     /// Print a preset as a configuration to start from: n8n, dify, flowise or langserve
     Preset {
+        /// n8n, dify, flowise or langserve
         #[arg(value_name = "NAME", value_parser = presets::named)]
         preset: &'static Preset,
     },
@@ -83,6 +84,10 @@ pub fn main() -> ExitCode {
     };
     match result {
         Ok(code) => code,
+        // A reader such as `head` has had enough.
+        Err(error) if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) => {
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("{error:#}");
             ExitCode::FAILURE
@@ -106,8 +111,8 @@ fn command_line() -> clap::Command {
 fn run(Arguments { source, command }: Arguments) -> anyhow::Result<()> {
     // These need no configuration, and their output may be on its way to becoming one.
     match command {
-        Some(Command::Preset { preset }) => return Ok(std::io::stdout().write_all(preset.text.as_bytes())?),
-        Some(Command::Schema) => return Ok(writeln!(std::io::stdout(), "{:#}", keys::schema()?)?),
+        Some(Command::Preset { preset }) => return Ok(io::stdout().write_all(preset.text.as_bytes())?),
+        Some(Command::Schema) => return Ok(writeln!(io::stdout(), "{:#}", keys::schema()?)?),
         _ => {}
     }
     let config = Config::load(&source)?;

@@ -22,7 +22,7 @@ pub struct Try {
     /// What the user says. Several messages are the turns of one thread
     #[arg(value_name = "MESSAGE", default_value = "Hello")]
     messages: Vec<String>,
-    /// [default: the default agent]
+    /// The agent to ask [default: the default agent]
     #[arg(long, value_name = "ID")]
     agent: Option<String>,
     /// The caller, as a token's subject names one
@@ -53,6 +53,11 @@ impl Try {
             state: self.state.as_ref().map(State::of),
             memo: None,
         };
+        if conversation.agent.tools.has_own() {
+            let note =
+                "the gateway's own tools are left out here; `check --probe` lists them, and the playground runs them";
+            print("note", note, conversation.agent);
+        }
         for text in self.messages {
             let turn = timeout(config.limits.run_duration, conversation.say(text));
             match turn.await.context("the answer took longer than limits.run_duration")? {

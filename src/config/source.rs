@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::server::parse_address;
-use crate::toml_reader::{Document, Problems};
+use crate::toml_reader::{Document, Problems, read_text};
 
 const API_KEY_VARIABLE: &str = "AGUI_UPSTREAM_API_KEY";
 
@@ -54,7 +54,7 @@ impl Source {
     pub(super) fn file(&self) -> Result<(Option<PathBuf>, Document), Problems> {
         let default = Some(Path::new("gateway.toml")).filter(|path| !self.names_agent() && path.exists());
         let Some(path) = self.config.as_deref().or(default) else { return Ok((None, Document::new(None, ""))) };
-        let text = std::fs::read_to_string(path).map_err(|error| Problems::single(path.display(), error))?;
+        let text = read_text(path).map_err(|error| Problems::single(path.display(), error))?;
         Ok((Some(path.to_owned()), Document::new(Some(path), &text)))
     }
 

@@ -4,8 +4,8 @@ mod secret;
 mod section;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use toml::de::DeTable;
 
@@ -65,10 +65,18 @@ impl Document {
     /// Relative paths start from the configuration file's folder.
     fn read_file(&self, name: &str) -> Result<String, String> {
         let path = self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(name);
-        let text = std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
+        let text = read_text(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
         self.files_read.borrow_mut().push(path);
-        let text = text?.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n");
+        let text = text?.trim().replace("\r\n", "\n");
         if text.is_empty() { Err(format!("{name} is empty")) } else { Ok(text) }
+    }
+}
+
+/// UTF-8, or whatever a byte order mark says.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(&std::fs::read(path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(io::Error::other("it is in another encoding; save it as UTF-8")),
     }
 }
 

@@ -81,9 +81,17 @@ impl<'d> Section<'d> {
 
     pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> Option<T> {
         let value = self.value(key)?;
-        if has_variable(value.get_ref()) {
-            let advice = "to take a text from the environment or a file, add _env or _file to its key";
-            self.problem(key, format_args!("${{NAME}} is not expanded; {advice}, as in model_env = \"NAME\""));
+        let is_prose = !key.ends_with("url") && !self.path.ends_with(".headers") && !self.path.ends_with(".env");
+        if has_variable(value.get_ref(), is_prose) {
+            let advice = match key {
+                _ if key.ends_with("_env") => "give the variable's name alone",
+                _ if key.ends_with("_file") => "give the path in full, or from the configuration's folder",
+                _ if self.asked.contains(&format!("{key}_env")) || !is_prose => {
+                    "to take a text from the environment or a file, add _env or _file to its key, as in model_env = \"NAME\""
+                }
+                _ => "write the value itself",
+            };
+            self.problem(key, format_args!("${{NAME}} is not expanded; {advice}"));
             return None;
         }
         T::deserialize(value.into_deserializer()).map_err(|error| self.problem(key, error.message())).ok()
@@ -311,6 +319,7 @@ impl<'d> Section<'d> {
 fn read_variable(name: &str) -> Result<String, String> {
     match std::env::var(name) {
         Ok(text) if !text.trim().is_empty() => Ok(text.trim().to_owned()),
+        Ok(_) => Err(format!("the environment variable {name} is empty")),
         // Anything else is likely a secret itself, pasted in by mistake.
         _ if name.len() <= 48 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
             Err(format!("the environment variable {name} is not set"))
@@ -319,19 +328,19 @@ fn read_variable(name: &str) -> Result<String, String> {
     }
 }
 
-/// Whether some text in `value` has what a shell or Compose would expand. A name in small letters within a longer text
-/// is more likely code, quoted in a prompt.
-fn has_variable(value: &DeValue<'_>) -> bool {
+/// Whether some text in `value` has what a shell or Compose would expand. In prose, such as a prompt, a name in small
+/// letters is more likely quoted code.
+fn has_variable(value: &DeValue<'_>, is_prose: bool) -> bool {
     match value {
         DeValue::String(text) => text.split("${").skip(1).filter_map(|rest| rest.split_once('}')).any(|(inside, _)| {
             let name = inside.split([':', '-']).next().unwrap_or_default();
             let is_whole_text = text.trim().len() == inside.len() + "${}".len();
             let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
                 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-            is_name && (is_whole_text || !name.bytes().any(|byte| byte.is_ascii_lowercase()))
+            is_name && (is_whole_text || !is_prose || !name.bytes().any(|byte| byte.is_ascii_lowercase()))
         }),
-        DeValue::Array(items) => items.iter().any(|item| has_variable(item.get_ref())),
-        DeValue::Table(table) => table.values().any(|member| has_variable(member.get_ref())),
+        DeValue::Array(items) => items.iter().any(|item| has_variable(item.get_ref(), is_prose)),
+        DeValue::Table(table) => table.values().any(|member| has_variable(member.get_ref(), is_prose)),
         _ => false,
     }
 }

@@ -48,6 +48,7 @@ test("the tutorial works as typed", { timeout: 600_000 }, async (context) => {
   assert.equal(await last.exited(), 0, last.output);
   await eventually("the new configuration is in force", () => /reloaded/.test(shell.output));
   await say('get-sum {"a":2,"b":3}');
+  await page.locator("p > code", { hasText: '{"a":2,"b":3}' }).waitFor();
   await page.getByRole("button", { name: "Approve" }).click();
   await page.getByText("The sum of 2 and 3 is 5.").waitFor();
 });

@@ -44,6 +44,9 @@ impl Program {
     pub(super) fn read(section: &mut Section<'_>, most_processes: usize) -> Option<Self> {
         let mut words = section.texts("command")?.into_iter();
         let name = words.next()?;
+        if words.len() == 0 && name.split_once(' ').is_some_and(|(first, _)| !first.contains('/')) {
+            section.problem("command", "is not given to a shell; list its words, as in [\"python3\", \"server.py\"]");
+        }
         let is_shared = section.get("shared").unwrap_or(false);
         let (mut environment, mut secrets) = (Vec::new(), Vec::new());
         for (name, value, is_secret) in section.table_or_empty("env").named_values() {

@@ -43,6 +43,11 @@ async fn a_text_that_cannot_be_had_is_named() {
             "model = 'm'\nheaders = { authorization = 'Bearer ${KEY}' }",
             "headers.authorization: ${NAME} is not expanded",
         ),
+        ("model = 'm'\nheaders = { x-token = 'Bearer ${token}' }", "headers.x-token: ${NAME} is not expanded"),
+        ("model = 'm'\nretries = '${N}'", "retries: ${NAME} is not expanded; write the value itself"),
+        ("model_env = '${MODEL}'", "model_env: ${NAME} is not expanded; give the variable's name alone"),
+        ("model_env = 'BLANK'", "model_env: the environment variable BLANK is empty"),
+        ("model = 'm'\n[mcp.s]\ncommand = 'python3 server.py'", "command: is not given to a shell; list its words"),
         ("model_env = 'UNSET'", "model_env: the environment variable UNSET is not set"),
         ("model_env = '$MODEL'", "model_env: must be the name of an environment variable, without a $"),
         ("model_file = 'absent'", "model_file: cannot read absent"),
@@ -53,8 +58,24 @@ async fn a_text_that_cannot_be_had_is_named() {
     ];
     let launch = |keys: &str| Launch::new(&format!("[agents.a]\nurl = 'http://127.0.0.1:1'\n{keys}")).env("MODEL", "m");
     for (keys, problem) in cases {
-        let (passed, said) = launch(keys).output(&["check"]).await;
+        let (passed, said) = launch(keys).env("BLANK", " ").output(&["check"]).await;
         assert!(!passed && said.contains(problem), "{keys}: {said}");
     }
     assert!(launch("model = 'm'\ninstructions = 'Write `${name}` and $HOME, for ${1}.'").output(&["check"]).await.0);
+}
+
+#[tokio::test]
+async fn a_file_is_read_in_the_encoding_that_its_mark_names() {
+    let utf_16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let (upstream, _) = chat::echo().await;
+    let config = format!("[agents.a]\r\nurl = '{}/v1'\r\nmodel = 'm'\r\ninstructions_file = 'prompt'", upstream.url);
+    let launch = Launch::new("");
+    std::fs::write(launch.path("gateway.toml"), utf_16(&config)).unwrap();
+    std::fs::write(launch.path("prompt"), b"Soyez \xE9l\xE9gant.").unwrap();
+    let (passed, said) = launch.output(&["check"]).await;
+    assert!(!passed && said.contains("save it as UTF-8"), "{said}");
+
+    std::fs::write(launch.path("prompt"), utf_16("Soyez élégant.\r\n")).unwrap();
+    launch.start().await.run(&say("t", "hi")).await;
+    assert_eq!(upstream.last().said()[0], "system: Soyez élégant.");
 }
