@@ -24,8 +24,9 @@ pub fn answer(target: &str, body: &[u8], size: usize) -> Option<Vec<u8>> {
 /// The runs that a request starts, on a thread in each of three states and under each source of history.
 pub fn request(body: &[u8]) -> Vec<Vec<u8>> {
     let limits = InputLimits { json_depth: 32, id_length: 128, messages: 100 };
-    let Ok(Ok(input)) =
-        BodyText::new(body.to_vec(), StatePlace::Top).parse().map(|body| RunInput::parse(body, Contract::Run, limits))
+    let Ok(Ok(input)) = BodyText::new(body.to_vec(), StatePlace::Top, |_| None)
+        .parse()
+        .map(|body| RunInput::parse(body, Contract::Run, limits))
     else {
         return Vec::new();
     };

@@ -38,6 +38,7 @@ impl Gateway {
         let memory = Arc::<Budget>::default();
         let engine = Engine {
             store: store.clone(),
+            recent: Default::default(),
             quotas: quotas.clone(),
             memory: memory.clone(),
             live: live.clone(),

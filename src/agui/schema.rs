@@ -43,7 +43,7 @@ impl From<Value> for Schema {
 
 impl PartialEq for Schema {
     fn eq(&self, other: &Self) -> bool {
-        self.json.get() == other.json.get()
+        Arc::ptr_eq(&self.json, &other.json) || self.json.get() == other.json.get()
     }
 }
 

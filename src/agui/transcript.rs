@@ -1,8 +1,9 @@
 //! The fold from events to messages, as a client does it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use serde_json::Value;
 
 use super::event::{EntityKind, Event};
@@ -67,6 +68,11 @@ impl Transcript {
             return Arc::clone(&self.history);
         }
         Arc::new(self.all().cloned().collect())
+    }
+
+    /// Those that it began with and those that it added, unless the run has changed one of the first.
+    pub fn as_appended(&self) -> Option<(&Arc<Vec<Message>>, &[Message])> {
+        self.revised.is_empty().then_some((&self.history, &self.added))
     }
 
     /// This run's calls that have no result, in call order.

@@ -11,6 +11,7 @@ use super::output::Output;
 use super::saved::{Extent, Saved};
 use super::state::RunsChange;
 use super::stops::Abort;
+use super::thread_copy::{Start, leave_copy};
 use super::{Engine, RunContext, trail};
 use crate::agui::{Ending, Journal, Message, Outcome, Reason, RunIds, Sequencer};
 use crate::audit;
@@ -38,6 +39,8 @@ pub(super) struct Claim {
     /// These go with the next commit.
     pub(super) events: Vec<AuditEvent>,
     pub(super) effects: Effects,
+    /// Absent if the store may hold anything but that and what the run has added.
+    pub(super) start: Option<Start>,
     engine: Arc<Engine>,
     saved: Saved,
     /// Present once the run has changed the state.
@@ -72,6 +75,7 @@ impl Claim {
             assumed_tokens: 0,
             events: Vec::new(),
             effects: Effects::default(),
+            start: None,
             engine: Arc::clone(&context.engine),
             change: None,
             progress: None,
@@ -171,6 +175,8 @@ impl Claim {
             let saved = self.save(context, out, write, true).await;
             audit::log(&take(&mut self.events));
             saved?;
+            self.thread.version += 1;
+            leave_copy(context, self, &out.sequencer);
         }
         if self.run.purpose != Purpose::Chat {
             let store = &*self.engine.store;
@@ -256,6 +262,7 @@ impl Claim {
                 self.saved = progress.after;
             } else {
                 self.saved.doubt(progress.appended);
+                self.start = None;
             }
         }
         out.memory.before_storing().await;
@@ -288,7 +295,7 @@ impl Claim {
         self.events.extend(trail::verdicts(context));
         write.audit.clone_from(&self.events);
         write.effects.clone_from(&self.effects);
-        if !self.engine.store.save(write, &self.run.uuid, ends_lease).await? {
+        if !self.engine.store.save(write, &self.run.uuid, ends_lease).await.inspect_err(|_| self.start = None)? {
             return Err(Abort::Gateway(Reason::Lost, "the run no longer holds its thread".to_owned()));
         }
         self.holds_lease = !ends_lease;

@@ -4,30 +4,58 @@ use super::bill::{assumed, bill};
 use super::claim::{Claim, Notes};
 use super::opening::Found;
 use super::saved::Saved;
-use super::{RunContext, calls, media, omissions, state};
+use super::thread_copy::Start;
+use super::{RunContext, calls, omissions, state};
 use crate::agui::{Ending, Message, RunInput, State, json};
 use crate::refusal::{Cause, Refusal};
-use crate::store::{Conversation, Write};
+use crate::store::{Conversation, Weight, Write};
 use crate::thread::{Calls, Purpose, Recovery, RunPlan, RunRecord, Thread, preview};
 
 /// It is written with each commit.
 const MAX_SIDE_INPUT: usize = 256 << 10;
 
-/// `None` if another request changed the thread first.
-pub(super) async fn first_commit(
+/// A first commit that is yet to be made, and the run as it is afterwards.
+pub(super) struct FirstCommit {
+    claim: Claim,
+    write: Write,
+    found: Found,
+    stored_state: Option<State>,
+}
+
+impl FirstCommit {
+    /// `None` if another request changed the thread first.
+    pub(super) async fn make(mut self: Box<Self>, context: &RunContext) -> Result<Option<(Claim, Found)>, Refusal> {
+        let max_concurrent = context.account.as_ref().and_then(|account| account.allowance.concurrent_runs);
+        if !self.claim.take_thread(context, self.write, max_concurrent).await? {
+            return Ok(None);
+        }
+        omissions::note_changed_state(context, self.stored_state.as_ref(), self.found.state.as_ref());
+        Ok(Some((self.claim, self.found)))
+    }
+}
+
+/// `files` are the uploads that the plan's messages name.
+pub(super) fn first_commit(
     context: &RunContext,
     conversation: Conversation,
     plan: RunPlan,
     notes: Notes,
-) -> Result<Option<(Claim, Found)>, Refusal> {
+    files: Vec<String>,
+) -> Result<Box<FirstCommit>, Refusal> {
     let limits = &context.config.limits;
-    // A queued request's uploads were checked on entry, and one that has gone since must not cost it its answer.
-    let sent = if context.queued.is_some() { &[] } else { &context.input.messages[..] };
-    let files = media::uploads_named(&*context.engine.store, &context.principal.caller, sent, &plan).await?;
     let RunPlan { keep, append, mut machine, mut turn } = plan;
     let state = state::merged(context, &conversation, keep);
     state::note_request(&mut machine.states, &conversation, keep, state.as_ref());
-    let Conversation { mut thread, state: stored, mut messages, places, mut superseded, .. } = conversation;
+    let Conversation {
+        mut thread,
+        state: stored,
+        mut messages,
+        mut weights,
+        places,
+        has_superseded,
+        mut superseded,
+        ..
+    } = conversation;
     let is_newly_adopted = thread.is_newly_adopted();
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
@@ -58,7 +86,7 @@ pub(super) async fn first_commit(
     let write = Write {
         asked_at: Some(context.asked_at),
         state: state.as_ref().filter(|_| state != stored).map(Into::into),
-        supersede_from: places.get(keep).map(|(place, _)| *place),
+        supersede_from: places.get(keep).copied(),
         superseded_limit: limits.thread_size,
         restores: !append.is_empty() && (keep < messages.len() || append.iter().any(|it| superseded.contains(&it.id))),
         append: append.iter().map(Into::into).collect(),
@@ -66,20 +94,19 @@ pub(super) async fn first_commit(
         bill: bill(context, &claim.run, assumed),
         ..claim.first_write()
     };
-    let kept_size: usize = places.iter().take(keep).map(|(_, size)| size).sum();
-    if kept_size + size_of_the_rest(&claim.thread, state.as_ref(), &write) > limits.thread_size {
+    weights.truncate(keep);
+    weights.extend(write.append.iter().map(|message| Weight::of(&message.body)));
+    let messages_size: usize = weights.iter().map(|weight| weight.text).sum();
+    if messages_size + size_of_the_rest(&claim.thread, state.as_ref()) > limits.thread_size {
         let message = format!("the thread would be over {} bytes; start a new one", limits.thread_size);
         return Err(Cause::TooLarge.because(message));
     }
-    let max_concurrent = context.account.as_ref().and_then(|account| account.allowance.concurrent_runs);
-    if !claim.take_thread(context, write, max_concurrent).await? {
-        return Ok(None);
-    }
 
-    omissions::note_changed_state(context, stored.as_ref(), state.as_ref());
+    claim.start = Some(Start { weights, has_superseded: has_superseded || keep < messages.len() });
     superseded.extend(messages.drain(keep..).map(|message| message.id));
     messages.extend(append);
-    Ok(Some((claim, Found { messages, superseded, state, view, is_newly_adopted, ..Found::default() })))
+    let found = Found { messages, superseded, state, view, is_newly_adopted, ..Found::default() };
+    Ok(Box::new(FirstCommit { claim, write, found, stored_state: stored }))
 }
 
 /// A rule may be younger than the calls that it hides, and they stay hidden when it goes.
@@ -104,11 +131,10 @@ fn recovery(context: &RunContext, whole_messages: usize) -> Option<Box<Recovery>
     Some(Box::new(Recovery { input, had_state: state.is_some(), whole_messages, ..who.clone() }))
 }
 
-/// The bytes of the state, the new messages, those that wait, and the records that are read with the thread.
-fn size_of_the_rest(thread: &Thread, state: Option<&State>, write: &Write) -> usize {
+/// The bytes of the state, the messages that wait, and the records that are read with the thread.
+fn size_of_the_rest(thread: &Thread, state: Option<&State>) -> usize {
     let state_size = state.map_or(0, |state| state.text().len());
-    let appended: usize = write.append.iter().map(|message| message.body.len()).sum();
     let waiting: usize = thread.machine.waiting().iter().map(json::size).sum();
     let hidden: usize = thread.machine.calls.iter().filter(|call| call.is_hidden).map(json::size).sum();
-    state_size + appended + waiting + hidden
+    state_size + waiting + hidden
 }

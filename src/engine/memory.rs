@@ -6,7 +6,6 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 
 use super::RunContext;
-use crate::agui::json::Shape;
 use crate::agui::{Sequencer, State};
 use crate::memory::{COPIES, Overdraft, Reservation, Shortage};
 
@@ -55,7 +54,7 @@ pub(super) async fn reserve_to_start(
     let mut bytes = uploads * COPIES;
     if context.agent.upstream.abilities.parses_state {
         let states = stored_state.into_iter().chain(&context.input.state);
-        bytes += states.map(|state| Shape::of(state.text().as_bytes()).tree_size).max().unwrap_or(0) * STATE_TREES;
+        bytes += states.map(|state| state.shape().tree_size).max().unwrap_or(0) * STATE_TREES;
     }
     context.memory.grow_for_new_run(bytes + ANSWER_ROOM).await?;
     Ok(bytes)

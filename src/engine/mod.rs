@@ -38,6 +38,7 @@ mod suggestion;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod thread_copy;
 mod title;
 mod trail;
 mod upstream_input;
@@ -56,13 +57,14 @@ pub use self::takeover::{report_cut_off, take_over};
 use crate::live::Live;
 use crate::memory::Budget;
 use crate::policy::quota::Quotas;
-use crate::store::Store;
+use crate::store::{Recent, Store};
 use crate::telemetry::Metrics;
 use crate::tools::mcp::Sessions;
 
 /// What runs need of the gateway.
 pub struct Engine {
     pub store: Arc<dyn Store>,
+    pub recent: Recent,
     pub quotas: Arc<Quotas>,
     pub memory: Arc<Budget>,
     pub live: Arc<Live>,

@@ -16,7 +16,7 @@ pub(super) fn note_ignored_input<'m>(
     if context.input.unknown_parts > 0 {
         warnings.add(WarningCode::PartUnknown, None);
     }
-    let kept_ids: HashSet<&str> = kept.clone().map(|message| message.id.as_str()).collect();
+    let kept_ids: hashbrown::HashSet<&str> = kept.clone().map(|message| message.id.as_str()).collect();
     let is_unknown = |sent: &&Message| !kept_ids.contains(sent.id.as_str()) && !superseded.contains(&sent.id);
     let mut unknown = context.input.messages.iter().filter(is_unknown).peekable();
     if unknown.peek().is_none() {
@@ -59,7 +59,7 @@ pub(super) fn note_changed_state(context: &RunContext, before: Option<&State>, a
 
 /// A page that edits under new ids looks like a stale tab.
 pub(super) fn hint_at_branches(context: &RunContext, copy: &ClientCopy) {
-    if context.agent.rules.history == HistorySource::Stored && copy.stale {
+    if context.agent.rules.history == HistorySource::Stored && copy.leaves_out_turns {
         context.hint("a page left out stored turns, which were kept", "history = \"branch\"");
     }
 }

@@ -131,7 +131,7 @@ async fn admit_to_thread(
     permit: Permit,
 ) -> Result<Admitted, Refusal> {
     // Another request can change the thread between reading and committing, and then it is read again.
-    const TRIES: usize = 4;
+    const TRIES: usize = 5;
     match adopt_existing_thread(&context).await {
         Ok(()) => {}
         // A thread that was stored now would hide the upstream's for good.
@@ -145,7 +145,7 @@ async fn admit_to_thread(
         let mut conversation = if tried == 0 && looks_like_a_new_thread(&context) {
             new_conversation(&context)
         } else {
-            load_conversation(&context).await?
+            Box::pin(load_conversation(&context)).await?
         };
         if let Some(new) = queue::messages_to_queue(&mut context, &conversation) {
             permit.settle(0).await;
@@ -173,6 +173,10 @@ async fn admit_to_thread(
         let set_aside = set_aside::load_named(&context, &conversation, rules.history).await?;
         let (plan, notes) = plan_for(&mut context, rules, &conversation, &set_aside);
         if let Plan::Run(plan) = plan {
+            // Only the store can say where the messages are that go, and the recent copy is used up by now.
+            if plan.keep < conversation.messages.len() && conversation.places.is_empty() {
+                continue;
+            }
             let Some((claim, found)) = claim_thread(&context, conversation, *plan, notes).await? else { continue };
             return Ok(Admitted::Run(open(context, claim, Found { screened, ..found }, permit)));
         }
@@ -200,7 +204,10 @@ pub(super) async fn claim_thread(
     let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);
     let uploads = media::inlined_size(context, history).await?;
     let only_for_sending = reserve_to_start(context, conversation.state.as_ref(), uploads).await?;
-    let claimed = first_commit(context, conversation, plan, notes).await?;
+    // A queued request's uploads were checked on entry, and one that has gone since must not cost it its answer.
+    let sent = if context.queued.is_some() { &[] } else { &context.input.messages[..] };
+    let files = media::uploads_named(&*context.engine.store, &context.principal.caller, sent, &plan).await?;
+    let claimed = first_commit(context, conversation, plan, notes, files)?.make(context).await?;
     Ok(claimed.map(|(claim, found)| (claim, Found { only_for_sending, ..found })))
 }
 
@@ -280,7 +287,8 @@ async fn adopt_existing_thread(context: &RunContext) -> Result<(), AdoptionError
 fn looks_like_a_new_thread(context: &RunContext) -> bool {
     let input = &context.input;
     let is_lone_question = matches!(&input.messages[..], [only] if only.role == Role::User && !only.id.is_empty());
-    context.purpose == Purpose::Chat && input.resume.is_empty() && is_lone_question
+    let is_known = || context.engine.recent.has(&context.principal.caller.owner, &input.thread_id);
+    context.purpose == Purpose::Chat && input.resume.is_empty() && is_lone_question && !is_known()
 }
 
 fn new_conversation(context: &RunContext) -> Conversation {
@@ -289,11 +297,14 @@ fn new_conversation(context: &RunContext) -> Conversation {
 
 pub(super) async fn load_conversation(context: &RunContext) -> Result<Conversation, Refusal> {
     let RunInput { thread_id, run_id, messages, state, .. } = &context.input;
-    let Some(mut conversation) =
-        context.store().conversation_beside(thread_id, run_id, messages, state.as_ref()).await?
-    else {
+    let copy = context.engine.recent.take(&context.principal.caller.owner, thread_id);
+    let Some(mut conversation) = context.store().conversation_from(copy, thread_id, run_id, messages).await? else {
         return Ok(new_conversation(context));
     };
+    // One text then serves both.
+    if conversation.state == *state {
+        conversation.state.clone_from(state);
+    }
     context.principal.caller.require_owner_of(&conversation.thread)?;
     context.config.follow_rename(&mut conversation.thread.agent);
     if conversation.thread.agent != context.agent.id {

@@ -222,7 +222,7 @@ fn restore_call_ids<'m>(
 fn offered_tools(context: &RunContext, toolbox: Option<&Toolbox>) -> Vec<Tool> {
     let (agent, warnings) = (&context.agent, &context.warnings);
     let own = toolbox.zip(context.tool_user.as_ref()).map(|(toolbox, user)| toolbox.offer(&agent.tools, user));
-    let own = own.unwrap_or_default();
+    let mut tools = own.unwrap_or_default();
     let request_id = context.request_id.as_str();
     let rules = &agent.tools.rules;
     let is_ruled_out = |tool: &Tool| {
@@ -230,7 +230,7 @@ fn offered_tools(context: &RunContext, toolbox: Option<&Toolbox>) -> Vec<Tool> {
         rules.hidden.contains(&tool.name) || context.tool_user.as_deref().is_some_and(is_denied)
     };
     let mut taken = agent.declared_tool_names();
-    taken.extend(own.iter().map(|tool| tool.name.as_str()));
+    taken.extend(tools.iter().map(|tool| tool.name.as_str()));
 
     let mut pages = Vec::new();
     for tool in &context.input.tools {
@@ -251,7 +251,9 @@ fn offered_tools(context: &RunContext, toolbox: Option<&Toolbox>) -> Vec<Tool> {
     }
     // What changes least comes first, for the provider's prompt cache.
     let remote = agent.remote_tools.iter().filter(|tool| !is_ruled_out(tool)).cloned();
-    remote.chain(own).chain(pages).collect()
+    tools.splice(..0, remote);
+    tools.extend(pages);
+    tools
 }
 
 fn allowed_props(context: &RunContext) -> Option<Value> {

@@ -55,7 +55,8 @@ impl Context {
         if bytes.trim_ascii().is_empty() {
             return Ok(None);
         }
-        let text = BodyText::new(bytes, state_place);
+        let (recent, owner) = (&self.gateway.engine.recent, &self.principal.caller.owner);
+        let text = BodyText::new(bytes, state_place, |thread_id| recent.state(owner, thread_id));
         self.memory.grow(text.tree_size() * TREES).await?;
         let body = text.parse().map_err(|error| InvalidInput::new("", format!("is not valid JSON: {error}")))?;
         if shed > 0 && repeats::count_in_media(&body.value) != shed {

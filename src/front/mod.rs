@@ -142,6 +142,7 @@ async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), 
     Ok((operation, names))
 }
 
+/// Large handlers are boxed, so that a run's request does not carry room for them.
 async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> Result<Response, Refusal> {
     let config = Arc::clone(&context.config);
     let (agent, thread) = (names.agent.as_deref(), names.thread.as_deref().unwrap_or_default());
@@ -153,17 +154,17 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
     match operation {
         Operation::Run(_) => runs::run(context, agent).await,
         Operation::Agents => Ok(agents::list(context)),
-        Operation::ListThreads => threads::list(context).await,
-        Operation::ReadThread => threads::read(context, thread).await,
-        Operation::RenameThread => threads::rename(context, thread).await,
-        Operation::DeleteThread => threads::delete(context, thread).await,
-        Operation::Messages => messages::list(context, thread).await,
-        Operation::Events => threads::events(context, thread).await,
+        Operation::ListThreads => Box::pin(threads::list(context)).await,
+        Operation::ReadThread => Box::pin(threads::read(context, thread)).await,
+        Operation::RenameThread => Box::pin(threads::rename(context, thread)).await,
+        Operation::DeleteThread => Box::pin(threads::delete(context, thread)).await,
+        Operation::Messages => Box::pin(messages::list(context, thread)).await,
+        Operation::Events => Box::pin(threads::events(context, thread)).await,
         Operation::Runs => Box::pin(history::of_thread(context, thread)).await,
         Operation::SetFeedback => {
             Box::pin(feedback::set(context, thread, names.message.as_deref().unwrap_or_default())).await
         }
-        Operation::Cancel => threads::cancel(context, thread).await,
+        Operation::Cancel => Box::pin(threads::cancel(context, thread)).await,
         Operation::ListApprovals => approvals::list(context).await,
         Operation::AnswerApproval => {
             Box::pin(approvals::answer(context, names.approval.as_deref().unwrap_or_default())).await
@@ -184,8 +185,8 @@ async fn dispatch(context: &mut Context, operation: Operation, names: Names) -> 
         Operation::ClaimVisitor => visitors::claim(context).await,
         Operation::Usage => usage::own(context).await,
         Operation::Operator(task) => Box::pin(operator::answer(context, task, &names)).await,
-        Operation::CopilotKit(call) => copilotkit::rest(context, call, &names).await,
-        Operation::CopilotKitSingle => copilotkit::single(context).await,
+        Operation::CopilotKit(call) => Box::pin(copilotkit::rest(context, call, &names)).await,
+        Operation::CopilotKitSingle => Box::pin(copilotkit::single(context)).await,
         Operation::Health => Ok(admin::health()),
         Operation::Ready => admin::readiness(&context.gateway).await,
         Operation::OpenApi => Ok(openapi::answer(&config)),

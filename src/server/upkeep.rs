@@ -31,6 +31,7 @@ async fn evict(gateway: &Gateway) {
         sleep(ROUND).await;
         gateway.live.evict_unused();
         gateway.quotas.evict_idle();
+        gateway.engine.recent.evict_old();
     }
 }
 

@@ -79,6 +79,8 @@ impl Texts {
             thread: Thread { machine, last_run, ..thread },
             state: self.state.and_then(decode_state),
             messages: Vec::with_capacity(self.messages.len()),
+            weights: Vec::with_capacity(self.messages.len()),
+            has_superseded: self.has_superseded,
             places: Vec::with_capacity(self.messages.len()),
             superseded: HashSet::new(),
             run_id_used: self.run_id_used,
@@ -86,7 +88,8 @@ impl Texts {
         for stored in self.messages {
             if let Some(message) = decode(&stored.body) {
                 conversation.messages.push(message);
-                conversation.places.push((stored.place, stored.body.len()));
+                conversation.places.push(stored.place);
+                conversation.weights.push(Weight::of(&stored.body));
             }
         }
         conversation

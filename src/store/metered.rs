@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::load::{Load, Loaded, Parts, Texts};
 use super::record::*;
-use super::{File, FileSummary, Store, StoreError};
+use super::{File, FileSummary, Store, StoreError, ThreadCopy};
 use crate::agui::json::Shape;
 use crate::agui::{Message, State};
 use crate::memory::{COPIES, Mark, Reservation, Shortage};
@@ -54,28 +54,38 @@ impl Metered<'_> {
 
     /// Also tells whether the thread has had a run called `run_id`, and which of the `sent` messages it has set aside.
     pub async fn conversation(self, id: &str, run_id: &str, sent: &[Message]) -> Result<Option<Conversation>> {
-        self.conversation_beside(id, run_id, sent, None).await
+        self.conversation_from(None, id, run_id, sent).await
     }
 
-    /// The same for a request that has a `state`.
-    pub async fn conversation_beside(
+    /// The same, with the messages and the state of `copy` if the thread has not changed since that was made.
+    pub async fn conversation_from(
         self,
+        copy: Option<ThreadCopy>,
         id: &str,
         run_id: &str,
         sent: &[Message],
-        state: Option<&State>,
     ) -> Result<Option<Conversation>> {
-        let load = Load { run_id: run_id.to_owned(), ..Load::new(id, Parts::Messages, SMALL) };
-        let Some((thread, mut texts)) = self.load(load).await? else { return Ok(None) };
-        // A page mostly sends the state back as it is, and then it need not be weighed, checked and kept twice.
-        let is_unchanged = texts.state.take_if(|stored| state.is_some_and(|sent| sent.text() == stored)).is_some();
-        self.weigh(&texts).await?;
-        let has_superseded = texts.has_superseded;
-        let mut conversation = texts.parse(thread);
-        if is_unchanged {
-            conversation.state = state.cloned();
+        let read = async |parts| -> Result<Option<Conversation>> {
+            let load = Load { run_id: run_id.to_owned(), ..Load::new(id, parts, SMALL) };
+            let Some((thread, texts)) = self.load(load).await? else { return Ok(None) };
+            self.weigh(&texts).await?;
+            Ok(Some(texts.parse(thread)))
+        };
+        let mut found = None;
+        if let Some(copy) = copy {
+            let before = self.memory.bytes();
+            let Weight { text, tree } = copy.weight();
+            self.memory.grow(text * COPIES + tree * TREES).await?;
+            match read(Parts::Machine).await? {
+                Some(stored) if copy.is_of(&stored.thread) => found = Some(copy.complete(stored)),
+                _ => self.memory.shrink_to(before),
+            }
         }
-        if has_superseded {
+        if found.is_none() {
+            found = read(Parts::Messages).await?;
+        }
+        let Some(mut conversation) = found else { return Ok(None) };
+        if conversation.has_superseded {
             let live: HashSet<_> = conversation.messages.iter().map(|message| &message.id).collect();
             let others: Vec<_> =
                 sent.iter().map(|message| &message.id).filter(|id| !live.contains(id)).cloned().collect();

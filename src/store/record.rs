@@ -1,10 +1,12 @@
 //! What comes out of a store.
 
 use std::collections::HashSet;
+use std::iter::Sum;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::agui::json::Shape;
 use crate::agui::{Message, State, json};
 use crate::clock::Millis;
 use crate::thread::Thread;
@@ -15,8 +17,11 @@ pub struct Conversation {
     pub state: Option<State>,
     /// Without the superseded ones.
     pub messages: Vec<Message>,
-    /// The place of each of `messages` in the store, and its size in bytes.
-    pub places: Vec<(i64, usize)>,
+    /// Of each of `messages`.
+    pub weights: Vec<Weight>,
+    /// Of each of them in the store. Empty if they come from a [recent copy](super::Recent).
+    pub places: Vec<i64>,
+    pub has_superseded: bool,
     /// Those of the request's messages that have been set aside.
     pub superseded: HashSet<String>,
     pub run_id_used: bool,
@@ -28,10 +33,33 @@ impl Conversation {
             thread,
             state: None,
             messages: Vec::new(),
+            weights: Vec::new(),
             places: Vec::new(),
+            has_superseded: false,
             superseded: HashSet::new(),
             run_id_used: false,
         }
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Weight {
+    /// As it is stored.
+    pub text: usize,
+    /// See [`Shape::tree_size`].
+    pub tree: usize,
+}
+
+impl Weight {
+    pub fn of(json: &str) -> Self {
+        Self { text: json.len(), tree: Shape::of(json.as_bytes()).tree_size }
+    }
+}
+
+impl Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self { text: sum.text + one.text, tree: sum.tree + one.tree })
     }
 }
 

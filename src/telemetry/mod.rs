@@ -52,8 +52,8 @@ impl Telemetry {
         // The default hook would wait for standard error, on the thread that panicked.
         std::panic::set_hook(Box::new(|panic| LOG.push(format!("{panic}\n").as_bytes())));
         let lines = tracing_subscriber::fmt::layer().with_writer(|| &*LOG).with_target(false);
-        let registry =
-            tracing_subscriber::registry().with(self.filter.clone().with_target(OAUTH_LIBRARY, LevelFilter::OFF));
+        let registry = tracing_subscriber::registry()
+            .with(self.filter.clone().with_targets(NEVER_LOGGED.map(|it| (it, LevelFilter::OFF))));
         let started = match self.format {
             Format::Text => registry.with(lines.with_ansi(std::io::stderr().is_terminal())).try_init(),
             Format::Json => registry.with(lines.json().flatten_event(true)).try_init(),
@@ -72,8 +72,8 @@ impl Drop for FlushLogOnDrop {
     }
 }
 
-/// It logs codes and tokens, so no level turns it on.
-const OAUTH_LIBRARY: &str = "rmcp::transport::auth";
+/// These libraries log tokens or whole messages, so no level turns them on.
+const NEVER_LOGGED: [&str; 2] = ["rmcp::transport::auth", "ureq_proto"];
 
 /// A bare level applies to the gateway alone: at `debug`, libraries log headers and query parameters.
 fn parse_filter(text: &str) -> Result<Targets, &'static str> {

@@ -1,7 +1,9 @@
 //! How the client's list of messages relates to the thread's.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use hashbrown::HashMap;
 
 use crate::agui::{Message, Role, View};
 
@@ -13,6 +15,8 @@ pub struct ClientCopy {
     pub foreign: Vec<(usize, Message)>,
     /// It sent history, and that lacks turns of the thread, holds some that were set aside, or has a question reworded.
     pub stale: bool,
+    /// It sent history, and that lacks turns of the thread.
+    pub leaves_out_turns: bool,
     /// A snapshot would change what it shows.
     pub differs: bool,
 }
@@ -28,7 +32,7 @@ impl ClientCopy {
     ) -> Self {
         let shown = view.each(history);
         let positions: HashMap<&str, usize> = history.iter().enumerate().map(|(at, m)| (m.id.as_str(), at)).collect();
-        let input: HashSet<&String> = input.iter().collect();
+        let input: hashbrown::HashSet<&String> = input.iter().collect();
         // CopilotKit keeps its answer to an interrupt as the call's result, and would drop the real one for it.
         let open_calls = LazyCell::new(|| open_calls(shown.iter().flatten().map(AsRef::as_ref)));
         let is_echo = |message: &Message| message.tool_call_id.as_ref().is_some_and(|call| open_calls.contains(call));
@@ -43,9 +47,11 @@ impl ClientCopy {
                 Some(&at) => {
                     has[at] = true;
                     next = next.max(at + 1);
-                    copy.differs |= !shown[at].as_ref().is_some_and(|shown| message.says_the_same(shown));
-                    let is_earlier_question = message.role == Role::User && !input.contains(&message.id);
-                    copy.stale |= is_earlier_question && message.text() != history[at].text();
+                    if !shown[at].as_ref().is_some_and(|shown| message.says_the_same(shown)) {
+                        copy.differs = true;
+                        let is_earlier_question = message.role == Role::User && !input.contains(&message.id);
+                        copy.stale |= is_earlier_question && message.text() != history[at].text();
+                    }
                 }
                 None if superseded.contains(&message.id) || is_echo(&message) => holds_superseded = true,
                 None => copy.foreign.push((next, message)),
@@ -56,7 +62,8 @@ impl ClientCopy {
             shown.iter().zip(has).filter(|(_, has)| !has).filter_map(|(shown, _)| shown.as_ref()).any(|message| {
                 !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
             });
-        copy.stale |= holds_superseded || (sent_history && lacks_turns);
+        copy.leaves_out_turns = sent_history && lacks_turns;
+        copy.stale |= holds_superseded || copy.leaves_out_turns;
         copy.differs |= holds_superseded || lacks_turns;
         copy
     }

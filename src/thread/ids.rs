@@ -1,6 +1,8 @@
 //! Gives a request's messages ids that can be compared with the thread's.
 
-use std::collections::{HashMap, HashSet};
+use std::cell::LazyCell;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::index::{ThreadIndex, turn_start};
 use super::plan::HistorySource;
@@ -9,7 +11,7 @@ use crate::agui::{Message, Role, mint_id};
 /// Drops repeats, and gives a usable id to each message that may be stored and lacks one.
 pub(super) fn settle_ids(thread: &ThreadIndex<'_>, sent: &mut Vec<Message>, source: HistorySource) {
     drop_repeats(sent);
-    let mut taken = HashSet::new();
+    let mut taken = HashSet::with_capacity(sent.len());
     for message in sent.iter_mut() {
         let names_another =
             |stored: &Message| stored.role != message.role || stored.tool_call_id != message.tool_call_id;
@@ -39,10 +41,10 @@ pub(super) fn settle_ids(thread: &ThreadIndex<'_>, sent: &mut Vec<Message>, sour
 /// Drops each message that says the same as the first one with its id.
 fn drop_repeats(messages: &mut Vec<Message>) {
     let mut is_repeat = Vec::with_capacity(messages.len());
-    let mut firsts = HashMap::new();
+    let mut firsts = HashMap::with_capacity(messages.len());
     for (at, message) in messages.iter().enumerate() {
-        let (first, gist) = firsts.entry(&message.id).or_insert_with(|| (at, message.gist()));
-        is_repeat.push(*first != at && !message.id.is_empty() && *gist == message.gist());
+        let (first, gist) = firsts.entry(&message.id).or_insert_with(|| (at, LazyCell::new(|| message.gist())));
+        is_repeat.push(*first != at && !message.id.is_empty() && **gist == message.gist());
     }
     drop(firsts);
     let mut is_repeat = is_repeat.into_iter();

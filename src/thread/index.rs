@@ -1,6 +1,6 @@
 //! A stored thread, arranged for comparing a request with it.
 
-use std::collections::HashMap;
+use hashbrown::HashMap;
 
 use super::{RunRecord, StateMachine, Thread};
 use crate::agui::{Ending, Message, Role};

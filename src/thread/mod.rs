@@ -41,5 +41,7 @@ use crate::agui::{Message, Role};
 pub fn preview<'m>(messages: impl IntoIterator<Item = &'m Message>) -> Option<String> {
     const CHARACTERS: usize = 80;
     let first = messages.into_iter().find(|message| message.role == Role::User)?;
-    Some(first.text().trim().chars().take(CHARACTERS).collect())
+    let text = first.text();
+    let text = text.trim();
+    Some(text[..text.char_indices().nth(CHARACTERS).map_or(text.len(), |(end, _)| end)].to_owned())
 }

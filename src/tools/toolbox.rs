@@ -55,7 +55,7 @@ impl Toolbox {
 
     /// What the model is told of.
     pub fn offer(&self, agent: &AgentTools, user: &ToolUser) -> Vec<Tool> {
-        let mut tools = Vec::new();
+        let mut tools = Vec::with_capacity(self.mcp().len());
         if agent.write_state {
             tools.extend(state::tools());
         }

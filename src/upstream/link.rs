@@ -126,7 +126,7 @@ impl Link {
         // Counted beforehand, since a request that is given up on has been read all the same.
         let traffic = self.traffic.as_ref().filter(|_| !request.body.is_empty());
         if let Some(traffic) = traffic {
-            traffic.add(&request.body);
+            traffic.add(&request.body, request.ending.len());
         }
         self.exchange(request).await.inspect_err(|_| traffic.into_iter().for_each(Traffic::take_back_last))
     }
@@ -164,6 +164,7 @@ impl Link {
 
     /// A 401 means that nothing was done, so a token that has been revoked is replaced and the request sent again.
     async fn execute_with(&self, credentials: &Credentials, request: &mut Request) -> Result<Response, UpstreamError> {
+        request.join_body();
         credentials.authorize(&request.method, &request.url, &mut request.headers, &request.body).await?;
         let response = self.client.execute(request).await?;
         if response.status() != StatusCode::UNAUTHORIZED || !credentials.renew_after_refusal(&request.headers).await {

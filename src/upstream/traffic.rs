@@ -44,9 +44,10 @@ impl Traffic {
         self.0.lock().sent
     }
 
-    pub(super) fn add(&self, body: &[u8]) {
+    /// `more_text` is in bytes.
+    pub(super) fn add(&self, body: &[u8], more_text: usize) {
         let counts = &mut *self.0.lock();
-        let last = tokens_of_body(body, counts.files.clone());
+        let last = tokens_of_body(body, more_text, counts.files.clone());
         counts.sent = Sent { last, earlier: counts.sent.earlier + counts.sent.last };
     }
 
@@ -69,9 +70,9 @@ pub fn tokens_of_file(kind: MediaKind, media: &Media) -> usize {
 }
 
 /// Each of `files` stands for at most one stretch of base64, so text that looks like one is still text.
-fn tokens_of_body(body: &[u8], mut files: HashMap<usize, Vec<usize>>) -> usize {
+fn tokens_of_body(body: &[u8], more_text: usize, mut files: HashMap<usize, Vec<usize>>) -> usize {
     const SHORTEST_FILE: usize = 64;
-    let (mut text, mut in_files) = (body.len(), 0);
+    let (mut text, mut in_files) = (body.len() + more_text, 0);
     if !files.is_empty() {
         let stretches = body.split(|byte| !byte.is_ascii_alphanumeric() && !b"+/=-_".contains(byte));
         for stretch in stretches.filter(|stretch| stretch.len() >= SHORTEST_FILE) {

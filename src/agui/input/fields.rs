@@ -45,7 +45,9 @@ impl Fields {
 
     /// `null` counts as absent.
     pub(super) fn take(&mut self, name: &str) -> Option<Value> {
-        self.0.get_mut(name).map(Value::take).filter(|value| !value.is_null())
+        // Most objects have a few members, which are quicker to go through than to hash.
+        let (_, value) = self.0.iter_mut().find(|(key, _)| *key == name)?;
+        Some(value.take()).filter(|value| !value.is_null())
     }
 
     pub(super) fn nested<T>(&mut self, name: &str, parse: impl FnOnce(Value) -> Parsed<T>) -> Parsed<Option<T>> {

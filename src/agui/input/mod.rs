@@ -86,10 +86,8 @@ impl RunInput {
     pub fn parse(body: RunBody, contract: Contract, limits: InputLimits) -> Result<Self, InvalidInput> {
         body.check_depth(limits.json_depth)?;
         let mut fields = Fields::of(body.value)?;
-        let state = match body.state {
-            Some((text, _)) => Some(text),
-            None => fields.take("state").map(|state| State::of(&state)),
-        };
+        // If a body has two, the second must not be left for the upstream as an unknown member.
+        let state = fields.take("state").map(|state| State::of(&state)).or(body.state);
         let mut id = |name| match (fields.id(name, limits.id_length)?, contract) {
             (None, Contract::Run) => Ok(mint_id()),
             (id, _) => required(name, id),

@@ -1,5 +1,6 @@
 //! JSON as browsers and editors write it, and small helpers for measuring it.
 
+pub mod long_text;
 mod scanner;
 mod shape;
 
@@ -10,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::scanner::{Scanner, string_length};
-pub use self::shape::{Shape, compact, weight};
+pub use self::shape::{Shape, compact, from_member, weight};
 
 /// Replaces the escape of half a surrogate pair with that of U+FFFD.
 ///

@@ -70,6 +70,20 @@ pub fn compact(json: &[u8]) -> Vec<u8> {
     compact
 }
 
+/// The text from the value on, of the first member with this `name` in the object that `json` starts with.
+pub fn from_member<'a>(json: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let (mut lexemes, mut level, mut is_named) = (Lexemes(json), 0_usize, false);
+    loop {
+        match lexemes.next()? {
+            b"[" | b"{" => level += 1,
+            b"]" | b"}" => level = level.checked_sub(1).filter(|level| *level > 0)?,
+            b":" if level == 1 && is_named => return Some(lexemes.0.trim_ascii_start()),
+            [b'"', string @ .., b'"'] => is_named = string == name.as_bytes(),
+            _ => {}
+        }
+    }
+}
+
 /// Each string whole, and each byte between them by itself.
 struct Lexemes<'a>(&'a [u8]);
 
@@ -87,6 +101,13 @@ impl<'a> Iterator for Lexemes<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_member_is_found_only_in_the_outermost_object() {
+        let json = br#"{"a": {"state": 1}, "b": "state", "c": ["\"state\":"], "state" : {}} {"d": 1}"#;
+        assert_eq!(from_member(json, "state"), Some(&br#"{}} {"d": 1}"#[..]));
+        assert_eq!(from_member(json, "d"), None);
+    }
 
     #[test]
     fn only_what_is_outside_strings_counts() {

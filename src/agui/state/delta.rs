@@ -32,7 +32,7 @@ impl Delta {
 
     pub(super) fn between(before: &State, after: &State, limit: usize) -> Self {
         let mut delta = Self { limit, ..Self::new() };
-        delta.compare(&before.0, &after.0);
+        delta.compare(before.raw(), after.raw());
         delta
     }
 

@@ -16,10 +16,10 @@ type Merged<'a> = Cow<'a, RawValue>;
 impl State {
     /// `base` is `None` if there was no state then.
     pub fn with_changes(&self, base: Option<&Outline<'_>>, clients: &Self) -> Self {
-        match merge(base, &self.0, &clients.0, 0) {
-            Cow::Borrowed(text) if std::ptr::eq(text, &*self.0) => self.clone(),
+        match merge(base, self.raw(), clients.raw(), 0) {
+            Cow::Borrowed(text) if std::ptr::eq(text, self.raw()) => self.clone(),
             Cow::Borrowed(_) => clients.clone(),
-            Cow::Owned(text) => Self(text.into()),
+            Cow::Owned(text) => text.into(),
         }
     }
 }

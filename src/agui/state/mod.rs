@@ -13,8 +13,9 @@ mod tests;
 mod undo;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use serde::de::IgnoredAny;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -25,28 +26,50 @@ use self::parts::{Members, members, to_text};
 pub use self::patch::{PatchTally, apply_patch};
 pub use self::run_state::{RunState, StateChange};
 pub use self::undo::Undo;
+use super::json::{Shape, compact};
 
 /// Any JSON value, on one line. Clones share the text.
 #[derive(Clone, Debug)]
-pub struct State(Arc<RawValue>);
+pub struct State(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    json: Box<RawValue>,
+    shape: OnceLock<Shape>,
+}
 
 impl State {
     pub fn of(value: &impl Serialize) -> Self {
-        Self(to_text(value).into())
+        to_text(value).into()
     }
 
     /// `None` unless `text` is JSON. It must have no line breaks.
     pub fn from_text(text: String) -> Option<Self> {
-        RawValue::from_string(text).ok().map(|raw| Self(raw.into()))
+        RawValue::from_string(text).ok().map(Self::from)
     }
 
-    /// `json` must have no line breaks.
-    pub(super) fn from_compact(json: &RawValue) -> Self {
-        Self(json.to_owned().into())
+    /// The same for any JSON, whose white space is taken out.
+    pub(super) fn from_sent(json: &[u8]) -> Option<Self> {
+        let shape = Shape::of(json);
+        if shape.has_white_space {
+            // Without it, `1 2` would pass for a number.
+            serde_json::from_slice::<IgnoredAny>(json).ok()?;
+        }
+        let text = if shape.has_white_space { compact(json) } else { json.to_vec() };
+        let json = RawValue::from_string(String::from_utf8(text).ok()?).ok()?;
+        Some(Self(Arc::new(Shared { json, shape: shape.into() })))
     }
 
     pub fn text(&self) -> &str {
-        self.0.get()
+        self.raw().get()
+    }
+
+    fn raw(&self) -> &RawValue {
+        &self.0.json
+    }
+
+    pub fn shape(&self) -> Shape {
+        *self.0.shape.get_or_init(|| Shape::of(self.text().as_bytes()))
     }
 
     pub fn is_object(&self) -> bool {
@@ -59,7 +82,7 @@ impl State {
 
     /// `None` unless it is an object.
     pub fn members(&self) -> Option<Members<'_>> {
-        members(&self.0, usize::MAX)
+        members(self.raw(), usize::MAX)
     }
 
     /// Builds a tree, which can take many times the room of the text. What a tree cannot hold reads as `null`.
@@ -83,6 +106,13 @@ impl State {
     }
 }
 
+/// It must have no line breaks.
+impl From<Box<RawValue>> for State {
+    fn from(json: Box<RawValue>) -> Self {
+        Self(Arc::new(Shared { json, shape: OnceLock::new() }))
+    }
+}
+
 /// By text. See [`State::says_the_same`].
 impl PartialEq for State {
     fn eq(&self, other: &Self) -> bool {
@@ -92,7 +122,7 @@ impl PartialEq for State {
 
 impl Serialize for State {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(serializer)
+        self.raw().serialize(serializer)
     }
 }
 

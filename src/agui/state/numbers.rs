@@ -12,9 +12,9 @@ impl State {
     /// This copy with the numbers of `original` that JavaScript has changed, such as `1.0` to `1` or a 64-bit id to the
     /// nearest double. Whatever still differs afterwards is an edit.
     pub fn with_numbers_of(&self, original: &Self) -> Self {
-        match restore(&self.0, &original.0, 0) {
-            Cow::Borrowed(same) if std::ptr::eq(same, &*self.0) => self.clone(),
-            restored => Self(restored.into_owned().into()),
+        match restore(self.raw(), original.raw(), 0) {
+            Cow::Borrowed(same) if std::ptr::eq(same, self.raw()) => self.clone(),
+            restored => restored.into_owned().into(),
         }
     }
 }

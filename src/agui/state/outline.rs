@@ -23,7 +23,7 @@ pub enum Outline<'a> {
 
 impl<'a> Outline<'a> {
     pub fn of(state: &'a State) -> Self {
-        Self::Text(&state.0)
+        Self::Text(state.raw())
     }
 
     pub(super) fn members(&self) -> Option<IndexMap<String, Self>> {
@@ -69,7 +69,7 @@ impl<'a> Outline<'a> {
 
     /// About how many changes it takes to make `state` of this.
     pub fn distance_to(&self, state: &State) -> usize {
-        self.distance(&state.0, 0)
+        self.distance(state.raw(), 0)
     }
 
     fn distance(&self, text: &RawValue, depth: usize) -> usize {

@@ -37,7 +37,7 @@ impl Undo {
         let mut attempts = [MAX_DEPTH, 2, 1].into_iter().filter_map(|levels| {
             // No part takes fewer bytes than this, so the work can stop early.
             let mut parts_left = max_size / 8;
-            Self::of(&before.0, &after.0, levels, &mut parts_left)
+            Self::of(before.raw(), after.raw(), levels, &mut parts_left)
         });
         attempts.find(|undo| json::size(undo) <= max_size).unwrap_or_else(|| Self::Was(Outline::of(before).digest()))
     }

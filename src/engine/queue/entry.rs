@@ -53,7 +53,7 @@ pub(in crate::engine) async fn enter(
         needs_request: context.relays_request,
     };
     let record = QueuedRecord { request_id: context.request_id.clone(), recovery: context.as_recovery(), work };
-    let thread_size: usize = stored.places.iter().map(|(_, size)| size).sum();
+    let thread_size: usize = stored.weights.iter().map(|weight| weight.text).sum();
     let entry = Entry {
         run: QueuedRun { id: input.run_id.clone(), ends_pause: false, record: encode(&record) },
         files,

@@ -136,7 +136,7 @@ fn lock(path: &Path) -> Result<fs::File> {
 /// A text column, which is copied only if it is damaged. `NULL` reads as empty.
 pub(super) fn text<'r>(row: &'r Row<'_>, column: usize) -> Result<Cow<'r, str>> {
     let bytes = row.get_ref(column)?.as_bytes_or_null().map_err(StoreError::from_cause)?;
-    Ok(String::from_utf8_lossy(bytes.unwrap_or_default()))
+    Ok(encoding_rs::UTF_8.decode_without_bom_handling(bytes.unwrap_or_default()).0)
 }
 
 /// A text column that is `NULL` rather than empty.

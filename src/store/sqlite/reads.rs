@@ -90,6 +90,8 @@ impl Database {
             texts.messages = self.messages(Some(number), all)?;
             let sql = "SELECT 1 FROM messages WHERE thread = ? AND superseded LIMIT 1";
             texts.has_superseded = self.integer(sql, [number])?.is_some();
+        }
+        if !load.run_id.is_empty() {
             let sql = "SELECT 1 FROM runs WHERE thread = ? AND id = ?";
             texts.run_id_used = self.integer(sql, params![number, load.run_id])?.is_some();
         }

@@ -211,7 +211,7 @@ async fn only_the_lease_holder_writes(store: &dyn Store) {
 
 async fn superseded_messages_stay_readable(store: &dyn Store) {
     let thread = stored(store, adding(&Thread::new("t", "o", "a"), &["a", "b", "c"])).await;
-    let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1].0;
+    let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1];
     stored(store, Write { supersede_from: Some(second), ..adding(&thread, &["b"]) }).await;
     let found = metered(store).conversation("t", "", &["a", "b", "c", "x"].map(message)).await.unwrap().unwrap();
     assert_eq!((found.messages, found.superseded), (vec![message("a"), message("b")], ["c".into()].into()));
@@ -234,7 +234,7 @@ async fn the_oldest_superseded_messages_are_dropped(store: &dyn Store) {
     let mut thread = stored(store, adding(&Thread::new("t", "o", "a"), &["k", "a", "b"])).await;
     let superseded_limit = 3 * encode(&message("a")).len();
     for ids in [["c", "d"], ["e", "f"]] {
-        let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1].0;
+        let second = metered(store).conversation("t", "", &[]).await.unwrap().unwrap().places[1];
         thread = stored(store, Write { supersede_from: Some(second), superseded_limit, ..adding(&thread, &ids) }).await;
     }
     let all = store.messages(&thread, MessageQuery { after: 0, limit: 9, with_superseded: true }).await.unwrap();

@@ -18,7 +18,7 @@ use crate::upstream::UpstreamError;
 pub type Body = BoxStream<'static, Result<Bytes, UpstreamError>>;
 pub type Response = http::Response<Body>;
 
-pub(super) fn broken_off(error: hyper::Error) -> UpstreamError {
+pub(super) fn broken_off(error: impl std::error::Error) -> UpstreamError {
     UpstreamError::caused_by(Reason::Truncated, &error)
 }
 

@@ -14,7 +14,7 @@ use url::{Position, Url};
 
 use super::pool::{Connection, Pool};
 use super::socket::{Io, Socket};
-use super::{Proxy, Settings, http1, http2};
+use super::{Proxy, Settings, http2};
 use crate::agui::Reason;
 use crate::upstream::UpstreamError;
 
@@ -70,7 +70,7 @@ impl Connector {
         if is_http2 {
             Ok(Connection::Http2(pool.share(http2::Connection::open(io).await?)))
         } else {
-            Ok(Connection::Http1(http1::Connection::open(Socket::new(io)).await?))
+            Ok(Connection::Http1(Socket::new(io)))
         }
     }
 

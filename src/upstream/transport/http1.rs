@@ -1,15 +1,17 @@
-//! An HTTP/1.1 connection. It has no task of its own: whoever waits for the answer drives it.
+//! An exchange on an HTTP/1.1 connection. It has no task and no buffer of its own: whoever waits for the answer reads it.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use futures_util::{FutureExt, Stream, StreamExt};
-use http_body_util::{BodyDataStream, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::http1;
+use bytes::{Buf, Bytes};
+use futures_util::{Stream, StreamExt, stream};
+use http::{Method, header};
+use ureq_proto::BodyMode;
+use ureq_proto::client::state::{RecvBody, RecvResponse};
+use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestResult};
 
 use super::body::{self, Response};
 use super::pool::Pool;
@@ -17,78 +19,142 @@ use super::request::WireRequest;
 use super::socket::Socket;
 use crate::upstream::UpstreamError;
 
-/// The most that the read buffer grows to, from 8 KiB, and so the largest head of a response.
-const MAX_BUFFER_SIZE: usize = 64 << 10;
-const MAX_HEADERS: usize = 128;
+/// The most that is held of a response's head, or of a line between its chunks, before that has ended.
+const MAX_UNPARSED: usize = 64 << 10;
 
-pub(super) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    /// Gone once the connection has ended.
-    driver: Option<Box<http1::Connection<Socket, Full<Bytes>>>>,
+/// The connection goes to `pool` once the response has been read to its end.
+pub(super) async fn send(mut socket: Socket, request: WireRequest, pool: Arc<Pool>) -> io::Result<Response> {
+    let mut call = start(&mut socket, request).map_err(io::Error::other)?;
+    let head = loop {
+        let arrived = socket.unread().get(..MAX_UNPARSED).unwrap_or(socket.unread());
+        let (used, head) = call.try_response(arrived, false).map_err(io::Error::other)?;
+        socket.consume(used);
+        match head {
+            Some(head) => break head,
+            None if used == 0 && poll_fn(|cx| poll_more(&mut socket, cx)).await? == 0 => return Err(closed()),
+            None => {}
+        }
+    };
+    let must_close = match call.proceed() {
+        Some(RecvResponseResult::RecvBody(mut call)) => {
+            call.stop_on_chunk_boundary(true);
+            return Ok(head.map(|()| ResponseBody { open: Some((socket, call)), failure: None, pool }.boxed()));
+        }
+        Some(RecvResponseResult::Redirect(call)) => call.must_close_connection(),
+        Some(RecvResponseResult::Cleanup(call)) => call.must_close_connection(),
+        None => true,
+    };
+    if !must_close {
+        pool.keep(socket);
+    }
+    Ok(head.map(|()| stream::empty().boxed()))
 }
 
-impl Connection {
-    pub(super) async fn open(socket: Socket) -> hyper::Result<Self> {
-        let mut builder = http1::Builder::new();
-        builder.max_buf_size(MAX_BUFFER_SIZE).max_headers(MAX_HEADERS);
-        let (sender, driver) = builder.handshake(socket).await?;
-        Ok(Self { sender, driver: Some(Box::new(driver)) })
+/// Gives the request to the socket.
+fn start(socket: &mut Socket, request: WireRequest) -> Result<Call<RecvResponse>, tower::BoxError> {
+    let (mut head, body) = request.into_parts();
+    // The body is at hand, so its length is known and it waits for nothing.
+    for name in [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::EXPECT] {
+        head.headers.remove(name);
     }
+    if body.has_remaining() || [Method::POST, Method::PUT, Method::PATCH].contains(&head.method) {
+        head.headers.insert(header::CONTENT_LENGTH, body.remaining().into());
+    }
+    let is_for_proxy = head.uri.scheme().is_some();
+    let mut call = Call::new(http::Request::from_parts(head, ()))?;
+    call.absolute_form(is_for_proxy);
 
-    /// Whether it is between exchanges, and the upstream has neither closed it nor sent anything more.
-    pub(super) fn is_idle(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
-        self.sender.is_ready()
-    }
+    let uri = call.uri();
+    let target = uri.authority().map_or(0, |it| it.as_str().len()) + uri.path().len() + uri.query().map_or(0, str::len);
+    let lines: usize = call.headers().iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
+    let (mut call, mut text) = (call.proceed(), vec![0; 64 + target + lines]);
+    let length = call.write(&mut text)?;
+    text.truncate(length);
+    let call = match call.proceed()? {
+        Some(SendRequestResult::RecvResponse(call)) => Some(call),
+        Some(SendRequestResult::SendBody(mut call)) => {
+            call.consume_direct_write(body.remaining()).map(|()| call.proceed())?
+        }
+        Some(SendRequestResult::Await100(_)) | None => None,
+    };
+    socket.send(text.into(), body);
+    Ok(call.ok_or("the request could not be encoded")?)
+}
 
-    /// The connection goes to `pool` once the response has been read to its end.
-    pub(super) async fn send(mut self, request: WireRequest, pool: Arc<Pool>) -> hyper::Result<Response> {
-        let mut answered = pin!(self.sender.send_request(request));
-        let response = poll_fn(|cx| {
-            self.drive(cx);
-            answered.as_mut().poll(cx)
-        });
-        Ok(response.await?.map(|incoming| {
-            ResponseBody { chunks: BodyDataStream::new(incoming), connection: Some(self), pool }.boxed()
-        }))
+fn poll_more(socket: &mut Socket, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+    if socket.unread().len() >= MAX_UNPARSED {
+        return Poll::Ready(Err(io::Error::other("the response's head or trailer is over 64 KiB")));
     }
+    socket.poll_fill(cx)
+}
 
-    /// Writes and reads what it can. A failure comes out of the response or its body.
-    fn drive(&mut self, cx: &mut Context<'_>) {
-        self.driver.take_if(|driver| driver.poll_unpin(cx).is_ready());
-    }
+fn closed() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed before the response was complete")
 }
 
 struct ResponseBody {
-    chunks: BodyDataStream<Incoming>,
     /// Gone once the body has ended or failed.
-    connection: Option<Connection>,
+    open: Option<(Socket, Call<RecvBody>)>,
+    /// It waits until the bytes before it have been taken.
+    failure: Option<io::Error>,
     pool: Arc<Pool>,
+}
+
+impl ResponseBody {
+    /// All the content that has arrived.
+    fn take_content(&mut self) -> Vec<u8> {
+        let Some((socket, call)) = &mut self.open else { return Vec::new() };
+        let (mut content, mut used, mut length) = (vec![0; socket.unread().len()], 0, 0);
+        while used < socket.unread().len() {
+            match call.read(&socket.unread()[used..], &mut content[length..]) {
+                Ok((0, _)) => break,
+                Ok((read, written)) => (used, length) = (used + read, length + written),
+                Err(error) => {
+                    self.fail(io::Error::other(error));
+                    content.truncate(length);
+                    return content;
+                }
+            }
+        }
+        socket.consume(used);
+        content.truncate(length);
+        if call.can_proceed() && call.body_mode() != BodyMode::CloseDelimited {
+            self.end();
+        }
+        content
+    }
+
+    fn end(&mut self) {
+        let Some((socket, call)) = self.open.take() else { return };
+        match call.proceed() {
+            Some(RecvBodyResult::Cleanup(call)) if !call.must_close_connection() => self.pool.keep(socket),
+            Some(_) => {}
+            None => self.fail(closed()),
+        }
+    }
+
+    fn fail(&mut self, error: io::Error) {
+        (self.open, self.failure) = (None, Some(error));
+    }
 }
 
 impl Stream for ResponseBody {
     type Item = Result<Bytes, UpstreamError>;
 
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { chunks, connection: slot, pool } = self.get_mut();
-        let Some(connection) = slot else { return Poll::Ready(None) };
-
-        // The driver and the body wake each other for every chunk. Both are polled right here, so that would only
-        // cost the task a second turn per token. The real waker is given only when there is nothing left to take.
-        let unheard = &mut Context::from_waker(Waker::noop());
-        connection.drive(unheard);
-        let mut polled = chunks.poll_next_unpin(unheard);
-        if polled.is_pending() {
-            connection.drive(cx);
-            polled = chunks.poll_next_unpin(unheard);
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            let content = self.take_content();
+            if !content.is_empty() {
+                return Poll::Ready(Some(Ok(content.into())));
+            }
+            let Some((socket, _)) = &mut self.open else {
+                return Poll::Ready(self.failure.take().map(|error| Err(body::broken_off(error))));
+            };
+            match ready!(poll_more(socket, cx)) {
+                Ok(0) => self.end(),
+                Ok(_) => {}
+                Err(error) => self.fail(error),
+            }
         }
-
-        let next = ready!(polled);
-        if !matches!(next, Some(Ok(_)))
-            && let Some(connection) = slot.take()
-        {
-            pool.keep(connection);
-        }
-        Poll::Ready(next.map(|chunk| chunk.map_err(body::broken_off)))
     }
 }

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
 
-use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use http_body_util::{BodyDataStream, Full};
 use hyper::client::conn::http2;
@@ -11,7 +10,7 @@ use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 
 use super::body::{self, Response};
-use super::request::WireRequest;
+use super::request::{WireBody, WireRequest};
 use super::socket::Io;
 
 /// Stalled streams must not use up the window of the connection that they share.
@@ -19,8 +18,8 @@ const STREAM_WINDOW: u32 = 256 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_HEAD_SIZE: u32 = 64 << 10;
 
-type Sender = http2::SendRequest<Full<Bytes>>;
-type Driver = http2::Connection<Box<dyn Io>, Full<Bytes>, TokioExecutor>;
+type Sender = http2::SendRequest<Full<WireBody>>;
+type Driver = http2::Connection<Box<dyn Io>, Full<WireBody>, TokioExecutor>;
 
 pub(super) struct Connection {
     /// Each [`Stream`] holds a reference, which is how they are counted.
@@ -63,7 +62,7 @@ pub(super) struct Stream(Arc<Sender>);
 
 impl Stream {
     pub(super) async fn send(self, request: WireRequest) -> hyper::Result<Response> {
-        let response = Sender::clone(&self.0).send_request(request).await?;
+        let response = Sender::clone(&self.0).send_request(request.map(Full::new)).await?;
         Ok(response.map(|incoming| {
             let chunks = BodyDataStream::new(incoming).map(move |chunk| {
                 let _held_until_the_body_is_dropped = &self;

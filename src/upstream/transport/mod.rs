@@ -1,8 +1,8 @@
 //! The HTTP client for upstreams. It follows no redirect and knows no ambient proxy.
 //!
-//! It is built on hyper's connection API and not on a pooling client, for three reasons. An HTTP/1.1 connection is
-//! polled by the run that reads it, so a token crosses no task. A request can insist on a fresh connection. And an
-//! HTTP/2 connection that is full gets a second one beside it, where a pooling client would queue.
+//! It is no pooling client, for three reasons. An HTTP/1.1 connection is read by the run that uses it, so a token crosses
+//! no task and a silent stream holds no buffer. A request can insist on a fresh connection. And an HTTP/2 connection
+//! that is full gets a second one beside it, where a pooling client would queue.
 
 mod body;
 mod connector;
@@ -142,8 +142,8 @@ impl Client {
         let request = request.to_wire(target)?;
         self.has_sent.store(true, Ordering::Relaxed);
         let response = match connection {
-            Connection::Http1(connection) => connection.send(request, Arc::clone(pool)).await,
-            Connection::Http2(stream) => stream.send(request).await,
+            Connection::Http1(socket) => http1::send(socket, request, Arc::clone(pool)).await,
+            Connection::Http2(stream) => Box::pin(stream.send(request)).await.map_err(std::io::Error::other),
         };
         response.map(body::decoded).map_err(|error| UpstreamError::caused_by(Reason::Unreachable, &error))
     }

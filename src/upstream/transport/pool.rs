@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::time::{Instant, sleep};
 
-use super::{http1, http2};
+use super::http2;
+use super::socket::Socket;
 
 /// Under the 5 s after which uvicorn and Node close an idle connection, so that a request seldom races that.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
@@ -15,7 +16,7 @@ const MAX_IDLE: usize = 256;
 
 /// Ready for one request.
 pub(super) enum Connection {
-    Http1(http1::Connection),
+    Http1(Socket),
     Http2(http2::Stream),
 }
 
@@ -35,7 +36,7 @@ pub(super) struct Pool(Mutex<Connections>);
 #[derive(Default)]
 struct Connections {
     /// Oldest first.
-    idle: Vec<Kept<http1::Connection>>,
+    idle: Vec<Kept<Socket>>,
     shared: Vec<Kept<http2::Connection>>,
     has_sweeper: bool,
 }
@@ -72,7 +73,7 @@ impl Pool {
     }
 
     /// Takes back a connection whose response has ended, if it can be used again.
-    pub(super) fn keep(self: &Arc<Self>, mut connection: http1::Connection) {
+    pub(super) fn keep(self: &Arc<Self>, mut connection: Socket) {
         let mut connections = self.0.lock();
         if connections.idle.len() < MAX_IDLE && connection.is_idle() {
             connections.idle.push(Kept::new(connection));

@@ -1,11 +1,12 @@
 //! A request as an adapter builds it, and as it goes on the wire.
 
 use std::fmt::Display;
+use std::mem::take;
 
-use bytes::Bytes;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
 use http::header::{self, HeaderMap, HeaderValue, IntoHeaderName};
 use http::{Method, Version};
-use http_body_util::Full;
 use serde::Serialize;
 use url::{Position, Url};
 
@@ -15,7 +16,8 @@ use crate::upstream::UpstreamError;
 
 const USER_AGENT: &str = concat!("agui-gateway/", env!("CARGO_PKG_VERSION"));
 
-pub(super) type WireRequest = http::Request<Full<Bytes>>;
+pub(super) type WireBody = Chain<Bytes, Bytes>;
+pub(super) type WireRequest = http::Request<WireBody>;
 
 /// Made by a [`Link`](crate::upstream::Link), which also sends it.
 #[derive(Clone)]
@@ -24,6 +26,8 @@ pub struct Request {
     pub(in crate::upstream) url: Url,
     pub(in crate::upstream) headers: HeaderMap,
     pub(in crate::upstream) body: Bytes,
+    /// It follows `body`.
+    pub(in crate::upstream) ending: Bytes,
 }
 
 /// Who reads the request, which decides how it names its resource.
@@ -35,7 +39,7 @@ pub(super) enum Target<'a> {
 
 impl Request {
     pub(in crate::upstream) fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: Bytes::new() }
+        Self { method, url, headers: HeaderMap::new(), body: Bytes::new(), ending: Bytes::new() }
     }
 
     pub fn header(mut self, name: impl IntoHeaderName, value: &'static str) -> Self {
@@ -65,6 +69,18 @@ impl Request {
         self.header(header::CONTENT_TYPE, "application/json")
     }
 
+    /// Adds bytes to the body that many requests share, without copying them.
+    pub fn ending_in(self, ending: Bytes) -> Self {
+        Self { ending, ..self }
+    }
+
+    /// For a signature, which covers the body as one piece.
+    pub(in crate::upstream) fn join_body(&mut self) {
+        if !self.ending.is_empty() {
+            self.body = [take(&mut self.body), take(&mut self.ending)].concat().into();
+        }
+    }
+
     pub fn form(mut self, pairs: &[(String, String)]) -> Self {
         self.body = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish().into();
         self.header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
@@ -72,7 +88,7 @@ impl Request {
 
     /// All but the headers, which may hold credentials.
     pub(in crate::upstream) fn describe(&self) -> String {
-        format!("{} {} {}", self.method, self.url, String::from_utf8_lossy(&self.body))
+        format!("{} {} {}", self.method, self.url, String::from_utf8_lossy(&[&self.body[..], &self.ending].concat()))
     }
 
     pub(super) fn to_wire(&self, target: Target<'_>) -> Result<WireRequest, UpstreamError> {
@@ -84,7 +100,7 @@ impl Request {
             Target::Proxy(proxy) => proxy.authorize(head.uri(self.url.as_str()).header(header::HOST, host)),
         };
         let mut request = head
-            .body(Full::new(self.body.clone()))
+            .body(self.body.clone().chain(self.ending.clone()))
             .map_err(|error| UpstreamError::new(Reason::Unreachable, error).not_sent())?;
         let headers = request.headers_mut();
         headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));

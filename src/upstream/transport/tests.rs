@@ -66,11 +66,13 @@ async fn every_way_to_end_a_body_is_read_however_it_is_split() {
         (chunked("10000000000000000\r\n"), Err(Reason::Truncated)),
         ("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhello".to_owned(), Err(Reason::Truncated)),
         ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Unreachable)),
+        ("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".to_owned(), Ok("")),
+        (format!("HTTP/1.1 200 OK\r\nLong: {}\r\n\r\n", "x".repeat(64 << 10)), Err(Reason::Unreachable)),
         ("SSH-2.0-OpenSSH\r\n".to_owned(), Err(Reason::Unreachable)),
         (String::new(), Err(Reason::Unreachable)),
     ];
     for (response, expected) in cases {
-        for size in [1, 3, 1000] {
+        for size in [1, 3, 1000].into_iter().filter(|size| response.len() / size < 1000) {
             let (listener, link) = server().await;
             let (_, body) = tokio::join!(
                 async { answer(&mut listener.accept().await.unwrap().0, &response, size).await },
@@ -136,8 +138,8 @@ async fn chunks_that_arrive_together_are_ready_together_and_wake_nobody() {
     let wakes = Arc::new(Wakes(AtomicUsize::new(0)));
     let waker = Waker::from(wakes.clone());
     let mut chunks = 0;
-    while let Poll::Ready(Some(Ok(_))) = body.poll_next_unpin(&mut Context::from_waker(&waker)) {
-        chunks += 1;
+    while let Poll::Ready(Some(Ok(bytes))) = body.poll_next_unpin(&mut Context::from_waker(&waker)) {
+        chunks += bytes.len();
     }
     assert_eq!((chunks, wakes.0.load(Ordering::SeqCst)), (200, 0));
 }
@@ -157,4 +159,33 @@ async fn nothing_counts_as_sent_before_a_connection_has_the_request() {
     let input = link.for_input(false);
     let (_, body) = tokio::join!(async { answer(&mut listener.accept().await.unwrap().0, "", 1).await }, fetch(&input));
     assert_eq!((body, input.may_have_sent(), link.may_have_sent()), (Err(Reason::Unreachable), true, false));
+}
+
+#[tokio::test]
+async fn what_precedes_a_broken_chunk_is_delivered() {
+    let (listener, link) = server().await;
+    let response = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\nno size\r\n";
+    let serve = async { answer(&mut listener.accept().await.unwrap().0, response, usize::MAX).await };
+    let (_, response) = tokio::join!(serve, link.send(link.post(&[], &1)));
+    let chunks: Vec<_> = response.unwrap().into_body().map(|chunk| chunk.map_err(|error| error.reason)).collect().await;
+    assert_eq!(chunks, [Ok("hello".into()), Err(Reason::Truncated)]);
+}
+
+#[tokio::test]
+async fn a_request_goes_on_after_its_answer_has_begun() {
+    let (listener, link) = server().await;
+    let large = "x".repeat(16 << 20);
+    let serve = async {
+        let mut socket = listener.accept().await.unwrap().0;
+        socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n").await.unwrap();
+        let mut request = Vec::new();
+        while !request.ends_with(b"x\"") {
+            assert!(socket.read_buf(&mut request).await.unwrap() > 0);
+        }
+        socket.write_all(b"ok").await.unwrap();
+        request.len()
+    };
+    let (received, body) = tokio::join!(serve, link.fetch(link.post(&[], &large)));
+    assert!(received > large.len());
+    assert_eq!(body.unwrap(), b"ok");
 }

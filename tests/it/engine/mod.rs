@@ -5,6 +5,7 @@ mod deletion;
 mod queue;
 mod suggestions;
 mod takeover;
+mod thread_copies;
 mod titles;
 mod turns;
 mod warnings;

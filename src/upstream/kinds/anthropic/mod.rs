@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::decoder::MessagesDecoder;
 use self::hosted::HostedCalls;
 use super::Kind;
-use super::model::{Api, Model, Prompt, Reply, Settings};
+use super::model::{Api, ClientTool, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
 use crate::upstream::Adapter;
@@ -38,7 +38,7 @@ enum Seal {
 fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
     let mut settings = Settings::read(section, KIND.name, "max_tokens");
     settings.default_field("max_tokens", DEFAULT_MAX_TOKENS.into());
-    Box::new(Model { api: Messages { prompt_cache: section.get("prompt_cache").unwrap_or(false) }, settings })
+    Box::new(Model::new(Messages { prompt_cache: section.get("prompt_cache").unwrap_or(false) }, settings))
 }
 
 struct Messages {
@@ -59,6 +59,10 @@ impl Api for Messages {
 
     fn request(&self, prompt: &Prompt<'_>) -> impl Serialize {
         request::build(prompt, self.prompt_cache)
+    }
+
+    fn tool(tool: ClientTool<'_>) -> impl Serialize {
+        request::tool(tool)
     }
 
     fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> MessagesDecoder {

@@ -7,17 +7,16 @@ use sha2::{Digest, Sha256};
 
 use super::{Seal, THINKING_KIND, hosted};
 use crate::agui::Schema;
+use crate::agui::json::long_text;
 use crate::agui::{self, MediaKind, Source};
 use crate::upstream::kinds::model::{
-    AssistantTurn, Attachment, ClientCall, Content, Item, Piece, Prompt, ToolEntry, Turn,
+    AssistantTurn, Attachment, ClientCall, ClientTool, Content, Item, Piece, Prompt, Turn,
 };
 
 #[derive(Serialize)]
 pub struct Request<'a> {
     #[serde(flatten)]
     fields: Map<String, Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<ToolEntry<'a, Tool<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     system: Option<Content<'a, Marked<'a>>>,
     messages: Vec<Message<'a>>,
@@ -48,6 +47,7 @@ enum CacheControl {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Block<'a> {
     Text {
+        #[serde(with = "long_text")]
         text: Cow<'a, str>,
     },
     Image {
@@ -89,15 +89,23 @@ enum Input<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Location<'a> {
-    Base64 { media_type: &'a str, data: &'a str },
-    Url { url: &'a str },
-    File { file_id: &'a str },
+    Base64 {
+        media_type: &'a str,
+        #[serde(with = "long_text")]
+        data: &'a str,
+    },
+    Url {
+        url: &'a str,
+    },
+    File {
+        file_id: &'a str,
+    },
 }
 
 #[derive(Serialize)]
 struct Tool<'a> {
     name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "long_text::optional")]
     description: Option<&'a str>,
     input_schema: Cow<'a, Schema>,
 }
@@ -119,6 +127,10 @@ impl<'a> Piece<'a> for Block<'a> {
             MediaKind::Audio | MediaKind::Video => None,
         }
     }
+}
+
+pub fn tool(tool: ClientTool<'_>) -> impl Serialize {
+    Tool { name: tool.name, description: tool.description, input_schema: object_schema(tool.schema) }
 }
 
 pub fn build<'a>(prompt: &'a Prompt<'a>, prompt_cache: bool) -> Request<'a> {
@@ -152,12 +164,7 @@ pub fn build<'a>(prompt: &'a Prompt<'a>, prompt_cache: bool) -> Request<'a> {
         Some(_) => Content::Parts(vec![Marked { block: Block::text(text.into()), cache_control }]),
         None => Content::Text(text.into()),
     });
-    let tools = prompt.tools(|tool| Tool {
-        name: tool.name,
-        description: tool.description,
-        input_schema: object_schema(tool.schema),
-    });
-    Request { fields: fields(prompt), tools, system, messages }
+    Request { fields: fields(prompt), system, messages }
 }
 
 fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {

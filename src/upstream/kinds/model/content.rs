@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 
+use crate::agui::json::long_text;
 use crate::agui::{Media, MediaKind, Message, Part, Source};
 use crate::attachment::{self, Unreadable};
 
@@ -12,7 +13,7 @@ use crate::attachment::{self, Unreadable};
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Content<'a, P> {
-    Text(Cow<'a, str>),
+    Text(#[serde(with = "long_text")] Cow<'a, str>),
     Parts(Vec<P>),
 }
 
@@ -20,7 +21,7 @@ impl<'a, P: Piece<'a>> Content<'a, P> {
     pub fn followed_by(self, more: Option<&'a str>) -> Self {
         match (self, more) {
             (content, None) => content,
-            (Self::Text(text), Some(more)) => Self::Text(format!("{text}\n\n{more}").into()),
+            (Self::Text(text), Some(more)) => Self::Text([&text, "\n\n", more].concat().into()),
             (Self::Parts(mut parts), Some(more)) => {
                 parts.push(P::text(more.into()));
                 Self::Parts(parts)

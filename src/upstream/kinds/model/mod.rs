@@ -19,10 +19,12 @@ mod shortening;
 pub mod sources;
 #[cfg(test)]
 pub mod testing;
+mod tool_lists;
 mod tools;
 mod usage;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Method};
 use serde::Serialize;
 
@@ -37,10 +39,11 @@ use self::recovery::{Concessions, search};
 use self::remembering::Remembering;
 pub use self::reply::Reply;
 pub use self::settings::Settings;
-pub use self::tools::ToolEntry;
+use self::tool_lists::ToolLists;
+pub use self::tools::ClientTool;
 pub use self::usage::OpenAiUsage;
-use crate::agui::Warning;
-use crate::agui::{MediaKind, json};
+use crate::agui::json::long_text;
+use crate::agui::{MediaKind, Warning};
 use crate::upstream::{
     Abilities, Adapter, Body, Call, Decoder, Exchange, Framing, InputRequest, Link, ModelProfile, UpstreamError,
 };
@@ -63,20 +66,25 @@ pub trait Api: Send + Sync {
         HeaderMap::new()
     }
 
+    /// An object with all members but `tools`. It is written by [`long_text::to_vec`], as each tool is.
     fn request(&self, prompt: &Prompt<'_>) -> impl Serialize;
+
+    fn tool(tool: ClientTool<'_>) -> impl Serialize;
 
     fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> Self::Decoder;
 }
 
 /// The adapter for any model API.
 pub struct Model<A> {
-    pub api: A,
-    pub settings: Settings,
+    api: A,
+    settings: Settings,
+    tool_lists: ToolLists,
 }
 
 /// A request's body, and what goes with it.
 struct Built<A: Api> {
-    json: Vec<u8>,
+    /// Its own start, and the ending that other requests share.
+    json: (Vec<u8>, Bytes),
     decoder: A::Decoder,
     left_out: Vec<Warning>,
 }
@@ -90,18 +98,26 @@ struct Sent<A: Api> {
 }
 
 impl<A: Api> Model<A> {
+    pub fn new(api: A, settings: Settings) -> Self {
+        Self { api, settings, tool_lists: ToolLists::default() }
+    }
+
     fn body(&self, call: &Call<'_>, concessions: &Concessions) -> Result<Built<A>, UpstreamError> {
         let conversation = Conversation::select(&self.settings, call, concessions);
         let prompt = Prompt::new(&self.settings, call, &conversation, concessions)?;
-        let json = json::to_vec(&self.api.request(&prompt));
+        let mut start = long_text::to_vec(&self.api.request(&prompt), prompt.expected_size());
+        // The ending has the closing brace.
+        start.pop();
+        let is_simplified = concessions.contains(&Concession::SimpleSchemas);
+        let json = (start, self.tool_lists.ending::<A>(&self.settings.provider_tools, prompt.tools(), is_simplified));
         let decoder = self.api.decoder(&prompt, Reply::new(self.settings.issuer.clone()));
         Ok(Built { json, decoder, left_out: prompt.into_left_out() })
     }
 
     async fn send(&self, link: &Link, call: &Call<'_>, concessions: &Concessions) -> Result<Sent<A>, UpstreamError> {
-        let Built { json, decoder, left_out } = self.body(call, concessions)?;
-        let request = link.request(Method::POST, link.url(A::RUN_PATH)).json_bytes(json).headers(self.api.headers());
-        let response = link.send(request).await.map_err(failure::refine)?;
+        let Built { json: (start, ending), decoder, left_out } = self.body(call, concessions)?;
+        let request = link.request(Method::POST, link.url(A::RUN_PATH)).json_bytes(start).ending_in(ending);
+        let response = link.send(request.headers(self.api.headers())).await.map_err(failure::refine)?;
         Ok(Sent { framing: Framing::of(&response), body: response.into_body(), decoder, left_out })
     }
 }

@@ -8,13 +8,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::content::content;
-use super::conversation::Conversation;
+use super::conversation::{Conversation, weight};
 use super::envelope::PROVIDER_CALL;
 use super::recovery::digest;
 use super::settings::OWN_FIELDS;
 use super::shortening::shorten;
-use super::tools::{self, ClientTool, ToolEntry};
-use super::{ClientCall, Concession, Concessions, Content, Issuer, Piece, Settings, Turn, history};
+use super::{ClientCall, Concession, Concessions, Content, Issuer, Piece, Settings, Turn, history, tools};
 use crate::agui::{Message, Reason, Role, Tool, ToolCall, Warning, WarningCode};
 use crate::upstream::{Call, UpstreamError};
 
@@ -37,6 +36,7 @@ pub struct Prompt<'a> {
     settings: &'a Settings,
     concessions: &'a Concessions,
     tools: Vec<&'a Tool>,
+    expected_size: usize,
     left_out: RefCell<Vec<Warning>>,
 }
 
@@ -75,7 +75,12 @@ impl<'a> Prompt<'a> {
         if last_user.is_none() {
             sections.extend(data.take().map(Cow::Owned));
         }
+        let messages = conversation.messages.iter().map(|message| weight(message));
+        let texts = sections.iter().map(|section| section.len()).chain(data.as_ref().map(String::len));
+        // With room for the names of members, and for escapes.
+        let expected_size = messages.chain(texts).map(|size| 128 + size + size / 4).sum::<usize>() + 256;
         Ok(Self {
+            expected_size,
             system: Some(sections.join("\n\n")).filter(|text| !text.is_empty()),
             turns,
             fields: fields(settings, call, concessions, !tools.is_empty()),
@@ -87,6 +92,11 @@ impl<'a> Prompt<'a> {
             tools,
             left_out: RefCell::new(left_out),
         })
+    }
+
+    /// About the bytes of the request, files and tools aside.
+    pub(super) fn expected_size(&self) -> usize {
+        self.expected_size
     }
 
     /// All that the request lacks, once it has been built.
@@ -112,12 +122,8 @@ impl<'a> Prompt<'a> {
         !self.tools.is_empty()
     }
 
-    /// The provider's tools, then the client's in the API's own form.
-    pub fn tools<T>(&self, in_own_form: impl Fn(ClientTool<'a>) -> T) -> Vec<ToolEntry<'a, T>> {
-        let provided = &self.settings.provider_tools;
-        let clients = self.tools.iter().filter(|tool| provided.iter().all(|other| other["name"] != *tool.name));
-        let clients = clients.map(|tool| ToolEntry::Client(in_own_form(ClientTool::new(tool, self.concessions))));
-        provided.iter().map(ToolEntry::Provider).chain(clients).collect()
+    pub(super) fn tools(&self) -> &[&'a Tool] {
+        &self.tools
     }
 
     /// What the user said, without [`Prompt::caller_data_after`] it.
@@ -229,7 +235,7 @@ fn what_is_missing(left_out: &[Warning], call: &Call<'_>) -> Option<String> {
 
 /// The page's context and the thread's state, under a heading that marks them as data.
 pub(super) fn caller_data(call: &Call<'_>) -> Option<String> {
-    let mut data = String::new();
+    let mut data = CALLER_DATA.to_owned();
     for entry in call.context {
         let _ = write!(data, "\n\n## Context: {}\n{}", entry.description, entry.value);
     }
@@ -238,7 +244,7 @@ pub(super) fn caller_data(call: &Call<'_>) -> Option<String> {
     {
         let _ = write!(data, "\n\n## Application state\n{state}");
     }
-    (!data.is_empty()).then(|| format!("{CALLER_DATA}{data}"))
+    (data.len() > CALLER_DATA.len()).then_some(data)
 }
 
 fn is_refused(data: &str, concessions: &Concessions) -> bool {

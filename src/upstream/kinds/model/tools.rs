@@ -2,9 +2,6 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
-use serde_json::Value;
-
 use super::recovery::digest;
 use super::{Concession, Concessions, schema};
 use crate::agui::{Schema, Tool};
@@ -17,20 +14,13 @@ pub struct ClientTool<'a> {
     pub schema: Cow<'a, Schema>,
 }
 
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum ToolEntry<'a, T> {
-    Provider(&'a Value),
-    Client(T),
-}
-
 impl<'a> ClientTool<'a> {
-    pub(super) fn new(tool: &'a Tool, concessions: &Concessions) -> Self {
+    pub(super) fn new(tool: &'a Tool, is_simplified: bool) -> Self {
         let mut schema = Cow::Borrowed(&tool.parameters);
         if !schema.is_plain_object() {
             schema = Cow::Owned(schema::with_plain_root(&schema.to_value()).as_ref().into());
         }
-        if concessions.contains(&Concession::SimpleSchemas) {
+        if is_simplified {
             schema = Cow::Owned(schema::simplified(&schema.to_value()).into());
         }
         let description = Some(tool.description.as_str()).filter(|text| !text.trim().is_empty());

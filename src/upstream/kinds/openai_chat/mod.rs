@@ -15,7 +15,7 @@ use serde_json::json;
 
 use self::decoder::ChatDecoder;
 use super::Kind;
-use super::model::{Api, Model, Prompt, Reply, Settings};
+use super::model::{Api, ClientTool, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
 use crate::upstream::Adapter;
@@ -31,7 +31,7 @@ fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
         replay: section.choice("reasoning_replay").unwrap_or_default(),
         alternate_roles: section.get("alternate_roles").unwrap_or(false),
     };
-    Box::new(Model { api, settings })
+    Box::new(Model::new(api, settings))
 }
 
 struct Chat {
@@ -60,6 +60,10 @@ impl Api for Chat {
 
     fn request(&self, prompt: &Prompt<'_>) -> impl Serialize {
         request::build(self, prompt)
+    }
+
+    fn tool(tool: ClientTool<'_>) -> impl Serialize {
+        request::tool(tool)
     }
 
     fn decoder(&self, prompt: &Prompt<'_>, reply: Reply) -> ChatDecoder {

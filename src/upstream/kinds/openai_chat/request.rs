@@ -7,31 +7,40 @@ use serde_json::{Map, Value, json};
 use super::carried::{Block, CALL_KIND, Carried, MESSAGE_KIND};
 use super::{Chat, Replay};
 use crate::agui::Schema;
+use crate::agui::json::long_text;
 use crate::agui::{MediaKind, Source};
 use crate::upstream::kinds::model::{
-    AssistantTurn, Attachment, Concession, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn,
+    AssistantTurn, Attachment, ClientTool, Concession, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, Turn,
 };
 
 #[derive(Serialize)]
 pub struct Request<'a> {
     #[serde(flatten)]
     fields: Map<String, Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<ToolEntry<'a, Tool<'a>>>,
     messages: Vec<Message<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "role", rename_all = "lowercase")]
 enum Message<'a> {
-    System { content: &'a str },
-    User { content: Content<'a, Part<'a>> },
+    System {
+        #[serde(with = "long_text")]
+        content: &'a str,
+    },
+    User {
+        content: Content<'a, Part<'a>>,
+    },
     Assistant(Assistant<'a>),
-    Tool { tool_call_id: &'a str, content: Cow<'a, str> },
+    Tool {
+        tool_call_id: &'a str,
+        #[serde(with = "long_text")]
+        content: Cow<'a, str>,
+    },
 }
 
 #[derive(Serialize)]
 struct Assistant<'a> {
+    #[serde(with = "long_text::optional")]
     content: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCall<'a>>,
@@ -71,7 +80,7 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Function<'a> {
     name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "long_text::optional")]
     description: Option<&'a str>,
     parameters: Cow<'a, Schema>,
 }
@@ -79,10 +88,19 @@ struct Function<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
-    Text { text: Cow<'a, str> },
-    ImageUrl { image_url: Image<'a> },
-    InputAudio { input_audio: Audio<'a> },
-    File { file: File<'a> },
+    Text {
+        #[serde(with = "long_text")]
+        text: Cow<'a, str>,
+    },
+    ImageUrl {
+        image_url: Image<'a>,
+    },
+    InputAudio {
+        input_audio: Audio<'a>,
+    },
+    File {
+        file: File<'a>,
+    },
 }
 
 #[derive(Serialize)]
@@ -125,6 +143,10 @@ impl<'a> Piece<'a> for Part<'a> {
     }
 }
 
+pub fn tool(tool: ClientTool<'_>) -> impl Serialize {
+    Tool { function: Function { name: tool.name, description: tool.description, parameters: tool.schema } }
+}
+
 pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
     static NO_ITEMS: AssistantTurn<'static> = AssistantTurn { items: Vec::new() };
     let mut messages = Vec::with_capacity(prompt.turns.len() + 1);
@@ -161,10 +183,7 @@ pub fn build<'a>(chat: &Chat, prompt: &'a Prompt<'a>) -> Request<'a> {
             }
         }
     }
-    let tools = prompt.tools(|tool| Tool {
-        function: Function { name: tool.name, description: tool.description, parameters: tool.schema },
-    });
-    Request { fields: fields(prompt), messages, tools }
+    Request { fields: fields(prompt), messages }
 }
 
 /// This API takes only text as a result, so the rest moves to `attachments`, for a user's message to carry.

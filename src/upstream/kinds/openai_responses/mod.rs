@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::decoder::ResponsesDecoder;
 use super::Kind;
-use super::model::{Api, Model, Prompt, Reply, Settings};
+use super::model::{Api, ClientTool, Model, Prompt, Reply, Settings};
 use crate::agui::MediaKind;
 use crate::toml_reader::Section;
 use crate::upstream::Adapter;
@@ -35,7 +35,7 @@ fn build(section: &mut Section<'_>) -> Box<dyn Adapter> {
     let mut settings = Settings::read(section, KIND.name, "max_output_tokens");
     settings.default_field("store", false.into());
     settings.optional_field("include", json!(["reasoning.encrypted_content"]));
-    Box::new(Model { api: Responses, settings })
+    Box::new(Model::new(Responses, settings))
 }
 
 struct Responses;
@@ -49,6 +49,10 @@ impl Api for Responses {
 
     fn request(&self, prompt: &Prompt<'_>) -> impl Serialize {
         request::build(prompt)
+    }
+
+    fn tool(tool: ClientTool<'_>) -> impl Serialize {
+        request::tool(tool)
     }
 
     fn decoder(&self, _prompt: &Prompt<'_>, reply: Reply) -> ResponsesDecoder {

@@ -5,8 +5,9 @@ use serde_json::{Map, Value, json};
 
 use super::{CarriedReasoning, PHASE_KIND, REASONING_KIND};
 use crate::agui::Schema;
+use crate::agui::json::long_text;
 use crate::agui::{MediaKind, Source};
-use crate::upstream::kinds::model::{Attachment, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, ToolEntry, Turn};
+use crate::upstream::kinds::model::{Attachment, ClientTool, Content, DataUrl, Item, NO_ANSWER, Piece, Prompt, Turn};
 
 #[derive(Serialize)]
 pub struct Request<'a> {
@@ -14,8 +15,6 @@ pub struct Request<'a> {
     fields: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     instructions: Option<&'a str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<ToolEntry<'a, Tool<'a>>>,
     input: Vec<Input<'a>>,
 }
 
@@ -50,7 +49,7 @@ enum Input<'a> {
 #[serde(tag = "type", rename = "function")]
 struct Tool<'a> {
     name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "long_text::optional")]
     description: Option<&'a str>,
     parameters: Cow<'a, Schema>,
     /// Strict mode is the default here, and would change what a client's schema means.
@@ -61,6 +60,7 @@ struct Tool<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
     InputText {
+        #[serde(with = "long_text")]
         text: Cow<'a, str>,
     },
     ReasoningText {
@@ -107,6 +107,10 @@ impl<'a> Piece<'a> for Part<'a> {
     }
 }
 
+pub fn tool(tool: ClientTool<'_>) -> impl Serialize {
+    Tool { name: tool.name, description: tool.description, parameters: tool.schema, strict: false }
+}
+
 pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
     let mut input = Vec::with_capacity(prompt.turns.len());
     let alternates_roles = prompt.alternates_roles();
@@ -140,17 +144,7 @@ pub fn build<'a>(prompt: &'a Prompt<'a>) -> Request<'a> {
             }
         }
     }
-    Request {
-        fields: fields(prompt),
-        instructions: prompt.system(),
-        input,
-        tools: prompt.tools(|tool| Tool {
-            name: tool.name,
-            description: tool.description,
-            parameters: tool.schema,
-            strict: false,
-        }),
-    }
+    Request { fields: fields(prompt), instructions: prompt.system(), input }
 }
 
 fn fields(prompt: &Prompt<'_>) -> Map<String, Value> {
