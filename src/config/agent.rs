@@ -51,6 +51,8 @@ pub struct Agent {
     pub hidden_state_keys: Arc<[String]>,
     pub messages_snapshot: bool,
     pub pass_thread_ids: bool,
+    /// Whether an upstream's thread that names no owner goes to the first caller who names it.
+    pub adopts_unowned_threads: bool,
     pub pause_form: PauseForm,
     pub hints: Hints,
 }
@@ -81,6 +83,7 @@ impl Agent {
         limits: &Limits,
         mcp: &mcp::Servers,
         guards: &Guards,
+        has_auth: bool,
     ) -> Option<Self> {
         if let Err(problem) = checked_id(id) {
             section.problem("", problem);
@@ -155,6 +158,8 @@ impl Agent {
             hidden_state_keys: section.texts("hidden_state_keys").unwrap_or_default().into(),
             messages_snapshot: section.get("messages_snapshot").unwrap_or(false),
             pass_thread_ids: section.get("pass_thread_ids").unwrap_or(false),
+            // With no `[auth]`, a thread's id is all that anybody needs to reach it.
+            adopts_unowned_threads: section.get("adopt_unowned_threads").unwrap_or(!has_auth),
             pause_form: match section.choice("interrupts") {
                 Some(Interrupts::OnInterrupt) => PauseForm::CustomEvent,
                 Some(Interrupts::Outcome) | None => PauseForm::Outcome,

@@ -236,7 +236,8 @@ fn read_agents(
     let mut read = Vec::new();
     for id in &ids {
         let Some(mut section) = table.table(id) else { continue };
-        read.extend(Agent::read(id, &mut section, limits, mcp_servers, guards).map(|agent| (Arc::new(agent), section)));
+        let agent = Agent::read(id, &mut section, limits, mcp_servers, guards, has_auth);
+        read.extend(agent.map(|agent| (Arc::new(agent), section)));
     }
     let mut taken: Vec<&String> = ids.iter().collect();
     for (agent, section) in &read {

@@ -25,6 +25,8 @@ pub enum AdoptionError {
     Respelled,
     #[error("its metadata names another user")]
     Foreign,
+    #[error("its metadata names no user")]
+    Unowned,
     #[error("{}", .0.advice())]
     Upstream(#[from] UpstreamError),
     #[error(transparent)]
@@ -46,7 +48,8 @@ pub fn adopts_on_first_touch(agent: &Agent) -> bool {
 }
 
 impl Adoption<'_> {
-    /// For a thread that a caller has only named. One whose metadata says whose it is goes to nobody else.
+    /// For a thread that a caller has only named. One whose metadata says whose it is goes to nobody else, and one that
+    /// does not say may be anybody's conversation.
     pub async fn carry_out_if_own(self, store: &dyn Store) -> Result<bool, AdoptionError> {
         let upstream = &self.agent.upstream;
         let Some(threads) = upstream.adapter.existing_threads() else { return Ok(false) };
@@ -55,8 +58,11 @@ impl Adoption<'_> {
         let named = users.iter().map(|name| Caller::of_user_id(name)).find(|named| named.owner == self.owner.owner);
         match named {
             Some(owner) => Adoption { owner: &owner, ..self }.carry_out(store).await,
-            None if users.is_empty() => self.carry_out(store).await,
-            None => Err(AdoptionError::Foreign),
+            None if !users.is_empty() => Err(AdoptionError::Foreign),
+            None if self.agent.adopts_unowned_threads => self.carry_out(store).await,
+            // A page may make its thread at the upstream before the first message.
+            None if in_time(threads.is_blank(&link, self.id)).await? => Ok(false),
+            None => Err(AdoptionError::Unowned),
         }
     }
 
@@ -112,6 +118,8 @@ impl From<AdoptionError> for Refusal {
         match error {
             AdoptionError::Respelled => Cause::Forbidden.because("the thread exists under another spelling of its id"),
             AdoptionError::Foreign => Cause::Forbidden.because("the thread belongs to another caller"),
+            AdoptionError::Unowned => Cause::Forbidden
+                .because("the agent's server does not say whose the thread is; import it, or see adopt_unowned_threads"),
             AdoptionError::Store(error) => error.into(),
             AdoptionError::Upstream(error) => {
                 tracing::warn!(error = error.advice(), "a thread could not be looked up at its upstream");

@@ -13,6 +13,9 @@ pub trait ExistingThreads: Send + Sync {
     /// Whose the thread's metadata says it is. `None` if the upstream has no such thread.
     async fn users(&self, link: &Link, thread: &str) -> Result<Option<Vec<String>>, UpstreamError>;
 
+    /// Whether nothing has been put into the thread, by this agent or by another that the upstream serves.
+    async fn is_blank(&self, link: &Link, thread: &str) -> Result<bool, UpstreamError>;
+
     /// `None` if the upstream has no such thread for this agent, or nothing in it.
     async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError>;
 

@@ -18,7 +18,7 @@ use crate::agui::{InvalidInput, RunInput};
 use crate::auth::Caller;
 use crate::clock;
 use crate::config::Agent;
-use crate::lifecycle::adoption::{Adoption, adopts_on_first_touch};
+use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
 use crate::lifecycle::deletion::Deletion;
 use crate::live::{self, Until, Watch};
 use crate::refusal::{Cause, Refusal};
@@ -59,15 +59,21 @@ pub async fn find(context: &Context, id: &str, agents: &[&Agent]) -> Result<Opti
         return Ok(Some(thread));
     }
     let principal = &context.principal.for_new_thread();
+    let mut missing = Ok(None);
     for agent in agents.iter().filter(|agent| adopts_on_first_touch(agent)) {
         let headers = &agent.upstream_headers(principal, &context.head.headers);
         let adoption = Adoption { agent, owner: &principal.caller, headers, id, updated_at: clock::now() };
-        adoption.carry_out_if_own(&*context.gateway.store).await?;
+        match adoption.carry_out_if_own(&*context.gateway.store).await {
+            // Another agent of the same server may be allowed to adopt it.
+            Err(error @ AdoptionError::Unowned) => missing = Err(error.into()),
+            Err(error) => return Err(error.into()),
+            Ok(_) => {}
+        }
         if let Some(thread) = stored(context, id).await? {
             return Ok(Some(thread));
         }
     }
-    Ok(None)
+    missing
 }
 
 pub async fn own(context: &Context, id: &str) -> Result<Thread, Refusal> {

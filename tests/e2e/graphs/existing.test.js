@@ -40,7 +40,7 @@ async function send(method, path, body) {
 const upstream = async (...request) => JSON.parse(await send(...request));
 
 /** A thread that has had these turns, straight on the server. */
-async function existingThread(turns, metadata = {}) {
+async function existingThread(turns, metadata = { user_id: "ada" }) {
   const { thread_id: id } = await upstream("POST", "/threads", { metadata });
   for (const content of turns) {
     const input = { messages: [{ type: "human", content }] };
@@ -88,6 +88,21 @@ test("a thread whose metadata names its user goes to nobody else", async () => {
     assert.equal((await gateway.request("POST", "/v1/ag-ui", run, headersOf("bob"))).status, 403);
     assert.equal((await new Chat(gateway.endpoint(), { threadId, headers: headersOf("ada") }).say("hello")).text, "You said hello");
   }
+});
+
+test("a conversation whose metadata names nobody goes to nobody, unless the agent adopts those", async (t) => {
+  const threadId = await existingThread(["whose?"], {});
+  const run = { threadId, runId: randomUUID(), messages: [{ id: randomUUID(), role: "user", content: "hello" }] };
+  assert.equal((await read(gateway, "bob", `/v1/threads/${threadId}/messages`)).status, 403);
+  assert.equal((await gateway.request("POST", "/v1/ag-ui", run, headersOf("bob"))).status, 403);
+
+  const blank = new Chat(gateway.endpoint(), { threadId: await existingThread([], {}), headers: headersOf("bob") });
+  assert.equal((await blank.say("hello")).text, "You said hello");
+
+  const adopting = await startGateway(config("pass_thread_ids = true\nadopt_unowned_threads = true"), { env });
+  t.after(() => adopting.stop());
+  const { messages } = (await read(adopting, "ada", `/v1/threads/${threadId}/messages`)).body;
+  assert.deepEqual(textsOf(messages), ["whose?", "You said whose?"]);
 });
 
 test("with no credential, a graph is told of a different user in each thread", async (t) => {

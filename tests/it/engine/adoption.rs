@@ -13,11 +13,16 @@ fn saved() -> Reply {
         {"type": "human", "id": "u", "content": [{"type": "text", "text": "Look"}, picture]},
         {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "pick", "args": {"n": 1}}]},
     ]);
-    Reply::json(200, &json!({"values": {"messages": messages}, "metadata": {"graph_id": "g"}}))
+    let (values, checkpoint) = (json!({"messages": messages}), json!({"checkpoint_id": "k"}));
+    Reply::json(200, &json!({"values": values, "checkpoint": checkpoint, "metadata": {"graph_id": "g"}}))
+}
+
+fn agent(id: &str, upstream: &Upstream, keys: &str) -> String {
+    format!("[agents.{id}]\nkind = 'langgraph'\nurl = '{}'\n{keys}\n", upstream.url)
 }
 
 async fn gateway_of(upstream: &Upstream, keys: &str) -> Gateway {
-    Gateway::start(&format!("[agents.a]\nkind = 'langgraph'\nurl = '{}'\n{keys}", upstream.url)).await
+    Gateway::start(&agent("a", upstream, keys)).await
 }
 
 #[tokio::test]
@@ -51,4 +56,44 @@ async fn an_upstream_that_is_down_on_first_touch_does_not_cost_the_thread_its_pa
     assert_eq!(gateway.run(&say(THREAD, "hello")).await.ending(), "overloaded");
     assert_eq!(gateway.get(&format!("/v1/threads/{THREAD}")).await.refusal(), (503, "UPSTREAM_UNAVAILABLE"));
     assert_eq!(gateway.messages(THREAD).await.len(), 2);
+}
+
+#[tokio::test]
+async fn with_auth_a_conversation_that_names_no_owner_goes_to_nobody() {
+    let (upstream, path) = (Upstream::start(|_| saved()).await, format!("/v1/threads/{THREAD}"));
+    // A run of another graph would begin from the same messages.
+    for graph in ["g", "other"] {
+        let agent = agent("a", &upstream, &format!("graph = '{graph}'\npass_thread_ids = true"));
+        let gateway = tokens::guarded(&format!("{agent}[auth]\nallow_anonymous = true")).await;
+        for caller in [gateway.as_user("eve"), gateway.as_visitor().await, (*gateway).clone()] {
+            for answer in [
+                caller.get(&format!("{path}/messages")).await,
+                caller.post("/copilotkit/agent/a/connect", &input(THREAD, &[])).await,
+                caller.post("/v1/ag-ui", &say(THREAD, "What did I say?")).await,
+                caller.send("DELETE", &path, &json!(null)).await,
+            ] {
+                assert_eq!(answer.refusal(), (403, "FORBIDDEN"), "{}", answer.text);
+                assert!(answer.text.contains("adopt_unowned_threads"), "{}", answer.text);
+            }
+        }
+    }
+    assert!(upstream.seen().iter().all(|seen| seen.method == "GET"));
+}
+
+#[tokio::test]
+async fn an_agent_that_may_adopt_it_gives_it_to_the_first_caller() {
+    let upstream = Upstream::start(|_| saved()).await;
+    let strict = agent("a", &upstream, "graph = 'other'\npass_thread_ids = true");
+    let adopting = agent("b", &upstream, "graph = 'g'\npass_thread_ids = true\nadopt_unowned_threads = true");
+    let gateway = tokens::guarded(&(strict + &adopting)).await;
+    assert_eq!(gateway.as_user("alice").messages(THREAD).await.len(), 2);
+    assert_eq!(gateway.as_user("eve").get(&format!("/v1/threads/{THREAD}")).await.status, 403);
+}
+
+#[tokio::test]
+async fn a_thread_that_a_page_has_only_created_is_new() {
+    let upstream = Upstream::start(|_| Reply::json(200, &json!({"values": {}, "checkpoint": null, "metadata": {}}))).await;
+    let gateway = tokens::guarded(&agent("a", &upstream, "graph = 'g'\npass_thread_ids = true")).await;
+    gateway.as_user("alice").run(&say(THREAD, "hello")).await;
+    assert!(upstream.seen().iter().any(|seen| seen.path == format!("/threads/{THREAD}/runs/stream")));
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::checkpoint::{Memo, TURN_KEY};
+use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
 use super::{LangGraph, history, is_private};
 use crate::agui::{Extra, Interrupt, Message, Role, parse_time};
 use crate::upstream::kinds::graph::{self, Members, lenient};
@@ -67,6 +67,10 @@ impl ExistingThreads for LangGraph {
             other => Some(other.to_string()),
         };
         Ok(Some(["user_id", "owner"].into_iter().filter_map(name).collect()))
+    }
+
+    async fn is_blank(&self, link: &Link, thread: &str) -> Result<bool, UpstreamError> {
+        Ok(!Checkpoint::latest(link, thread).await?.exists())
     }
 
     async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError> {
