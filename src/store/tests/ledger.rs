@@ -1,4 +1,4 @@
-//! The cases of the suite for what outlives threads.
+//! The cases of the suite for usage, budgets and the audit trail.
 
 use super::{ODD, adding, file, lease, run};
 use crate::clock::{DAY, Millis};
@@ -37,20 +37,6 @@ async fn usage(store: &dyn Store, days: Days, caller: Option<&str>, by: &[Dimens
 
 pub async fn all_of(store: &dyn Store) -> (Vec<UsageRow>, Vec<AuditEvent>) {
     (usage(store, Days::ALL, None, &Dimension::ALL).await, store.audit(AuditQuery::newest(99)).await.unwrap())
-}
-
-pub async fn files_are_listed_and_deleted_by_their_owner(store: &dyn Store) {
-    for (id, owner) in [("c", ODD), ("a", ODD), ("b", "other"), ("d", ODD)] {
-        store.put_file(file(id, owner), FileQuota::of_owner(99), 0).await.unwrap();
-    }
-    let listed = async |after, limit| {
-        store.files(ODD, after, limit).await.unwrap().into_iter().map(|file| file.id).collect::<String>()
-    };
-    assert_eq!((listed("", 2).await, listed("c", 2).await), ("ac".into(), "d".into()));
-    assert!(!store.delete_file("b", ODD).await.unwrap() && store.delete_file("c", ODD).await.unwrap());
-    assert_eq!(listed("", 9).await, "ad");
-    let other = store.files("other", "", 9).await.unwrap().remove(0);
-    assert_eq!((other.size, other.name.as_deref()), (3, Some(ODD)));
 }
 
 pub async fn charges_that_race_all_count(store: &dyn Store) {
