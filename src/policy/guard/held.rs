@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::editing::holds_text_to_replace;
+use super::editor::holds_text_to_replace;
 use super::files::WithFiles;
 use super::{Editable, Editor, OfTools};
 use crate::agui::{Content, Entity, Extra, Marks, Message, Role, Subagent, SubagentEnd, Update, Violation};

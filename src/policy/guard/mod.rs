@@ -3,7 +3,8 @@
 mod arguments;
 mod checks;
 mod draft;
-mod editing;
+mod editable;
+mod editor;
 mod files;
 mod growing;
 mod held;
@@ -24,7 +25,8 @@ use sha2::{Digest, Sha256};
 
 pub use self::checks::{Blocked, Checks, Subject};
 pub use self::draft::Draft;
-pub use self::editing::{Editable, Editor, Found, OfTools};
+pub use self::editable::{Editable, OfTools};
+pub use self::editor::{Editor, Found};
 pub use self::held::Held;
 use self::held::{Stream, StreamKind};
 use self::hook::Hook;
