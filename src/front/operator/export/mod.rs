@@ -1,31 +1,32 @@
-//! All of one caller's data as one JSON document, read a page at a time and no faster than the client takes it.
+//! All of one caller's data as one JSON document, read a page at a time.
+
+mod document;
+mod shape;
 
 use std::collections::HashSet;
-use std::io;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Serialize;
-use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use serde_json::json;
 
+use self::document::{Document, List};
+pub use self::shape::schema;
+use self::shape::{ExportedApproval, ThreadHead};
 use super::audit_trail::Audited;
-use crate::agui::{Message, json};
+use crate::agui::json;
 use crate::clock::Millis;
 use crate::config::Config;
-use crate::front::approvals::{self, Approval};
+use crate::front::approvals;
 use crate::front::connections::Connection;
 use crate::front::context::Context;
 use crate::front::feedback::RatedMessage;
 use crate::front::files::ListedFile;
 use crate::front::history::Run;
 use crate::front::messages::{self, MessageDetails};
-use crate::front::reply::{self, Response};
-use crate::front::threads::{self, ListedThread};
-use crate::front::usage::{self, ReportRow};
+use crate::front::reply::Response;
+use crate::front::threads;
+use crate::front::usage;
 use crate::memory::{Reservation, off_worker_when_large};
 use crate::store::{
     self, ApprovalQuery, AuditQuery, Days, Dimension, FeedbackQuery, MessageQuery, Metered, Page, RunQuery, Store,
@@ -36,98 +37,48 @@ use crate::thread::{QueuedRecord, Thread, Work};
 const PAGE: u32 = 200;
 const PAGE_BYTES: usize = 1 << 20;
 
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct ThreadHead<'a> {
-    #[serde(flatten)]
-    listed: ListedThread,
-    upstream_thread_id: Option<String>,
-    interrupts: Vec<Value>,
-    waiting_messages: &'a [Message],
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ExportedApproval {
-    #[serde(flatten)]
-    approval: Approval,
-    decision: Option<String>,
-}
-
-/// The document is never whole in memory, so it has no type. Its parts have.
-pub fn schema(generator: &mut SchemaGenerator) -> Schema {
-    let thread = json_schema!({
-        "allOf": [generator.subschema_for::<ThreadHead<'_>>()],
-        "properties": {
-            "approvals": generator.subschema_for::<Vec<ExportedApproval>>(),
-            "queuedMessages": generator.subschema_for::<Vec<Message>>(),
-            "state": true,
-            "runs": generator.subschema_for::<Vec<Run>>(),
-            "feedback": generator.subschema_for::<Vec<RatedMessage>>(),
-            "messages": generator.subschema_for::<Vec<Message>>(),
-            "messageDetails": generator.subschema_for::<Vec<MessageDetails>>(),
-        },
-    });
-    let file = json_schema!({
-        "allOf": [generator.subschema_for::<ListedFile>()],
-        "properties": {"data": {"type": "string", "contentEncoding": "base64"}},
-    });
-    json_schema!({
-        "type": "object",
-        "required": ["caller", "threads", "files", "connections", "usage", "audit"],
-        "properties": {
-            "caller": {"type": "string"},
-            "threads": {"type": "array", "items": thread},
-            "files": {"type": "array", "items": file},
-            "connections": generator.subschema_for::<Vec<Connection>>(),
-            "usage": generator.subschema_for::<Vec<ReportRow>>(),
-            "audit": generator.subschema_for::<Vec<Audited>>(),
-        },
-    })
-}
-
 struct Export {
     store: Arc<dyn Store>,
     config: Arc<Config>,
     memory: Reservation,
     caller: String,
-    client: mpsc::Sender<io::Result<Bytes>>,
+    out: Document,
 }
 
 pub fn start(context: &Context, caller: &str) -> Response {
-    let (client, pieces) = mpsc::channel(4);
+    let (out, response) = Document::with_response();
     let export = Export {
         store: Arc::clone(&context.gateway.store),
         config: Arc::clone(&context.config),
         memory: context.memory.clone(),
         caller: caller.to_owned(),
-        client,
+        out,
     };
     let work = async move {
         if let Err(error) = export.write_all().await {
             tracing::warn!(%error, "an export was cut short");
-            // Breaks the connection, so that the client cannot take a part for the whole.
-            export.client.send(Err(io::Error::other(error))).await.ok();
+            export.out.break_off(error).await;
         }
     };
     tokio::spawn(off_worker_when_large(context.memory.clone(), Box::pin(work)));
-    reply::streamed("application/json", pieces)
+    response
 }
 
 impl Export {
     async fn write_all(&self) -> anyhow::Result<()> {
-        self.open_object(&json!({"caller": self.caller})).await?;
-        self.text("\"threads\":[").await?;
+        self.out.open_object(&json!({"caller": self.caller})).await?;
+        self.out.text("\"threads\":[").await?;
         self.write_threads().await?;
-        self.text("],\n\"files\":[").await?;
+        self.out.text("],\n\"files\":[").await?;
         self.write_files().await?;
-        self.text("],\n\"connections\":").await?;
+        self.out.text("],\n\"connections\":").await?;
         let grants = self.metered().in_turn(self.store.grants(&self.caller)).await?;
-        self.value(&Vec::from_iter(grants.into_iter().map(Connection::from))).await?;
-        self.text(",\n\"usage\":").await?;
+        self.out.value(&Vec::from_iter(grants.into_iter().map(Connection::from))).await?;
+        self.out.text(",\n\"usage\":").await?;
         self.write_usage().await?;
-        self.text(",\n\"audit\":[").await?;
+        self.out.text(",\n\"audit\":[").await?;
         self.write_audit().await?;
-        self.text("]}\n").await
+        self.out.text("]}\n").await
     }
 
     async fn write_threads(&self) -> anyhow::Result<()> {
@@ -161,23 +112,23 @@ impl Export {
             interrupts: threads::interrupts(&thread),
             waiting_messages: thread.machine.waiting(),
         };
-        self.text(list.separator()).await?;
-        self.open_object(&head).await?;
-        self.text("\"approvals\":[").await?;
+        self.out.text(list.separator()).await?;
+        self.out.open_object(&head).await?;
+        self.out.text("\"approvals\":[").await?;
         self.write_approvals(&thread).await?;
-        self.text("],\"queuedMessages\":[").await?;
+        self.out.text("],\"queuedMessages\":[").await?;
         self.write_queued_messages(&thread).await?;
-        self.text("],\"state\":").await?;
-        self.value(&self.metered().state(&thread).await?).await?;
-        self.text(",\"runs\":[").await?;
+        self.out.text("],\"state\":").await?;
+        self.out.value(&self.metered().state(&thread).await?).await?;
+        self.out.text(",\"runs\":[").await?;
         self.write_runs(&thread).await?;
-        self.text("],\"feedback\":[").await?;
+        self.out.text("],\"feedback\":[").await?;
         self.write_feedback(&thread).await?;
-        self.text("],\"messages\":[").await?;
+        self.out.text("],\"messages\":[").await?;
         let details = self.write_messages(&thread).await?;
-        self.text("],\"messageDetails\":").await?;
-        self.value(&details).await?;
-        self.text("}").await
+        self.out.text("],\"messageDetails\":").await?;
+        self.out.value(&details).await?;
+        self.out.text("}").await
     }
 
     async fn write_messages(&self, thread: &Thread) -> anyhow::Result<Vec<MessageDetails>> {
@@ -190,8 +141,8 @@ impl Export {
             for (message, place) in
                 page.iter().filter_map(|stored| Some((messages::as_stored(stored)?, stored.place))).collect::<Vec<_>>()
             {
-                self.text(list.separator()).await?;
-                self.value(&message).await?;
+                self.out.text(list.separator()).await?;
+                self.out.value(&message).await?;
                 all_details.push(details.remove(&place).unwrap_or_default());
             }
             match page.last() {
@@ -209,8 +160,8 @@ impl Export {
             let page = self.metered().in_turn(store::runs(&*self.store, query.clone())).await?;
             query.before = page.last().filter(|_| page.len() == query.limit as usize).map(|last| last.place);
             for run in page {
-                self.text(list.separator()).await?;
-                self.value(&Run::of(run, &self.config, None)).await?;
+                self.out.text(list.separator()).await?;
+                self.out.value(&Run::of(run, &self.config, None)).await?;
             }
             if query.before.is_none() {
                 return Ok(());
@@ -227,8 +178,8 @@ impl Export {
             let Some(last) = page.last() else { return Ok(()) };
             query.before = Some(last.place());
             for rated in page {
-                self.text(list.separator()).await?;
-                self.value(&RatedMessage::of(rated, &self.config)).await?;
+                self.out.text(list.separator()).await?;
+                self.out.value(&RatedMessage::of(rated, &self.config)).await?;
             }
         }
     }
@@ -246,8 +197,8 @@ impl Export {
                     approval: approvals::shown(&self.config, approval),
                     decision: approval.decision.clone(),
                 };
-                self.text(list.separator()).await?;
-                self.value(&shown).await?;
+                self.out.text(list.separator()).await?;
+                self.out.value(&shown).await?;
             }
         }
     }
@@ -262,8 +213,8 @@ impl Export {
                 continue;
             };
             for message in &new {
-                self.text(list.separator()).await?;
-                self.value(message).await?;
+                self.out.text(list.separator()).await?;
+                self.out.value(message).await?;
             }
         }
         Ok(())
@@ -279,11 +230,11 @@ impl Export {
             for listed in page {
                 let _mark = self.memory.mark();
                 let Some(file) = self.metered().file(&listed, &self.caller).await? else { continue };
-                self.text(list.separator()).await?;
-                self.open_object(&ListedFile::from(listed)).await?;
-                self.text("\"data\":\"").await?;
-                self.bytes(STANDARD.encode(&file.body).into()).await?;
-                self.text("\"}").await?;
+                self.out.text(list.separator()).await?;
+                self.out.open_object(&ListedFile::from(listed)).await?;
+                self.out.text("\"data\":\"").await?;
+                self.out.bytes(STANDARD.encode(&file.body).into()).await?;
+                self.out.text("\"}").await?;
             }
         }
     }
@@ -292,7 +243,7 @@ impl Export {
         let by = vec![Dimension::Day, Dimension::Agent, Dimension::Tier, Dimension::Model];
         let query =
             UsageQuery { days: Days::ALL, caller: Some(self.caller.clone()), by: by.clone(), limit: u32::MAX as usize };
-        self.value(&usage::shown_rows(&by, self.metered().in_turn(self.store.usage(query)).await?)).await
+        self.out.value(&usage::shown_rows(&by, self.metered().in_turn(self.store.usage(query)).await?)).await
     }
 
     async fn write_audit(&self) -> anyhow::Result<()> {
@@ -307,47 +258,11 @@ impl Export {
                 text.extend(list.separator().as_bytes());
                 text.extend(json::to_vec(&Audited::from(event)));
             }
-            self.bytes(text.into()).await?;
+            self.out.bytes(text.into()).await?;
         }
     }
 
     fn metered(&self) -> Metered<'_> {
         Metered { store: &*self.store, memory: &self.memory }
-    }
-
-    /// Writes an object that has members, and leaves it open for more.
-    async fn open_object(&self, members: &impl Serialize) -> anyhow::Result<()> {
-        let mut text = json::to_vec(members);
-        text.pop();
-        text.push(b',');
-        self.bytes(text.into()).await
-    }
-
-    async fn value(&self, value: &impl Serialize) -> anyhow::Result<()> {
-        self.bytes(json::to_vec(value).into()).await
-    }
-
-    async fn text(&self, text: &'static str) -> anyhow::Result<()> {
-        self.bytes(text.into()).await
-    }
-
-    async fn bytes(&self, mut bytes: Bytes) -> anyhow::Result<()> {
-        while !bytes.is_empty() {
-            let piece = bytes.split_to(bytes.len().min(reply::PIECE_SIZE));
-            self.client.send(Ok(piece)).await.map_err(|_| anyhow::anyhow!("the client has gone"))?;
-        }
-        Ok(())
-    }
-}
-
-#[derive(Default)]
-struct List {
-    has_items: bool,
-}
-
-impl List {
-    /// What goes before the next item.
-    fn separator(&mut self) -> &'static str {
-        if std::mem::replace(&mut self.has_items, true) { ",\n" } else { "\n" }
     }
 }
