@@ -15,7 +15,7 @@ use super::record::Record;
 use super::replies::Replies;
 use super::schema::Schema;
 use super::subagents::{self, Subagents};
-use super::wire::{Message, Meta};
+use super::wire::{Message, Meta, Question};
 use crate::agui::{Ending, Interrupt, Reason, Update, Violation, mint_id};
 use crate::upstream::kinds::graph::{self, Members, StateWatch, lenient};
 use crate::upstream::{Decoder, Flow, Frame, Link, Sink, UpstreamError};
@@ -115,12 +115,9 @@ impl RunDecoder {
 
     fn pause(&mut self, questions: Vec<Question>, subagent: Option<&str>) {
         self.at_breakpoint |= questions.is_empty();
-        self.interrupts.extend(questions.into_iter().map(|question| {
-            let mut interrupt = graph::interrupt_from(question.id, question.value);
-            interrupt.response_schema = question.response_schema.or(interrupt.response_schema);
-            interrupt.subagent_run_id = subagent.map(str::to_owned);
-            interrupt
-        }));
+        let of_subagent =
+            |question: Question| Interrupt { subagent_run_id: subagent.map(str::to_owned), ..question.into() };
+        self.interrupts.extend(questions.into_iter().map(of_subagent));
     }
 
     /// A whole state. That of a subgraph has a schema of its own, and is not the client's business.
@@ -220,14 +217,6 @@ impl RunDecoder {
         }
         Err(UpstreamError::truncated())
     }
-}
-
-#[derive(Deserialize)]
-struct Question {
-    id: String,
-    #[serde(default)]
-    value: Value,
-    response_schema: Option<Value>,
 }
 
 /// Opens the step of a node, and those of the subgraphs around it, and gives its name: `outer/inner/node`.

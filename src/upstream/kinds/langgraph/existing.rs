@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
+use super::wire::Question;
 use super::{LangGraph, history, is_private};
 use crate::agui::{Extra, Interrupt, Message, Role, parse_time};
-use crate::upstream::kinds::graph::{self, Members, lenient};
+use crate::upstream::kinds::graph::{Members, lenient};
 use crate::upstream::{ExistingThread, ExistingThreads, Link, ListedThread, UpstreamError};
 
 const PAGE_SIZE: usize = 100;
@@ -33,14 +34,6 @@ struct Origin {
 #[derive(Deserialize)]
 struct Task {
     interrupts: Option<Vec<Question>>,
-}
-
-#[derive(Deserialize)]
-struct Question {
-    id: String,
-    #[serde(default)]
-    value: Value,
-    response_schema: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -139,12 +132,7 @@ fn if_found<T>(answer: Result<T, UpstreamError>) -> Result<Option<T>, UpstreamEr
 }
 
 fn open_interrupts(tasks: Vec<Task>) -> Vec<Interrupt> {
-    let questions = tasks.into_iter().flat_map(|task| task.interrupts.unwrap_or_default());
-    let interrupt = |Question { id, value, response_schema }| {
-        let interrupt = graph::interrupt_from(id, value);
-        Interrupt { response_schema: response_schema.or(interrupt.response_schema), ..interrupt }
-    };
-    questions.map(interrupt).collect()
+    tasks.into_iter().flat_map(|task| task.interrupts.unwrap_or_default()).map(Interrupt::from).collect()
 }
 
 fn last_turns_open_calls(messages: &[Message]) -> Vec<String> {

@@ -1,10 +1,11 @@
-//! LangChain messages as the server writes them, borrowed from the frame.
+//! LangChain messages and a graph's questions as the server writes them, borrowed from the frame.
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::calls::{Call, CallPiece};
-use crate::agui::{Content, Usage};
+use crate::agui::{Content, Interrupt, Usage};
 use crate::upstream::kinds::graph::{self, lenient};
 use crate::upstream::kinds::lenient::Text;
 
@@ -49,6 +50,22 @@ pub enum Author {
 pub enum Piece<'a> {
     Text(Text<'a>),
     Reasoning(Text<'a>),
+}
+
+/// What a node has passed to `interrupt()`.
+#[derive(Deserialize)]
+pub struct Question {
+    id: String,
+    #[serde(default)]
+    value: Value,
+    response_schema: Option<Value>,
+}
+
+impl From<Question> for Interrupt {
+    fn from(Question { id, value, response_schema }: Question) -> Self {
+        let interrupt = graph::interrupt_from(id, value);
+        Self { response_schema: response_schema.or(interrupt.response_schema), ..interrupt }
+    }
 }
 
 impl<'a> Message<'a> {
