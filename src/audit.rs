@@ -10,10 +10,10 @@ use crate::clock::Millis;
 use crate::store::{self, AuditEvent, Store};
 use crate::thread::Thread;
 
-/// Its details name the `visitor`.
+/// Its details name the `visitor`, until the store takes that out with the name of the caller who claimed it.
 pub const VISITOR_CLAIM: &str = "visitor_claim";
 
-/// `caller` is who acted. `details` is an object, and must name no caller, since erasure does not look inside it.
+/// `caller` is who acted. `details` is an object, and must name no caller, since erasure would leave that name.
 pub fn event(action: &str, caller: &str, details: Value) -> AuditEvent {
     static PROCESS: LazyLock<u64> = LazyLock::new(|| uuid::Uuid::new_v4().as_u64_pair().1);
     static COUNT: AtomicU32 = AtomicU32::new(0);

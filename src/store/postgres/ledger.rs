@@ -101,7 +101,13 @@ impl Ledger for Postgres {
         let caller = escape(caller);
         for (table, column, time, also) in [
             ("usage", "caller", "day", ""),
-            ("audit_events", "caller", "at", ", thread = NULL, run = NULL"),
+            (
+                "audit_events",
+                "caller",
+                "at",
+                ", thread = NULL, run = NULL, details = CASE action
+                 WHEN 'visitor_claim' THEN (details::jsonb - 'visitor')::text ELSE details END",
+            ),
             ("audit_events", "owner", "at", ", thread = NULL, run = NULL"),
         ] {
             // Each step starts where the last one ended, since the index still has the rows that are done.

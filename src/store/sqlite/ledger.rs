@@ -80,7 +80,8 @@ impl Ledger for Sqlite {
             "UPDATE usage AS u SET caller = ?2 FROM (
                  SELECT day, agent, tier, model FROM usage INDEXED BY usage_by_caller WHERE caller = ?1 LIMIT ?3
              ) AS step WHERE (u.day, u.caller, u.agent, u.tier, u.model) = (step.day, ?1, step.agent, step.tier, step.model)",
-            "UPDATE audit_events AS e SET caller = ?2, thread = NULL, run = NULL FROM (
+            "UPDATE audit_events AS e SET caller = ?2, thread = NULL, run = NULL,
+             details = iif(action = 'visitor_claim', json_remove(details, '$.visitor'), details) FROM (
                  SELECT at, id FROM audit_events INDEXED BY audit_by_caller WHERE caller = ?1 LIMIT ?3
              ) AS step WHERE (e.at, e.id) = (step.at, step.id)",
             "UPDATE audit_events AS e SET owner = ?2, thread = NULL, run = NULL FROM (

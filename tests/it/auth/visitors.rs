@@ -47,6 +47,8 @@ async fn a_claim_hands_over_threads_and_files_once(store: Store) {
     let erased = company.operator().send("DELETE", "/v1/admin/callers/jwt:alice", &Value::Null).await.json;
     assert_eq!((&erased["threads"], &erased["files"]), (&json!(2), &json!(1)));
     assert!(!json!(company.usage("").await).to_string().contains(&name));
+    let claims = list(company.operator().get("/v1/admin/audit?action=visitor_claim").await, "events");
+    assert_eq!(columns(&claims, &["visitor", "threads"]), json!([[null, 1]]));
     company.operator().send("DELETE", &format!("/v1/admin/callers/{name}"), &Value::Null).await;
     assert_eq!(visitor().get("/v1/threads").await.status, 401);
     assert!(!company.log().contains(&token));
