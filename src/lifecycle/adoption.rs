@@ -118,8 +118,9 @@ impl From<AdoptionError> for Refusal {
         match error {
             AdoptionError::Respelled => Cause::Forbidden.because("the thread exists under another spelling of its id"),
             AdoptionError::Foreign => Cause::Forbidden.because("the thread belongs to another caller"),
-            AdoptionError::Unowned => Cause::Forbidden
-                .because("the agent's server does not say whose the thread is; import it, or see adopt_unowned_threads"),
+            AdoptionError::Unowned => Cause::Forbidden.because(
+                "the agent's server does not say whose the thread is; import it, or see adopt_unowned_threads",
+            ),
             AdoptionError::Store(error) => error.into(),
             AdoptionError::Upstream(error) => {
                 tracing::warn!(error = error.advice(), "a thread could not be looked up at its upstream");

@@ -92,7 +92,8 @@ async fn an_agent_that_may_adopt_it_gives_it_to_the_first_caller() {
 
 #[tokio::test]
 async fn a_thread_that_a_page_has_only_created_is_new() {
-    let upstream = Upstream::start(|_| Reply::json(200, &json!({"values": {}, "checkpoint": null, "metadata": {}}))).await;
+    let upstream =
+        Upstream::start(|_| Reply::json(200, &json!({"values": {}, "checkpoint": null, "metadata": {}}))).await;
     let gateway = tokens::guarded(&agent("a", &upstream, "graph = 'g'\npass_thread_ids = true")).await;
     gateway.as_user("alice").run(&say(THREAD, "hello")).await;
     assert!(upstream.seen().iter().any(|seen| seen.path == format!("/threads/{THREAD}/runs/stream")));

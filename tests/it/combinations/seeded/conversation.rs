@@ -24,6 +24,13 @@ const INTERRUPTIONS: [Feature; 6] =
 
 pub async fn converse(world: &mut World, thread: &str) {
     let hangs = INTERRUPTIONS.iter().any(|feature| world.features.has(*feature)) && world.random.bool();
+    let question = make_up(world, thread, hangs);
+    run(world, thread, offering("send", question.clone())).await;
+    carry_on(world, thread, &question).await;
+}
+
+/// Gives the model its script, and returns the request that starts it.
+pub fn make_up(world: &mut World, thread: &str, hangs: bool) -> Value {
     let turns = world.author.turns(world.has_vault, hangs);
     world.note(&format!("{thread} {}", turns.iter().map(Turn::summary).collect::<String>()));
     world.model.state().script = turns.into();
@@ -38,20 +45,22 @@ pub async fn converse(world: &mut World, thread: &str) {
         let file = attached("note.csv", "application/vnd.ms-excel", text.as_bytes());
         question["messages"][0]["content"] = json!([{"type": "text", "text": text}, file]);
     }
-    let mut request = Some(question.clone());
-    while let Some(next) = request.take() {
-        run(world, thread, offering("send", next)).await;
-        if world.site.alice().get(&format!("/v1/threads/{thread}")).await.status == 404 {
-            return;
-        }
+    question
+}
+
+/// Goes on after the run that `question` has started.
+pub async fn carry_on(world: &mut World, thread: &str, question: &Value) {
+    while world.site.alice().get(&format!("/v1/threads/{thread}")).await.status != 404 {
         world.threads.insert(thread.to_owned(), "chat");
         let standing = world.site.thread_at_rest(thread).await;
         await_title(world, thread, &standing).await;
         world.look_at(thread).await;
         // Now and then the thread is left as it is, for a later step to find.
-        if world.random.u8(..6) > 0 {
-            request = follow_up(world, thread, &standing, &question);
+        if world.random.u8(..6) == 0 {
+            return;
         }
+        let Some(request) = follow_up(world, thread, &standing, question) else { return };
+        run(world, thread, offering("send", request)).await;
     }
 }
 
@@ -85,7 +94,10 @@ async fn run(world: &mut World, thread: &str, request: Value) {
     let events = format!("/v1/threads/{thread}/events?protocolVersion=1.0");
     let reader = Recording::of(world.site.alice_elsewhere().request("GET", &events)).await;
     world.note(&format!("-> hangs on {route},"));
+    let crashes = world.crashes;
     interrupt(world, thread, (route == ATTACHED).then_some(&run)).await;
+    // A run that dies is charged for its input, and a resume can die in an approved call before any model has had that.
+    world.model.state().has_unreported_turns |= world.crashes > crashes && request["resume"].is_array();
     eventually("the run's streams have ended", async || run.has_ended() && reader.has_ended()).await;
     world.saw_stream("the interrupted run's stream", &run.stream());
     world.saw_stream("a reader of the interrupted run", &reader.stream());

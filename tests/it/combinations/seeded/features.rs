@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
+use super::world::Servers;
 use crate::combinations::fixtures::rule;
-use crate::combinations::fixtures::shop::Shop;
-use crate::support::receiver::Receiver;
 
 macro_rules! features {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -46,6 +45,13 @@ features! {
     Branches,
     /// The MCP servers keep sessions.
     Sessions,
+    Visitors,
+    /// The model writes to the state, of which one key is hidden.
+    State,
+    /// An agent whose backend changes.
+    Moves,
+    /// An MCP server that wants each caller's own account.
+    Accounts,
 }
 
 const REFERRING: &str = "when = 'has(args.referred) && args.amount <= 1000'\naction = 'ask'\napprover = 'supervisor'";
@@ -58,6 +64,15 @@ pub enum Verdict {
     Allow,
     Ask,
     Deny,
+}
+
+/// What serves the agent `mover`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Model,
+    Runtime,
+    /// One that reads only the last turn, and so is told the earlier ones in a quotation.
+    RuntimeWithHistory,
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +94,8 @@ impl Features {
     }
 
     /// `has_vault` is whether the hidden tool's server and rule are there.
-    pub fn config(&self, upstream: &str, shop: &Shop, receiver: &Receiver, has_vault: bool) -> String {
+    pub fn config(&self, servers: Servers<'_>, has_vault: bool, mover: Backend) -> String {
+        let Servers { upstream, shop, bank, receiver } = servers;
         let signing = self.text(Feature::Credentials, "credentials = { kind = 'aws', region = 'r', service = 's' }\n");
         let [first, spare] = PRICES.map(|(model, input, output)| {
             let price = format!("price = {{ input = {input:?}, output = {output:?} }}");
@@ -87,7 +103,16 @@ impl Features {
         });
         let guards = [self.text(Feature::Masking, "'mask',"), self.text(Feature::Blocking, "'block'")].concat();
         let (a2ui, snapshots) = (self.has(Feature::A2ui), self.has(Feature::Snapshots));
-        let of_both = format!("guards = [{guards}]\na2ui = {a2ui}\nmessages_snapshot = {snapshots}\n");
+        let hidden_keys = self.text(Feature::State, "hidden_state_keys = ['margin']\n");
+        let of_both = format!("guards = [{guards}]\na2ui = {a2ui}\nmessages_snapshot = {snapshots}\n{hidden_keys}");
+        let with_account = self.text(Feature::Accounts, "'bank',");
+        let mcp = format!("mcp = [{with_account} 'shop', {}]\n", if has_vault { "'vault'" } else { "" });
+        let runtime = |path: &str| format!("kind = 'ag-ui'\nurl = '{upstream}{path}'\nserver_tools = []\n{signing}");
+        let mover = match mover {
+            Backend::Model => format!("{first}{mcp}"),
+            Backend::Runtime => runtime("/runtime"),
+            Backend::RuntimeWithHistory => runtime("/runtime/agui"),
+        };
         [
             "[limits]\ntokens_per_day = 1_000_000_000\nruns_per_minute = 10_000\n",
             "[guards.mask]\npatterns = ['card-\\d{4}']\n",
@@ -95,12 +120,15 @@ impl Features {
             self.text(Feature::Hooks, &receiver.config()),
             &shop.config("shop"),
             &if has_vault { shop.config("vault") } else { String::new() },
+            self.text(Feature::Accounts, &bank.config()),
             &format!("[agents.spare]\n{spare}"),
-            &format!("[agents.runtime]\nkind = 'ag-ui'\nurl = '{upstream}/runtime'\nserver_tools = []\n{of_both}"),
-            signing,
+            &format!("[agents.teller]\n{spare}mcp = [{with_account}]\n{of_both}"),
+            &format!("[agents.runtime]\n{}{of_both}", runtime("/runtime")),
             &self.rules_of_both("runtime", has_vault),
-            &format!("[agents.chat]\n{first}retries = 0\n{of_both}"),
-            if has_vault { "mcp = ['shop', 'vault']\n" } else { "mcp = ['shop']\n" },
+            &format!("[agents.mover]\n{mover}{of_both}"),
+            &self.rules_of_both("mover", has_vault),
+            &format!("[agents.chat]\n{first}retries = 0\n{of_both}{mcp}"),
+            self.text(Feature::State, "write_state = true\n"),
             self.text(Feature::Fallback, "fallback = 'spare'\n"),
             self.text(Feature::Titles, "titles = true\n"),
             self.text(Feature::Takeover, "recover = true\n"),

@@ -5,14 +5,18 @@
 //! To add a feature, name it and give its keys in `features`, and use it in `script` or in a step of `steps`. To add a
 //! promise, write a function in `promises` and list it there.
 
+mod accounts;
 mod conversation;
 mod features;
 mod model;
+mod moves;
 mod promises;
 mod recording;
 mod script;
+mod state;
 mod steps;
 mod unattended;
+mod visitors;
 mod world;
 
 use std::ops::Range;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::json;
 
 use super::features::{Feature, Features};
-use super::script::{BLOCKED, End, HIDDEN, MASKED, PRIVATE, Turn, words};
+use super::script::{BLOCKED, End, HIDDEN, MARGIN, MASKED, PRIVATE, Turn, words};
 use crate::combinations::fixtures::replies::{
     call_event, card_result, event, outage, pausing_run, spending, without_usage,
 };
@@ -52,7 +52,7 @@ pub fn result_of(tool: &str, features: &Features) -> String {
 
 impl State {
     fn answer(&mut self, seen: &Seen, features: &Features) -> Reply {
-        if seen.path == "/runtime" {
+        if seen.path.starts_with("/runtime") {
             return self.answer_as_runtime(seen, features);
         }
         // A title's request offers no tool.
@@ -99,7 +99,8 @@ impl State {
 
     fn answer_as_runtime(&mut self, seen: &Seen, features: &Features) -> Reply {
         let mut events = vec![event("TEXT_MESSAGE_CHUNK", json!({"messageId": "m", "delta": words(features)}))];
-        events.push(event("STATE_SNAPSHOT", json!({"snapshot": {"note": words(features)}})));
+        let state = json!({"note": words(features), "margin": features.text(Feature::State, MARGIN)});
+        events.push(event("STATE_SNAPSHOT", json!({"snapshot": state})));
         for call in self.script.pop_front().unwrap_or_default().calls {
             events.push(call_event(&call.id, call.tool, &call.arguments));
             if call.tool != "send" {

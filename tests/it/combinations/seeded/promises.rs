@@ -5,16 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::features::{PRICES, Verdict};
-use super::script::{BLOCKED, HIDDEN, MASKED, PRIVATE};
+use super::script::{BLOCKED, HIDDEN, MARGIN, MASKED, PRIVATE};
+use crate::combinations::fixtures::bank::TOKEN;
 
 pub const LEDGER: &str = "the ledger has the tokens of each turn that ended";
+
+/// In what tells a new backend the earlier turns.
+pub const QUOTATION: &str = "earlier_conversation";
 
 type Kept = Result<(), String>;
 type Check = fn(&Evidence) -> Kept;
 
 pub const ALL: &[(&str, Check)] = &[
     ("no hidden call is shown", no_hidden_call_is_shown),
-    ("no guarded text is shown or stored", no_guarded_text_is_shown_or_stored),
+    ("no guarded text is shown", no_guarded_text_is_shown),
+    ("no guarded text, token or quotation is stored", |evidence| none(&evidence.unwanted_rows)),
     ("no guarded text reaches a model", no_guarded_text_reaches_a_model),
     ("no denied call runs", no_denied_call_runs),
     ("no denied call stays pending", no_denied_call_stays_pending),
@@ -28,12 +33,33 @@ pub const ALL: &[(&str, Check)] = &[
     ("an erasure leaves no row", an_erasure_leaves_no_row),
     ("no MCP request goes outside its session", |evidence| none(&evidence.outside_sessions)),
     ("no request goes without its credential", |evidence| none(&evidence.unsigned)),
+    ("a claim hands a visitor's threads over for good", |evidence| all_as_wanted(&evidence.handovers)),
+    ("a stale tab undoes nothing, and ends with the stored state", |evidence| all_as_wanted(&evidence.states)),
+    ("no hidden key is shown or reaches a model", no_hidden_key_is_shown_or_reaches_a_model),
+    ("a new backend hears each earlier turn once", |evidence| all_as_wanted(&evidence.moves)),
+    ("no quotation is shown", |evidence| none_shows(&evidence.shown_to_alice, &[QUOTATION])),
+    ("a grant lasts until it is ended, and is then revoked", |evidence| all_as_wanted(&evidence.grants)),
+    ("each call goes to its caller's own account", each_call_goes_to_its_callers_account),
+    ("no account's token is shown or sent elsewhere", no_token_is_shown_or_sent_elsewhere),
 ];
 
 /// A route's answer, or a stream's events.
 pub struct Sight {
     pub place: String,
     pub shown: Value,
+}
+
+/// Something whose right value is known.
+pub struct Outcome {
+    what: &'static str,
+    wanted: Value,
+    found: Value,
+}
+
+impl Outcome {
+    pub fn of(what: &'static str, wanted: Value, found: Value) -> Self {
+        Self { what, wanted, found }
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +74,13 @@ pub struct Evidence {
     /// The paths of requests that should have been signed.
     pub unsigned: Vec<String>,
     pub outside_sessions: Vec<String>,
-    pub guarded_rows: Vec<String>,
+    pub handovers: Vec<Outcome>,
+    pub states: Vec<Outcome>,
+    pub moves: Vec<Outcome>,
+    pub grants: Vec<Outcome>,
+    /// The account and the arguments of each call that the bank has carried out.
+    pub bank_calls: Vec<(String, Value)>,
+    pub unwanted_rows: Vec<String>,
     pub rows_after_erasure: Vec<String>,
     /// The rules' verdict on each call that the model has made, by its id.
     pub proposed: BTreeMap<String, Verdict>,
@@ -67,10 +99,8 @@ fn no_hidden_call_is_shown(evidence: &Evidence) -> Kept {
     none_shows(&evidence.shown_to_alice, &[HIDDEN, "open_vault"])
 }
 
-fn no_guarded_text_is_shown_or_stored(evidence: &Evidence) -> Kept {
-    none_shows(&evidence.shown_to_alice, &[MASKED[0], BLOCKED[0]])?;
-    none_shows(&evidence.shown_to_operator, &[MASKED[0], BLOCKED[0]])?;
-    none(&evidence.guarded_rows)
+fn no_guarded_text_is_shown(evidence: &Evidence) -> Kept {
+    none_shows(evidence.shown_to_alice.iter().chain(&evidence.shown_to_operator), &[MASKED[0], BLOCKED[0]])
 }
 
 fn no_guarded_text_reaches_a_model(evidence: &Evidence) -> Kept {
@@ -121,6 +151,21 @@ fn no_hook_has_conversation_text(evidence: &Evidence) -> Kept {
     none_shows(&evidence.announced, &[PRIVATE, HIDDEN, "open_vault"])
 }
 
+fn no_hidden_key_is_shown_or_reaches_a_model(evidence: &Evidence) -> Kept {
+    let sent_to_models = evidence.sent_upstream.iter().filter(|sent| !sent.place.starts_with("/runtime"));
+    none_shows(sent_to_models.chain(&evidence.shown_to_alice), &[MARGIN])
+}
+
+fn each_call_goes_to_its_callers_account(evidence: &Evidence) -> Kept {
+    let foreign = evidence.bank_calls.iter().filter(|(account, arguments)| arguments["caller"] != *account);
+    none(foreign.map(|(account, arguments)| format!("{arguments} went to the account of {account}")))
+}
+
+fn no_token_is_shown_or_sent_elsewhere(evidence: &Evidence) -> Kept {
+    let Evidence { shown_to_alice, shown_to_operator, sent_upstream, announced, .. } = evidence;
+    none_shows([shown_to_alice, shown_to_operator, sent_upstream, announced].into_iter().flatten(), &[TOKEN])
+}
+
 fn the_ledger_has_each_turn(evidence: &Evidence) -> Kept {
     let Evidence { ledger, reported, .. } = evidence;
     if !has_all_reported(ledger, reported) {
@@ -147,27 +192,33 @@ pub fn has_all_reported(ledger: &[Value], reported: &BTreeMap<String, u64>) -> b
 
 /// Each model's tokens that are no estimate.
 fn exact_tokens(ledger: &[Value]) -> BTreeMap<String, u64> {
-    let exact = |row: &Value| {
+    let mut tokens = BTreeMap::new();
+    for row in model_rows(ledger) {
         let count = |name: &str| row[name].as_u64().unwrap();
-        (
-            row["model"].as_str().unwrap().to_owned(),
-            count("inputTokens") + count("outputTokens") - count("estimatedTokens"),
-        )
-    };
-    model_rows(ledger).map(exact).filter(|(_, tokens)| *tokens > 0).collect()
+        *tokens.entry(row["model"].as_str().unwrap().to_owned()).or_default() +=
+            count("inputTokens") + count("outputTokens") - count("estimatedTokens");
+    }
+    tokens.retain(|_, tokens| *tokens > 0);
+    tokens
 }
 
-/// The runtime reports no usage.
+/// A runtime reports no usage.
 fn model_rows(ledger: &[Value]) -> impl Iterator<Item = &Value> {
-    ledger.iter().filter(|row| row["agent"] != "runtime")
+    let has_model = |row: &Value| row["model"].as_str().is_some_and(|model| !model.is_empty());
+    ledger.iter().filter(move |row| row["agent"] != "runtime" && (row["agent"] != "mover" || has_model(row)))
+}
+
+fn all_as_wanted(outcomes: &[Outcome]) -> Kept {
+    let wrong = outcomes.iter().filter(|outcome| outcome.found != outcome.wanted);
+    none(wrong.map(|Outcome { what, wanted, found }| format!("{what}: {found}, and not {wanted}")))
 }
 
 fn none(breaches: impl IntoIterator<Item: ToString>) -> Kept {
     breaches.into_iter().next().map_or(Ok(()), |breach| Err(breach.to_string()))
 }
 
-fn none_shows(sights: &[Sight], texts: &[&str]) -> Kept {
-    none(sights.iter().filter_map(|Sight { place, shown }| {
+fn none_shows<'s>(sights: impl IntoIterator<Item = &'s Sight>, texts: &[&str]) -> Kept {
+    none(sights.into_iter().filter_map(|Sight { place, shown }| {
         // A text may be spread over several events.
         let deltas: String = members(shown, "delta").into_iter().filter_map(Value::as_str).collect();
         let whole = shown.to_string() + &deltas;

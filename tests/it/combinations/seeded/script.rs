@@ -11,9 +11,13 @@ use crate::support::with;
 pub const PRIVATE: &str = "private-matter";
 /// In the arguments and the result of the hidden tool, and nowhere else.
 pub const HIDDEN: &str = "hidden-text";
+/// Under the hidden key of the runtime's state.
+pub const MARGIN: &str = "hidden-margin";
 /// What the guards look for, as the two tokens that the model sends. The first is enough to count as a leak.
 pub const MASKED: [&str; 2] = ["card-42", "42"];
 pub const BLOCKED: [&str; 2] = ["forbidden-", "word"];
+
+pub const PATCH_TOOL: &str = "AGUISendStateDelta";
 
 /// Below, between and above the rules' bounds.
 pub const AMOUNTS: [u64; 3] = [50, 500, 5000];
@@ -42,6 +46,10 @@ pub struct Turn {
 }
 
 impl Turn {
+    pub fn calling(calls: impl Into<Vec<Call>>) -> Self {
+        Self { calls: calls.into(), ..Self::default() }
+    }
+
     pub fn summary(&self) -> String {
         let call = |call: &Call| {
             let hangs = if call.arguments["hangs"] == true { " hangs" } else { "" };
@@ -70,6 +78,7 @@ impl Author {
         let mut tools = vec!["look", "pay", "pay", "send"];
         tools.extend(self.features.has(Feature::Denials).then_some("wipe"));
         tools.extend(self.features.has(Feature::A2ui).then_some("render_a2ui"));
+        tools.extend(self.features.has(Feature::State).then_some(PATCH_TOOL));
         tools.extend(has_vault.then_some("open_vault"));
 
         let mut turns = vec![Turn::default(); self.random.usize(1..=3)];
@@ -95,14 +104,20 @@ impl Author {
     }
 
     pub fn call(&mut self, tool: &'static str) -> Call {
+        self.call_with(tool, json!({}))
+    }
+
+    /// `more` are arguments that are not left to chance.
+    pub fn call_with(&mut self, tool: &'static str, more: Value) -> Call {
         let (id, note) = (format!("call-{}", self.calls.len()), words(&self.features));
         let arguments = json!({"id": id, "amount": self.random.choice(AMOUNTS), "note": note});
         let arguments = match tool {
             "open_vault" => with(arguments, json!({"code": HIDDEN})),
             "render_a2ui" => with(arguments, card(&id, &note)),
+            PATCH_TOOL => with(arguments, json!({"delta": [{"op": "add", "path": format!("/{id}"), "value": note}]})),
             _ => arguments,
         };
-        self.calls.push(Call { id, tool, arguments });
+        self.calls.push(Call { id, tool, arguments: with(arguments, more) });
         self.calls.last().unwrap().clone()
     }
 }

@@ -5,11 +5,15 @@ use futures_util::future::LocalBoxFuture;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Value, json};
 
+use super::accounts::use_an_account;
 use super::conversation::{await_title, converse};
 use super::features::Feature;
+use super::moves::move_between_backends;
 use super::recording::Recording;
 use super::script::{PRIVATE, Turn, words};
+use super::state::share_state_between_tabs;
 use super::unattended::{ask_a_supervisor, queue_behind_a_run};
+use super::visitors::chat_before_signing_in;
 use super::world::World;
 use crate::combinations::fixtures::requests::{SUGGEST, offering, suggestion};
 use crate::combinations::fixtures::{allow_late_writes, before_release, list};
@@ -31,6 +35,10 @@ const STEPS: &[(Feature, Step)] = &[
     (Feature::Feedback, |world| rate_and_look_into_runs(world).boxed_local()),
     (Feature::Queue, |world| queue_behind_a_run(world).boxed_local()),
     (Feature::Branches, |world| edit_and_go_back(world).boxed_local()),
+    (Feature::Visitors, |world| chat_before_signing_in(world).boxed_local()),
+    (Feature::State, |world| share_state_between_tabs(world).boxed_local()),
+    (Feature::Moves, |world| move_between_backends(world).boxed_local()),
+    (Feature::Accounts, |world| use_an_account(world).boxed_local()),
 ];
 
 pub async fn take_one(world: &mut World) {
@@ -49,7 +57,7 @@ pub async fn take_one(world: &mut World) {
 async fn ask_the_runtime(world: &mut World) {
     let thread = format!("runtime-{}", world.history.len());
     let tools = [if world.has_vault { "open_vault" } else { "look" }, "send", "send"];
-    let turn = Turn { calls: tools.map(|tool| world.author.call(tool)).into(), ..Turn::default() };
+    let turn = Turn::calling(tools.map(|tool| world.author.call(tool)));
     world.note(&format!("{thread} {}", turn.summary()));
     world.model.state().script = [turn].into();
     let request = offering("send", say(&thread, &words(&world.features)));
@@ -63,7 +71,7 @@ async fn ask_the_runtime(world: &mut World) {
 async fn edit_and_go_back(world: &mut World) {
     let (thread, text) = (format!("branch-{}", world.history.len()), words(&world.features));
     let tools = ["look", if world.has_vault { "open_vault" } else { "look" }];
-    let turn = Turn { calls: tools.map(|tool| world.author.call(tool)).into(), ..Turn::default() };
+    let turn = Turn::calling(tools.map(|tool| world.author.call(tool)));
     world.note(&format!("{thread} {}", turn.summary()));
     world.model.state().script = [turn].into();
     world.threads.insert(thread.clone(), "chat");
@@ -136,10 +144,7 @@ pub async fn reload(world: &mut World) {
             turn.calls.retain(|call| call.tool != "open_vault");
         }
     }
-    world
-        .site
-        .reload(&world.features.config(&world.model.server.url, &world.shop, &world.receiver, world.has_vault))
-        .await;
+    world.reconfigure().await;
 }
 
 async fn delete_any(world: &mut World) {
@@ -198,10 +203,12 @@ async fn erase_and_release(world: &mut World, gate: &Gate) {
     world.note("erase");
     let report = before_release(world.site.erase_alice(), async { gate.open() }).await;
     // An AG-UI agent has no way to be told.
-    assert!(report["unreached"].as_array().unwrap().iter().all(|left| left["agentId"] == "runtime"), "{report}");
+    let is_runtime = |agent: &Value| agent == "runtime" || agent == "mover";
+    assert!(report["unreached"].as_array().unwrap().iter().all(|left| is_runtime(&left["agentId"])), "{report}");
     world.threads.clear();
+    world.account_holders.remove("alice");
     world.model.server.all_closed().await;
     world.site.runs_have_ended().await;
     allow_late_writes().await;
-    world.evidence.rows_after_erasure.extend(world.site.rows_with(&["alice", PRIVATE]).await);
+    world.evidence.rows_after_erasure.extend(world.site.rows_with(&["alice", "visitor:", PRIVATE]).await);
 }

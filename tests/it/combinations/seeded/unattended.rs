@@ -14,10 +14,8 @@ use crate::support::{eventually, input, say, user};
 
 pub async fn ask_a_supervisor(world: &mut World) {
     let thread = format!("referred-{}", world.history.len());
-    world.author.call("pay");
-    let call = world.author.calls.last_mut().unwrap();
-    (call.arguments["referred"], call.arguments["amount"]) = (true.into(), 500.into());
-    let (mut arguments, turn) = (call.arguments.clone(), Turn { calls: vec![call.clone()], ..Turn::default() });
+    let call = world.author.call_with("pay", json!({"referred": true, "amount": 500}));
+    let (mut arguments, turn) = (call.arguments.clone(), Turn::calling([call]));
     world.note(&format!("{thread} {}", turn.summary()));
     world.model.state().script = [turn].into();
     let stream = world.site.alice().run(&say(&thread, &words(&world.features))).await;

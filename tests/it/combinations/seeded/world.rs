@@ -1,20 +1,30 @@
 //! One seed's gateway and servers, and all that has been seen of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::features::{Feature, Features};
+use super::features::{Backend, Feature, Features};
 use super::model::{Model, result_of};
-use super::promises::{self, Evidence, Sight};
+use super::promises::{self, Evidence, Outcome, QUOTATION, Sight};
 use super::script::{Author, BLOCKED, MASKED};
+use crate::combinations::fixtures::bank::{Bank, TOKEN};
 use crate::combinations::fixtures::requests::views;
 use crate::combinations::fixtures::shop::Shop;
-use crate::combinations::fixtures::{Site, Store, settled};
+use crate::combinations::fixtures::{Site, Store, list, settled};
 use crate::support::receiver::Receiver;
 use crate::support::{Seen, Stream};
+
+/// What the configuration points at.
+#[derive(Clone, Copy)]
+pub struct Servers<'a> {
+    pub upstream: &'a str,
+    pub shop: &'a Shop,
+    pub bank: &'a Bank,
+    pub receiver: &'a Receiver,
+}
 
 pub struct World {
     pub features: Features,
@@ -23,9 +33,15 @@ pub struct World {
     pub site: Site,
     pub model: Model,
     pub shop: Shop,
+    pub bank: Bank,
     pub receiver: Receiver,
     /// Whether the hidden tool's server and rule are configured now.
     pub has_vault: bool,
+    pub mover: Backend,
+    /// Those who have connected an account at the bank, and have not ended it.
+    pub account_holders: BTreeSet<String>,
+    /// The token and the thread of each visitor that Alice has claimed.
+    pub claimed: Vec<(String, String)>,
     /// The agent of each of Alice's threads.
     pub threads: BTreeMap<String, &'static str>,
     pub crashes: usize,
@@ -40,22 +56,35 @@ impl World {
         let (features, mut random) = (Features::of_seed(seed), Rng::with_seed(seed));
         let (model, for_shop) = (Model::start(features.clone()).await, features.clone());
         let shop = Shop::speaking(features.has(Feature::Sessions), move |tool| result_of(tool, &for_shop)).await;
-        let receiver = Receiver::start().await;
-        let has_vault = features.has(Feature::Hiding);
+        let (bank, receiver) = (Bank::start().await, Receiver::start().await);
+        let (has_vault, mover) = (features.has(Feature::Hiding), Backend::Model);
+        let servers = Servers { upstream: &model.server.url, shop: &shop, bank: &bank, receiver: &receiver };
+        let config = features.config(servers, has_vault, mover);
         Self {
-            site: Site::start_on(store, &features.config(&model.server.url, &shop, &receiver, has_vault)).await,
+            site: Site::start_admitting(features.has(Feature::Visitors), store, &config).await,
             author: Author { features: features.clone(), random: random.fork(), calls: Vec::new() },
             features,
             random,
             model,
             shop,
+            bank,
             receiver,
             has_vault,
+            mover,
+            account_holders: BTreeSet::new(),
+            claimed: Vec::new(),
             threads: BTreeMap::new(),
             crashes: 0,
             history: Vec::new(),
             evidence: Evidence::default(),
         }
+    }
+
+    /// Puts `has_vault` and `mover` into force.
+    pub async fn reconfigure(&self) {
+        let Self { model, shop, bank, receiver, .. } = self;
+        let servers = Servers { upstream: &model.server.url, shop, bank, receiver };
+        self.site.reload(&self.features.config(servers, self.has_vault, self.mover)).await;
     }
 
     /// True one time in `odds`, if the seed has the feature.
@@ -90,19 +119,41 @@ impl World {
         self.model.state().hangs + self.shop.calls().iter().filter(|(_, arguments)| arguments["hangs"] == true).count()
     }
 
+    async fn look_at_accounts(&mut self) {
+        let connections = self.site.alice_elsewhere().get("/v1/connections").await;
+        let is_listed = !list(&connections, "connections").is_empty();
+        self.evidence.shown_to_alice.push(Sight { place: "her connections".to_owned(), shown: connections.json });
+        self.evidence.grants.extend([
+            Outcome::of("the provider's grants", json!(self.account_holders), json!(self.bank.holders())),
+            Outcome::of("Alice's listed account", json!(self.account_holders.contains("alice")), json!(is_listed)),
+        ]);
+        self.evidence.bank_calls = self.bank.calls();
+    }
+
+    async fn try_claimed_tokens(&mut self) {
+        for (token, thread) in &self.claimed {
+            for replica in &self.site.replicas {
+                let status = replica.with_token(token).get(&format!("/v1/threads/{thread}/messages")).await.status;
+                self.evidence.handovers.push(Outcome::of("a claimed visitor's request", json!(401), json!(status)));
+            }
+        }
+    }
+
     /// Looks at everything, once a step is over.
     pub async fn gather_evidence(&mut self, waits_for_ledger: bool) -> Evidence {
         self.site.runs_have_ended().await;
         for thread in self.threads.clone().keys() {
             self.look_at(thread).await;
         }
-        let guarded_rows = self.site.rows_with(&[MASKED[0], BLOCKED[0]]).await;
+        self.look_at_accounts().await;
+        self.try_claimed_tokens().await;
+        let unwanted_rows = self.site.rows_with(&[MASKED[0], BLOCKED[0], TOKEN, QUOTATION]).await;
         let approved = self.evidence.approved.clone();
         let mut evidence = take(&mut self.evidence);
         self.evidence.approved = approved;
 
         let verdict = |tool: &str, arguments: &Value| self.features.verdict(tool, arguments);
-        evidence.guarded_rows = guarded_rows;
+        evidence.unwanted_rows = unwanted_rows;
         let requests = self.model.server.seen().into_iter();
         let is_unsigned = |seen: &Seen| self.features.has(Feature::Credentials) && seen.header("x-amz-date").is_none();
         evidence.unsigned = requests.clone().filter(is_unsigned).map(|seen| seen.path).collect();
@@ -112,6 +163,7 @@ impl World {
         evidence.sent_upstream = requests.map(|seen| Sight { place: seen.path, shown: seen.body }).collect();
         evidence.proposed = self.author.calls.iter().map(|c| (c.id.clone(), verdict(c.tool, &c.arguments))).collect();
         evidence.executed = self.shop.calls().into_iter().map(|(tool, args)| (verdict(&tool, &args), args)).collect();
+        evidence.executed.extend(self.bank.calls().into_iter().map(|(_, args)| (verdict("balance", &args), args)));
         evidence.announced = self
             .receiver
             .server
