@@ -7,10 +7,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::checkpoint::{Memo, TURN_KEY};
+use super::checkpoint::{Checkpoint, Memo, TURN_KEY};
+use super::wire::Question;
 use super::{LangGraph, history, is_private};
 use crate::agui::{Extra, Interrupt, Message, Role, parse_time};
-use crate::upstream::kinds::graph::{self, Members, lenient};
+use crate::upstream::kinds::graph::{Members, lenient};
 use crate::upstream::{ExistingThread, ExistingThreads, Link, ListedThread, UpstreamError};
 
 const PAGE_SIZE: usize = 100;
@@ -33,14 +34,6 @@ struct Origin {
 #[derive(Deserialize)]
 struct Task {
     interrupts: Option<Vec<Question>>,
-}
-
-#[derive(Deserialize)]
-struct Question {
-    id: String,
-    #[serde(default)]
-    value: Value,
-    response_schema: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -67,6 +60,10 @@ impl ExistingThreads for LangGraph {
             other => Some(other.to_string()),
         };
         Ok(Some(["user_id", "owner"].into_iter().filter_map(name).collect()))
+    }
+
+    async fn is_blank(&self, link: &Link, thread: &str) -> Result<bool, UpstreamError> {
+        Ok(!Checkpoint::latest(link, thread).await?.exists())
     }
 
     async fn read(&self, link: &Link, thread: &str) -> Result<Option<ExistingThread>, UpstreamError> {
@@ -135,12 +132,7 @@ fn if_found<T>(answer: Result<T, UpstreamError>) -> Result<Option<T>, UpstreamEr
 }
 
 fn open_interrupts(tasks: Vec<Task>) -> Vec<Interrupt> {
-    let questions = tasks.into_iter().flat_map(|task| task.interrupts.unwrap_or_default());
-    let interrupt = |Question { id, value, response_schema }| {
-        let interrupt = graph::interrupt_from(id, value);
-        Interrupt { response_schema: response_schema.or(interrupt.response_schema), ..interrupt }
-    };
-    questions.map(interrupt).collect()
+    tasks.into_iter().flat_map(|task| task.interrupts.unwrap_or_default()).map(Interrupt::from).collect()
 }
 
 fn last_turns_open_calls(messages: &[Message]) -> Vec<String> {
