@@ -44,8 +44,10 @@ impl Database {
             // What is deleted or replaced is overwritten with zeros.
             database.connection.pragma_update(None, "secure_delete", true)?;
             migrate(&database, hides)?;
+            // The log is folded in just below its size limit, since a page that many commits wrote is copied once.
             database.connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608",
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                 PRAGMA wal_autocheckpoint = 1900; PRAGMA journal_size_limit = 8388608",
             )?;
             Ok(database)
         };

@@ -2,7 +2,6 @@
 //! sync.
 
 use std::cell::Cell;
-use std::slice;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,9 @@ use super::database::Database;
 use super::space::Space;
 use crate::store::{Result, StoreError};
 
+const MAX_BATCH: usize = 512;
+/// For so long after a transaction has begun, writes that arrive still join it.
+const OPEN_TO_LATECOMERS: Duration = Duration::from_millis(1);
 const WAIT_FOR_READERS: Duration = Duration::from_millis(100);
 const WAIT_FOR_LOCKS: Duration = Duration::from_secs(5);
 
@@ -101,7 +103,6 @@ struct OpenFile {
 
 impl OpenFile {
     fn serve(&self, queue: &mpsc::Receiver<Box<dyn Job>>) {
-        const MAX_BATCH: usize = 512;
         // The last process may have died between an erasure and the emptying.
         let mut empty_log_at = self.empty_log(Duration::ZERO);
         loop {
@@ -115,7 +116,7 @@ impl OpenFile {
                 Err(RecvTimeoutError::Disconnected) => return,
             };
             batch.extend(queue.try_iter().take(MAX_BATCH));
-            let is_committed = self.commit(&mut batch).is_ok();
+            let is_committed = self.commit(|| self.run_with_latecomers(&mut batch, queue)).is_ok();
             let mut erasures = Vec::new();
             for mut job in batch {
                 let commit = if is_committed { Ok(()) } else { self.commit_alone(&mut job) };
@@ -147,26 +148,42 @@ impl OpenFile {
     /// One write that does not fit must not fail the others, and it may fit once the log has been emptied.
     fn commit_alone(&self, job: &mut Box<dyn Job>) -> Result<()> {
         self.checkpoint("PRAGMA wal_checkpoint(RESTART)", WAIT_FOR_LOCKS);
-        let commit = self.commit(slice::from_mut(job));
+        let commit = self.commit(|| self.run(job));
         if commit.is_ok() || job.purpose() == Purpose::Add {
             return commit;
         }
         // The zeros go through the log too, and deleting is the only way out of a full disk.
         self.database.connection.pragma_update(None, "secure_delete", "FAST")?;
-        let commit = self.commit(slice::from_mut(job));
+        let commit = self.commit(|| self.run(job));
         self.database.connection.pragma_update(None, "secure_delete", true)?;
         commit.inspect(|()| tracing::warn!("the disk had no room to overwrite what was deleted"))
     }
 
-    fn commit(&self, jobs: &mut [Box<dyn Job>]) -> Result<()> {
-        let database = &self.database;
-        let used = database.commit(|| {
-            for job in jobs.iter_mut() {
-                job.run(database)?;
+    /// It waits for none: a write that is there by the end of the others shares their sync. Says whether any adds data.
+    fn run_with_latecomers(&self, batch: &mut Vec<Box<dyn Job>>, queue: &mpsc::Receiver<Box<dyn Job>>) -> Result<bool> {
+        let (began, mut next, mut adds) = (Instant::now(), 0, false);
+        while let Some(job) = batch.get_mut(next) {
+            adds |= self.run(job)?;
+            next += 1;
+            if next == batch.len() && began.elapsed() < OPEN_TO_LATECOMERS {
+                batch.extend(queue.try_iter().take(MAX_BATCH.saturating_sub(next)));
             }
-            let used = self.space.used(database)?;
+        }
+        Ok(adds)
+    }
+
+    /// Says whether it adds data.
+    fn run(&self, job: &mut Box<dyn Job>) -> Result<bool> {
+        job.run(&self.database).map(|()| job.purpose() == Purpose::Add)
+    }
+
+    /// `work` says whether it has added data.
+    fn commit(&self, work: impl FnOnce() -> Result<bool>) -> Result<()> {
+        let used = self.database.commit(|| {
+            let adds = work()?;
+            let used = self.space.used(&self.database)?;
             if used > self.used.get() {
-                self.space.secure(used, jobs.iter().any(|job| job.purpose() == Purpose::Add))?;
+                self.space.secure(used, adds)?;
             }
             Ok(used)
         })?;
