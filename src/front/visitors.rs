@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::Value;
 
 use super::connections;
 use super::context::Context;
@@ -49,10 +49,10 @@ pub async fn claim(context: &mut Context) -> Result<Response, Refusal> {
 
     let (store, heir) = (&*context.gateway.store, &context.principal.caller.owner);
     let grants = context.store().in_turn(store.grants(&visitor)).await?;
-    match context.store().in_turn(store.claim_visitor(&visitor, heir, context.asked_at)).await? {
-        Claimed::Now { threads, files } => {
-            let details = json!({"visitor": visitor, "threads": threads, "files": files});
-            audit::record(store, vec![audit::event(audit::VISITOR_CLAIM, heir, details)], context.asked_at).await;
+    let event = audit::event(audit::VISITOR_CLAIM, heir, Value::Null);
+    match context.store().in_turn(store.claim_visitor(&visitor, event, context.asked_at)).await? {
+        Claimed::Now { threads, files, event } => {
+            audit::log(&[*event]);
             join_all(grants.iter().map(|grant| connections::wind_up(context, grant, "claim"))).await;
             Ok(reply::json(&TakenOver { threads, files }))
         }

@@ -1,3 +1,5 @@
+use std::slice;
+
 use async_trait::async_trait;
 
 use super::client::{Client, Params, query};
@@ -6,12 +8,13 @@ use super::sql::escape;
 use super::{Postgres, ledger};
 use crate::clock::Millis;
 use crate::store::ledger::digest_of;
-use crate::store::visitors::FOR_GOOD;
-use crate::store::{Claimed, Result, Visitors};
+use crate::store::visitors::{FOR_GOOD, with_details};
+use crate::store::{AuditEvent, Claimed, Result, Visitors};
 
 #[async_trait]
 impl Visitors for Postgres {
-    async fn claim_visitor(&self, visitor: &str, heir: &str, asked_at: Millis) -> Result<Claimed> {
+    async fn claim_visitor(&self, visitor: &str, event: AuditEvent, asked_at: Millis) -> Result<Claimed> {
+        let (event, heir) = (&event, &event.caller);
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
             if ledger::is_erased(&db, heir, asked_at).await? {
@@ -24,8 +27,10 @@ impl Visitors for Postgres {
             let names: Params<'_> = &[&escape(heir), &escape(visitor)];
             let threads = query(&db, "UPDATE threads SET owner = $1 WHERE owner = $2 RETURNING 1", names).await?.len();
             let files = query(&db, "UPDATE files SET caller = $1 WHERE caller = $2 RETURNING 1", names).await?.len();
+            let event = with_details(event, visitor, threads, files);
+            ledger::record(&db, slice::from_ref(&event)).await?;
             db.commit().await?;
-            Ok(Claimed::Now { threads, files })
+            Ok(Claimed::Now { threads, files, event })
         };
         self.pools.run(Lane::Requests, "claim", work).await
     }

@@ -1,16 +1,18 @@
+use std::slice;
+
 use async_trait::async_trait;
 use rusqlite::params;
 
 use super::Sqlite;
 use crate::clock::Millis;
 use crate::store::ledger::digest_of;
-use crate::store::visitors::FOR_GOOD;
-use crate::store::{Claimed, Result, Visitors};
+use crate::store::visitors::{FOR_GOOD, with_details};
+use crate::store::{AuditEvent, Claimed, Result, Visitors};
 
 #[async_trait]
 impl Visitors for Sqlite {
-    async fn claim_visitor(&self, visitor: &str, heir: &str, asked_at: Millis) -> Result<Claimed> {
-        let (visitor, heir) = (visitor.to_owned(), heir.to_owned());
+    async fn claim_visitor(&self, visitor: &str, event: AuditEvent, asked_at: Millis) -> Result<Claimed> {
+        let (visitor, heir) = (visitor.to_owned(), event.caller.clone());
         self.add("claim", 0, move |db| {
             if db.is_erased(&visitor, FOR_GOOD)? {
                 return Ok(Claimed::Before);
@@ -22,7 +24,9 @@ impl Visitors for Sqlite {
             db.execute("DELETE FROM grants WHERE owner = ?", [&visitor])?;
             let threads = db.execute("UPDATE threads SET owner = ? WHERE owner = ?", [&heir, &visitor])?;
             let files = db.execute("UPDATE files SET caller = ? WHERE caller = ?", [&heir, &visitor])?;
-            Ok(Claimed::Now { threads, files })
+            let event = with_details(&event, &visitor, threads, files);
+            db.record(slice::from_ref(&event))?;
+            Ok(Claimed::Now { threads, files, event })
         })
         .await
     }
