@@ -88,6 +88,14 @@ fn poll_more(socket: &mut Socket, cx: &mut Context<'_>) -> Poll<io::Result<usize
     socket.poll_fill(cx)
 }
 
+/// The parser refuses a long extension after a chunk's size, so it is given the size alone.
+fn skip_extension(call: &mut Call<RecvBody>, input: &[u8]) -> Option<(usize, usize)> {
+    let line = &input[..memchr::memmem::find(input, b"\r\n").filter(|_| call.is_on_chunk_boundary())?];
+    let size = &line[..memchr::memchr(b';', line)?];
+    call.read(&[size, b"\r\n"].concat(), &mut []).ok()?;
+    Some((line.len() + 2, 0))
+}
+
 fn closed() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the connection closed before the response was complete")
 }
@@ -106,7 +114,8 @@ impl ResponseBody {
         let Some((socket, call)) = &mut self.open else { return Vec::new() };
         let (mut content, mut used, mut length) = (vec![0; socket.unread().len()], 0, 0);
         while used < socket.unread().len() {
-            match call.read(&socket.unread()[used..], &mut content[length..]) {
+            let input = &socket.unread()[used..];
+            match call.read(input, &mut content[length..]).or_else(|error| skip_extension(call, input).ok_or(error)) {
                 Ok((0, _)) => break,
                 Ok((read, written)) => (used, length) = (used + read, length + written),
                 Err(error) => {

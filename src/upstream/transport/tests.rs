@@ -60,6 +60,8 @@ async fn every_way_to_end_a_body_is_read_however_it_is_split() {
         ("HTTP/1.0 200\r\n\r\nhello".to_owned(), Ok("hello")),
         ("HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n".to_owned(), Ok("")),
         (chunked("2;x=y\r\nhe\r\n00A \r\nllo\r\n0\r\n\r\n\r\n0\r\nTrailer: 1\r\n\r\n"), Ok("hello\r\n0\r\n\r\n")),
+        (chunked(&"2;long\r\nhe\r\n3;long\r\nllo\r\n0;long\r\n\r\n".replace("long", &"x".repeat(80))), Ok("hello")),
+        (chunked("z;x=y\r\nhello\r\n0\r\n\r\n"), Err(Reason::Truncated)),
         (chunked("5\r\nhello\r\n"), Err(Reason::Truncated)),
         (chunked("2\r\nhello\r\n0\r\n\r\n"), Err(Reason::Truncated)),
         (chunked("\r\n0\r\n\r\n"), Err(Reason::Truncated)),
