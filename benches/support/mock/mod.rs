@@ -123,6 +123,10 @@ async fn respond(request: Request<Incoming>, shared: Arc<Shared>) -> Result<Repl
             None => json(StatusCode::NOT_FOUND, r#"{"detail":"Thread not found"}"#),
         },
         ["threads", _, "runs", _] => json(StatusCode::OK, r#"{"status":"success"}"#),
+        // Without a schema the gateway asks for no dispatched events, which the mock does not send.
+        ["assistants", ..] => json(StatusCode::NOT_FOUND, r#"{"detail":"Assistant not found"}"#),
+        // Nor can the gateway try the graph's reducers on a thread of its own.
+        ["threads"] | ["threads", _] => json(StatusCode::FORBIDDEN, r#"{"detail":"Forbidden"}"#),
         _ => bail!("the mock has no route {}", head.uri),
     }
 }
