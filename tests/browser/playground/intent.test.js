@@ -58,7 +58,7 @@ flow("a state is applied as typed: long numbers, a removed key, and nothing at a
   await page.getByLabel("count").fill(LONG);
   await visitor.inspecting(async () => state.fill((await state.inputValue()).replace(/,\s*"extra": 1/, "")));
   await visitor.press("Resume");
-  await visitor.shows('{"count":');
+  await visitor.shows(/\{"count":\d/);
   assert.ok(world.asker.requests.at(-1).includes(`{"count":${LONG}}`));
   assert.equal(await stored(), `{"id":${LONG}}`);
 
