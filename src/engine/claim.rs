@@ -112,6 +112,7 @@ impl Claim {
     ) -> Result<bool, Refusal> {
         let account = context.account.as_ref().map(|account| account.name.clone()).unwrap_or_default();
         let lease = Lease { run_uuid: self.run.uuid.clone(), account, max_concurrent };
+        let bill = write.bill.clone();
         match self.engine.store.begin(write, Some(lease)).await? {
             Begun::Yes => {}
             Begun::Conflict => return Ok(false),
@@ -121,7 +122,7 @@ impl Claim {
         self.holds_lease = true;
         self.effects = Effects::default();
         self.thread.version += 1;
-        self.saved.note_calls(&self.thread.machine.calls);
+        self.saved.note_first_commit(&self.thread.machine.calls, bill);
         audit::log(&take(&mut self.events));
         Ok(true)
     }

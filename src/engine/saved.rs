@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::agui::{Message, Sequencer, State, Transcript};
-use crate::store::{EncodedCall, EncodedMessage, Write};
+use crate::store::{Charge, EncodedCall, EncodedMessage, Write};
 use crate::thread::{Calls, preview};
 
 /// How much of a run a write has.
@@ -22,6 +22,8 @@ pub(super) enum Extent {
 pub(super) struct Saved {
     state: Option<State>,
     calls: Calls,
+    /// Absent where the ledger may still have what an earlier process booked.
+    bill: Option<Vec<Charge>>,
     /// A digest of each of the run's own messages, by id.
     messages: HashMap<String, u64>,
     /// An earlier process's unfinished turn. It stays in the store until this one has something in its place.
@@ -59,8 +61,10 @@ impl Saved {
         calls.changed_since(&self.calls).map(Into::into).collect()
     }
 
-    pub(super) fn note_calls(&mut self, calls: &Calls) {
+    /// Only a new run's first commit has a bill.
+    pub(super) fn note_first_commit(&mut self, calls: &Calls, bill: Vec<Charge>) {
         self.calls.clone_from(calls);
+        self.bill = Some(bill).filter(|bill| !bill.is_empty());
     }
 
     /// Adds to `write` all that the store lacks, and returns what it holds afterwards.
@@ -76,12 +80,14 @@ impl Saved {
             Extent::MidTurn | Extent::Whole => Self {
                 state: out.state().cloned(),
                 calls: calls.clone(),
+                bill: Some(write.bill.clone()),
                 messages: own.iter().map(|message| (message.id.clone(), digest(message))).collect(),
                 inherited: if replaces_inherited { Vec::new() } else { self.inherited.clone() },
                 doubtful: Vec::new(),
             },
         };
 
+        write.booked.clone_from(&self.bill);
         write.calls = self.changed_calls(calls);
         if out.state() != self.state.as_ref() {
             write.state = out.state().map(Into::into);

@@ -99,19 +99,23 @@ pub struct Charge {
 impl Charge {
     /// What brings the ledger from a run's `booked` charges to its `bill`. So writing a bill twice charges it once, and
     /// a turn's real usage takes the place of its estimate.
-    pub(super) fn between(booked: Option<&str>, bill: &[Self]) -> Vec<Self> {
-        let booked: Vec<Self> = booked.and_then(super::decode).unwrap_or_default();
+    pub(super) fn between(booked: &[Self], bill: &[Self]) -> Vec<Self> {
         let taken_back = booked.iter().enumerate().filter(|(at, old)| bill.get(*at) != Some(old));
         let added = bill.iter().enumerate().filter(|(at, new)| booked.get(*at) != Some(new));
         let mut changes: Vec<Self> = Vec::new();
         for charge in taken_back.map(|(_, old)| old.negated()).chain(added.map(|(_, new)| new.clone())) {
-            match changes.iter_mut().find(|change| change.rows() == charge.rows()) {
-                Some(change) => change.used.add(&charge.used),
-                None => changes.push(charge),
-            }
+            charge.add_to(&mut changes);
         }
         changes.retain(|change| !change.used.is_zero());
         changes
+    }
+
+    /// Charges to the same rows become one.
+    pub(super) fn add_to(self, charges: &mut Vec<Self>) {
+        match charges.iter_mut().find(|charge| charge.rows() == self.rows()) {
+            Some(charge) => charge.used.add(&self.used),
+            None => charges.push(self),
+        }
     }
 
     pub(super) fn negated(&self) -> Self {

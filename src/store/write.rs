@@ -28,6 +28,8 @@ pub struct Write {
     /// All that `run` has used so far. The ledger gets the difference from the last bill that was stored.
     /// Of the writes that begin something, only a new run's has one.
     pub bill: Vec<Charge>,
+    /// That last bill, if it is known to be the one that is stored at `version`. It saves the store a read.
+    pub booked: Option<Vec<Charge>>,
     pub calls: Vec<EncodedCall>,
     pub state: Option<EncodedState>,
     /// Sets aside the messages from this place on, before `append` is added.
@@ -81,6 +83,7 @@ impl Write {
             asked_at: None,
             run: None,
             bill: Vec::new(),
+            booked: None,
             calls: Vec::new(),
             state: None,
             supersede_from: None,
@@ -105,9 +108,21 @@ impl Write {
     }
 
     /// What the run's row keeps of the bill. After its last commit a run needs none.
-    pub(super) fn booked(&self, ends_lease: bool) -> Option<String> {
+    pub(super) fn bill_to_keep(&self, ends_lease: bool) -> Option<String> {
         let may_go_on = !ends_lease || self.status == Status::Running;
         (may_go_on && !self.bill.is_empty()).then(|| encode(&self.bill))
+    }
+
+    /// Whether it has nothing but `append` besides the thread's own fields, the run and its bill.
+    pub(super) fn only_appends(&self) -> bool {
+        let Effects { dequeued, requested, withdrawn, hook_events } = &self.effects;
+        let has_effects =
+            dequeued.is_some() || !requested.is_empty() || !withdrawn.is_empty() || !hook_events.is_empty();
+        let rewrites =
+            self.supersede_from.is_some() || self.restores || !self.revise.is_empty() || !self.remove.is_empty();
+        let has_more =
+            self.state.is_some() || !self.calls.is_empty() || !self.files.is_empty() || !self.audit.is_empty();
+        !has_effects && !rewrites && !has_more
     }
 
     /// About how many bytes it adds to the store.

@@ -15,7 +15,7 @@ export async function startLink(databasePort) {
     let onAnswer;
     replica.on("data", (bytes) => {
       if (connection.silent) return;
-      if (lostCommit && bytes.includes("COMMIT\0") && lostCommit.skip-- === 0) {
+      if (lostCommit && bytes.includes(lostCommit.at)) {
         onAnswer = lostCommit.onAnswer;
         lostCommit = undefined;
       }
@@ -54,10 +54,10 @@ export async function startLink(databasePort) {
     mend() {
       fate = "open";
     },
-    /** After `skip` commits, PostgreSQL applies one whose answer never arrives. Resolves when that has happened. */
-    loseCommitAnswer({ skip = 0, thenCut = false } = {}) {
+    /** PostgreSQL applies the next commit that has the text `at`, and its answer never arrives. Resolves when that has happened. */
+    loseCommitAnswer({ at = "COMMIT\0", thenCut = false } = {}) {
       return new Promise((resolve) => {
-        lostCommit = { skip, onAnswer: () => resolve(thenCut && link.cut()) };
+        lostCommit = { at, onAnswer: () => resolve(thenCut && link.cut()) };
       });
     },
     stop() {

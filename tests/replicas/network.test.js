@@ -144,7 +144,7 @@ describe("with a faulty network", { timeout: 180_000, concurrency: 4 }, () => {
   it("a run is stored once when the answer to its last commit is lost", async (test) => {
     const { a, b, link, user, threadId, runInFlight } = await startPair(test);
     const { stream, reply } = await runInFlight(a);
-    const lost = link.loseCommitAnswer();
+    const lost = link.loseCommitAnswer({ at: '"phase":{"ended"' });
     reply.finish();
     await lost;
     assert.equal((await stream.toEnd()).ending, "success");

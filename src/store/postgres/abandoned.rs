@@ -8,10 +8,12 @@ use tokio_postgres::Row;
 
 use super::client::{Client, Transaction, query};
 use super::commits::RETRY_PAUSE;
+use super::contents::{remove_messages, write_calls};
 use super::ledger;
 use super::pools::{Lane, Pools};
 use super::sql::escape;
-use super::writes::{remove_messages, write_calls, write_run};
+use super::statement::{Statement, values};
+use super::writes::write_run;
 use crate::store::{Charge, EncodedCall, Result, Write, decode};
 use crate::thread::CallRecord;
 
@@ -43,27 +45,48 @@ struct Before {
     calls: Vec<EncodedCall>,
 }
 
+impl Before {
+    fn read(row: &Row) -> Result<Self> {
+        let calls = row.try_get::<_, Vec<&str>>(5)?.into_iter().filter_map(decode::<CallRecord>);
+        Ok(Self {
+            machine: row.try_get(1)?,
+            status: row.try_get(2)?,
+            last_run: row.try_get(3)?,
+            run: row.try_get(4)?,
+            calls: calls.map(|call| EncodedCall::from(&call)).collect(),
+        })
+    }
+}
+
 impl Undo {
-    /// Reads what `write` is about to change. Its version check proves afterwards that this was so.
-    pub(super) async fn of(db: &Transaction<'_>, write: &Write) -> Result<Self> {
-        let run_id = write.run.as_ref().map(|run| run.id.clone()).unwrap_or_default();
-        let appended = write.append.iter().map(|message| message.id.clone()).collect();
+    /// Runs the `statement` of `write`. If that is allowed, returns the thread's number and what takes it back.
+    pub(super) async fn run<'a>(
+        db: &Transaction<'_>,
+        statement: Statement<'a>,
+        write: &'a Write,
+    ) -> Result<Option<(i64, Self)>> {
         let has_effects = write.effects.dequeued.is_some() || !write.effects.requested.is_empty();
-        if write.version == 0 || write.supersede_from.is_some() || has_effects {
-            return Ok(Self { run_id, before: None, appended, bill: write.bill.clone() });
-        }
-        let sql = "SELECT standing, status, last_run, (SELECT record FROM runs WHERE thread = number AND runs.id = $2),
-                       ARRAY (SELECT record FROM calls WHERE thread = number AND is_needed AND calls.id = ANY($3))
-                   FROM threads WHERE id = $1";
-        let calls = Vec::from_iter(write.calls.iter().map(|call| escape(&call.id)));
-        let read = |row: &Row| -> Result<Before> {
-            let calls = row.try_get::<_, Vec<&str>>(4)?.into_iter().filter_map(decode::<CallRecord>);
-            let calls = calls.map(|call| EncodedCall::from(&call)).collect();
-            let (machine, status) = (row.try_get(0)?, row.try_get(1)?);
-            Ok(Before { machine, status, last_run: row.try_get(2)?, run: row.try_get(3)?, calls })
+        let is_reversible = write.version > 0 && write.supersede_from.is_none() && !has_effects;
+        let run_id = write.run.as_ref().map_or("", |run| &run.id);
+        let row = if is_reversible {
+            // This reads the rows as they were before the statement.
+            let select = " SELECT number, standing, status, last_run,
+                    (SELECT record FROM runs WHERE thread = number AND runs.id = $1),
+                    ARRAY (SELECT record FROM calls WHERE thread = number AND is_needed AND calls.id = ANY($2))
+                FROM threads WHERE number = (SELECT number FROM allowed)";
+            let calls = Vec::from_iter(write.calls.iter().map(|call| escape(&call.id)));
+            statement.then(select, values![escape(run_id), calls]).row(db).await?
+        } else {
+            statement.run(db).await?
         };
-        let rows = query(db, sql, &[&escape(&write.id), &escape(&run_id), &calls]).await?;
-        Ok(Self { run_id, before: rows.first().map(read).transpose()?, appended, bill: write.bill.clone() })
+        let Some(row) = row else { return Ok(None) };
+        let undo = Self {
+            run_id: run_id.to_owned(),
+            before: is_reversible.then(|| Before::read(&row)).transpose()?,
+            appended: write.append.iter().map(|message| message.id.clone()).collect(),
+            bill: write.bill.clone(),
+        };
+        Ok(Some((row.try_get(0)?, undo)))
     }
 
     async fn apply(&self, db: &Transaction<'_>, number: i64, run_uuid: &str) -> Result<()> {

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use futures_util::future::try_join;
 use tokio::time::{Instant, sleep};
 
 use super::abandoned::{Abandoned, Undo};
-use super::client::{Client, query};
+use super::client::{Client, Transaction, query};
+use super::contents::Contents;
 use super::pools::{Lane, put_back};
 use super::sql::escape;
-use super::{Postgres, ledger, writes};
-use crate::store::{Begun, Lease, Result, Write};
+use super::statement::Statement;
+use super::writes::{self, Stored};
+use super::{Postgres, ledger, queue};
+use crate::store::{Begun, Charge, Lease, Result, Write};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -33,9 +37,11 @@ impl Postgres {
     async fn try_beginning(&self, write: &Write, lease: Option<&Lease>, sent: &mut Option<Undo>) -> Result<Begun> {
         let work = |mut client: Client| async move {
             let db = client.transaction().await?;
-            let undo = Undo::of(&db, write).await?;
+            let charges = if write.run.is_some() { &write.bill[..] } else { &[] };
+            let contents = Contents { write, charges, may_repeat: false };
+            let statement = contents.add_if_they_fit(writes::beginning(write, lease));
             // This waits for the row's lock, so an earlier try has ended one way or the other by the time it returns.
-            let Some(number) = writes::insert_or_advance(&db, write).await? else {
+            let Some((number, undo)) = Undo::run(&db, statement, write).await? else {
                 if let (Some(_), Some(lease)) = (&sent, lease)
                     && !query(&db, "SELECT FROM leases WHERE run_uuid = $1", &[&lease.run_uuid]).await?.is_empty()
                 {
@@ -44,7 +50,7 @@ impl Postgres {
                 let is_erased = ledger::is_erased(&db, &write.owner, write.asked_at.unwrap_or(i64::MAX)).await?;
                 return Ok(if is_erased { Begun::Erased } else { Begun::Conflict });
             };
-            let begun = writes::begin(&db, number, write, lease).await?;
+            let begun = complete_beginning(&db, number, &contents, lease).await?;
             if begun == Begun::Yes {
                 *sent = Some(undo);
                 db.commit().await?;
@@ -60,27 +66,34 @@ impl Postgres {
     /// Tries again for a while, so that a run which ends during a restart or failover of the database is not lost.
     pub(super) async fn commit_progress(&self, write: &Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
         let give_up = Instant::now() + self.pools.timeout * 2;
-        let mut sent = false;
+        let mut is_repeat = false;
         loop {
-            let result = self.try_progress(write, run_uuid, ends_lease, &mut sent).await;
+            let result = self.try_progress(write, run_uuid, ends_lease, is_repeat).await;
             if result.is_ok() || Instant::now() > give_up {
                 return result;
             }
+            is_repeat = true;
             sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn try_progress(&self, write: &Write, run_uuid: &str, ends_lease: bool, sent: &mut bool) -> Result<bool> {
+    async fn try_progress(&self, write: &Write, run_uuid: &str, ends_lease: bool, is_repeat: bool) -> Result<bool> {
         let work = |mut client: Client| async move {
-            let db = client.transaction().await?;
-            if writes::save(&db, write, run_uuid, ends_lease).await? {
-                *sent = true;
-                db.commit().await?;
-                put_back(client, write.size());
-                return Ok(true);
+            // The run knows what is stored, unless it was taken over or did not hear of one of its commits.
+            let mut stored = match &write.booked {
+                Some(booked) => Some(Stored { version: write.version, booked: booked.clone() }),
+                None => writes::stored(&client, write, run_uuid).await?,
+            };
+            while let Some(Stored { version, booked }) = stored {
+                let charges = Charge::between(&booked, &write.bill);
+                let contents = Contents { write, charges: &charges, may_repeat: version > write.version };
+                if save(&mut client, writes::progress(write, version, run_uuid, ends_lease), &contents).await? {
+                    put_back(client, write.size());
+                    return Ok(true);
+                }
+                stored = writes::stored(&client, write, run_uuid).await?;
             }
-            db.rollback().await?;
-            if !*sent || !ends_lease {
+            if !is_repeat || !ends_lease {
                 return Ok(false);
             }
             // An earlier try may be what ended the lease. The record has the run's UUID, so a match is its own.
@@ -91,4 +104,33 @@ impl Postgres {
         };
         self.pools.run(Lane::Commits, "save", work).await
     }
+}
+
+/// The rest of a run's first commit. The caller commits only on [`Begun::Yes`].
+async fn complete_beginning(
+    db: &Transaction<'_>,
+    number: i64,
+    contents: &Contents<'_>,
+    lease: Option<&Lease>,
+) -> Result<Begun> {
+    if let Some(run_id) = &contents.write.effects.dequeued
+        && !queue::dequeue(db, number, run_id).await?
+    {
+        return Ok(Begun::Conflict);
+    }
+    // These go out together, and so share a round trip.
+    let (is_over_limit, ()) =
+        try_join(writes::is_over_limit(db, lease), contents.write_unless_they_fit(db, number)).await?;
+    Ok(if is_over_limit { Begun::TooManyRuns } else { Begun::Yes })
+}
+
+/// Returns whether `statement` was allowed.
+async fn save<'a>(client: &mut Client, statement: Statement<'a>, contents: &Contents<'a>) -> Result<bool> {
+    if contents.fit() {
+        return Ok(contents.add_if_they_fit(statement).run(client).await?.is_some());
+    }
+    let db = client.transaction().await?;
+    let Some(thread) = statement.run(&db).await? else { return Ok(false) };
+    contents.write_unless_they_fit(&db, thread.try_get(0)?).await?;
+    db.commit().await.map(|()| true)
 }

@@ -5,6 +5,7 @@ use super::Postgres;
 use super::client::{Client, GenericClient, Params, Transaction, query};
 use super::pools::Lane;
 use super::sql::{escape, unescape};
+use super::statement::{Statement, values};
 use crate::clock::Millis;
 use crate::store::ledger::*;
 use crate::store::visitors::FOR_GOOD;
@@ -140,41 +141,40 @@ pub(super) async fn is_erased(db: &Transaction<'_>, caller: &str, asked_at: Mill
     Ok(!query(db, "SELECT WHERE is_erased($1, $2)", &[&digest_of(caller), &asked_at]).await?.is_empty())
 }
 
-/// One statement, so one round trip. Every charge lists its counters in the same order, which rules out a deadlock.
 pub(super) async fn charge(db: &impl GenericClient, charge: &Charge) -> Result<()> {
-    let sql = "WITH counted AS (
-                   INSERT INTO spending SELECT *, $7::bigint + $8::bigint FROM unnest($13::text[], $14::bigint[])
-                   ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens
-               ), added AS (
-                   UPDATE usage SET runs = runs + $6, input_tokens = input_tokens + $7,
-                   output_tokens = output_tokens + $8, cached_input_tokens = cached_input_tokens + $9,
-                   estimated_runs = estimated_runs + $10, estimated_tokens = estimated_tokens + $11, cost = cost + $12
-                   WHERE slot = (
-                       SELECT slot FROM usage WHERE day = $1 AND caller = $2 AND agent = $3 AND tier = $4
-                       AND model = $5 LIMIT 1 FOR UPDATE SKIP LOCKED
-                   ) RETURNING 1
-               )
-               INSERT INTO usage SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12
-               WHERE NOT EXISTS (SELECT FROM added)";
+    with_charge(Statement::allowed(None), charge).run(db).await.map(drop)
+}
+
+/// A statement has room for one. Every charge lists its counters in the same order, which rules out a deadlock.
+pub(super) fn with_charge<'a>(statement: Statement<'a>, charge: &'a Charge) -> Statement<'a> {
     let Charge { day, caller, agent, tier, model, used, counters } = charge;
+    let usage = "added AS (
+        UPDATE usage SET runs = runs + $6, input_tokens = input_tokens + $7,
+        output_tokens = output_tokens + $8, cached_input_tokens = cached_input_tokens + $9,
+        estimated_runs = estimated_runs + $10, estimated_tokens = estimated_tokens + $11, cost = cost + $12
+        WHERE slot = (
+            SELECT slot FROM usage WHERE day = $1 AND caller = $2 AND agent = $3 AND tier = $4 AND model = $5
+            AND EXISTS (SELECT FROM allowed) LIMIT 1 FOR UPDATE SKIP LOCKED
+        ) RETURNING 1
+    ), started AS (
+        INSERT INTO usage SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12 FROM allowed
+        WHERE NOT EXISTS (SELECT FROM added)
+    )";
+    let Totals { runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost } =
+        used;
+    let row = values![day, escape(caller), agent, escape(tier), escape(model)];
+    let amounts =
+        values![runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost];
+    let statement = statement.with(usage, row.into_iter().chain(amounts));
+    if counters.is_empty() {
+        return statement;
+    }
+    let spending = "counted AS (
+        INSERT INTO spending SELECT *, $3 FROM unnest($1::text[], $2::bigint[]) WHERE EXISTS (SELECT FROM allowed)
+        ON CONFLICT (account, day) DO UPDATE SET tokens = spending.tokens + excluded.tokens
+    )";
     let (accounts, days): (Vec<_>, Vec<_>) = counters.iter().map(|c| (escape(&c.account), c.day)).unzip();
-    let params: Params<'_> = &[
-        day,
-        &escape(caller),
-        agent,
-        &escape(tier),
-        &escape(model),
-        &used.runs,
-        &used.input_tokens,
-        &used.output_tokens,
-        &used.cached_input_tokens,
-        &used.estimated_runs,
-        &used.estimated_tokens,
-        &used.cost,
-        &accounts,
-        &days,
-    ];
-    query(db, sql, params).await.map(drop)
+    statement.with(spending, values![accounts, days, used.tokens()])
 }
 
 pub(super) async fn record(db: &impl GenericClient, events: &[AuditEvent]) -> Result<()> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::client::{Client, Transaction, query};
+use super::contents::write_calls;
 use super::sql::escape;
-use super::writes::write_calls;
 use crate::store::format_2::OldThread;
 use crate::store::{HidesTool, Result, SCHEMA_VERSION, StoreError};
 

@@ -48,9 +48,12 @@ CREATE TABLE state_pieces (
 CREATE TABLE erasures (digest text PRIMARY KEY, until bigint NOT NULL);
 
 -- The lock makes an erasure wait for the transactions that have been told no.
-CREATE FUNCTION is_erased(caller_digest text, asked_at bigint) RETURNS boolean LANGUAGE sql VOLATILE AS $$
-    SELECT pg_advisory_xact_lock_shared(hashtextextended(caller_digest, 3));
-    SELECT EXISTS (SELECT FROM erasures WHERE digest = caller_digest AND until >= asked_at);
+-- A function in plain SQL would be parsed and planned anew for each statement that calls it.
+CREATE FUNCTION is_erased(caller_digest text, asked_at bigint) RETURNS boolean LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(hashtextextended(caller_digest, 3));
+    RETURN EXISTS (SELECT FROM erasures WHERE digest = caller_digest AND until >= asked_at);
+END
 $$;
 
 DROP INDEX audit_by_caller, audit_by_owner, files_by_owner;
@@ -105,14 +108,16 @@ CREATE INDEX holds_by_budget ON holds (budget);
 
 -- Returns what others hold of each budget. The locks make each holder see all that came before it.
 CREATE FUNCTION hold_tokens(hold text, budgets text[], amount bigint, seconds float8) RETURNS SETOF bigint
-LANGUAGE sql VOLATILE AS $$
-    SELECT pg_advisory_xact_lock(hashtextextended(wanted, 4)) FROM unnest(budgets) AS wanted;
+LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtextextended(wanted, 4)) FROM unnest(budgets) AS wanted;
     INSERT INTO holds
     SELECT hold, wanted, amount, clock_timestamp() + make_interval(secs => seconds) FROM unnest(budgets) AS wanted;
-    SELECT (
+    RETURN QUERY SELECT (
         SELECT coalesce(sum(tokens), 0)::bigint FROM holds
         WHERE budget = wanted AND id != hold AND expires_at > clock_timestamp()
     ) FROM unnest(budgets) WITH ORDINALITY AS listed (wanted, n) ORDER BY n;
+END
 $$;
 
 -- A replica looks after the run until `kept_until`.

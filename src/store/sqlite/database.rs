@@ -1,6 +1,7 @@
 //! A connection to the SQLite file.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::{self, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,7 +13,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row};
 
 use super::migrate::migrate;
-use crate::store::{HidesTool, Result, StoreError};
+use crate::store::{Charge, HidesTool, Result, StoreError};
 
 /// The leases that have ended without a write, each a run's UUID and its thread's id. They count for nothing, and go
 /// with a later commit.
@@ -23,6 +24,8 @@ pub(in crate::store) struct Database {
     pub(super) released: Released,
     /// One process owns the file, so a lease that was taken under another number has ended.
     pub(super) process: i64,
+    /// The charges of the open transaction that are not in the tables yet.
+    pub(super) unwritten: RefCell<Vec<Charge>>,
     /// Keeps other gateways off the file until its last connection has closed.
     lock: Option<Arc<fs::File>>,
 }
@@ -39,7 +42,8 @@ impl Database {
         let open = || {
             let lock = path.map(lock).transpose()?.map(Arc::new);
             let connection = path.map_or_else(Connection::open_in_memory, Connection::open)?;
-            let database = Self { connection, released: Released::default(), process: fastrand::i64(..), lock };
+            let (released, process) = (Released::default(), fastrand::i64(..));
+            let database = Self { connection, released, process, unwritten: RefCell::default(), lock };
             database.configure()?;
             // What is deleted or replaced is overwritten with zeros.
             database.connection.pragma_update(None, "secure_delete", true)?;
@@ -58,7 +62,8 @@ impl Database {
     /// Another connection, which only reads.
     pub(super) fn reader(&self, path: &Path) -> Result<Self> {
         let (released, lock) = (Arc::clone(&self.released), self.lock.clone());
-        let reader = Self { connection: Connection::open(path)?, released, process: self.process, lock };
+        let connection = Connection::open(path)?;
+        let reader = Self { connection, released, process: self.process, unwritten: RefCell::default(), lock };
         reader.configure()?;
         reader.connection.pragma_update(None, "query_only", true)?;
         Ok(reader)
@@ -74,11 +79,14 @@ impl Database {
     /// A transaction that writes.
     pub(super) fn commit<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let released = self.released.lock().clone();
+        // These are left of a transaction that failed.
+        self.unwritten.take();
         let output = self.transaction("BEGIN IMMEDIATE", || {
             for (run_uuid, id) in &released {
                 self.execute("UPDATE threads SET lease = NULL WHERE id = ? AND lease = ?", [id, run_uuid])?;
             }
-            work()
+            let output = work()?;
+            self.write_charges().map(|()| output)
         })?;
         self.released.lock().retain(|run_uuid, _| !released.contains_key(run_uuid));
         Ok(output)

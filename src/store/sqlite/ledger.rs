@@ -111,7 +111,21 @@ impl Database {
         Ok(self.integer(sql, params![digest_of(caller), asked_at])?.is_some())
     }
 
-    pub(super) fn charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
+    /// A transaction's charges to the same rows are written as one, by [`Database::write_charges`].
+    pub(super) fn charge(&self, charge: &Charge) -> Result<()> {
+        const MOST_UNWRITTEN: usize = 16;
+        if self.unwritten.borrow().len() == MOST_UNWRITTEN {
+            self.write_charges()?;
+        }
+        charge.clone().add_to(&mut self.unwritten.borrow_mut());
+        Ok(())
+    }
+
+    pub(super) fn write_charges(&self) -> Result<()> {
+        self.unwritten.take().iter().try_for_each(|charge| self.write_charge(charge))
+    }
+
+    fn write_charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
         // The row is nearly always there, and an upsert takes twice as long as an update.
         let add = "UPDATE usage SET runs = runs + ?6, input_tokens = input_tokens + ?7,
                    output_tokens = output_tokens + ?8, cached_input_tokens = cached_input_tokens + ?9,

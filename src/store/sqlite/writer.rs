@@ -45,7 +45,8 @@ struct Request<T, F> {
     purpose: Purpose,
     work: F,
     output: Option<T>,
-    reply: oneshot::Sender<Result<Option<T>>>,
+    /// The work goes back too, since memory is quickest to free on the thread that allocated it.
+    reply: oneshot::Sender<(Result<Option<T>>, F)>,
 }
 
 impl<T: Send, F: Fn(&Database) -> Result<T> + Send> Job for Request<T, F> {
@@ -59,8 +60,8 @@ impl<T: Send, F: Fn(&Database) -> Result<T> + Send> Job for Request<T, F> {
     }
 
     fn finish(self: Box<Self>, commit: Result<()>) {
-        let Self { output, reply, .. } = *self;
-        reply.send(commit.map(|()| output)).ok();
+        let Self { work, output, reply, .. } = *self;
+        reply.send((commit.map(|()| output), work)).ok();
     }
 }
 
@@ -82,7 +83,8 @@ impl Writer {
         let (reply, replied) = oneshot::channel();
         let job = Box::new(Request { purpose, work, output: None, reply });
         self.jobs.as_ref().ok_or_else(stopped)?.send(job).map_err(|_| stopped())?;
-        replied.await.map_err(|_| stopped())??.ok_or_else(stopped)
+        let (output, _work) = replied.await.map_err(|_| stopped())?;
+        output?.ok_or_else(stopped)
     }
 }
 
@@ -174,13 +176,19 @@ impl OpenFile {
 
     /// Says whether it adds data.
     fn run(&self, job: &mut Box<dyn Job>) -> Result<bool> {
-        job.run(&self.database).map(|()| job.purpose() == Purpose::Add)
+        let adds = job.purpose() == Purpose::Add;
+        if !adds {
+            // An erasure has to find all that came before it.
+            self.database.write_charges()?;
+        }
+        job.run(&self.database).map(|()| adds)
     }
 
     /// `work` says whether it has added data.
     fn commit(&self, work: impl FnOnce() -> Result<bool>) -> Result<()> {
         let used = self.database.commit(|| {
             let adds = work()?;
+            self.database.write_charges()?;
             let used = self.space.used(&self.database)?;
             if used > self.used.get() {
                 self.space.secure(used, adds)?;

@@ -7,6 +7,7 @@ use crate::clock::{Millis, now};
 use crate::store::write::RESTORE_ORIGINS;
 use crate::store::{
     Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
+    decode,
 };
 use crate::thread::Thread;
 
@@ -40,7 +41,7 @@ impl Database {
             self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
         }
         if let Some(run) = &write.run {
-            self.add_run(number, run, &write.agent, write.booked(false).as_deref())?;
+            self.add_run(number, run, &write.agent, write.bill_to_keep(false).as_deref())?;
             write.bill.iter().try_for_each(|charge| self.charge(charge))?;
         }
         self.write_contents(number, write)?;
@@ -55,13 +56,23 @@ impl Database {
         self.advance(number, write, (!ends_lease).then_some(run_uuid))?;
         self.write_contents(number, write)?;
         let Some(run) = &write.run else { return Ok(Some(Vec::new())) };
-        let sql = "SELECT booked FROM runs WHERE thread = ? AND id = ?";
-        let booked = self.first(sql, params![number, run.id], |row| optional_text(row, 0))?.flatten();
-        let charges = Charge::between(booked.as_deref(), &write.bill);
+        let charges = match &write.booked {
+            Some(booked) => Charge::between(booked, &write.bill),
+            None => Charge::between(&self.booked(number, &run.id)?, &write.bill),
+        };
         charges.iter().try_for_each(|charge| self.charge(charge))?;
         let sql = "UPDATE runs SET record = ?, booked = ?, outcome = ?, duration = ? WHERE thread = ? AND id = ?";
-        self.execute(sql, params![run.record, write.booked(ends_lease), run.outcome, run.duration, number, run.id])?;
+        self.execute(
+            sql,
+            params![run.record, write.bill_to_keep(ends_lease), run.outcome, run.duration, number, run.id],
+        )?;
         Ok(Some(charges))
+    }
+
+    fn booked(&self, number: i64, run_id: &str) -> Result<Vec<Charge>> {
+        let sql = "SELECT booked FROM runs WHERE thread = ? AND id = ?";
+        let booked = self.first(sql, params![number, run_id], |row| optional_text(row, 0))?.flatten();
+        Ok(booked.as_deref().and_then(decode).unwrap_or_default())
     }
 
     fn insert(&self, write: &Write, holder: Option<&str>) -> Result<Option<i64>> {

@@ -132,6 +132,22 @@ pub async fn a_bill_takes_the_place_of_the_one_before(store: &dyn Store) {
     assert_eq!(rows, [(ODD, 1, 47, 0.5)]);
 }
 
+pub async fn a_commit_that_is_refused_charges_nothing(store: &dyn Store) {
+    let (mut thread, run, estimate) = (Thread::new("t", "o", "a"), run(), vec![charge("o", 9, 500)]);
+    let first = Write { bill: estimate.clone(), ..Write::of_run(&thread, &run) };
+    assert_eq!(store.begin(first.clone(), lease("k")).await.unwrap(), Begun::Yes);
+    assert_eq!(store.begin(first, lease("k2")).await.unwrap(), Begun::Conflict);
+
+    thread.version += 1;
+    let last = Write { bill: vec![charge("o", 9, 40)], booked: Some(estimate), ..Write::of_run(&thread, &run) };
+    for (run_uuid, is_saved, spent) in [("k2", false, 500), ("k", true, 40), ("k", false, 40)] {
+        assert_eq!(store.save(last.clone(), run_uuid, true).await.unwrap(), is_saved);
+        assert_eq!(store.tokens_spent(&[&counter("o", 9)]).await.unwrap(), [spent]);
+        let used = usage(store, Days::ALL, None, &[]).await[0].used;
+        assert_eq!((used.runs, used.tokens()), (1, spent as i64));
+    }
+}
+
 pub async fn a_fence_keeps_out_what_was_asked_for_before_it(store: &dyn Store) {
     store.fence(ODD, 100).await.unwrap();
     for (asked_at, begun, put) in [(100, Begun::Erased, Put::Erased), (101, Begun::Yes, Put::Stored)] {

@@ -42,6 +42,7 @@ suite!(
     only_calls_that_are_open_or_hidden_are_read,
     a_large_state_is_read_back_after_each_change,
     a_bill_takes_the_place_of_the_one_before,
+    a_commit_that_is_refused_charges_nothing,
     a_fence_keeps_out_what_was_asked_for_before_it,
     one_of_many_racers_makes_the_thread,
     only_the_lease_holder_writes,

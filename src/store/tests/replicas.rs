@@ -101,3 +101,33 @@ async fn postgres_shares_a_rate_limit() {
     assert_eq!(spend("a").await.unwrap().unwrap_err().as_secs().div_ceil(3600), 4);
     assert!(spend("b").await.unwrap().is_ok());
 }
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_charges_from_a_commit_that_the_run_did_not_hear_of() {
+    let store = open(&postgres_database().await).await;
+    let (new, run, estimate) = (Thread::new("t", "o", "a"), run(), vec![charge("o", 9, 500)]);
+    store.begin(Write { bill: estimate.clone(), ..Write::of_run(&new, &run) }, lease("k")).await.unwrap();
+    let thread = store.thread("t").await.unwrap().unwrap();
+    for (tokens, ids) in [(600, &["a"][..]), (40, &["a", "b"])] {
+        let (bill, booked) = (vec![charge("o", 9, tokens)], Some(estimate.clone()));
+        let write = Write { run: Some((&run).into()), bill, booked, ..adding(&thread, ids) };
+        assert!(store.save(write, "k", tokens == 40).await.unwrap());
+    }
+    assert_eq!(store.tokens_spent(&[&counter("o", 9)]).await.unwrap(), [40]);
+    let stored = metered(&*store).conversation("t", "", &[]).await.unwrap().unwrap();
+    assert_eq!(stored.messages, ["a", "b"].map(message));
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_holds_runs_that_race_to_their_accounts_limit() {
+    let store = open(&postgres_database().await).await;
+    let race = (0..30).map(async |n| {
+        let limited = lease(&mint_id()).map(|lease| Lease { max_concurrent: Some(3), ..lease });
+        store.begin(adding(&Thread::new(&n.to_string(), "o", "a"), &["m"]), limited).await.unwrap()
+    });
+    let results = futures_util::future::join_all(race).await;
+    let count = |begun| results.iter().filter(|result| **result == begun).count();
+    assert_eq!((count(Begun::Yes), count(Begun::TooManyRuns)), (3, 27));
+}
