@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 const CAPTURES: &str = "../shared/captures";
 
 /// An arena keeps freed memory for some seconds. With one for each thread, large requests that only follow each other
-/// would add up as if they ran at once. Small allocations come from each thread's own cache either way.
-const ALLOCATOR_OPTIONS: &str = "narenas:1";
+/// would add up as if they ran at once. Small allocations come from each thread's own cache either way. That
+/// cache is trimmed after each MiB and not each 64 KiB, which is less than one run allocates.
+const ALLOCATOR_OPTIONS: &str = "narenas:1,tcache_gc_incr_bytes:1048576";
 
 fn main() -> Result<(), Box<dyn Error>> {
     look_for_captures();

@@ -129,7 +129,8 @@ impl Threads for Sqlite {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        let bill = write.bill.clone();
+        // Each layer on the way to the store's thread moves it.
+        let (bill, write) = (write.bill.clone(), Box::new(write));
         let begun = self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await?;
         if begun == Begun::Yes {
             bill.into_iter().for_each(|charge| self.note_spent(charge));
@@ -138,7 +139,7 @@ impl Threads for Sqlite {
     }
 
     async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
-        let (id, holder) = (write.id.clone(), run_uuid.to_owned());
+        let (id, holder, write) = (write.id.clone(), run_uuid.to_owned(), Box::new(write));
         let saved = self.add("save", write.size(), move |db| db.save(&write, &holder, ends_lease)).await;
         if ends_lease && !matches!(saved, Ok(Some(_))) {
             self.released.lock().insert(run_uuid.to_owned(), id);
