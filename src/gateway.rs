@@ -1,8 +1,10 @@
 //! What all requests share.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use crate::auth::OperatorToken;
 use crate::config::Config;
@@ -26,6 +28,8 @@ pub struct Gateway {
     pub tracer: Tracer,
     /// Counts only while there is no `[auth]`.
     pub operator_token: OperatorToken,
+    /// Anybody can cause such a warning, so there is one a minute.
+    pub origin_warnings: DefaultDirectRateLimiter,
 }
 
 impl Gateway {
@@ -56,6 +60,7 @@ impl Gateway {
             metrics,
             tracer,
             operator_token: OperatorToken::mint(),
+            origin_warnings: RateLimiter::direct(Quota::per_minute(NonZeroU32::MIN)),
         }
     }
 

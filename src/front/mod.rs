@@ -69,6 +69,7 @@ impl<S> Handler for S where
 /// CORS is outermost, so that a preflight needs no token and a page can read a refusal.
 pub fn public_service(gateway: Arc<Gateway>, peer: IpAddr) -> impl Handler {
     service_fn(move |request: http::Request<Incoming>| {
+        origin::warn_of_refused_preflight(&gateway, &request);
         let cors = request.headers().contains_key(header::ORIGIN).then(|| origin::cors(&gateway));
         let gateway = Arc::clone(&gateway);
         // Boxed, or every connection would keep room for the largest handler for as long as it is open.

@@ -48,6 +48,18 @@ pub fn cors(gateway: &Arc<Gateway>) -> CorsLayer {
         .max_age(Duration::from_hours(2))
 }
 
+/// A browser whose preflight is turned down sends nothing more, and tells only its own console.
+pub fn warn_of_refused_preflight<B>(gateway: &Gateway, request: &http::Request<B>) {
+    const LONGEST: usize = 256;
+    if request.method() == Method::OPTIONS
+        && let Some(origin) = request.headers().get(header::ORIGIN).filter(|origin| origin.len() <= LONGEST)
+        && !is_allowed(&gateway.config.load(), origin.as_bytes())
+        && gateway.origin_warnings.check().is_ok()
+    {
+        tracing::warn!(?origin, "a page was turned away, since its origin is not in server.cors_origins");
+    }
+}
+
 /// Where a request needs no credential, any page that the user has open could send one. CORS only keeps such a page
 /// from reading the answer, so the request itself is refused here.
 pub fn check(context: &Context) -> Result<(), Refusal> {

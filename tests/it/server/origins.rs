@@ -25,6 +25,7 @@ async fn cors_is_answered_before_auth_and_on_refusals() {
         .send("OPTIONS", "/v1/ag-ui", &Value::Null)
         .await;
     assert_eq!(foreign.header("access-control-allow-origin"), "");
+    gateway.logs(r#"not in server.cors_origins origin="https://app.example.com.evil.example""#).await;
 
     let page = gateway.with_header("origin", PAGE);
     let (alice, bob) = (page.as_user("alice"), page.as_user("bob"));
