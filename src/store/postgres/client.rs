@@ -13,6 +13,9 @@ use tokio_postgres::types::{ToSql, Type};
 
 use crate::store::Result;
 
+/// Whatever the database's default is. A statement that follows a lock has to see what its last holder committed.
+const USUAL_MODE: &str = "ISOLATION LEVEL READ COMMITTED";
+
 pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// What all connections of a store have in common.
@@ -46,7 +49,7 @@ pub(in crate::store) struct Client {
 
 impl Client {
     pub(in crate::store) async fn transaction(&mut self) -> Result<Transaction<'_>> {
-        self.begin("").await
+        self.begin(USUAL_MODE).await
     }
 
     /// A transaction whose reads all see one moment.
@@ -144,7 +147,7 @@ pub(super) async fn query<Db: GenericClient>(db: &Db, sql: &str, params: Params<
     if !client.session.is_pooled {
         return Ok(client.connection.query(&client.connection.prepare_cached(sql).await?, params).await?);
     }
-    let own = if Db::IS_TRANSACTION { None } else { Some(client.begin("").await?) };
+    let own = if Db::IS_TRANSACTION { None } else { Some(client.begin(USUAL_MODE).await?) };
     let rows = client.query_unnamed(sql, params).await?;
     if let Some(own) = own {
         own.commit().await?;

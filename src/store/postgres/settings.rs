@@ -102,6 +102,7 @@ impl PostgresSettings {
         let millis = self.timeout.as_millis();
         let settings = [
             format!("search_path = {schema}"),
+            "default_transaction_isolation = 'read committed'".to_owned(),
             format!("statement_timeout = {millis}"),
             format!("idle_in_transaction_session_timeout = {millis}"),
         ];

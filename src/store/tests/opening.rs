@@ -35,3 +35,14 @@ async fn postgres_over_tls_needs_a_certificate_that_is_trusted() {
     execute(&Location::Postgres(settings), "SELECT 1 / count(*) FROM pg_stat_ssl WHERE pid = pg_backend_pid() AND ssl")
         .await;
 }
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn postgres_works_whatever_isolation_its_database_has_by_default() {
+    let location = postgres_database().await;
+    let alter = "format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database())";
+    execute(&location, &format!("DO $$ BEGIN EXECUTE {alter}; END $$")).await;
+    let store = open(&location).await;
+    charges_that_race_all_count(&*store).await;
+    one_of_many_racers_makes_the_thread(&*store).await;
+}
