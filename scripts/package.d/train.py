@@ -77,12 +77,15 @@ def train(program: str, config: str) -> None:
         if SIGN_IN in config:
             token = subprocess.check_output([program, "token", "--sub", "user"], cwd=folder, env=environment, text=True)
             headers["authorization"] = f"Bearer {token.strip()}"
-        log = Path(folder, "log").open("w")
-        gateway = subprocess.Popen([program], cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log, text=True)
+        log = Path(folder, "log")
+        with log.open("w") as stderr:
+            gateway = subprocess.Popen(
+                [program], cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
+            )
         try:
             first_line = next(iter(gateway.stdout or []), "")
             if "http://" not in first_line:
-                raise SystemExit(f"the gateway did not start: {Path(log.name).read_text()}")
+                raise SystemExit(f"the gateway did not start: {log.read_text()}")
             address = first_line.split("http://")[1].split()[0]
             with ThreadPoolExecutor(16) as pool:
                 plans = [(agent, turns) for turns in LENGTHS for agent in NAMES]
