@@ -126,12 +126,15 @@ pub struct Outcome {
     pub ids: RunIds,
     pub ending: Ending,
     /// The run that raised the interrupts, where that is not this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub paused_by: Option<String>,
     /// Present if the request answered interrupts: those that are open after it, however it ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub still_open: Option<Vec<Interrupt>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_calls: Vec<String>,
     pub usage: Vec<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
     /// The upstream's own, for `RUN_FINISHED`.
     #[serde(default, skip_serializing_if = "Extra::is_empty")]

@@ -21,7 +21,7 @@ use crate::tools::apps::{FrameRequest, PROXIED_REQUEST};
 use crate::tools::{McpTool, Toolbox};
 
 /// `None` if another request changed the thread first.
-pub(super) async fn claim(context: &RunContext, stored: Conversation) -> Result<Option<(Claim, Found)>, Refusal> {
+pub(super) async fn claim(context: &RunContext, stored: Conversation) -> Result<Option<(Box<Claim>, Found)>, Refusal> {
     let state = state::merged(context, &stored, stored.messages.len());
     let Conversation { mut thread, state: stored_state, messages, superseded, .. } = stored;
     let (agent, view) = (&context.agent, context.config.view_of(&thread));

@@ -67,8 +67,15 @@ struct Progress {
 
 impl Claim {
     /// For a run that stores nothing, until [`Claim::take_thread`]. `saved` is what the store has of the thread.
-    pub(super) fn new(context: &RunContext, thread: Thread, run: RunRecord, turn: TurnInput, saved: Saved) -> Self {
-        Self {
+    /// It is boxed, since it is large and passes through many hands.
+    pub(super) fn new(
+        context: &RunContext,
+        thread: Thread,
+        run: RunRecord,
+        turn: TurnInput,
+        saved: Saved,
+    ) -> Box<Self> {
+        Box::new(Self {
             is_turn_inherited: !run.earlier_uuids.is_empty(),
             is_recoverable: run.recovery.is_some(),
             traffic: Traffic::default(),
@@ -85,7 +92,7 @@ impl Claim {
             run,
             turn,
             saved,
-        }
+        })
     }
 
     /// For the next commit.
@@ -239,7 +246,7 @@ impl Claim {
         tracing::info!(request_id = context.request_id, thread = self.thread.id, "the run is left to another process");
         out.publish();
         self.feed = None;
-        let thread = Thread { last_run: Some(self.run.clone()), ..self.thread.clone() };
+        let thread = Thread { last_run: Some(Box::new(self.run.clone())), ..self.thread.clone() };
         live::leave(&self.engine.live, thread, Arc::clone(&out.feed));
     }
 

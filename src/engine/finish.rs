@@ -10,7 +10,7 @@ use crate::lifecycle::announce;
 use crate::thread::Purpose;
 
 /// `None` if another process has the run by now, and will finish it.
-pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<RunContext>, Claim)> {
+pub(super) async fn finish(mut run: Box<Opened>, ending: Ending) -> Option<(Box<RunContext>, Box<Claim>)> {
     let Opened { context, claim, out, log, .. } = &mut *run;
     out.memory.before_storing().await;
     let has_said_nothing = !ending.is_complete() && out.sequencer.transcript().added().is_empty();

@@ -16,7 +16,7 @@ const MAX_SIDE_INPUT: usize = 256 << 10;
 
 /// A first commit that is yet to be made, and the run as it is afterwards.
 pub(super) struct FirstCommit {
-    claim: Claim,
+    claim: Box<Claim>,
     write: Write,
     found: Found,
     stored_state: Option<State>,
@@ -24,7 +24,10 @@ pub(super) struct FirstCommit {
 
 impl FirstCommit {
     /// `None` if another request changed the thread first.
-    pub(super) async fn make(mut self: Box<Self>, context: &RunContext) -> Result<Option<(Claim, Found)>, Refusal> {
+    pub(super) async fn make(
+        mut self: Box<Self>,
+        context: &RunContext,
+    ) -> Result<Option<(Box<Claim>, Found)>, Refusal> {
         let max_concurrent = context.account.as_ref().and_then(|account| account.allowance.concurrent_runs);
         if !self.claim.take_thread(context, self.write, max_concurrent).await? {
             return Ok(None);
@@ -63,7 +66,7 @@ pub(super) fn first_commit(
     calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.principal.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);
-    run.started_at = run.started_at.max(thread.last_run.as_ref().map_or(0, |last| last.started_at + 1));
+    run.started_at = run.started_at.max(thread.last_run.as_deref().map_or(0, |last| last.started_at + 1));
     run.trace_id = Some(context.span.trace_id().to_string());
     run.is_empty = turn.is_empty;
     run.turn.has_answers = !turn.answers.is_empty();

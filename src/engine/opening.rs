@@ -41,7 +41,7 @@ pub(super) struct Opened {
     pub(super) toolbox: Option<Arc<Toolbox>>,
     pub(super) log: RunLog,
     pub(super) limits: RunLimits,
-    pub(super) claim: Claim,
+    pub(super) claim: Box<Claim>,
 }
 
 pub(super) struct RunLimits {
@@ -76,7 +76,7 @@ impl RunLimits {
 }
 
 /// Writes `RUN_STARTED`, and brings the client's copies of the messages and the state up to date.
-pub(super) fn open(mut context: Box<RunContext>, mut claim: Claim, found: Found, permit: Permit) -> Box<Opened> {
+pub(super) fn open(mut context: Box<RunContext>, mut claim: Box<Claim>, found: Found, permit: Permit) -> Box<Opened> {
     let Found { messages, superseded, state, view, is_newly_adopted, screened, only_for_sending } = found;
     context.act_in(&claim.thread);
     let machine = &claim.thread.machine;

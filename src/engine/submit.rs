@@ -194,11 +194,11 @@ pub(super) async fn claim_thread(
     conversation: Conversation,
     mut plan: RunPlan,
     mut notes: Notes,
-) -> Result<Option<(Claim, Found)>, Refusal> {
+) -> Result<Option<(Box<Claim>, Found)>, Refusal> {
     let thread = &conversation.thread;
     referrals::withdraw_outdated(context, thread, &conversation.messages, &mut plan, &mut notes);
     referrals::keep_decisions(&conversation.messages, &mut plan);
-    if let Some(cut_off) = thread.last_run.as_ref().filter(|run| !run.has_ended()) {
+    if let Some(cut_off) = thread.last_run.as_deref().filter(|run| !run.has_ended()) {
         notes.effects.hook_events.extend(announce::run_ended(&context.config, thread, cut_off));
     }
     let history = conversation.messages.iter().take(plan.keep).chain(&plan.append);

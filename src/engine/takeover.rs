@@ -61,7 +61,7 @@ pub async fn report_cut_off(store: &dyn Store, config: &Config, thread_id: &str)
         cluster.revoke(&thread, LEASE).await?;
     }
     let is_cut_off = |thread: &Thread| {
-        thread.unfinished_run().is_none() && thread.last_run.as_ref().is_some_and(|run| !run.has_ended())
+        thread.unfinished_run().is_none() && thread.last_run.as_deref().is_some_and(|run| !run.has_ended())
     };
     match store.thread(thread_id).await?.filter(is_cut_off) {
         Some(thread) => give_up(store, config, thread).await,
@@ -84,7 +84,7 @@ fn context_of(
     tracer: &Tracer,
     thread: &Thread,
 ) -> Option<(Box<RunContext>, bool)> {
-    let run = thread.last_run.as_ref()?;
+    let run = thread.last_run.as_deref()?;
     let (recovery, run_id, request_id) = (*run.recovery.clone()?, run.id.clone(), run.request_id.clone());
     let context =
         context_for(engine, config, tracer, thread, Absent { recovery, run_id, request_id, asked_at: run.started_at })?;
@@ -182,7 +182,7 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
 
     let answered: HashSet<&str> = messages.iter().filter_map(|message| message.tool_call_id.as_deref()).collect();
     let turn = thread.machine.plain_turn(|call| answered.contains(call));
-    let mut claim = Claim::new(&context, thread, run, turn, saved);
+    let mut claim = Claim::new(&context, thread, *run, turn, saved);
     let write =
         Write { append, remove: removed.into_iter().map(|message| message.id).collect(), ..claim.first_write() };
     if !claim.take_thread(&context, write, None).await? {

@@ -202,7 +202,7 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
 async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Response, Refusal> {
     let thread = threads::stored(context, id).await?;
     let current =
-        thread.filter(|thread| run_id.is_none() || thread.last_run.as_ref().map(|run| run.id.as_str()) == run_id);
+        thread.filter(|thread| run_id.is_none() || thread.last_run.as_deref().map(|run| run.id.as_str()) == run_id);
     let stopped = match current {
         Some(thread) => live::cancel(&context.gateway.live, &thread).await?,
         None => false,

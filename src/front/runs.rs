@@ -94,7 +94,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
 /// A client whose connection broke sends the same request again, and says how far it had got.
 async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
     let Some(thread) = threads::stored(context, &input.thread_id).await? else { return Ok(None) };
-    let until = if thread.last_run.as_ref().is_some_and(|run| run.id == input.run_id) {
+    let until = if thread.last_run.as_deref().is_some_and(|run| run.id == input.run_id) {
         None
     } else if thread.has_queue && context.gateway.store.queued_ids(&thread).await?.contains(&input.run_id) {
         Some(Until::Idle)

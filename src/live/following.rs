@@ -140,7 +140,7 @@ enum Found {
 
 impl Trail {
     fn note(&mut self, thread: &Thread, reader: &Subscriber) {
-        let read = reader.run_uuid().or(thread.last_run.as_ref().map(|run| run.uuid.as_str()));
+        let read = reader.run_uuid().or(thread.last_run.as_deref().map(|run| run.uuid.as_str()));
         self.run_uuid = read.unwrap_or_default().to_owned();
         self.version = thread.version;
     }
@@ -181,7 +181,7 @@ impl Trail {
         let Some(mut thread) = found.filter(|found| found.uuid == *uuid && found.owner == *owner) else {
             return Ok(Found::End);
         };
-        let Some(newer) = thread.last_run.as_ref().filter(|run| !run.is_named(&self.run_uuid)) else {
+        let Some(newer) = thread.last_run.as_deref().filter(|run| !run.is_named(&self.run_uuid)) else {
             let is_idle = !thread.has_queue || thread.machine.is_paused();
             return Ok(if self.until == Until::Idle && is_idle { Found::End } else { Found::Nothing });
         };

@@ -24,7 +24,7 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
     if thread.unfinished_run().is_none() {
         // A run whose lease has expired reads as failed, but its replica may yet come back.
         if let Some(cluster) = cluster
-            && thread.last_run.as_ref().is_some_and(RunRecord::has_failed)
+            && thread.last_run.as_deref().is_some_and(RunRecord::has_failed)
         {
             cluster.revoke(thread, LEASE).await?;
         }

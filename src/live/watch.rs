@@ -141,7 +141,7 @@ async fn idle_feed(
         return Ok(None);
     };
 
-    let last_run = thread.last_run.as_ref();
+    let last_run = thread.last_run.as_deref();
     let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);

@@ -77,7 +77,7 @@ async fn take_orphans(gateway: &Arc<Gateway>, workers: &Workers) {
 /// False if the thread's records cannot be read.
 async fn take(gateway: &Gateway, id: &str) -> Result<bool, Refusal> {
     let Some(thread) = gateway.store.thread(id).await? else { return Ok(true) };
-    let is_damaged = thread.last_run.as_ref().is_none_or(RunRecord::is_damaged);
+    let is_damaged = thread.last_run.as_deref().is_none_or(RunRecord::is_damaged);
     if thread.awaits_takeover() {
         take_over(&gateway.engine, gateway.config.load_full(), &gateway.tracer, thread).await?;
     }

@@ -103,18 +103,17 @@ impl Charge {
         let taken_back = booked.iter().enumerate().filter(|(at, old)| bill.get(*at) != Some(old));
         let added = bill.iter().enumerate().filter(|(at, new)| booked.get(*at) != Some(new));
         let mut changes: Vec<Self> = Vec::new();
-        for charge in taken_back.map(|(_, old)| old.negated()).chain(added.map(|(_, new)| new.clone())) {
-            charge.add_to(&mut changes);
-        }
+        taken_back.for_each(|(_, old)| old.negated().add_to(&mut changes));
+        added.for_each(|(_, new)| new.add_to(&mut changes));
         changes.retain(|change| !change.used.is_zero());
         changes
     }
 
     /// Charges to the same rows become one.
-    pub(super) fn add_to(self, charges: &mut Vec<Self>) {
+    pub(super) fn add_to(&self, charges: &mut Vec<Self>) {
         match charges.iter_mut().find(|charge| charge.rows() == self.rows()) {
             Some(charge) => charge.used.add(&self.used),
-            None => charges.push(self),
+            None => charges.push(self.clone()),
         }
     }
 

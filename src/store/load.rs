@@ -76,7 +76,7 @@ impl Texts {
         };
         machine.calls = self.calls.iter().filter_map(|call| decode(call)).collect();
         let mut conversation = Conversation {
-            thread: Thread { machine, last_run, ..thread },
+            thread: Thread { machine, last_run: last_run.map(Box::new), ..thread },
             state: self.state.and_then(decode_state),
             messages: Vec::with_capacity(self.messages.len()),
             weights: Vec::with_capacity(self.messages.len()),

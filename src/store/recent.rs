@@ -106,7 +106,7 @@ impl ThreadCopy {
     }
 
     pub(super) fn is_of(&self, thread: &Thread) -> bool {
-        thread.version == self.version && thread.last_run.as_ref().is_some_and(|run| run.uuid == self.run_uuid)
+        thread.version == self.version && thread.last_run.as_deref().is_some_and(|run| run.uuid == self.run_uuid)
     }
 
     /// `stored` has been read without its messages and state.

@@ -79,7 +79,7 @@ impl Write {
             updated_at: thread.updated_at,
             version: thread.version,
             machine: encode(&thread.machine),
-            status: Status::of(&thread.machine, thread.last_run.as_ref()),
+            status: Status::of(&thread.machine, thread.last_run.as_deref()),
             asked_at: None,
             run: None,
             bill: Vec::new(),

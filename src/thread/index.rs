@@ -19,7 +19,7 @@ impl<'a> ThreadIndex<'a> {
     pub(super) fn new(thread: &'a Thread, messages: &'a [Message]) -> Self {
         let positions = messages.iter().enumerate().map(|(at, message)| (message.id.as_str(), at)).collect();
         let results = messages.iter().filter_map(|message| Some((message.tool_call_id.as_deref()?, message))).collect();
-        let last_ending = thread.last_run.as_ref().map(RunRecord::ending);
+        let last_ending = thread.last_run.as_deref().map(RunRecord::ending);
         Self { messages, machine: &thread.machine, last_ending, approves_by_result: false, positions, results }
     }
 

@@ -155,7 +155,7 @@ impl World {
             set_aside: &self.stored.set_aside,
             at: SystemTime::now(),
         };
-        let last_run = self.stored.last_run.clone();
+        let last_run = self.stored.last_run.clone().map(Box::new);
         let thread = Thread { machine: before.clone(), last_run, ..Thread::new("t", "owner", "agent") };
         let Plan::Run(plan) = plan(self.rules, &thread, &self.stored.messages, sent) else { return };
         let RunPlan { keep, append, mut machine, mut turn } = *plan;

@@ -25,7 +25,7 @@ pub struct Thread {
     pub version: i64,
     pub machine: StateMachine,
     /// The newest run, finished or not.
-    pub last_run: Option<RunRecord>,
+    pub last_run: Option<Box<RunRecord>>,
     /// The UUID of the run that holds the lease.
     pub running: Option<String>,
     /// Runs wait for it.
@@ -60,12 +60,12 @@ impl Thread {
 
     /// The last run, if it has not ended and another process could take it over.
     pub fn recoverable_run(&self) -> Option<&RunRecord> {
-        self.last_run.as_ref().filter(|run| run.recovery.is_some())
+        self.last_run.as_deref().filter(|run| run.recovery.is_some())
     }
 
     /// The last run, if it has this UUID or had it before it was taken over.
     pub fn run_named(&self, uuid: &str) -> Option<&RunRecord> {
-        self.last_run.as_ref().filter(|run| run.is_named(uuid))
+        self.last_run.as_deref().filter(|run| run.is_named(uuid))
     }
 
     /// The thread came from the upstream, and has had no run here. Its page may never have been shown it.
@@ -108,7 +108,7 @@ impl Thread {
             status: if self.running.is_some() {
                 Status::Running
             } else {
-                Status::of(&self.machine, self.last_run.as_ref())
+                Status::of(&self.machine, self.last_run.as_deref())
             },
         }
     }

@@ -31,7 +31,7 @@ fn has_to_wait(busy: Busy, thread: &Thread) -> bool {
         return thread.has_queue && thread.machine.interrupts().is_empty();
     }
     // The page knows nothing of a run that carries out a decision, so it is not refused for one.
-    busy != Busy::Reject || thread.last_run.as_ref().is_some_and(|run| run.queued == Some(Queued::Ruling))
+    busy != Busy::Reject || thread.last_run.as_deref().is_some_and(|run| run.queued == Some(Queued::Ruling))
 }
 
 /// Returns once the request is stored. The feed has its `RUN_STARTED`.

@@ -38,7 +38,7 @@ pub(in crate::engine) struct Waiter {
 
 enum Turn {
     NotYet,
-    Claimed(Box<(Claim, Found, Permit)>),
+    Claimed(Box<(Box<Claim>, Found, Permit)>),
     /// The run has left the queue without running here, and this is what its stream says.
     Over(Option<Arc<Feed>>),
     /// It is better off with no waiter, or with another.
@@ -121,7 +121,7 @@ impl Waiter {
             return Ok(Turn::NotYet);
         }
         // After its last commit, the run ahead still has to count its tokens and give its place back.
-        if thread.last_run.as_ref().is_some_and(|run| context.engine.live.runs.is_under_way(&run.uuid)) {
+        if thread.last_run.as_deref().is_some_and(|run| context.engine.live.runs.is_under_way(&run.uuid)) {
             return Ok(Turn::NotYet);
         }
         let ends_pause = matches!(&self.work, Work::Ruling { request, .. } if request.is_of_pause);
@@ -193,7 +193,9 @@ impl Waiter {
 }
 
 fn awaits_page(thread: &Thread) -> bool {
-    let Some((run, figures)) = thread.last_run.as_ref().and_then(|run| Some((run, run.figures?))) else { return false };
+    let Some((run, figures)) = thread.last_run.as_deref().and_then(|run| Some((run, run.figures?))) else {
+        return false;
+    };
     let has_calls = thread.machine.calls.iter().any(|call| call.awaits_page() && call.run == run.id);
     has_calls && clock::now() < run.started_at.saturating_add_unsigned(figures.duration_ms) + PAGES_TIME
 }

@@ -105,7 +105,7 @@ fn awaited(referral: &Referral) -> AwaitedApproval {
 }
 
 fn last_run(thread: &Thread) -> Option<LastRun> {
-    let run = thread.last_run.as_ref()?;
+    let run = thread.last_run.as_deref()?;
     let mut shown =
         LastRun { id: run.id.clone(), request_id: run.request_id.clone(), figures: run.figures, ..LastRun::default() };
     // Until a run ends, it is on record as lost.

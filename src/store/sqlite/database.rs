@@ -10,14 +10,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, Params, Row};
+use rusqlite::{Connection, Params, Row, params};
 
 use super::migrate::migrate;
 use crate::store::{Charge, HidesTool, Result, StoreError};
 
-/// The leases that have ended without a write, each a run's UUID and its thread's id. They count for nothing, and go
+/// The leases that have ended without a write, each a run's UUID and its thread's number. They count for nothing, and go
 /// with a later commit.
-pub(super) type Released = Arc<Mutex<HashMap<String, String>>>;
+pub(super) type Released = Arc<Mutex<HashMap<String, i64>>>;
 
 pub(in crate::store) struct Database {
     pub(in crate::store) connection: Connection,
@@ -82,8 +82,11 @@ impl Database {
         // These are left of a transaction that failed.
         self.unwritten.take();
         let output = self.transaction("BEGIN IMMEDIATE", || {
-            for (run_uuid, id) in &released {
-                self.execute("UPDATE threads SET lease = NULL WHERE id = ? AND lease = ?", [id, run_uuid])?;
+            for (run_uuid, number) in &released {
+                self.execute(
+                    "UPDATE threads SET lease = NULL WHERE number = ? AND lease = ?",
+                    params![number, run_uuid],
+                )?;
             }
             let output = work()?;
             self.write_charges().map(|()| output)

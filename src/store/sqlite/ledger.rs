@@ -117,7 +117,7 @@ impl Database {
         if self.unwritten.borrow().len() == MOST_UNWRITTEN {
             self.write_charges()?;
         }
-        charge.clone().add_to(&mut self.unwritten.borrow_mut());
+        charge.add_to(&mut self.unwritten.borrow_mut());
         Ok(())
     }
 

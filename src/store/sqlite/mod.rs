@@ -43,6 +43,8 @@ const MAX_EVENTS_IN_MEMORY: u32 = 100_000;
 
 pub(super) struct Sqlite {
     connections: Connections,
+    /// The number of the thread whose lease each run holds, by the run's UUID.
+    leased: Mutex<HashMap<String, i64>>,
     released: Released,
     process: i64,
     /// After a failed write, how many bytes must fit before the store counts as working again. Otherwise zero.
@@ -62,6 +64,7 @@ impl Sqlite {
             Ok((Counter { account: text(row, 0)?.into(), day: row.get(1)? }, row.get::<_, i64>(2)?))
         })?;
         Ok(Self {
+            leased: Mutex::default(),
             released: database.released.clone(),
             process: database.process,
             connections: Connections::to(database, path)?,
@@ -70,6 +73,12 @@ impl Sqlite {
             spent: Mutex::new(spent.into_iter().collect()),
             latency,
         })
+    }
+
+    /// Ends a lease without a write.
+    fn let_go(&self, run_uuid: &str) {
+        let lease = self.leased.lock().remove_entry(run_uuid);
+        self.released.lock().extend(lease);
     }
 
     async fn read<T: Send + 'static>(
@@ -129,28 +138,35 @@ impl Threads for Sqlite {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
+        let run_uuid = lease.map(|lease| lease.run_uuid);
+        let budgeted: Vec<_> = write.bill.iter().filter(|charge| !charge.counters.is_empty()).cloned().collect();
         // Each layer on the way to the store's thread moves it.
-        let (bill, write) = (write.bill.clone(), Box::new(write));
-        let begun = self.add("begin", write.size(), move |db| db.begin(&write, lease.as_ref())).await?;
-        if begun == Begun::Yes {
-            bill.into_iter().for_each(|charge| self.note_spent(charge));
-        }
-        Ok(begun)
+        let (holder, write) = (run_uuid.clone(), Box::new(write));
+        let number = match self.add("begin", write.size(), move |db| db.begin(&write, holder.as_deref())).await? {
+            Ok(number) => number,
+            Err(refusal) => return Ok(refusal),
+        };
+        self.leased.lock().extend(run_uuid.map(|run_uuid| (run_uuid, number)));
+        budgeted.into_iter().for_each(|charge| self.note_spent(charge));
+        Ok(Begun::Yes)
     }
 
     async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
-        let (id, holder, write) = (write.id.clone(), run_uuid.to_owned(), Box::new(write));
-        let saved = self.add("save", write.size(), move |db| db.save(&write, &holder, ends_lease)).await;
-        if ends_lease && !matches!(saved, Ok(Some(_))) {
-            self.released.lock().insert(run_uuid.to_owned(), id);
+        let Some(number) = self.leased.lock().get(run_uuid).copied() else { return Ok(false) };
+        let (holder, write) = (run_uuid.to_owned(), Box::new(write));
+        let saved = self.add("save", write.size(), move |db| db.save(number, &write, &holder, ends_lease)).await;
+        match saved {
+            _ if !ends_lease => {}
+            Ok(Some(_)) => drop(self.leased.lock().remove(run_uuid)),
+            Ok(None) | Err(_) => self.let_go(run_uuid),
         }
         let Some(charges) = saved? else { return Ok(false) };
         charges.into_iter().for_each(|charge| self.note_spent(charge));
         Ok(true)
     }
 
-    fn release(&self, thread: &Thread, run_uuid: &str) {
-        self.released.lock().insert(run_uuid.to_owned(), thread.id.clone());
+    fn release(&self, _thread: &Thread, run_uuid: &str) {
+        self.let_go(run_uuid);
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>> {

@@ -6,38 +6,37 @@ use super::database::{Database, optional_text, text};
 use crate::clock::{Millis, now};
 use crate::store::write::RESTORE_ORIGINS;
 use crate::store::{
-    Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, Lease, Load, MAX_SUPERSEDED, Parts, Result, Write,
-    decode,
+    Begun, Charge, EncodedCall, EncodedRun, EncodedState, HookEvent, Load, MAX_SUPERSEDED, Parts, Result, Write, decode,
 };
 use crate::thread::Thread;
 
 impl Database {
-    /// The number of a thread that is still at `version`, and whose lease is `holder`'s.
-    fn find_unchanged(&self, id: &str, uuid: &str, version: i64, holder: Option<&str>) -> Result<Option<i64>> {
+    /// The number of a thread that is still at `version`, and has no run.
+    fn find_unchanged(&self, id: &str, uuid: &str, version: i64) -> Result<Option<i64>> {
         let sql = "SELECT number, lease, lease_process FROM threads WHERE id = ? AND uuid = ? AND version = ?";
         let found = self.first(sql, params![id, uuid, version], |row| Ok((row.get(0)?, self.lease_holder(row, 1)?)))?;
-        Ok(found.filter(|(_, found_holder)| found_holder.as_deref() == holder).map(|(number, _)| number))
+        Ok(found.filter(|(_, holder)| holder.is_none()).map(|(number, _)| number))
     }
 
-    pub(super) fn begin(&self, write: &Write, lease: Option<&Lease>) -> Result<Begun> {
+    /// Returns the thread's number, or why the write is refused. The lease is then `holder`'s.
+    pub(super) fn begin(&self, write: &Write, holder: Option<&str>) -> Result<std::result::Result<i64, Begun>> {
         if let Some(asked_at) = write.asked_at
             && self.is_erased(&write.owner, asked_at)?
         {
-            return Ok(Begun::Erased);
+            return Ok(Err(Begun::Erased));
         }
-        let holder = lease.map(|lease| lease.run_uuid.as_str());
         let number = match write.version {
             0 => self.insert(write, holder)?,
-            _ => self.find_unchanged(&write.id, &write.uuid, write.version, None)?,
+            _ => self.find_unchanged(&write.id, &write.uuid, write.version)?,
         };
-        let Some(number) = number else { return Ok(Begun::Conflict) };
+        let Some(number) = number else { return Ok(Err(Begun::Conflict)) };
         if let Some(run_id) = &write.effects.dequeued
             && !self.dequeue(number, run_id)?
         {
-            return Ok(Begun::Conflict);
+            return Ok(Err(Begun::Conflict));
         }
         if write.version > 0 {
-            self.advance(number, write, holder)?;
+            self.advance(number, write, None, holder)?;
             self.execute("UPDATE threads SET updated_at = ? WHERE number = ?", [write.updated_at, number])?;
         }
         if let Some(run) = &write.run {
@@ -45,15 +44,20 @@ impl Database {
             write.bill.iter().try_for_each(|charge| self.charge(charge))?;
         }
         self.write_contents(number, write)?;
-        Ok(Begun::Yes)
+        Ok(Ok(number))
     }
 
     /// Returns what has been added to the ledger, or `None` if the run does not hold the lease.
-    pub(super) fn save(&self, write: &Write, run_uuid: &str, ends_lease: bool) -> Result<Option<Vec<Charge>>> {
-        let Some(number) = self.find_unchanged(&write.id, &write.uuid, write.version, Some(run_uuid))? else {
+    pub(super) fn save(
+        &self,
+        number: i64,
+        write: &Write,
+        run_uuid: &str,
+        ends_lease: bool,
+    ) -> Result<Option<Vec<Charge>>> {
+        if !self.advance(number, write, Some(run_uuid), (!ends_lease).then_some(run_uuid))? {
             return Ok(None);
-        };
-        self.advance(number, write, (!ends_lease).then_some(run_uuid))?;
+        }
         self.write_contents(number, write)?;
         let Some(run) = &write.run else { return Ok(Some(Vec::new())) };
         let charges = match &write.booked {
@@ -99,13 +103,15 @@ impl Database {
         Ok((added == 1).then(|| self.connection.last_insert_rowid()))
     }
 
-    /// The lease is then `holder`'s.
-    fn advance(&self, number: i64, write: &Write, holder: Option<&str>) -> Result<()> {
-        let last_run = write.run.as_ref().map(|run| &run.id);
+    /// Passes the lease `from` one run `to` another. False if the thread has changed, or `from` does not hold it.
+    fn advance(&self, number: i64, write: &Write, from: Option<&str>, to: Option<&str>) -> Result<bool> {
+        let Write { uuid, version, machine, status, preview, run, .. } = write;
+        let last_run = run.as_ref().map(|run| &run.id);
         let sql = "UPDATE threads SET version = version + 1, standing = ?, status = ?, preview = ?,
-                   last_run = coalesce(?, last_run), lease = ?, lease_process = ? WHERE number = ?";
-        let values = params![write.machine, write.status.name(), write.preview, last_run, holder, self.process, number];
-        self.execute(sql, values).map(drop)
+                   last_run = coalesce(?, last_run), lease = ?, lease_process = ?
+                   WHERE number = ? AND uuid = ? AND version = ? AND lease IS coalesce(?, lease)";
+        let values = params![machine, status.name(), preview, last_run, to, self.process, number, uuid, version, from];
+        Ok(self.execute(sql, values)? == 1)
     }
 
     /// A run that is taken over keeps what it has booked.
@@ -179,7 +185,7 @@ impl Database {
     }
 
     pub(super) fn begin_deletion(&self, id: &str, uuid: &str, version: i64, events: &[HookEvent]) -> Result<bool> {
-        let Some(number) = self.find_unchanged(id, uuid, version, None)? else { return Ok(false) };
+        let Some(number) = self.find_unchanged(id, uuid, version)? else { return Ok(false) };
         self.execute("UPDATE threads SET deleting_since = ?, version = version + 1 WHERE number = ?", [now(), number])?;
         self.add_hook_events(number, events).map(|()| true)
     }

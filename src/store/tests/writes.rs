@@ -12,7 +12,7 @@ pub async fn a_run_is_stored_whole(store: &dyn Store) {
         Begun::Yes
     );
     let mut thread = store.thread(ODD).await.unwrap().unwrap();
-    assert_eq!(thread, Thread { version: 1, running: Some("k".into()), last_run: Some(run.clone()), ..new });
+    assert_eq!(thread, Thread { version: 1, running: Some("k".into()), last_run: Some(run.clone().into()), ..new });
 
     let deep = (0..200).fold(json!(ODD), |inner, _| json!([inner]));
     thread.machine.keep_memo(Some(deep.clone()));
