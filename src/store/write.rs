@@ -113,15 +113,39 @@ impl Write {
         (may_go_on && !self.bill.is_empty()).then(|| encode(&self.bill))
     }
 
-    /// Whether it has nothing but `append` besides the thread's own fields, the run and its bill.
+    /// Whether it has nothing but `append` besides the thread's own fields, the run and its bill. Every field is named,
+    /// so that a new one is not overlooked.
     pub(super) fn only_appends(&self) -> bool {
-        let Effects { dequeued, requested, withdrawn, hook_events } = &self.effects;
+        let Self {
+            id: _,
+            uuid: _,
+            owner: _,
+            agent: _,
+            preview: _,
+            updated_at: _,
+            version: _,
+            machine: _,
+            status: _,
+            asked_at: _,
+            run: _,
+            bill: _,
+            booked: _,
+            calls,
+            state,
+            supersede_from,
+            superseded_limit: _,
+            append: _,
+            restores,
+            revise,
+            remove,
+            files,
+            audit,
+            effects: Effects { dequeued, requested, withdrawn, hook_events },
+        } = self;
         let has_effects =
             dequeued.is_some() || !requested.is_empty() || !withdrawn.is_empty() || !hook_events.is_empty();
-        let rewrites =
-            self.supersede_from.is_some() || self.restores || !self.revise.is_empty() || !self.remove.is_empty();
-        let has_more =
-            self.state.is_some() || !self.calls.is_empty() || !self.files.is_empty() || !self.audit.is_empty();
+        let rewrites = supersede_from.is_some() || *restores || !revise.is_empty() || !remove.is_empty();
+        let has_more = state.is_some() || !calls.is_empty() || !files.is_empty() || !audit.is_empty();
         !has_effects && !rewrites && !has_more
     }
 
