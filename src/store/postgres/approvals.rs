@@ -5,7 +5,7 @@ use tokio_postgres::Row;
 
 use super::client::{Client, Params, Transaction, query};
 use super::outbox::add_hook_events;
-use super::pools::Lane;
+use super::pools::{Lane, Pools};
 use super::queue::{add_to_queue, lock_thread};
 use super::sql::{escape, unescape};
 use super::{Postgres, ledger};
@@ -19,7 +19,7 @@ impl Approvals for Postgres {
     async fn approvals(&self, query: ApprovalQuery) -> Result<Vec<StoredApproval>> {
         const PAGE: &str = "(requested_at, approvals.id) > ($1, $2) ORDER BY requested_at, approvals.id LIMIT $3";
         match query {
-            ApprovalQuery::Id(id) => self.approvals_where("approvals.id = $1", &[&escape(&id)]).await,
+            ApprovalQuery::Id(id) => approvals_where(&self.pools, "approvals.id = $1", &[&escape(&id)]).await,
             ApprovalQuery::Answerable { caller, permissions, after, limit } => {
                 let condition = format!(
                     "decision IS NULL AND permission = ANY($4) AND owner != $5 AND expires_at + 0 > $6 AND {PAGE}"
@@ -27,15 +27,19 @@ impl Approvals for Postgres {
                 let permissions = Vec::from_iter(permissions.iter().map(|permission| escape(permission)));
                 let params: Params<'_> =
                     &[&after.0, &escape(&after.1), &i64::from(limit), &permissions, &escape(&caller), &now()];
-                self.approvals_where(&condition, params).await
+                approvals_where(&self.pools, &condition, params).await
             }
             ApprovalQuery::Expired { limit } => {
-                self.approvals_where("decision IS NULL AND expires_at <= $1 LIMIT $2", &[&now(), &i64::from(limit)])
-                    .await
+                approvals_where(
+                    &self.pools,
+                    "decision IS NULL AND expires_at <= $1 LIMIT $2",
+                    &[&now(), &i64::from(limit)],
+                )
+                .await
             }
             ApprovalQuery::OfThread { id, after, limit } => {
                 let params: Params<'_> = &[&after.0, &escape(&after.1), &i64::from(limit), &escape(&id)];
-                self.approvals_where(&format!("threads.id = $4 AND {PAGE}"), params).await
+                approvals_where(&self.pools, &format!("threads.id = $4 AND {PAGE}"), params).await
             }
         }
     }
@@ -62,24 +66,22 @@ impl Approvals for Postgres {
     }
 }
 
-impl Postgres {
-    async fn approvals_where(&self, condition: &str, params: Params<'_>) -> Result<Vec<StoredApproval>> {
-        let read = |row: &Row| {
-            Ok(StoredApproval {
-                id: row.try_get(0)?,
-                permission: unescape(row.try_get(1)?),
-                requested_at: row.try_get(2)?,
-                expires_at: row.try_get(3)?,
-                request: row.try_get(4)?,
-                decision: row.try_get(5)?,
-                thread: unescape(row.try_get(6)?),
-                owner: unescape(row.try_get(7)?),
-                agent: row.try_get(8)?,
-            })
-        };
-        let sql = format!("{SELECT} AND {condition}");
-        self.pools.query(Lane::Requests, "approvals", &sql, params).await?.iter().map(read).collect()
-    }
+async fn approvals_where(pools: &Pools, condition: &str, params: Params<'_>) -> Result<Vec<StoredApproval>> {
+    let read = |row: &Row| {
+        Ok(StoredApproval {
+            id: row.try_get(0)?,
+            permission: unescape(row.try_get(1)?),
+            requested_at: row.try_get(2)?,
+            expires_at: row.try_get(3)?,
+            request: row.try_get(4)?,
+            decision: row.try_get(5)?,
+            thread: unescape(row.try_get(6)?),
+            owner: unescape(row.try_get(7)?),
+            agent: row.try_get(8)?,
+        })
+    };
+    let sql = format!("{SELECT} AND {condition}");
+    pools.query(Lane::Requests, "approvals", &sql, params).await?.iter().map(read).collect()
 }
 
 /// All but [`Effects::dequeued`], which can refuse the write.

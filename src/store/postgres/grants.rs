@@ -2,7 +2,7 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::client::{Client, Params, query};
-use super::pools::Lane;
+use super::pools::{Lane, Pools};
 use super::sql::{escape, unescape};
 use super::{Postgres, ledger};
 use crate::clock::{Millis, now};
@@ -11,10 +11,8 @@ use crate::store::{Grants, Result, STEP_ROWS, StoredGrant};
 /// Replicas' clocks may differ, so a lock goes by the database's.
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
-impl Postgres {
-    async fn on_grants(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        self.pools.query(Lane::Requests, "grants", sql, params).await
-    }
+async fn on_grants(pools: &Pools, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
+    pools.query(Lane::Requests, "grants", sql, params).await
 }
 
 #[async_trait]
@@ -33,7 +31,7 @@ impl Grants for Postgres {
                 sealed: row.try_get(5)?,
             })
         };
-        self.on_grants(sql, &[&escape(owner)]).await?.iter().map(grant).collect()
+        on_grants(&self.pools, sql, &[&escape(owner)]).await?.iter().map(grant).collect()
     }
 
     async fn put_grant(&self, grant: StoredGrant, asked_at: Millis) -> Result<bool> {
@@ -57,44 +55,44 @@ impl Grants for Postgres {
             "UPDATE grants SET locked_until = {NOW} + $3 WHERE owner = $1 AND version = $2 AND locked_until < {NOW}
              RETURNING 1"
         );
-        Ok(!self.on_grants(&sql, &[&escape(&grant.owner), &grant.version, &for_millis]).await?.is_empty())
+        Ok(!on_grants(&self.pools, &sql, &[&escape(&grant.owner), &grant.version, &for_millis]).await?.is_empty())
     }
 
     async fn renew_grant(&self, version: &str, new: StoredGrant) -> Result<()> {
         let sql = "UPDATE grants SET version = $1, scopes = $2, sealed = $3, locked_until = 0
                    WHERE owner = $4 AND version = $5";
         let params: Params<'_> = &[&new.version, &escape(&new.scopes), &new.sealed, &escape(&new.owner), &version];
-        self.on_grants(sql, params).await.map(drop)
+        on_grants(&self.pools, sql, params).await.map(drop)
     }
 
     async fn note_use_of_grant(&self, grant: &StoredGrant) -> Result<()> {
         let sql = "UPDATE grants SET used_at = $1 WHERE owner = $2 AND server = $3";
-        self.on_grants(sql, &[&now(), &escape(&grant.owner), &grant.server]).await.map(drop)
+        on_grants(&self.pools, sql, &[&now(), &escape(&grant.owner), &grant.server]).await.map(drop)
     }
 
     async fn delete_grants(&self, owner: &str, version: Option<&str>) -> Result<usize> {
         let sql = "DELETE FROM grants WHERE owner = $1 AND version = coalesce($2, version) RETURNING 1";
-        Ok(self.on_grants(sql, &[&escape(owner), &version]).await?.len())
+        Ok(on_grants(&self.pools, sql, &[&escape(owner), &version]).await?.len())
     }
 
     async fn sweep_grants(&self, before: Millis) -> Result<usize> {
         let sql = "DELETE FROM grants WHERE used_at < $1
                    AND ctid = ANY(ARRAY (SELECT ctid FROM grants WHERE used_at < $1 LIMIT $2)) RETURNING 1";
-        Ok(self.on_grants(sql, &[&before, &STEP_ROWS]).await?.len())
+        Ok(on_grants(&self.pools, sql, &[&before, &STEP_ROWS]).await?.len())
     }
 
     async fn registration(&self, id: &str) -> Result<Option<Vec<u8>>> {
-        let rows = self.on_grants("SELECT sealed FROM registrations WHERE id = $1", &[&id]).await?;
+        let rows = on_grants(&self.pools, "SELECT sealed FROM registrations WHERE id = $1", &[&id]).await?;
         Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
     }
 
     async fn add_registration(&self, id: &str, sealed: Vec<u8>, expires_at: Millis) -> Result<()> {
         let sql = "WITH expired AS (DELETE FROM registrations WHERE expires_at < $4)
                    INSERT INTO registrations VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-        self.on_grants(sql, &[&id, &expires_at, &sealed, &now()]).await.map(drop)
+        on_grants(&self.pools, sql, &[&id, &expires_at, &sealed, &now()]).await.map(drop)
     }
 
     async fn delete_registration(&self, id: &str) -> Result<()> {
-        self.on_grants("DELETE FROM registrations WHERE id = $1", &[&id]).await.map(drop)
+        on_grants(&self.pools, "DELETE FROM registrations WHERE id = $1", &[&id]).await.map(drop)
     }
 }

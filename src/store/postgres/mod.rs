@@ -79,11 +79,11 @@ impl Threads for Postgres {
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
-        self.commit_beginning(&write, lease.as_ref()).await
+        commits::begin(self, &write, lease.as_ref()).await
     }
 
     async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
-        let saved = self.commit_progress(&write, run_uuid, ends_lease).await;
+        let saved = commits::save_progress(self, &write, run_uuid, ends_lease).await;
         if saved.is_err() && ends_lease {
             self.abandon(Abandoned { run_uuid: run_uuid.to_owned(), undo: None });
         }

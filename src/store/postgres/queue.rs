@@ -2,7 +2,7 @@ use async_trait::async_trait;
 use tokio_postgres::Row;
 
 use super::client::{Client, Params, Transaction, query};
-use super::pools::{Lane, put_back};
+use super::pools::{Lane, Pools, put_back};
 use super::sql::{escape, unescape};
 use super::{Postgres, ledger};
 use crate::store::{Enqueued, Entry, Queue, QueuedRun, Result};
@@ -46,12 +46,12 @@ impl Queue for Postgres {
             "UPDATE queued_runs AS own SET kept_until = {KEPT} WHERE {OF_THREAD} AND id = $3
              RETURNING (SELECT count(*) FROM queued_runs WHERE thread = own.thread AND place < own.place)"
         );
-        self.about_queued(&sql, thread, Some(run_id)).await?.first().map(|row| Ok(row.try_get(0)?)).transpose()
+        about_queued(&self.pools, &sql, thread, Some(run_id)).await?.first().map(|row| Ok(row.try_get(0)?)).transpose()
     }
 
     async fn give_up_place(&self, thread: &Thread, run_id: &str) -> Result<()> {
         let sql = format!("UPDATE queued_runs SET kept_until = DEFAULT WHERE {OF_THREAD} AND id = $3");
-        self.about_queued(&sql, thread, Some(run_id)).await.map(drop)
+        about_queued(&self.pools, &sql, thread, Some(run_id)).await.map(drop)
     }
 
     async fn adopt_queued(&self, agents: Vec<String>) -> Result<Option<(String, QueuedRun)>> {
@@ -78,20 +78,18 @@ impl Queue for Postgres {
 
     async fn queued_record(&self, thread: &Thread, run_id: &str) -> Result<Option<String>> {
         let sql = format!("SELECT record FROM queued_runs WHERE {OF_THREAD} AND id = $3");
-        self.about_queued(&sql, thread, Some(run_id)).await?.first().map(|row| Ok(row.try_get(0)?)).transpose()
+        about_queued(&self.pools, &sql, thread, Some(run_id)).await?.first().map(|row| Ok(row.try_get(0)?)).transpose()
     }
 
     async fn drop_queued(&self, thread: &Thread, run_id: Option<&str>) -> Result<()> {
         let sql = format!("DELETE FROM queued_runs WHERE {OF_THREAD} AND id = coalesce($3, id)");
-        self.about_queued(&sql, thread, run_id).await.map(drop)
+        about_queued(&self.pools, &sql, thread, run_id).await.map(drop)
     }
 }
 
-impl Postgres {
-    async fn about_queued(&self, sql: &str, thread: &Thread, run_id: Option<&str>) -> Result<Vec<Row>> {
-        let params: Params<'_> = &[&escape(&thread.id), &thread.uuid, &run_id.map(escape)];
-        self.pools.query(Lane::Requests, "queue", sql, params).await
-    }
+async fn about_queued(pools: &Pools, sql: &str, thread: &Thread, run_id: Option<&str>) -> Result<Vec<Row>> {
+    let params: Params<'_> = &[&escape(&thread.id), &thread.uuid, &run_id.map(escape)];
+    pools.query(Lane::Requests, "queue", sql, params).await
 }
 
 /// Returns its number, or `None` if it is being deleted.

@@ -2,7 +2,7 @@ use async_trait::async_trait;
 
 use super::Postgres;
 use super::client::{Client, GenericClient, Params, query};
-use super::pools::Lane;
+use super::pools::{Lane, Pools};
 use super::sql::escape;
 use crate::clock::{Millis, now};
 use crate::store::upstream_copies::*;
@@ -20,11 +20,16 @@ impl UpstreamCopies for Postgres {
                        SELECT uuid FROM upstream_copies WHERE agent = $1 AND due_at <= $2
                        ORDER BY due_at LIMIT $3 FOR UPDATE SKIP LOCKED
                    )) RETURNING record";
-        self.copies(sql, &[&agent, &now(), &i64::from(limit), &LONGEST_PAUSE]).await
+        copies(&self.pools, sql, &[&agent, &now(), &i64::from(limit), &LONGEST_PAUSE]).await
     }
 
     async fn old_copies(&self, before: Millis, limit: u32) -> Result<Vec<UpstreamCopy>> {
-        self.copies("SELECT record FROM upstream_copies WHERE since < $1 LIMIT $2", &[&before, &i64::from(limit)]).await
+        copies(
+            &self.pools,
+            "SELECT record FROM upstream_copies WHERE since < $1 LIMIT $2",
+            &[&before, &i64::from(limit)],
+        )
+        .await
     }
 
     async fn remove_copy(&self, copy: UpstreamCopy) -> Result<()> {
@@ -35,11 +40,9 @@ impl UpstreamCopies for Postgres {
     }
 }
 
-impl Postgres {
-    async fn copies(&self, sql: &str, params: Params<'_>) -> Result<Vec<UpstreamCopy>> {
-        let rows = self.pools.query(Lane::Requests, "sweep", sql, params).await?;
-        Ok(rows.iter().filter_map(|row| decode(row.try_get(0).ok()?)).collect())
-    }
+async fn copies(pools: &Pools, sql: &str, params: Params<'_>) -> Result<Vec<UpstreamCopy>> {
+    let rows = pools.query(Lane::Requests, "sweep", sql, params).await?;
+    Ok(rows.iter().filter_map(|row| decode(row.try_get(0).ok()?)).collect())
 }
 
 pub(super) async fn add_copy(db: &impl GenericClient, copy: &UpstreamCopy) -> Result<()> {

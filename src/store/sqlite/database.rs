@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Params, Row, params};
 
+use super::ledger;
 use super::migrate::migrate;
 use crate::store::{Charge, HidesTool, Result, StoreError};
 
@@ -89,7 +90,7 @@ impl Database {
                 )?;
             }
             let output = work()?;
-            self.write_charges().map(|()| output)
+            ledger::write_charges(self).map(|()| output)
         })?;
         self.released.lock().retain(|run_uuid, _| !released.contains_key(run_uuid));
         Ok(output)

@@ -3,8 +3,8 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use rusqlite::params;
 
-use super::Sqlite;
 use super::database::{optional_text, text};
+use super::{Sqlite, ledger};
 use crate::clock::Millis;
 use crate::store::{File, FileQuota, FileSummary, Files, Put, Result};
 
@@ -12,7 +12,7 @@ use crate::store::{File, FileQuota, FileSummary, Files, Put, Result};
 impl Files for Sqlite {
     async fn put_file(&self, file: File, quota: FileQuota, asked_at: Millis) -> Result<Put> {
         self.add("upload", file.body.len(), move |db| {
-            if db.is_erased(&file.owner, asked_at)? {
+            if ledger::is_erased(db, &file.owner, asked_at)? {
                 return Ok(Put::Erased);
             }
             for account in quota.accounts(&file.owner) {

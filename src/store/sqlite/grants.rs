@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use rusqlite::params;
 
-use super::Sqlite;
+use super::{Sqlite, ledger};
 use crate::clock::{Millis, now};
 use crate::store::{Grants, Result, STEP_ROWS, StoredGrant};
 
@@ -31,7 +31,7 @@ impl Grants for Sqlite {
         self.add("grants", grant.sealed.len(), move |db| {
             let StoredGrant { owner, server, version, connected_at, used_at, scopes, sealed } = &grant;
             let values = params![owner, server, version, connected_at, used_at, scopes, sealed];
-            Ok(!db.is_erased(owner, asked_at)?
+            Ok(!ledger::is_erased(db, owner, asked_at)?
                 && db.execute("REPLACE INTO grants VALUES (?, ?, ?, ?, ?, ?, ?, 0)", values)? == 1)
         })
         .await

@@ -3,7 +3,7 @@ use rusqlite::types::{Value, ValueRef};
 use rusqlite::{params, params_from_iter};
 
 use super::writer::Purpose;
-use super::{Sqlite, id_and_uuid};
+use super::{Sqlite, id_and_uuid, outbox, queue};
 use crate::store::feedback::{REMOVE, SET};
 use crate::store::select::{Cell, Row, Searches, Select};
 use crate::store::{Feedback, HookEvent, Rating, Ratings, Result};
@@ -46,13 +46,13 @@ impl Ratings for Sqlite {
         let (id, uuid) = id_and_uuid(thread);
         let purpose = if feedback.rating.is_some() { Purpose::Add } else { Purpose::Delete };
         let write = self.connections.write(purpose, move |db| {
-            let Some(number) = db.number_unless_deleted(&id, &uuid)? else { return Ok(false) };
+            let Some(number) = queue::number_unless_deleted(db, &id, &uuid)? else { return Ok(false) };
             let Feedback { message, run, trace_id, rating, comment, created_at, updated_at } = &feedback;
             let rating = &rating.map(Rating::name);
             let all = params![number, message, run, trace_id, rating, created_at, updated_at, comment];
             let (sql, values) = if rating.is_some() { (SET, all) } else { (REMOVE, &all[..3]) };
             db.execute(&numbered(sql), values)?;
-            db.add_hook_events(number, &events).map(|()| true)
+            outbox::add_hook_events(db, number, &events).map(|()| true)
         });
         self.latency.measure("feedback", write).await
     }

@@ -9,21 +9,12 @@ use crate::store::visitors::FOR_GOOD;
 use crate::store::{Result, STEP_ROWS};
 use crate::thread::Totals;
 
-impl Sqlite {
-    pub(super) fn note_spent(&self, charge: Charge) {
-        let mut spent = self.spent.lock();
-        for counter in charge.counters {
-            *spent.entry(counter).or_default() += charge.used.tokens();
-        }
-    }
-}
-
 #[async_trait]
 impl Ledger for Sqlite {
     async fn charge(&self, charge: Charge, asked_at: Millis) -> Result<()> {
         let booking = self.add("save", 0, move |db| {
-            let charge = if db.is_erased(&charge.caller, asked_at)? { charge.without_name() } else { charge.clone() };
-            db.charge(&charge).map(|()| charge)
+            let charge = if is_erased(db, &charge.caller, asked_at)? { charge.without_name() } else { charge.clone() };
+            add_charge(db, &charge).map(|()| charge)
         });
         booking.await.map(|charge| self.note_spent(charge))
     }
@@ -37,7 +28,7 @@ impl Ledger for Sqlite {
     }
 
     async fn usage(&self, query: UsageQuery) -> Result<Vec<UsageRow>> {
-        self.read("usage", move |db| db.usage(&query)).await
+        self.read("usage", move |db| usage(db, &query)).await
     }
 
     async fn record(&self, events: Vec<AuditEvent>, asked_at: Millis) -> Result<()> {
@@ -45,12 +36,12 @@ impl Ledger for Sqlite {
             let mut stored = events.clone();
             for (event, stored) in events.iter().zip(&mut stored) {
                 for caller in event.callers() {
-                    if db.is_erased(caller, asked_at)? {
+                    if is_erased(db, caller, asked_at)? {
                         stored.drop_name(caller);
                     }
                 }
             }
-            db.record(&stored)
+            record(db, &stored)
         })
         .await
     }
@@ -62,7 +53,7 @@ impl Ledger for Sqlite {
     }
 
     async fn audit(&self, query: AuditQuery) -> Result<Vec<AuditEvent>> {
-        self.read("audit", move |db| db.audit(&query)).await
+        self.read("audit", move |db| audit(db, &query)).await
     }
 
     async fn sweep_audit(&self, before: Millis, limit: u32) -> Result<usize> {
@@ -105,117 +96,115 @@ impl Ledger for Sqlite {
     }
 }
 
-impl Database {
-    pub(super) fn is_erased(&self, caller: &str, asked_at: Millis) -> Result<bool> {
-        let sql = "SELECT 1 FROM erasures WHERE digest = ? AND until >= ?";
-        Ok(self.integer(sql, params![digest_of(caller), asked_at])?.is_some())
-    }
+pub(super) fn is_erased(db: &Database, caller: &str, asked_at: Millis) -> Result<bool> {
+    let sql = "SELECT 1 FROM erasures WHERE digest = ? AND until >= ?";
+    Ok(db.integer(sql, params![digest_of(caller), asked_at])?.is_some())
+}
 
-    /// A transaction's charges to the same rows are written as one, by [`Database::write_charges`].
-    pub(super) fn charge(&self, charge: &Charge) -> Result<()> {
-        const MOST_UNWRITTEN: usize = 16;
-        if self.unwritten.borrow().len() == MOST_UNWRITTEN {
-            self.write_charges()?;
+/// A transaction's charges to the same rows are written as one, by [`write_charges`].
+pub(super) fn add_charge(db: &Database, charge: &Charge) -> Result<()> {
+    const MOST_UNWRITTEN: usize = 16;
+    if db.unwritten.borrow().len() == MOST_UNWRITTEN {
+        write_charges(db)?;
+    }
+    charge.add_to(&mut db.unwritten.borrow_mut());
+    Ok(())
+}
+
+pub(super) fn write_charges(db: &Database) -> Result<()> {
+    db.unwritten.take().iter().try_for_each(|charge| write_charge(db, charge))
+}
+
+fn write_charge(db: &Database, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
+    // The row is nearly always there, and an upsert takes twice as long as an update.
+    let add = "UPDATE usage SET runs = runs + ?6, input_tokens = input_tokens + ?7,
+               output_tokens = output_tokens + ?8, cached_input_tokens = cached_input_tokens + ?9,
+               estimated_runs = estimated_runs + ?10, estimated_tokens = estimated_tokens + ?11, cost = cost + ?12
+               WHERE day = ?1 AND caller = ?2 AND agent = ?3 AND tier = ?4 AND model = ?5";
+    let values = params![
+        day,
+        caller,
+        agent,
+        tier,
+        model,
+        used.runs,
+        used.input_tokens,
+        used.output_tokens,
+        used.cached_input_tokens,
+        used.estimated_runs,
+        used.estimated_tokens,
+        used.cost
+    ];
+    if db.execute(add, values)? == 0 {
+        db.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+    }
+    for Counter { account, day } in counters {
+        let sql = "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET tokens = tokens + ?3";
+        db.execute(sql, params![account, day, used.tokens()])?;
+    }
+    Ok(())
+}
+
+/// SQLite would sort the rows in order to group them, which takes several times as long as adding them up here.
+fn usage(db: &Database, UsageQuery { days, caller, by, limit }: &UsageQuery) -> Result<Vec<UsageRow>> {
+    let columns: String = by.iter().map(|dimension| format!(", CAST({} AS TEXT)", dimension.name())).collect();
+    let (index, wanted) = match caller {
+        Some(_) => ("INDEXED BY usage_by_caller", "caller = ?3"),
+        None => ("", "?3 IS NULL"),
+    };
+    let mut statement = db.connection.prepare_cached(&format!(
+        "SELECT runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost
+         {columns} FROM usage {index} WHERE day BETWEEN ?1 AND ?2 AND {wanted}"
+    ))?;
+    let mut rows = statement.query(params![days.first, days.last, caller])?;
+    let mut tally = Tally::default();
+    let mut key = vec![String::new(); by.len()];
+    while let Some(row) = rows.next()? {
+        for (value, column) in key.iter_mut().zip(7..) {
+            value.clear();
+            value.push_str(&text(row, column)?);
         }
-        charge.add_to(&mut self.unwritten.borrow_mut());
-        Ok(())
+        tally.add(&key, &read_totals(row)?, *limit);
     }
+    Ok(tally.into_rows())
+}
 
-    pub(super) fn write_charges(&self) -> Result<()> {
-        self.unwritten.take().iter().try_for_each(|charge| self.write_charge(charge))
+pub(super) fn record(db: &Database, events: &[AuditEvent]) -> Result<()> {
+    for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
+        let sql = "INSERT INTO audit_events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        db.execute(sql, params![at, id, action, caller, owner, agent, thread, run, details])?;
     }
+    Ok(())
+}
 
-    fn write_charge(&self, Charge { day, caller, agent, tier, model, used, counters }: &Charge) -> Result<()> {
-        // The row is nearly always there, and an upsert takes twice as long as an update.
-        let add = "UPDATE usage SET runs = runs + ?6, input_tokens = input_tokens + ?7,
-                   output_tokens = output_tokens + ?8, cached_input_tokens = cached_input_tokens + ?9,
-                   estimated_runs = estimated_runs + ?10, estimated_tokens = estimated_tokens + ?11, cost = cost + ?12
-                   WHERE day = ?1 AND caller = ?2 AND agent = ?3 AND tier = ?4 AND model = ?5";
-        let values = params![
-            day,
-            caller,
-            agent,
-            tier,
-            model,
-            used.runs,
-            used.input_tokens,
-            used.output_tokens,
-            used.cached_input_tokens,
-            used.estimated_runs,
-            used.estimated_tokens,
-            used.cost
-        ];
-        if self.execute(add, values)? == 0 {
-            self.execute("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
-        }
-        for Counter { account, day } in counters {
-            let sql = "INSERT INTO spending VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET tokens = tokens + ?3";
-            self.execute(sql, params![account, day, used.tokens()])?;
-        }
-        Ok(())
-    }
-
-    /// SQLite would sort the rows in order to group them, which takes several times as long as adding them up here.
-    fn usage(&self, UsageQuery { days, caller, by, limit }: &UsageQuery) -> Result<Vec<UsageRow>> {
-        let columns: String = by.iter().map(|dimension| format!(", CAST({} AS TEXT)", dimension.name())).collect();
-        let (index, wanted) = match caller {
-            Some(_) => ("INDEXED BY usage_by_caller", "caller = ?3"),
-            None => ("", "?3 IS NULL"),
-        };
-        let mut statement = self.connection.prepare_cached(&format!(
-            "SELECT runs, input_tokens, output_tokens, cached_input_tokens, estimated_runs, estimated_tokens, cost
-             {columns} FROM usage {index} WHERE day BETWEEN ?1 AND ?2 AND {wanted}"
-        ))?;
-        let mut rows = statement.query(params![days.first, days.last, caller])?;
-        let mut tally = Tally::default();
-        let mut key = vec![String::new(); by.len()];
-        while let Some(row) = rows.next()? {
-            for (value, column) in key.iter_mut().zip(7..) {
-                value.clear();
-                value.push_str(&text(row, column)?);
-            }
-            tally.add(&key, &read_totals(row)?, *limit);
-        }
-        Ok(tally.into_rows())
-    }
-
-    pub(super) fn record(&self, events: &[AuditEvent]) -> Result<()> {
-        for AuditEvent { id, at, action, caller, owner, agent, thread, run, details } in events {
-            let sql = "INSERT INTO audit_events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-            self.execute(sql, params![at, id, action, caller, owner, agent, thread, run, details])?;
-        }
-        Ok(())
-    }
-
-    fn audit(
-        &self,
-        AuditQuery { caller, action, thread, from, before, limit }: &AuditQuery,
-    ) -> Result<Vec<AuditEvent>> {
-        const WANTED: &str = "(?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
-                              AND at >= ?4 AND (at, id) < (?5, ?6)";
-        const PAGE: &str = "ORDER BY at DESC, id DESC LIMIT ?7";
-        // Each half reads one page of its index, where an `OR` would sort all of the caller's events.
-        let half = |column: &str| {
-            format!("SELECT * FROM audit_events INDEXED BY audit_by_{column} WHERE {column} = ?1 AND {WANTED} {PAGE}")
-        };
-        let sql = match caller {
-            Some(_) => format!("SELECT * FROM ({}) UNION SELECT * FROM ({}) {PAGE}", half("caller"), half("owner")),
-            None => format!("SELECT * FROM audit_events WHERE {WANTED} {PAGE}"),
-        };
-        self.all(&sql, params![caller, action, thread, from, before.0, before.1, limit], |row| {
-            Ok(AuditEvent {
-                at: row.get(0)?,
-                id: text(row, 1)?.into(),
-                action: text(row, 2)?.into(),
-                caller: text(row, 3)?.into(),
-                owner: optional_text(row, 4)?,
-                agent: optional_text(row, 5)?,
-                thread: optional_text(row, 6)?,
-                run: optional_text(row, 7)?,
-                details: text(row, 8)?.into(),
-            })
+fn audit(
+    db: &Database,
+    AuditQuery { caller, action, thread, from, before, limit }: &AuditQuery,
+) -> Result<Vec<AuditEvent>> {
+    const WANTED: &str = "(?2 IS NULL OR action = ?2) AND (?3 IS NULL OR thread = ?3)
+                          AND at >= ?4 AND (at, id) < (?5, ?6)";
+    const PAGE: &str = "ORDER BY at DESC, id DESC LIMIT ?7";
+    // Each half reads one page of its index, where an `OR` would sort all of the caller's events.
+    let half = |column: &str| {
+        format!("SELECT * FROM audit_events INDEXED BY audit_by_{column} WHERE {column} = ?1 AND {WANTED} {PAGE}")
+    };
+    let sql = match caller {
+        Some(_) => format!("SELECT * FROM ({}) UNION SELECT * FROM ({}) {PAGE}", half("caller"), half("owner")),
+        None => format!("SELECT * FROM audit_events WHERE {WANTED} {PAGE}"),
+    };
+    db.all(&sql, params![caller, action, thread, from, before.0, before.1, limit], |row| {
+        Ok(AuditEvent {
+            at: row.get(0)?,
+            id: text(row, 1)?.into(),
+            action: text(row, 2)?.into(),
+            caller: text(row, 3)?.into(),
+            owner: optional_text(row, 4)?,
+            agent: optional_text(row, 5)?,
+            thread: optional_text(row, 6)?,
+            run: optional_text(row, 7)?,
+            details: text(row, 8)?.into(),
         })
-    }
+    })
 }
 
 fn read_totals(row: &Row<'_>) -> Result<Totals> {

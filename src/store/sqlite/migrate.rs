@@ -3,6 +3,7 @@
 use rusqlite::params;
 
 use super::database::{Database, text};
+use super::writes;
 use crate::store::format_2::OldThread;
 use crate::store::{HidesTool, Result, SCHEMA_VERSION, StoreError};
 
@@ -47,9 +48,9 @@ fn make_records(db: &Database, hides: &HidesTool<'_>) -> Result<()> {
             params![new.machine, new.status.name(), new.run.as_ref().map(|run| &run.id), number],
         )?;
         if let Some(run) = &new.run {
-            db.add_run(number, run, &agent, None)?;
+            writes::add_run(db, number, run, &agent, None)?;
         }
-        db.write_calls(number, &new.calls)?;
+        writes::write_calls(db, number, &new.calls)?;
     }
     Ok(())
 }

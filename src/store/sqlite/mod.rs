@@ -33,7 +33,7 @@ use self::writer::Purpose;
 use super::HookEvent;
 use super::record::*;
 use super::write::*;
-use super::{Counter, HidesTool, Load, Loaded, Result, Store, Threads, UpstreamCopy};
+use super::{Charge, Counter, HidesTool, Load, Loaded, Result, Store, Threads, UpstreamCopy};
 use crate::clock::{DAY, Millis};
 use crate::telemetry::Latency;
 use crate::thread::{Thread, ThreadSummary};
@@ -73,6 +73,13 @@ impl Sqlite {
             spent: Mutex::new(spent.into_iter().collect()),
             latency,
         })
+    }
+
+    fn note_spent(&self, charge: Charge) {
+        let mut spent = self.spent.lock();
+        for counter in charge.counters {
+            *spent.entry(counter).or_default() += charge.used.tokens();
+        }
     }
 
     /// Ends a lease without a write.
@@ -129,12 +136,12 @@ fn id_and_uuid(thread: &Thread) -> (String, String) {
 #[async_trait]
 impl Threads for Sqlite {
     async fn load(&self, load: Load) -> Result<Option<Loaded>> {
-        self.read(load.parts.operation(), move |db| db.load(&load)).await
+        self.read(load.parts.operation(), move |db| reads::load(db, &load)).await
     }
 
     async fn superseded_among(&self, thread: &Thread, ids: Vec<String>) -> Result<HashSet<String>> {
         let (id, uuid) = id_and_uuid(thread);
-        self.read("read", move |db| db.superseded_among(db.number(&id, &uuid)?, &ids)).await
+        self.read("read", move |db| reads::superseded_among(db, reads::number(db, &id, &uuid)?, &ids)).await
     }
 
     async fn begin(&self, write: Write, lease: Option<Lease>) -> Result<Begun> {
@@ -142,10 +149,11 @@ impl Threads for Sqlite {
         let budgeted: Vec<_> = write.bill.iter().filter(|charge| !charge.counters.is_empty()).cloned().collect();
         // Each layer on the way to the store's thread moves it.
         let (holder, write) = (run_uuid.clone(), Box::new(write));
-        let number = match self.add("begin", write.size(), move |db| db.begin(&write, holder.as_deref())).await? {
-            Ok(number) => number,
-            Err(refusal) => return Ok(refusal),
-        };
+        let number =
+            match self.add("begin", write.size(), move |db| writes::begin(db, &write, holder.as_deref())).await? {
+                Ok(number) => number,
+                Err(refusal) => return Ok(refusal),
+            };
         self.leased.lock().extend(run_uuid.map(|run_uuid| (run_uuid, number)));
         budgeted.into_iter().for_each(|charge| self.note_spent(charge));
         Ok(Begun::Yes)
@@ -154,7 +162,8 @@ impl Threads for Sqlite {
     async fn save(&self, write: Write, run_uuid: &str, ends_lease: bool) -> Result<bool> {
         let Some(number) = self.leased.lock().get(run_uuid).copied() else { return Ok(false) };
         let (holder, write) = (run_uuid.to_owned(), Box::new(write));
-        let saved = self.add("save", write.size(), move |db| db.save(number, &write, &holder, ends_lease)).await;
+        let saved =
+            self.add("save", write.size(), move |db| writes::save(db, number, &write, &holder, ends_lease)).await;
         match saved {
             _ if !ends_lease => {}
             Ok(Some(_)) => drop(self.leased.lock().remove(run_uuid)),
@@ -170,17 +179,17 @@ impl Threads for Sqlite {
     }
 
     async fn threads(&self, query: ThreadQuery) -> Result<Vec<ThreadSummary>> {
-        self.read("list", move |db| db.threads(&query)).await
+        self.read("list", move |db| reads::threads(db, &query)).await
     }
 
     async fn messages(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<StoredMessage>> {
         let (id, uuid) = id_and_uuid(thread);
-        self.read("read", move |db| db.messages(db.number(&id, &uuid)?, query)).await
+        self.read("read", move |db| reads::messages(db, reads::number(db, &id, &uuid)?, query)).await
     }
 
     async fn message_sizes(&self, thread: &Thread, query: MessageQuery) -> Result<Vec<usize>> {
         let (id, uuid) = id_and_uuid(thread);
-        self.read("read", move |db| db.message_sizes(db.number(&id, &uuid)?, query)).await
+        self.read("read", move |db| reads::message_sizes(db, reads::number(db, &id, &uuid)?, query)).await
     }
 
     async fn rename(&self, thread: &Thread, name: Option<String>) -> Result<()> {
@@ -198,28 +207,28 @@ impl Threads for Sqlite {
     async fn begin_deletion(&self, thread: &Thread, events: Vec<HookEvent>) -> Result<bool> {
         let (id, uuid) = id_and_uuid(thread);
         let version = thread.version;
-        self.delete("delete", move |db| db.begin_deletion(&id, &uuid, version, &events)).await
+        self.delete("delete", move |db| writes::begin_deletion(db, &id, &uuid, version, &events)).await
     }
 
     async fn resume_deletion(&self, before: Millis) -> Result<Option<Thread>> {
-        self.delete("sweep", move |db| db.resume_deletion(before)).await
+        self.delete("sweep", move |db| writes::resume_deletion(db, before)).await
     }
 
     async fn finish_deletion(&self, thread: &Thread, copy: Option<UpstreamCopy>) -> Result<()> {
         loop {
             let ((id, uuid), copy) = (id_and_uuid(thread), copy.clone());
-            if self.erase("delete", move |db| db.delete_some_of_thread(&id, &uuid, copy.as_ref())).await? {
+            if self.erase("delete", move |db| deletion::delete_some_of_thread(db, &id, &uuid, copy.as_ref())).await? {
                 return Ok(());
             }
         }
     }
 
     async fn orphans(&self) -> Result<Vec<String>> {
-        self.read("sweep", Database::orphans).await
+        self.read("sweep", reads::orphans).await
     }
 
     async fn stale_threads(&self, before: Millis, limit: u32) -> Result<Vec<String>> {
-        self.read("sweep", move |db| db.stale_threads(before, limit)).await
+        self.read("sweep", move |db| reads::stale_threads(db, before, limit)).await
     }
 }
 
@@ -228,11 +237,11 @@ impl Store for Sqlite {
     async fn tidy(&self, before: Millis) -> Result<()> {
         self.spent.lock().retain(|counter, _| counter.day >= before / DAY);
         loop {
-            let loose = self.read("sweep", move |db| db.loose_files(before)).await?;
+            let loose = self.read("sweep", move |db| deletion::loose_files(db, before)).await?;
             if loose.is_empty() {
                 break;
             }
-            self.erase("sweep", move |db| db.delete_loose_files(&loose)).await?;
+            self.erase("sweep", move |db| deletion::delete_loose_files(db, &loose)).await?;
         }
         let is_durable = self.is_durable();
         self.delete("sweep", move |db| {
@@ -256,7 +265,7 @@ impl Store for Sqlite {
         let _turn = self.checking.lock().await;
         let wanted = self.room_wanted.load(Ordering::Relaxed);
         if wanted > 0 {
-            self.add("ping", wanted, move |db| db.try_room(wanted)).await?;
+            self.add("ping", wanted, move |db| writes::try_room(db, wanted)).await?;
             self.room_wanted.store(0, Ordering::Relaxed);
         }
         Ok(())

@@ -49,7 +49,7 @@ impl Outbox for Sqlite {
 
     async fn drop_events_of(&self, caller: &str) -> Result<()> {
         let (sql, caller) = ("SELECT thread, id, hook FROM hook_events WHERE caller = ?", caller.to_owned());
-        self.drop_events(&self.read("delete", move |db| db.all(sql, [caller], key)).await?).await
+        drop_events(self, &self.read("delete", move |db| db.all(sql, [caller], key)).await?).await
     }
 
     async fn trim_outbox(&self, before: Millis, most: i64) -> Result<(usize, i64)> {
@@ -62,7 +62,7 @@ impl Outbox for Sqlite {
             Ok((excess, db.integer("SELECT count(*) FROM hook_events", [])?.unwrap_or_default()))
         });
         let (excess, count) = finding.await?;
-        self.drop_events(&excess).await?;
+        drop_events(self, &excess).await?;
         Ok((excess.len(), count - excess.len() as i64))
     }
 
@@ -72,27 +72,23 @@ impl Outbox for Sqlite {
     }
 }
 
-impl Sqlite {
-    async fn drop_events(&self, keys: &[Key]) -> Result<()> {
-        for step in keys.chunks(STEP_ROWS as usize).map(<[_]>::to_vec) {
-            let sql = format!("DELETE FROM hook_events WHERE {ONE}");
-            let delete = move |db: &Database| {
-                step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop))
-            };
-            self.delete("sweep", delete).await?;
-        }
-        Ok(())
+async fn drop_events(store: &Sqlite, keys: &[Key]) -> Result<()> {
+    for step in keys.chunks(STEP_ROWS as usize).map(<[_]>::to_vec) {
+        let sql = format!("DELETE FROM hook_events WHERE {ONE}");
+        let delete = move |db: &Database| {
+            step.iter().try_for_each(|key| db.execute(&sql, params![key.0, key.1, key.2]).map(drop))
+        };
+        store.delete("sweep", delete).await?;
     }
+    Ok(())
 }
 
 fn key(row: &Row<'_>) -> Result<Key> {
     Ok((row.get(0)?, row.get(1)?, row.get(2)?))
 }
 
-impl Database {
-    pub(super) fn add_hook_events(&self, number: i64, events: &[HookEvent]) -> Result<()> {
-        let sql = "INSERT INTO hook_events SELECT ?1, ?2, ?3, ?4, ?4, 0, ?5, owner FROM threads WHERE number = ?1
-                   ON CONFLICT DO NOTHING";
-        events.iter().try_for_each(|it| self.execute(sql, params![number, it.id, it.hook, it.at, it.body]).map(drop))
-    }
+pub(super) fn add_hook_events(db: &Database, number: i64, events: &[HookEvent]) -> Result<()> {
+    let sql = "INSERT INTO hook_events SELECT ?1, ?2, ?3, ?4, ?4, 0, ?5, owner FROM threads WHERE number = ?1
+               ON CONFLICT DO NOTHING";
+    events.iter().try_for_each(|it| db.execute(sql, params![number, it.id, it.hook, it.at, it.body]).map(drop))
 }

@@ -2,7 +2,7 @@ use async_trait::async_trait;
 use rusqlite::params;
 
 use super::database::{Database, text};
-use super::{Sqlite, id_and_uuid};
+use super::{Sqlite, id_and_uuid, ledger};
 use crate::store::{Enqueued, Entry, Queue, QueuedRun, Result};
 use crate::thread::Thread;
 
@@ -18,8 +18,8 @@ impl Queue for Sqlite {
     async fn enqueue(&self, thread: &Thread, entry: Entry) -> Result<Enqueued> {
         let ((id, uuid), owner) = (id_and_uuid(thread), thread.owner.clone());
         self.add("queue", entry.run.record.len(), move |db| {
-            let Some(number) = db.number_unless_deleted(&id, &uuid)? else { return Ok(Enqueued::Gone) };
-            if db.is_erased(&owner, entry.asked_at)? {
+            let Some(number) = number_unless_deleted(db, &id, &uuid)? else { return Ok(Enqueued::Gone) };
+            if ledger::is_erased(db, &owner, entry.asked_at)? {
                 return Ok(Enqueued::Gone);
             }
             let sql = "SELECT count(*), coalesce(sum(octet_length(record)), 0), coalesce(max(id = ?2), 0)
@@ -30,7 +30,7 @@ impl Queue for Sqlite {
             if let Some(obstacle) = obstacle.flatten() {
                 return Ok(obstacle);
             }
-            db.add_to_queue(number, &entry.run, Some(db.process))?;
+            add_to_queue(db, number, &entry.run, Some(db.process))?;
             for file in &entry.files {
                 db.execute("INSERT INTO thread_files VALUES (?, ?) ON CONFLICT DO NOTHING", params![number, file])?;
             }
@@ -94,20 +94,18 @@ impl Queue for Sqlite {
     }
 }
 
-impl Database {
-    pub(super) fn number_unless_deleted(&self, id: &str, uuid: &str) -> Result<Option<i64>> {
-        self.integer("SELECT number FROM threads WHERE id = ? AND uuid = ? AND deleting_since IS NULL", [id, uuid])
-    }
+pub(super) fn number_unless_deleted(db: &Database, id: &str, uuid: &str) -> Result<Option<i64>> {
+    db.integer("SELECT number FROM threads WHERE id = ? AND uuid = ? AND deleting_since IS NULL", [id, uuid])
+}
 
-    /// `keeper` is the process that looks after it.
-    pub(super) fn add_to_queue(&self, number: i64, run: &QueuedRun, keeper: Option<i64>) -> Result<()> {
-        let sql = "INSERT INTO queued_runs
-                   SELECT ?1, ?2, coalesce(max(place), 0) + 1, ?3, ?4, ?5 FROM queued_runs WHERE thread = ?1";
-        self.execute(sql, params![number, run.id, run.ends_pause, keeper, run.record]).map(drop)
-    }
+/// `keeper` is the process that looks after it.
+pub(super) fn add_to_queue(db: &Database, number: i64, run: &QueuedRun, keeper: Option<i64>) -> Result<()> {
+    let sql = "INSERT INTO queued_runs
+               SELECT ?1, ?2, coalesce(max(place), 0) + 1, ?3, ?4, ?5 FROM queued_runs WHERE thread = ?1";
+    db.execute(sql, params![number, run.id, run.ends_pause, keeper, run.record]).map(drop)
+}
 
-    /// Returns whether it was there.
-    pub(super) fn dequeue(&self, number: i64, run_id: &str) -> Result<bool> {
-        Ok(self.execute("DELETE FROM queued_runs WHERE thread = ? AND id = ?", params![number, run_id])? > 0)
-    }
+/// Returns whether it was there.
+pub(super) fn dequeue(db: &Database, number: i64, run_id: &str) -> Result<bool> {
+    Ok(db.execute("DELETE FROM queued_runs WHERE thread = ? AND id = ?", params![number, run_id])? > 0)
 }

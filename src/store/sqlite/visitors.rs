@@ -3,7 +3,7 @@ use std::slice;
 use async_trait::async_trait;
 use rusqlite::params;
 
-use super::Sqlite;
+use super::{Sqlite, ledger};
 use crate::clock::Millis;
 use crate::store::ledger::digest_of;
 use crate::store::visitors::{FOR_GOOD, with_details};
@@ -14,10 +14,10 @@ impl Visitors for Sqlite {
     async fn claim_visitor(&self, visitor: &str, event: AuditEvent, asked_at: Millis) -> Result<Claimed> {
         let (visitor, heir) = (visitor.to_owned(), event.caller.clone());
         self.add("claim", 0, move |db| {
-            if db.is_erased(&visitor, FOR_GOOD)? {
+            if ledger::is_erased(db, &visitor, FOR_GOOD)? {
                 return Ok(Claimed::Before);
             }
-            if db.is_erased(&heir, asked_at)? {
+            if ledger::is_erased(db, &heir, asked_at)? {
                 return Ok(Claimed::Erased);
             }
             db.execute("REPLACE INTO erasures VALUES (?, ?)", params![digest_of(&visitor), FOR_GOOD])?;
@@ -25,7 +25,7 @@ impl Visitors for Sqlite {
             let threads = db.execute("UPDATE threads SET owner = ? WHERE owner = ?", [&heir, &visitor])?;
             let files = db.execute("UPDATE files SET caller = ? WHERE caller = ?", [&heir, &visitor])?;
             let event = with_details(&event, &visitor, threads, files);
-            db.record(slice::from_ref(&event))?;
+            ledger::record(db, slice::from_ref(&event))?;
             Ok(Claimed::Now { threads, files, event })
         })
         .await
@@ -33,6 +33,6 @@ impl Visitors for Sqlite {
 
     async fn is_claimed(&self, visitor: &str) -> Result<bool> {
         let visitor = visitor.to_owned();
-        self.read("read", move |db| db.is_erased(&visitor, FOR_GOOD)).await
+        self.read("read", move |db| ledger::is_erased(db, &visitor, FOR_GOOD)).await
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use super::database::Database;
+use super::ledger;
 use super::space::Space;
 use crate::store::{Result, StoreError};
 
@@ -179,7 +180,7 @@ impl OpenFile {
         let adds = job.purpose() == Purpose::Add;
         if !adds {
             // An erasure has to find all that came before it.
-            self.database.write_charges()?;
+            ledger::write_charges(&self.database)?;
         }
         job.run(&self.database).map(|()| adds)
     }
@@ -188,7 +189,7 @@ impl OpenFile {
     fn commit(&self, work: impl FnOnce() -> Result<bool>) -> Result<()> {
         let used = self.database.commit(|| {
             let adds = work()?;
-            self.database.write_charges()?;
+            ledger::write_charges(&self.database)?;
             let used = self.space.used(&self.database)?;
             if used > self.used.get() {
                 self.space.secure(used, adds)?;
