@@ -1,9 +1,10 @@
 //! What the gateway costs, beside nginx relaying the same bytes untouched. Linux only; needs `nginx` and PostgreSQL.
 //!
-//!     cargo bench --bench relay                       every workload
-//!     cargo bench --bench relay -- paced short        some of them
-//!     cargo bench --bench relay -- --peers            with CopilotKit's runtime and pydantic-ai
-//!     cargo bench --bench relay -- --gateway PATH     another build of the gateway
+//!     cargo bench --bench relay                            every workload
+//!     cargo bench --bench relay -- paced short             some of them
+//!     cargo bench --bench relay -- --peers                 with CopilotKit's runtime and pydantic-ai
+//!     cargo bench --bench relay -- --gateway PATH          another build of the gateway
+//!     cargo bench --bench relay -- builds --beside PATH    this build beside another
 
 mod chart;
 mod nginx;
@@ -37,6 +38,9 @@ struct Options {
     /// Also install and measure CopilotKit's runtime (needs npm) and pydantic-ai (needs python3)
     #[arg(long)]
     peers: bool,
+    /// Another build of the gateway, for the workload `builds`
+    #[arg(long, required_if_eq("workloads", "builds"))]
+    beside: Option<PathBuf>,
     /// Where to write the chart
     #[arg(long, default_value = "target/relay.svg")]
     chart: PathBuf,
@@ -46,9 +50,10 @@ struct Options {
 
 fn main() -> Result<()> {
     support::block_on(async {
-        let Options { workloads, runs, scale, peers, chart, binary } = Options::parse();
+        let Options { workloads, runs, scale, peers, beside, chart, binary } = Options::parse();
         let peers = if peers { peers::install()? } else { Vec::new() };
-        let bench = Bench { binary, mock: Mock::start()?, peers, runs: runs.get(), scale };
+        let beside = beside.map(|path| binary.other_build(path));
+        let bench = Bench { binary, beside, mock: Mock::start()?, peers, runs: runs.get(), scale };
 
         let mut rows = Vec::new();
         for workload in if workloads.is_empty() { Workload::value_variants() } else { &workloads } {

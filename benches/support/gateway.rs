@@ -60,6 +60,11 @@ impl Binary {
         Self { workers: self.workers.or(Some(count)), ..self }
     }
 
+    /// With the same options.
+    pub fn other_build(&self, gateway: PathBuf) -> Self {
+        Self { gateway, ..*self }
+    }
+
     pub async fn start(&self, upstream: SocketAddr, settings: Settings<'_>) -> Result<Gateway> {
         self.start_within(None, upstream, settings).await
     }
@@ -71,7 +76,7 @@ impl Binary {
         upstream: SocketAddr,
         Settings { store, toml, env }: Settings<'_>,
     ) -> Result<Gateway> {
-        let (address, admin_address) = (process::free_address()?, process::free_address()?);
+        let [address, admin_address] = process::free_addresses()?;
         let workers = self.workers.map(|count| format!("workers = {count}")).unwrap_or_default();
         let config = format!(
             r#"

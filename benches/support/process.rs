@@ -17,8 +17,14 @@ pub fn folder() -> Result<TempDir> {
     Ok(TempDir::new_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 
+/// Both are held until the end, or the second could be the first again.
+pub fn free_addresses() -> Result<[SocketAddr; 2]> {
+    let (first, second) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+    Ok([first.local_addr()?, second.local_addr()?])
+}
+
 pub fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+    Ok(free_addresses()?[0])
 }
 
 /// Runs a program to its end, and returns what it printed.

@@ -37,6 +37,8 @@ pub enum Workload {
     Burst,
     /// CPU per run, with each store
     Short,
+    /// CPU per paced token and per short run, beside the build that `--beside` names
+    Builds,
     /// Memory per open stream
     Held,
     /// The same with an upstream behind TLS
@@ -95,6 +97,7 @@ impl Workload {
             Self::HeldTls => overhead::held_tls(bench).await,
             Self::Burst => overhead::burst(bench).await,
             Self::Short => overhead::short(bench).await,
+            Self::Builds => overhead::builds(bench).await,
             Self::Held => overhead::held(bench).await,
             Self::Idle => overhead::idle(bench).await,
             Self::FirstToken => overhead::first_token(bench).await,
@@ -122,6 +125,7 @@ impl Workload {
 
 pub struct Bench {
     pub binary: Binary,
+    pub beside: Option<Binary>,
     pub mock: Mock,
     pub peers: Vec<Peer>,
     pub runs: usize,

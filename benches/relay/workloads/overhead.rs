@@ -56,6 +56,14 @@ pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
     cpu_per_run(bench, "Short", short_load(bench), &with_peers(bench, gateways)).await
 }
 
+pub(super) async fn builds(bench: &Bench) -> Result<Vec<Row>> {
+    let Some(other) = &bench.beside else { return Ok(Vec::new()) };
+    let entries = [Server::OtherBuild(other).entry(), Server::gateway(SQLITE).requiring(Ratio(1.0))];
+    let mut rows = cpu_per_token(bench, "Builds, paced", paced_load(bench), &entries).await?;
+    rows.extend(cpu_per_run(bench, "Builds, short", short_load(bench), &entries).await?);
+    Ok(rows)
+}
+
 pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     for store in [MEMORY, SQLITE] {

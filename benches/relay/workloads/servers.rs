@@ -12,7 +12,7 @@ use crate::peers::Peer;
 use crate::report::Requirement;
 use crate::support::check::Wire;
 use crate::support::client::{Client, Endpoint};
-use crate::support::gateway::{CHAT, Gateway, MEMORY, SQLITE, Settings};
+use crate::support::gateway::{Binary, CHAT, Gateway, MEMORY, SQLITE, Settings};
 use crate::support::load::Load;
 use crate::support::postgres::Postgres;
 use crate::support::process::{Process, cpu_time};
@@ -86,6 +86,7 @@ pub(super) enum Server<'a> {
         count_database: bool,
     },
     Peer(&'a Peer),
+    OtherBuild(&'a Binary),
 }
 
 impl Server<'_> {
@@ -107,6 +108,7 @@ impl Server<'_> {
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
             Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
             Self::Peer(peer) => peer.name.to_owned(),
+            Self::OtherBuild(_) => "the other build".to_owned(),
         };
         Entry(name, self, requirement)
     }
@@ -127,6 +129,12 @@ impl Server<'_> {
             Self::Gateway { store, agent } => {
                 let gateway = bench.binary.start(bench.mock.address, Settings { store, ..Settings::default() }).await?;
                 let endpoint = gateway.endpoint(agent);
+                running.add(gateway.process, [endpoint]);
+            }
+            Self::OtherBuild(binary) => {
+                let gateway =
+                    binary.start(bench.mock.address, Settings { store: SQLITE, ..Settings::default() }).await?;
+                let endpoint = gateway.endpoint(CHAT);
                 running.add(gateway.process, [endpoint]);
             }
             Self::NginxToTls => {
