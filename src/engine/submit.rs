@@ -52,10 +52,10 @@ pub fn purpose_of(agent: &Agent, input: &RunInput) -> Purpose {
 }
 
 /// Admits a run and returns its caller's stream, with the headers that report on the caller's limits.
-pub async fn submit(context: RunContext, dialect: Dialect) -> Result<(Subscriber, HeaderMap), Refusal> {
+pub async fn submit(context: Box<RunContext>, dialect: Dialect) -> Result<(Subscriber, HeaderMap), Refusal> {
     let (reply, replied) = oneshot::channel();
     let (live, memory, is_detached) = (Arc::clone(&context.engine.live), context.memory.clone(), context.is_detached);
-    let (tasks, context) = (live.runs.tasks.clone(), Box::new(context));
+    let tasks = live.runs.tasks.clone();
     // Admission is on the run's task too: a caller that hangs up must not abandon it with the lease half taken.
     let work = async move {
         let (admitted, headers) = match Box::pin(admit(context)).await {

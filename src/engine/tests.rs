@@ -131,7 +131,7 @@ impl Rig {
     }
 
     async fn start(&self, text: &str) -> Subscriber {
-        submit(self.request(text), Dialect::new(Contract::V1, true)).await.unwrap().0
+        submit(self.request(text).into(), Dialect::new(Contract::V1, true)).await.unwrap().0
     }
 
     async fn stored(&self) -> Vec<String> {

@@ -83,7 +83,7 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
         span: context.gateway.tracer.start_run(&context.head.headers),
         memory: context.memory.clone(),
     };
-    let mut run = RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin);
+    let mut run = Box::new(RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin));
     run.busy = busy;
     run.is_a_branch = context.query().flag("branch")?;
     run.runs_for_state = mode == Mode::CopilotKit;

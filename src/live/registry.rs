@@ -1,9 +1,10 @@
 //! The runs that readers and other replicas can find.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 

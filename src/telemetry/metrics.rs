@@ -137,8 +137,11 @@ impl Metrics {
         let agent = [("agent", run.agent.to_owned())];
         self.runs.get_or_create(&(agent.clone(), ending_labels(run.ending))).inc();
         self.record_tokens(run);
-        self.repairs.get_or_create(&agent).inc_by(run.repairs);
-        self.retries.get_or_create(&agent).inc_by(run.retries);
+        for (family, count) in [(&self.repairs, run.repairs), (&self.retries, run.retries)] {
+            if count > 0 {
+                family.get_or_create(&agent).inc_by(count);
+            }
+        }
         if let Some(wait) = run.first_token {
             self.first_token.get_or_create(&agent).observe(wait.as_secs_f64());
         }

@@ -24,7 +24,7 @@ use crate::memory::Reservation;
 #[derive(Clone)]
 pub struct Link {
     pub(super) client: Client,
-    pub(super) headers: HeaderMap,
+    pub(super) headers: Arc<HeaderMap>,
     pub(super) credentials: Option<Credentials>,
     pub(super) frame_limit: usize,
     pub(super) memory: Reservation,
@@ -40,7 +40,7 @@ impl Link {
     pub fn for_input(&self, repeatable: bool) -> Self {
         Self {
             client: self.client.fork(repeatable),
-            headers: self.headers.clone(),
+            headers: Arc::clone(&self.headers),
             credentials: self.credentials.clone(),
             frame_limit: self.frame_limit,
             memory: self.memory.clone(),
@@ -61,7 +61,7 @@ impl Link {
     /// For a host that keeps a session for each thread. `uuid` is the stored thread's, which no request can choose.
     pub fn on_thread(mut self, uuid: &str) -> Self {
         if agentcore::is_runtime(&self.client.endpoint.url) {
-            agentcore::set_session(&mut self.headers, uuid);
+            agentcore::set_session(Arc::make_mut(&mut self.headers), uuid);
         }
         self
     }
@@ -133,11 +133,11 @@ impl Link {
 
     /// Sends `request` to the very address that it names, and leaves the status to the caller.
     pub async fn send_for_any_status(&self, request: Request) -> Result<Response, UpstreamError> {
-        self.execute(&mut request.headers(self.headers.clone())).await
+        self.execute(&mut request.headers(HeaderMap::clone(&self.headers))).await
     }
 
     async fn exchange(&self, request: Request) -> Result<Response, UpstreamError> {
-        let mut request = request.headers(self.headers.clone());
+        let mut request = request.headers(HeaderMap::clone(&self.headers));
         if let Some(observer) = &self.observer {
             observer("request", &request.describe());
         }

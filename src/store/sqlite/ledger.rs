@@ -23,7 +23,7 @@ impl Ledger for Sqlite {
         let spent = self.spent.lock();
         Ok(counters
             .iter()
-            .map(|counter| spent.get(counter).map_or(0, |&tokens| tokens.max(0).unsigned_abs()))
+            .map(|counter| spent.get(*counter).map_or(0, |&tokens| tokens.max(0).unsigned_abs()))
             .collect())
     }
 

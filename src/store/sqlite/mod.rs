@@ -19,11 +19,12 @@ mod visitors;
 mod writer;
 mod writes;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use rusqlite::params;
 

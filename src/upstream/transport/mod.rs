@@ -64,7 +64,7 @@ impl Transport {
         };
         Ok(Link {
             client,
-            headers,
+            headers: Arc::new(headers),
             credentials: None,
             frame_limit: self.settings.frame_limit,
             memory: Default::default(),

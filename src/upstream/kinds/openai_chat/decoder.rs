@@ -64,7 +64,11 @@ impl ChatDecoder {
         }
         self.finish = match &*choice.finish_reason {
             "length" | "model_length" | "max_tokens" => Some(Ending::TokenLimit),
-            word if let Some(reason) = failure::in_finish_reason(word) => Some(Ending::Failed(reason)),
+            word if !is_usual(&word)
+                && let Some(reason) = failure::in_finish_reason(word) =>
+            {
+                Some(Ending::Failed(reason))
+            }
             reason if is_filter(reason) && !self.refused => Some(Ending::Failed(Reason::ContentFilter)),
             _ => self.finish.take().or(Some(Ending::Success)),
         };
