@@ -10,7 +10,7 @@ use crate::agui::{Message, State, Usage, json};
 use crate::clock::DAY;
 use crate::config::CacheWrites;
 use crate::store::Charge;
-use crate::thread::{Calls, Phase, Purpose, Receipt, RunRecord, Step, Totals, TurnRecord, next};
+use crate::thread::{CallStatus, Calls, Phase, Purpose, Receipt, RunRecord, Step, Totals, TurnRecord, next};
 use crate::upstream::{BYTES_PER_TOKEN, Traffic, tokens_of_file};
 
 /// Brings the turn's record up to date. A stream that is cut rarely reports usage, so a turn that is not complete is
@@ -66,7 +66,8 @@ pub(super) fn assumed<'m>(
     messages: impl Iterator<Item = &'m Message>,
     state: Option<&State>,
 ) -> Totals {
-    if !run.turn.used.is_zero() || next(run, calls, context.agent.max_turns) != Step::Ask {
+    let is_at_tools = calls.iter().any(|call| call.status == CallStatus::Started);
+    if is_at_tools || !run.turn.used.is_zero() || next(run, calls, context.agent.max_turns) != Step::Ask {
         return Totals::default();
     }
     let tokens = tokens_of_input(context, messages, state) as i64;

@@ -1,6 +1,7 @@
 //! A run's hold on its thread: the records, and the commits that store them.
 //! However the claim is dropped, a panic included, the thread is freed and the stream ends.
 
+use std::collections::HashMap;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -71,10 +72,12 @@ impl Claim {
     pub(super) fn new(
         context: &RunContext,
         thread: Thread,
-        run: RunRecord,
+        mut run: RunRecord,
         turn: TurnInput,
         saved: Saved,
     ) -> Box<Self> {
+        // Such as a call that a crash has cut off.
+        run.note_calls(&thread.machine.calls, saved.calls(), &HashMap::new());
         Box::new(Self {
             is_turn_inherited: !run.earlier_uuids.is_empty(),
             is_recoverable: run.recovery.is_some(),

@@ -169,15 +169,15 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
 
     let mut saved = Saved::new(state.clone(), thread.machine.calls.clone());
     let mut unfinished = messages.split_off(whole_messages.min(messages.len()));
+    let rejoins = context.agent.upstream.abilities.rejoins;
+    if !rejoins && run.turn.used.is_zero() && run.recovery.as_ref().is_some_and(|it| !it.is_handed_over) {
+        run.turn.used = assumed(&context, (&run, &thread.machine.calls), messages.iter(), state.as_ref());
+    }
     let results = thread.machine.calls.close_cut_off(&messages, |_| true);
     let removed = if results.is_empty() { Vec::new() } else { std::mem::take(&mut unfinished) };
     saved.inherit(unfinished);
     let append = results.iter().map(Into::into).collect();
     messages.extend(results);
-    let rejoins = context.agent.upstream.abilities.rejoins;
-    if !rejoins && run.turn.used.is_zero() && run.recovery.as_ref().is_some_and(|it| !it.is_handed_over) {
-        run.turn.used = assumed(&context, (&run, &thread.machine.calls), messages.iter(), state.as_ref());
-    }
     run.take_over(rejoins, messages.len());
 
     let answered: HashSet<&str> = messages.iter().filter_map(|message| message.tool_call_id.as_deref()).collect();

@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
+use crate::combinations::fixtures::Site;
 use crate::combinations::fixtures::requests::offering;
 use crate::support::{eventually, input, say, tokens, tool_result, user, with};
 use crate::tools::shop::{Shop, answering, rule, yes};
@@ -160,6 +161,32 @@ async fn after_a_crash_in_mid_call_the_result_is_unknown_and_the_tool_does_not_r
         let said = shop.model.last().said();
         assert!(said[2].starts_with("tool: ") && said[2].contains("unknown"), "{said:?}");
         assert_eq!(shop.calls(), ["slow_pay {}"]);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_a_crash_cuts_off_is_on_record_as_unknown_and_costs_no_turn() {
+    for (path, is_taken_over) in [("/v1/ag-ui?detach=true", true), ("/v1/ag-ui", false)] {
+        let shop = Shop::start().await;
+        let mut site = Site::start(&shop.config("recover = true")).await;
+        let paused = site.alice().run(&say("t", "slow_pay {}")).await;
+        let tokens = async |site: &Site| site.usage("agent").await[0]["inputTokens"].clone();
+        let before = tokens(&site).await;
+        let _reader = site.alice().open(path, &answering("t", &paused, &[yes()])).await;
+        eventually("the call has begun", async || shop.calls().len() == 1).await;
+        assert_eq!(tokens(&site).await, before);
+        site.crash().await;
+        site.thread_at_rest("t").await;
+        if !is_taken_over {
+            site.alice().run(&say("t", "well?")).await;
+        }
+
+        let run = &site.alice().get("/v1/threads/t/runs").await.json["runs"][0];
+        assert_eq!((&run["calls"][0]["outcome"], run["turns"].as_array().unwrap().len()), (&json!("unknown"), 1));
+        site.runs_have_ended().await;
+        let series =
+            r#"agui_tool_calls_total{agent="chat",executor="mcp",server="shop",tool="slow_pay",outcome="unknown"}"#;
+        assert_eq!(site.replicas[0].metric(series).await, 1.0);
     }
 }
 
