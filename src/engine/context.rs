@@ -42,6 +42,8 @@ pub struct RunContext {
     pub(super) fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
     /// The caller's own token or headers are among them, or go to an MCP server. Those are never stored.
     pub(super) relays_request: bool,
+    /// All of the request's, kept until the run begins if some are relayed.
+    pub(super) sent_headers: Option<Box<HeaderMap>>,
     pub(super) is_detached: bool,
     pub busy: Busy,
     /// Present once the run has left its thread's queue.
@@ -88,59 +90,85 @@ impl RunContext {
     ) -> Self {
         let Origin { principal, headers: sent, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
             origin;
-        let principal = &principal.for_new_thread();
+        let principal = principal.for_new_thread();
         span.describe(&input, &principal.caller.owner, agent.upstream.adapter.model().map(|model| model.name.as_str()));
-        let headers_for = |agent: &Agent| {
-            let mut headers = agent.upstream_headers(principal, sent);
-            span.inject(&mut headers);
-            headers
-        };
-        let fallbacks = config.fallbacks_of(&agent).into_iter();
-        let fallbacks: Vec<_> = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
-        let has_guards = !agent.guards.is_empty() || fallbacks.iter().any(|(agent, _)| !agent.guards.is_empty());
-        let subject = || Subject {
-            caller: principal.caller.owner.clone(),
-            agent: agent.id.clone(),
-            thread: input.thread_id.clone(),
-            request_id: request_id.clone(),
-        };
-        let wants_recovery = agent.recover && is_detached && purpose == Purpose::Chat && engine.store.is_durable();
         let mut context = Self {
             engine: Arc::clone(engine),
-            principal: principal.clone(),
-            account: limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id))),
-            tool_user: agent.tools.user(principal, sent, &engine.mcp, &memory),
-            checks: has_guards.then(|| Checks::new(&agent.guards, subject())),
-            headers: headers_for(&agent),
+            account: None,
+            tool_user: None,
+            checks: None,
+            headers: HeaderMap::new(),
+            fallbacks: Vec::new(),
+            relays_request: false,
+            sent_headers: None,
+            recovery: None,
             received: Instant::now(),
             runs_for_state: false,
             is_a_branch: false,
-            relays_request: false,
             busy: agent.busy,
             queued: None,
-            limited_as,
-            recovery: None,
             warnings: Warnings::default(),
             hints: Mutex::default(),
             config,
             agent,
             purpose,
+            principal,
+            limited_as,
             input,
             request_id,
-            fallbacks,
             is_detached,
             span,
             asked_at,
             memory,
         };
-        context.relays_request = context.relays_any_of(principal, sent);
-        if wants_recovery && context.relays_request {
-            let case = "a run cannot be taken over, since the caller's own token or headers go upstream";
-            context.hint(case, "identity.mode = \"mint\" and no forward_headers");
-        } else if wants_recovery {
-            context.recovery = Some(Box::new(context.who_asks()));
-        }
+        context.apply_config(sent);
         context
+    }
+
+    /// For a run that has yet to begin. False if `config` no longer has its agent.
+    pub(super) fn reconfigure(&mut self, config: Arc<Config>) -> bool {
+        if Arc::ptr_eq(&config, &self.config) {
+            return true;
+        }
+        let Some(agent) = config.agent(Some(&self.agent.id)).cloned() else { return false };
+        (self.config, self.agent) = (config, agent);
+        let sent = self.sent_headers.take().unwrap_or_default();
+        self.apply_config(&sent);
+        true
+    }
+
+    /// Sets all that follows from the configuration.
+    fn apply_config(&mut self, sent: &HeaderMap) {
+        let (engine, config, agent, principal) = (&self.engine, &self.config, &self.agent, &self.principal);
+        let headers_for = |agent: &Agent| {
+            let mut headers = agent.upstream_headers(principal, sent);
+            self.span.inject(&mut headers);
+            headers
+        };
+        let fallbacks = config.fallbacks_of(agent).into_iter();
+        let fallbacks: Vec<_> = fallbacks.map(|fallback| (Arc::clone(fallback), headers_for(fallback))).collect();
+        let has_guards = !agent.guards.is_empty() || fallbacks.iter().any(|(agent, _)| !agent.guards.is_empty());
+        let subject = || Subject {
+            caller: principal.caller.owner.clone(),
+            agent: agent.id.clone(),
+            thread: self.input.thread_id.clone(),
+            request_id: self.request_id.clone(),
+        };
+        self.checks = has_guards.then(|| Checks::new(&agent.guards, subject()));
+        self.account = self.limited_as.clone().map(|name| config.account(principal, name, Some(&agent.id)));
+        self.tool_user = agent.tools.user(principal, sent, &engine.mcp, &self.memory);
+        self.headers = headers_for(agent);
+        self.fallbacks = fallbacks;
+        self.relays_request = self.relays_any_of(principal, sent);
+        self.sent_headers = self.relays_request.then(|| Box::new(sent.clone()));
+
+        let wants_recovery =
+            agent.recover && self.is_detached && self.purpose == Purpose::Chat && engine.store.is_durable();
+        self.recovery = (wants_recovery && !self.relays_request).then(|| Box::new(self.who_asks()));
+        if wants_recovery && self.relays_request {
+            let case = "a run cannot be taken over, since the caller's own token or headers go upstream";
+            self.hint(case, "identity.mode = \"mint\" and no forward_headers");
+        }
     }
 
     /// What it takes to act for the caller when the request is gone.
@@ -169,6 +197,11 @@ impl RunContext {
         if self.agent.recovers_queued && !self.relays_request && self.engine.store.is_durable() {
             self.recovery = Some(Box::new(self.who_asks()));
         }
+    }
+
+    /// Stands for the guards that input has to pass, if there are any.
+    pub(super) fn input_guards(&self) -> Option<String> {
+        self.checks.as_ref().map(|checks| checks.input_digest())
     }
 
     /// Until its thread is known, a run has the name that the caller would have in a new one.

@@ -62,7 +62,7 @@ pub(super) fn first_commit(
     let is_newly_adopted = thread.is_newly_adopted();
     let saved = Saved::new(state.clone(), std::mem::replace(&mut thread.machine, machine).calls);
 
-    thread.machine.note_guards(context.checks.as_ref().map(|checks| checks.input_digest()), messages.is_empty());
+    thread.machine.note_guards(context.input_guards(), messages.is_empty());
     calls::take_answers(&mut thread.machine.calls, &turn.take_gateways_answers(), &context.principal.caller.owner);
     hide_by_rules(context, &mut thread.machine.calls, &messages);
     let mut run = RunRecord::new(&context.run_ids(), Purpose::Chat);

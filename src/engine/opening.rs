@@ -79,6 +79,7 @@ impl RunLimits {
 pub(super) fn open(mut context: Box<RunContext>, mut claim: Box<Claim>, found: Found, permit: Permit) -> Box<Opened> {
     let Found { messages, superseded, state, view, is_newly_adopted, screened, only_for_sending } = found;
     context.act_in(&claim.thread);
+    context.sent_headers = None;
     let machine = &claim.thread.machine;
     screened.warn(&context.warnings);
     omissions::note_ignored_input(&context, messages.iter().chain(machine.waiting()), &superseded);

@@ -32,6 +32,11 @@ impl Screened {
         self.is_masked || !self.left_out.is_empty()
     }
 
+    pub(super) fn add(&mut self, more: Self) {
+        self.is_masked |= more.is_masked;
+        self.left_out.extend(more.left_out);
+    }
+
     pub(super) fn warn(&self, warnings: &Warnings) {
         if self.is_masked {
             warnings.add(WarningCode::InputMasked, None);

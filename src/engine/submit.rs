@@ -259,7 +259,7 @@ async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusa
 }
 
 /// A state that is not an object would replace the stored one, hidden keys and all.
-fn take_out_hidden_keys(state: Option<&mut State>, hidden: &[String]) -> Result<(), InvalidInput> {
+pub(super) fn take_out_hidden_keys(state: Option<&mut State>, hidden: &[String]) -> Result<(), InvalidInput> {
     if hidden.is_empty() {
         return Ok(());
     }

@@ -42,7 +42,7 @@ pub struct Live {
     followed: Shared<Feed>,
     snapshots: Shared<Snapshots>,
     store: Arc<dyn Store>,
-    config: Arc<ArcSwap<Config>>,
+    pub config: Arc<ArcSwap<Config>>,
     open_streams: Gauge,
     draining: AtomicBool,
 }

@@ -29,6 +29,9 @@ pub enum Work {
         state: Option<String>,
         /// The caller's own token or headers go upstream, and only the process that took the request has them.
         needs_request: bool,
+        /// Stands for the guards that the request has passed.
+        #[serde(default)]
+        guarded_by: Option<String>,
     },
     Ruling {
         approval: String,

@@ -51,6 +51,7 @@ pub(in crate::engine) async fn enter(
         held: input.messages.iter().map(|message| (message.id.clone(), message.role)).collect(),
         state: input.state.as_ref().map(|state| state.text().to_owned()),
         needs_request: context.relays_request,
+        guarded_by: context.input_guards(),
     };
     let record = QueuedRecord { request_id: context.request_id.clone(), recovery: context.as_recovery(), work };
     let thread_size: usize = stored.weights.iter().map(|weight| weight.text).sum();

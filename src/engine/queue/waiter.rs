@@ -1,5 +1,6 @@
 //! Looks after one queued run: waits for its turn, and then claims the thread and enters the loop like any other run.
 
+use std::mem::swap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +12,15 @@ use crate::config::Busy;
 use crate::engine::claim::{Claim, Notes};
 use crate::engine::drive::drive;
 use crate::engine::opening::{Found, open};
-use crate::engine::screening::Screened;
+use crate::engine::screening::{Screened, screen_request};
 use crate::engine::stored_answer::answer_from_store;
-use crate::engine::submit::{claim_thread, load_conversation};
+use crate::engine::submit::{claim_thread, load_conversation, take_out_hidden_keys};
 use crate::engine::{RunContext, referrals};
 use crate::live::{self, Counted, Feed, Watcher};
+use crate::policy::guard::Blocked;
 use crate::policy::quota::{Demand, Permit};
 use crate::refusal::{Cause, Refusal};
+use crate::store::Conversation;
 use crate::thread::{Plan, Queued, Thread, Work, plan_queued, plan_ruling};
 
 /// For what changes no thread, such as the end of a lease or of a limit. Each look also keeps the run's place.
@@ -142,10 +145,18 @@ impl Waiter {
     }
 
     async fn begin(&mut self, version: i64) -> Result<Turn, Refusal> {
+        // The wait may have been long, and a key or a rule may have changed.
+        if !self.context.reconfigure(self.context.engine.live.config.load_full()) {
+            return Ok(Turn::Leave);
+        }
         let permit = take_permit(&self.context).await?;
         let mut stored = load_conversation(&self.context).await?;
         if stored.thread.uuid != self.thread.uuid || stored.thread.version != version {
             return Ok(Turn::NotYet);
+        }
+        if self.vet_again(&stored).await.is_err() {
+            self.context.engine.store.drop_queued(&self.thread, Some(&self.context.input.run_id)).await?;
+            return Ok(self.ending_as(Ending::Failed(Reason::Blocked)));
         }
         let context = &mut self.context;
         stored.thread.machine.go_to(&context.agent.backend);
@@ -171,6 +182,23 @@ impl Waiter {
         };
         let claimed = claim_thread(context, stored, *plan, notes).await?;
         Ok(claimed.map_or(Turn::NotYet, |(claim, found)| Turn::Claimed(Box::new((claim, found, permit)))))
+    }
+
+    /// Applies the guards and the hidden keys that the agent has gained since the request came.
+    async fn vet_again(&mut self, stored: &Conversation) -> Result<(), Blocked> {
+        let Self { context, work: Work::Messages { new, guarded_by, .. }, screened, .. } = self else { return Ok(()) };
+        if take_out_hidden_keys(context.input.state.as_mut(), &context.agent.hidden_state_keys).is_err() {
+            context.input.state = None;
+        }
+        let guards = context.input_guards();
+        let Some(checks) = context.checks.clone().filter(|_| guards != *guarded_by) else { return Ok(()) };
+        // The rest of the page's messages are only compared with the thread's.
+        swap(&mut context.input.messages, new);
+        let changes = screen_request(context, &checks, stored).await;
+        swap(&mut context.input.messages, new);
+        screened.add(changes?);
+        *guarded_by = guards;
+        Ok(())
     }
 
     fn reason_to_stop(&self, turn: &Turn) -> Option<Reason> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::combinations::fixtures::requests::{DETACHED, offering};
 use crate::combinations::fixtures::{Site, Store};
 use crate::support::*;
-use crate::tools::shop::{Shop, answering, yes};
+use crate::tools::shop::{Shop, answering, rule, yes};
 
 const RUN: &str = "/v1/ag-ui";
 
@@ -134,6 +134,59 @@ async fn a_pause_holds_the_queue() {
     assert_eq!(site.alice().thread("t").await["queuedRunIds"].as_array().unwrap().len(), 1);
     assert!(site.alice().run(&answering("t", &paused, &[yes()])).await.text().contains("did pay"));
     assert_eq!(second.finish().await.text(), "re: two");
+}
+
+#[tokio::test]
+async fn a_queued_run_begins_with_the_settings_of_that_moment() {
+    let shop = Shop::start().await;
+    let config = |key: &str| {
+        shop.config(&format!("busy = 'queue'\nforward_headers = ['x-tenant']\nheaders = {{ x-key = '{key}' }}"))
+    };
+    let site = Site::start(&config("old")).await;
+    let alice = site.alice().with_header("x-tenant", "hers");
+    let first = alice.open(RUN, &say("t", "slow_look {}")).await;
+    eventually("the tool runs", async || shop.calls().len() == 1).await;
+    let second = alice.open(RUN, &say("t", "look {}")).await;
+    site.reload(&(config("new") + &rule("look", "action = 'deny'"))).await;
+    shop.gate.open();
+    assert!(first.finish().await.text().contains("did slow_look"));
+    assert_eq!((second.finish().await.ending(), shop.calls().len()), ("success", 1));
+    let asked = shop.model.last();
+    assert_eq!((asked.header("x-key"), asked.header("x-tenant")), (Some("new"), Some("hers")));
+}
+
+#[tokio::test]
+async fn a_queued_message_meets_the_guards_that_came_while_it_waited() {
+    let keys = "busy = 'queue'\n";
+    let guards = "guards = ['mask', 'block']\n[guards.mask]\npatterns = ['card-\\d+']\n\
+                  [guards.block]\npatterns = ['forbidden']\naction = 'block'\n";
+    let (site, model, gate) = echoing(Store::Sqlite, keys).await;
+    let _first = site.alice().open(RUN, &waiting()).await;
+    model.has_seen(1).await;
+    let blocked = site.alice().open(RUN, &say("t", "forbidden")).await;
+    let masked = site.alice().open(RUN, &say("t", "my card-4242")).await;
+    site.reload(&(chat::agent(&model) + keys + guards)).await;
+    gate.open();
+    assert_eq!(blocked.finish().await.ending(), "blocked");
+    assert!(masked.finish().await.text().starts_with("re: my "));
+    assert_eq!((site.rows_with(&["forbidden", "card-4242"]).await, model.seen().len()), (Vec::new(), 2));
+}
+
+#[tokio::test]
+async fn a_queued_run_waits_for_an_agent_that_has_been_removed() {
+    let (model, gate) = chat::echo().await;
+    let both = chat::agent(&model) + &chat::agent(&model).replace("agents.chat", "agents.other");
+    let (site, run) = (Site::start(&both).await, "/v1/ag-ui/other?busy=queue");
+    let first = site.alice().open(run, &waiting()).await;
+    model.has_seen(1).await;
+    let _second = site.alice().open(run, &say("t", "two")).await;
+    site.reload(&chat::agent(&model)).await;
+    gate.open();
+    first.finish().await;
+    eventually("the run is let go", async || site.replicas[0].metric("agui_queued_runs").await == 0.0).await;
+    assert_eq!(model.seen().len(), 1);
+    site.reload(&both).await;
+    assert!(contents(&site.worked_off("t").await).ends_with(&["two", "re: two"]));
 }
 
 #[tokio::test]
