@@ -76,7 +76,7 @@ impl Claim {
         turn: TurnInput,
         saved: Saved,
     ) -> Box<Self> {
-        // Such as a call that a crash has cut off.
+        // The first commit can settle calls too, such as one that a crash has cut off.
         run.note_calls(&thread.machine.calls, saved.calls(), &HashMap::new());
         Box::new(Self {
             is_turn_inherited: !run.earlier_uuids.is_empty(),
