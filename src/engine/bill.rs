@@ -85,7 +85,7 @@ pub(super) fn tokens_of_input<'m>(
     let instructions = model.and_then(|model| model.instructions.as_ref()).map_or(0, String::len);
     let state = state.filter(|_| model.is_none_or(|model| model.send_state)).map_or(0, |state| state.text().len());
     let besides = json::size(&(&context.input.tools, &context.agent.remote_tools, &context.input.context));
-    tokens_of(messages) + (instructions + state + besides).div_ceil(BYTES_PER_TOKEN)
+    tokens_of(messages) + (instructions + state + besides + context.agent.tools.listed_size()).div_ceil(BYTES_PER_TOKEN)
 }
 
 fn tokens_of<'m>(messages: impl Iterator<Item = &'m Message>) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use parking_lot::Mutex;
 
 use super::Engine;
@@ -42,8 +42,8 @@ pub struct RunContext {
     pub(super) fallbacks: Vec<(Arc<Agent>, HeaderMap)>,
     /// The caller's own token or headers are among them, or go to an MCP server. Those are never stored.
     pub(super) relays_request: bool,
-    /// All of the request's, kept until the run begins if some are relayed.
-    pub(super) sent_headers: Option<Box<HeaderMap>>,
+    /// All of the request's, kept until the run begins, since a reload may have others go upstream.
+    pub(super) sent_headers: Option<Arc<HeaderMap>>,
     pub(super) is_detached: bool,
     pub busy: Busy,
     /// Present once the run has left its thread's queue.
@@ -68,7 +68,7 @@ pub struct RunContext {
 pub struct Origin<'a> {
     pub principal: &'a Principal,
     /// Those that the caller sent, of which the operator may let some go upstream.
-    pub headers: &'a HeaderMap,
+    pub headers: Arc<HeaderMap>,
     /// The name that limits know the caller by; `None` on a path that is exempt.
     pub limited_as: Option<String>,
     pub purpose: Purpose,
@@ -88,7 +88,7 @@ impl RunContext {
         input: RunInput,
         origin: Origin<'_>,
     ) -> Self {
-        let Origin { principal, headers: sent, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
+        let Origin { principal, headers, limited_as, purpose, is_detached, request_id, asked_at, span, memory } =
             origin;
         let principal = principal.for_new_thread();
         span.describe(&input, &principal.caller.owner, agent.upstream.adapter.model().map(|model| model.name.as_str()));
@@ -100,7 +100,7 @@ impl RunContext {
             headers: HeaderMap::new(),
             fallbacks: Vec::new(),
             relays_request: false,
-            sent_headers: None,
+            sent_headers: Some(headers),
             recovery: None,
             received: Instant::now(),
             runs_for_state: false,
@@ -121,7 +121,7 @@ impl RunContext {
             asked_at,
             memory,
         };
-        context.apply_config(sent);
+        context.apply_config();
         context
     }
 
@@ -132,13 +132,13 @@ impl RunContext {
         }
         let Some(agent) = config.agent(Some(&self.agent.id)).cloned() else { return false };
         (self.config, self.agent) = (config, agent);
-        let sent = self.sent_headers.take().unwrap_or_default();
-        self.apply_config(&sent);
+        self.apply_config();
         true
     }
 
     /// Sets all that follows from the configuration.
-    fn apply_config(&mut self, sent: &HeaderMap) {
+    fn apply_config(&mut self) {
+        let sent = &*self.sent_headers.clone().unwrap_or_default();
         let (engine, config, agent, principal) = (&self.engine, &self.config, &self.agent, &self.principal);
         let headers_for = |agent: &Agent| {
             let mut headers = agent.upstream_headers(principal, sent);
@@ -159,8 +159,7 @@ impl RunContext {
         self.tool_user = agent.tools.user(principal, sent, &engine.mcp, &self.memory);
         self.headers = headers_for(agent);
         self.fallbacks = fallbacks;
-        self.relays_request = self.relays_any_of(principal, sent);
-        self.sent_headers = self.relays_request.then(|| Box::new(sent.clone()));
+        self.relays_request = self.relays(principal.token.is_some(), |name| sent.contains_key(name));
 
         let wants_recovery =
             agent.recover && self.is_detached && self.purpose == Purpose::Chat && engine.store.is_durable();
@@ -224,10 +223,11 @@ impl RunContext {
             || self.agent.upstream.per_caller.has_identity()
     }
 
-    fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
-        let mut agents = self.fallbacks.iter().map(|(agent, _)| agent).chain([&self.agent]);
-        agents.any(|agent| agent.upstream.per_caller.relays_any_of(principal, sent))
-            || self.agent.tools.per_caller().any(|per_caller| per_caller.relays_any_of(principal, sent))
+    /// Whether the caller's own token or headers go to an upstream or an MCP server, of a request that has these.
+    pub(super) fn relays(&self, has_token: bool, has_header: impl Fn(&HeaderName) -> bool) -> bool {
+        let agents = self.fallbacks.iter().map(|(agent, _)| agent).chain([&self.agent]);
+        let mut services = agents.map(|agent| &agent.upstream.per_caller).chain(self.agent.tools.per_caller());
+        services.any(|per_caller| per_caller.relays_any_of(has_token, &has_header))
     }
 
     pub(super) fn store(&self) -> Metered<'_> {

@@ -21,6 +21,7 @@ mod memory;
 mod omissions;
 mod opening;
 mod output;
+mod permits;
 mod pump;
 mod queue;
 mod referrals;

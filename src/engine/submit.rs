@@ -15,15 +15,15 @@ use super::queue::{self, Waiter};
 use super::referrals;
 use super::screening::{self, Screened};
 use super::stored_answer::answer_from_store;
-use super::{RunContext, app_request, approvals, bill, media, resent_media, set_aside, state, suggestion};
+use super::{RunContext, app_request, approvals, media, permits, resent_media, set_aside, state, suggestion};
 use crate::agui::{Dialect, InvalidInput, Message, Reason, Role, RunInput, State, command_answers};
-use crate::config::{Agent, Busy};
+use crate::config::Agent;
 use crate::lifecycle::adoption::{Adoption, AdoptionError, adopts_on_first_touch};
 use crate::lifecycle::announce;
 use crate::live::{self, Feed, Start, Subscriber};
 use crate::memory::off_worker_when_large;
 use crate::policy::guard::{Checks, Direction};
-use crate::policy::quota::{Account, Demand, Permit};
+use crate::policy::quota::Permit;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Begun, Conversation, Load, Parts, Write};
 use crate::thread::{
@@ -84,7 +84,7 @@ pub(super) async fn admit(mut context: Box<RunContext>) -> Result<(Admitted, Hea
     if context.engine.live.is_draining() {
         return Err(Cause::Draining.because("the gateway is shutting down"));
     }
-    let (permit, headers) = take_permit(&context).await?;
+    let (permit, headers) = permits::on_entry(&context).await?;
     drop_notices(&mut context.input.messages);
     take_out_hidden_keys(context.input.state.as_mut(), &context.agent.hidden_state_keys)?;
     let checks = context.checks.clone().filter(|checks| checks.cover(Direction::Input));
@@ -128,7 +128,7 @@ async fn vet_input(context: &mut RunContext, checks: Option<&Checks>) -> Result<
 async fn admit_to_thread(
     mut context: Box<RunContext>,
     screened: Screened,
-    permit: Permit,
+    mut permit: Permit,
 ) -> Result<Admitted, Refusal> {
     // Another request can change the thread between reading and committing, and then it is read again.
     const TRIES: usize = 5;
@@ -142,7 +142,7 @@ async fn admit_to_thread(
     let for_input = context.memory.bytes();
     for tried in 0..TRIES {
         context.memory.shrink_to(for_input);
-        let mut conversation = if tried == 0 && looks_like_a_new_thread(&context) {
+        let mut conversation = if tried == 0 && !permit.is_to_wait() && looks_like_a_new_thread(&context) {
             new_conversation(&context)
         } else {
             Box::pin(load_conversation(&context)).await?
@@ -162,6 +162,9 @@ async fn admit_to_thread(
         }
         if conversation.run_id_used {
             return Err(Cause::RunIdUsed.because("runId has been used in this thread; every run needs a new one"));
+        }
+        if permit.is_to_wait() {
+            permit = Box::pin(permits::to_run_at_once(&context, permit)).await?;
         }
         if context.purpose == Purpose::AppRequest {
             let Some((claim, found)) = Box::pin(app_request::claim(&context, conversation)).await? else { continue };
@@ -225,37 +228,6 @@ async fn is_owned(context: &RunContext, thread: &Thread) -> Result<bool, Refusal
 fn refuse(mut context: Box<RunContext>, reason: Reason) -> Admitted {
     let conversation = new_conversation(&context);
     Admitted::Answered(answer_from_store(&mut context, conversation, &Plan::Refuse(reason)))
-}
-
-/// The caller's last place or tokens may be held by this thread's own run, which the caller has just stopped,
-/// or which the request is to wait for.
-async fn take_permit(context: &RunContext) -> Result<(Permit, HeaderMap), Refusal> {
-    let engine = &context.engine;
-    let (input, account) = (&context.input, context.account.as_ref());
-    let input_tokens = match account.is_some_and(Account::has_budget) {
-        true => bill::tokens_of_input(context, input.messages.iter(), input.state.as_ref()),
-        false => 0,
-    };
-    let demand = Demand::new(&context.agent.id, input_tokens);
-    let ask = || engine.quotas.admit(context.config.limits.total_runs, account, demand, &engine.store);
-    let answer = ask().await;
-    if answer.as_ref().is_err_and(|refusal| matches!(refusal.0.cause, Cause::TooManyRuns | Cause::BudgetSpent))
-        && let Some(thread) = context.store().thread(&context.input.thread_id).await?
-        && thread.owner == context.principal.caller.owner
-    {
-        if context.busy != Busy::Reject && context.purpose == Purpose::Chat && thread.unfinished_run().is_some() {
-            // It will run in the place of the thread's run, and not beside it.
-            let mut account = context.account.clone();
-            account.iter_mut().for_each(|account| account.allowance.concurrent_runs = None);
-            return engine
-                .quotas
-                .admit(context.config.limits.total_runs, account.as_ref(), demand, &engine.store)
-                .await;
-        }
-        live::await_stopping(&engine.live, &thread).await?;
-        return ask().await;
-    }
-    answer
 }
 
 /// A state that is not an object would replace the stored one, hidden keys and all.

@@ -126,10 +126,10 @@ pub(super) fn context_for(
         extra,
         ..RunInput::default()
     };
-    let (memory_name, headers) = (limited_as.as_deref().unwrap_or(&thread.owner), &HeaderMap::new());
+    let (memory_name, headers) = (limited_as.as_deref().unwrap_or(&thread.owner), Arc::new(HeaderMap::new()));
     let origin = Origin {
         memory: Reservation::new(&engine.memory, config.limits.memory, memory_name.into()),
-        span: tracer.start_run(headers),
+        span: tracer.start_run(&headers),
         principal: &principal,
         headers,
         limited_as,
@@ -156,7 +156,7 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
     let limits = &context.config.limits;
     let permit = engine
         .quotas
-        .readmit(limits.total_runs, context.account.clone(), Demand::new(&context.agent.id, 0), &engine.store)
+        .readmit(limits.total_runs, context.account.as_ref(), Demand::new(&context.agent.id, 0), &engine.store)
         .await?;
     let was_cancelled = match engine.store.cluster() {
         Some(cluster) => cluster.is_stopping(&run.uuid).await?,

@@ -118,7 +118,7 @@ impl Rig {
             RunInput { thread_id: "t".into(), run_id: text.into(), messages: vec![message], ..RunInput::default() };
         let origin = Origin {
             principal: &Principal::anonymous(),
-            headers: &HeaderMap::new(),
+            headers: Default::default(),
             limited_as: None,
             purpose: Purpose::Chat,
             is_detached: false,

@@ -60,7 +60,7 @@ pub(super) fn start(mut context: Box<RunContext>, thread_uuid: String, messages:
 
 async fn ask_for_title(context: Box<RunContext>) -> Option<String> {
     let engine = &context.engine;
-    let permit = engine.quotas.take_place(context.config.limits.total_runs, None).ok()?;
+    let permit = engine.quotas.take_place(context.config.limits.total_runs).ok()?;
     let mut run = suggestion::open_unstored(context, Screened::default(), permit).await.ok()?;
     let ending = take_steps(&mut run).await?;
     let said = run.out.sequencer.transcript().added();

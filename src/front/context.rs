@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::header::{self, AsHeaderName};
 use http::uri::Authority;
+use http::{HeaderMap, Method, Uri, Version};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -26,7 +27,10 @@ use crate::store::Metered;
 pub struct Context {
     pub gateway: Arc<Gateway>,
     pub config: Arc<Config>,
-    pub head: http::request::Parts,
+    pub method: Method,
+    pub uri: Uri,
+    pub version: Version,
+    pub headers: Arc<HeaderMap>,
     pub request_id: String,
     pub asked_at: Millis,
     pub contract: Contract,
@@ -56,7 +60,10 @@ impl Context {
         Self {
             gateway,
             config,
-            head,
+            method: head.method,
+            uri: head.uri,
+            version: head.version,
+            headers: Arc::new(head.headers),
             request_id,
             asked_at: clock::now(),
             contract: Contract::V1,
@@ -84,11 +91,11 @@ impl Context {
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
-        self.head.headers.get(name)?.to_str().ok().map(str::trim)
+        self.headers.get(name)?.to_str().ok().map(str::trim)
     }
 
     pub fn query(&self) -> Query<'_> {
-        Query(self.head.uri.query().unwrap_or_default())
+        Query(self.uri.query().unwrap_or_default())
     }
 
     /// The agent called `id`, or the default one, if the caller may use it.
@@ -128,7 +135,7 @@ impl Context {
     }
 
     pub fn is_limited(&self) -> bool {
-        let path = self.head.uri.path().trim_end_matches('/');
+        let path = self.uri.path().trim_end_matches('/');
         !self.config.limits.exclude_paths.iter().any(|exempt| exempt == path)
     }
 
@@ -150,7 +157,7 @@ impl Context {
 
     /// Each trusted proxy vouches for the address before it in `X-Forwarded-For`. Nothing further left is believed.
     fn client_address(&self) -> IpAddr {
-        let lines = self.head.headers.get_all("x-forwarded-for").into_iter().rev();
+        let lines = self.headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
         let parse = |hop: &[u8]| {
             let hop = str::from_utf8(hop).ok()?.trim();
@@ -174,14 +181,14 @@ impl Context {
     }
 
     pub fn host(&self) -> &str {
-        self.head.uri.authority().map(Authority::as_str).or(self.header(header::HOST)).unwrap_or("localhost")
+        self.uri.authority().map(Authority::as_str).or(self.header(header::HOST)).unwrap_or("localhost")
     }
 
     /// Closing a connection on unread bytes resets it, and a client that is still sending would never see the refusal.
     pub fn discard_body(self) {
         const PATIENCE: Duration = Duration::from_secs(2);
         let mut body = self.body;
-        if !body.is_end_stream() && !self.head.headers.contains_key(header::EXPECT) {
+        if !body.is_end_stream() && !self.headers.contains_key(header::EXPECT) {
             tokio::spawn(timeout(PATIENCE, async move { while let Some(Ok(_)) = body.frame().await {} }));
         }
     }

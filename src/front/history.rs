@@ -111,9 +111,15 @@ async fn page(context: &Context, whose: RunQuery, view: Option<&View>) -> Result
 impl Run {
     /// Without a `view`, hidden calls are shown too.
     pub fn of(stored: StoredRun, config: &Config, view: Option<&View>) -> Self {
-        let StoredRun { place: (started_at, _), thread, caller, mut agent, is_running, record } = stored;
+        let StoredRun { place: (started_at, _), thread, caller, mut agent, is_running, record, booked } = stored;
         config.follow_rename(&mut agent);
-        let run: RunRecord = store::decode(&record).unwrap_or_else(RunRecord::damaged);
+        let mut run: RunRecord = store::decode(&record).unwrap_or_else(RunRecord::damaged);
+        // The estimate for a turn that has not been metered yet is only in the bill, as its last charge.
+        let metered = run.turns().filter(|turn| !turn.used.is_zero()).count();
+        if let Some(estimate) = booked.into_iter().nth(metered) {
+            run.turn.used = Totals { runs: 0, estimated_runs: 0, ..estimate.used };
+            run.turn.model = estimate.model;
+        }
         let (outcome, reason) = match run.ending() {
             _ if is_running && !run.has_ended() => (RunOutcome::Running, None),
             Ending::Success | Ending::TokenLimit => (RunOutcome::Success, None),

@@ -116,12 +116,12 @@ fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
     let mut response = answer.unwrap_or_else(|refusal| {
         let (_, code) = refusal.0.cause.status_and_code();
         context.gateway.metrics.record_refusal(code);
-        tracing::debug!(request_id = context.request_id, code, path = context.head.uri.path(), "refused");
+        tracing::debug!(request_id = context.request_id, code, path = context.uri.path(), "refused");
         reply::refusal(refusal, context.contract)
     });
     let headers = response.headers_mut();
     headers.extend(HeaderValue::from_str(&context.request_id).map(|id| (REQUEST_ID, id)));
-    if context.gateway.live.is_draining() && context.head.version == http::Version::HTTP_11 {
+    if context.gateway.live.is_draining() && context.version == http::Version::HTTP_11 {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response.body_mut().hold(context.memory.clone());
@@ -131,7 +131,7 @@ fn finish(context: Context, answer: Result<Response, Refusal>) -> Response {
 
 async fn route_and_sign_in(context: &mut Context) -> Result<(Operation, Names), Refusal> {
     let config = Arc::clone(&context.config);
-    let (contract, found) = routes::find(&context.head.method, context.head.uri.path(), &config);
+    let (contract, found) = routes::find(&context.method, context.uri.path(), &config);
     context.contract = contract;
     let Found { route, operation, names } = found?;
     context.route = route;

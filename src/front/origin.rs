@@ -72,7 +72,7 @@ pub fn check(context: &Context) -> Result<(), Refusal> {
         return Err(Cause::Forbidden
             .because(format!("this gateway has no authentication and answers only to local names; {advice}")));
     }
-    match context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
+    match context.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
         Some(origin) if !is_own(context, origin) && !is_allowed(config, origin) => {
             Err(Cause::Forbidden.because("this origin is not in server.cors_origins"))
         }
@@ -82,7 +82,7 @@ pub fn check(context: &Context) -> Result<(), Refusal> {
 
 /// A browser adds its cookies to a request of any page, so only pages that the operator names may rely on them.
 pub fn check_for_session(context: &Context) -> Result<(), Refusal> {
-    let is_trusted = match context.head.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
+    let is_trusted = match context.headers.get(header::ORIGIN).map(HeaderValue::as_bytes) {
         Some(origin) => is_own(context, origin) || (origin != b"*" && is_listed(&context.config, origin)),
         None => !context.header(FETCH_SITE).is_some_and(|site| site.eq_ignore_ascii_case("cross-site")),
     };

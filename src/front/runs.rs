@@ -74,13 +74,13 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let (dialect, busy) = (context.dialect(Some(&agent), input.versioned), busy(context, &agent)?);
     let origin = Origin {
         principal: &context.principal,
-        headers: &context.head.headers,
+        headers: Arc::clone(&context.headers),
         limited_as: context.is_limited().then(|| context.principal.name_for_limits().to_owned()),
         purpose,
         is_detached: matches!(mode, Mode::Detached | Mode::CopilotKit) && purpose == Purpose::Chat,
         asked_at: context.asked_at,
         request_id: context.request_id.clone(),
-        span: context.gateway.tracer.start_run(&context.head.headers),
+        span: context.gateway.tracer.start_run(&context.headers),
         memory: context.memory.clone(),
     };
     let mut run = Box::new(RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin));

@@ -9,7 +9,7 @@ use crate::refusal::{Cause, Refusal};
 
 pub async fn sign_in(context: &mut Context, operation: Operation) -> Result<(), Refusal> {
     let config = context.config.clone();
-    let shown = shown_credential(&context.head.headers).map(|credential| credential.map(str::to_owned));
+    let shown = shown_credential(&context.headers).map(|credential| credential.map(str::to_owned));
     let credential = shown.as_ref().ok().and_then(Option::as_deref);
 
     match (credential.and_then(VisitorToken::among), &config.auth) {
@@ -82,7 +82,7 @@ async fn as_visitor(context: &mut Context, token: VisitorToken<'_>) -> Result<()
 /// For a page that another site sends the browser to, where the origin says nothing. Returns whether there is a session.
 pub async fn by_session_alone(context: &mut Context) -> bool {
     let config = context.config.clone();
-    let (Some(auth), headers) = (&config.auth, &context.head.headers) else { return false };
+    let (Some(auth), headers) = (&config.auth, &context.headers) else { return false };
     let mut principal = if context.is_from_trusted_proxy() { auth.vouched_for(headers).ok().flatten() } else { None };
     if principal.is_none() {
         principal = auth.providers.verify_cookie(headers).await.ok().flatten();
@@ -91,12 +91,12 @@ pub async fn by_session_alone(context: &mut Context) -> bool {
 }
 
 fn by_proxy(context: &mut Context, auth: &Auth) -> Result<bool, Refusal> {
-    let principal = if context.is_from_trusted_proxy() { auth.vouched_for(&context.head.headers)? } else { None };
+    let principal = if context.is_from_trusted_proxy() { auth.vouched_for(&context.headers)? } else { None };
     by_browsers_session(context, principal)
 }
 
 async fn by_cookie(context: &mut Context, auth: &Auth) -> Result<bool, Refusal> {
-    let principal = auth.providers.verify_cookie(&context.head.headers).await?;
+    let principal = auth.providers.verify_cookie(&context.headers).await?;
     by_browsers_session(context, principal)
 }
 

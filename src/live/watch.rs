@@ -13,7 +13,7 @@ use crate::agui::{Dialect, Journal, RunIds};
 use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Metered, ReadError};
-use crate::thread::Thread;
+use crate::thread::{RunRecord, Thread};
 
 const POLL: Duration = Duration::from_millis(10);
 const TAKEOVER_POLL: Duration = Duration::from_millis(50);
@@ -141,7 +141,9 @@ async fn idle_feed(
         return Ok(None);
     };
 
-    let last_run = thread.last_run.as_deref();
+    // The snapshots end well, which is not to be taken for the ending of a run that did not.
+    let is_reported = |run: &&RunRecord| run.ending().is_complete() || awaited.is_some_and(|uuid| run.is_named(uuid));
+    let last_run = thread.last_run.as_deref().filter(is_reported);
     let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);

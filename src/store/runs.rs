@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::select::{Row, Select};
-use super::{Rating, Result, Store};
+use super::{Charge, Rating, Result, Store, decode};
 use crate::clock::Millis;
 
 /// In the place of an outcome, for a run that is under way or was lost.
@@ -55,6 +55,8 @@ pub struct StoredRun {
     pub is_running: bool,
     /// JSON, unless it is damaged.
     pub record: String,
+    /// What the ledger has of a run that is under way or was lost. Otherwise empty.
+    pub booked: Vec<Charge>,
 }
 
 pub async fn runs(store: &dyn Store, mut query: RunQuery) -> Result<Vec<StoredRun>> {
@@ -109,9 +111,10 @@ pub async fn runs(store: &dyn Store, mut query: RunQuery) -> Result<Vec<StoredRu
 
 fn start(tables: &str, is_running: &str, query: &RunQuery, time: &str) -> Select {
     // With `r.record`, SQLite would read the row of every run that it passes over in the index.
-    let record = "(SELECT record FROM runs WHERE thread = r.thread AND id = r.id)";
+    let [record, booked] =
+        ["record", "booked"].map(|column| format!("(SELECT {column} FROM runs WHERE thread = r.thread AND id = r.id)"));
     let select = Select::new(&format!(
-        "SELECT r.started_at, r.thread, t.id, t.owner, r.agent, {record}, CASE WHEN {is_running} THEN r.thread END
+        "SELECT r.started_at, r.thread, t.id, t.owner, r.agent, {record}, CASE WHEN {is_running} THEN r.thread END, {booked}
          FROM {tables} WHERE t.number = r.thread AND t.deleting_since IS NULL"
     ));
     let (before, thread) = query.before.unwrap_or((Millis::MAX, 0));
@@ -161,5 +164,6 @@ fn read(mut row: Row) -> Option<StoredRun> {
         agent: row.text(4)?,
         record: row.text(5)?,
         is_running: row.number(6).is_some(),
+        booked: row.text(7).as_deref().and_then(decode).unwrap_or_default(),
     })
 }

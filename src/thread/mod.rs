@@ -27,7 +27,7 @@ pub use self::calls::Calls;
 pub use self::client_copy::ClientCopy;
 pub use self::machine::{StateMachine, TurnEnd, TurnInput};
 pub use self::plan::{HistorySource, Plan, Rules, RunPlan, Sent, Trigger, plan};
-pub use self::queued::{QueuedRecord, Work, plan_queued, plan_ruling, queueable};
+pub use self::queued::{Brought, QueuedRecord, Work, plan_queued, plan_ruling, queueable};
 pub use self::record::{Status, Thread, ThreadSummary};
 pub use self::referral::{ApprovalRequest, Referral, Referrals, Ruling, Subject, drop_notices};
 pub use self::run::{Figures, Phase, Purpose, Queued, Receipt, Recovery, RunRecord, SideInput, TurnRecord};

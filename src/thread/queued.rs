@@ -27,8 +27,8 @@ pub enum Work {
         /// The ids and roles of all that the page held, which tell how old its `state` is.
         held: Vec<(String, Role)>,
         state: Option<String>,
-        /// The caller's own token or headers go upstream, and only the process that took the request has them.
-        needs_request: bool,
+        #[serde(default)]
+        brought: Brought,
         /// Stands for the guards that the request has passed.
         #[serde(default)]
         guarded_by: Option<String>,
@@ -38,6 +38,14 @@ pub enum Work {
         request: ApprovalRequest,
         ruling: Ruling,
     },
+}
+
+/// What came with a request and is never stored. Only the process that took the request can send it upstream.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Brought {
+    pub token: bool,
+    /// Their names.
+    pub headers: Vec<String>,
 }
 
 /// The new user messages of a request that does nothing else, and so can wait. Its history may be stale, and may have

@@ -45,6 +45,10 @@ struct InUse {
 }
 
 impl Catalogs {
+    pub(super) fn latest_size(&self) -> usize {
+        self.0.lock().latest.as_ref().map_or(0, |catalog| catalog.size)
+    }
+
     /// `taken` are the names of the agent's other tools.
     pub(super) fn of(&self, agent: &AgentTools, lists: Vec<Option<Arc<List>>>, taken: &[&str]) -> Arc<Catalog> {
         let key: Vec<usize> =

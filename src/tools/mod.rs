@@ -85,6 +85,11 @@ impl AgentTools {
         self.write_state || !self.servers.is_empty()
     }
 
+    /// About what its servers' tools added to a request when they were last listed.
+    pub fn listed_size(&self) -> usize {
+        self.catalogs.latest_size()
+    }
+
     pub fn is_built_in(&self, name: &str) -> bool {
         (self.write_state && state::is_state_tool(name)) || (self.a2ui && name == a2ui::RENDER_TOOL)
     }

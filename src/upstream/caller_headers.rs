@@ -63,8 +63,8 @@ impl CallerHeaders {
     }
 
     /// Whether any of them is the caller's own, which the gateway does not store and cannot make again.
-    pub fn relays_any_of(&self, principal: &Principal, sent: &HeaderMap) -> bool {
-        let relays_token = principal.token.is_some() && self.identity.as_ref().is_some_and(Identity::is_callers_token);
-        relays_token || self.forwarded.iter().any(|name| sent.contains_key(name))
+    pub fn relays_any_of(&self, has_token: bool, has_header: impl Fn(&HeaderName) -> bool) -> bool {
+        let relays_token = has_token && self.identity.as_ref().is_some_and(Identity::is_callers_token);
+        relays_token || self.forwarded.iter().any(has_header)
     }
 }

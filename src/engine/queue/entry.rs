@@ -11,7 +11,7 @@ use crate::engine::{RunContext, media};
 use crate::live::Feed;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Enqueued, Entry, QueuedRun, encode};
-use crate::thread::{Plan, Purpose, Queued, QueuedRecord, Thread, Work, plan_queued, queueable};
+use crate::thread::{Brought, Plan, Purpose, Queued, QueuedRecord, Thread, Work, plan_queued, queueable};
 
 /// The request's new messages, if they are to wait.
 pub(in crate::engine) fn messages_to_queue(context: &mut RunContext, stored: &Conversation) -> Option<Vec<Message>> {
@@ -50,7 +50,10 @@ pub(in crate::engine) async fn enter(
         new,
         held: input.messages.iter().map(|message| (message.id.clone(), message.role)).collect(),
         state: input.state.as_ref().map(|state| state.text().to_owned()),
-        needs_request: context.relays_request,
+        brought: Brought {
+            token: context.principal.token.is_some(),
+            headers: context.sent_headers.iter().flat_map(|sent| sent.keys()).map(ToString::to_string).collect(),
+        },
         guarded_by: context.input_guards(),
     };
     let record = QueuedRecord { request_id: context.request_id.clone(), recovery: context.as_recovery(), work };

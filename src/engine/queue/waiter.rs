@@ -15,13 +15,13 @@ use crate::engine::opening::{Found, open};
 use crate::engine::screening::{Screened, screen_request};
 use crate::engine::stored_answer::answer_from_store;
 use crate::engine::submit::{claim_thread, load_conversation, take_out_hidden_keys};
-use crate::engine::{RunContext, referrals};
+use crate::engine::{RunContext, permits, referrals};
 use crate::live::{self, Counted, Feed, Watcher};
 use crate::policy::guard::Blocked;
-use crate::policy::quota::{Demand, Permit};
+use crate::policy::quota::Permit;
 use crate::refusal::{Cause, Refusal};
 use crate::store::Conversation;
-use crate::thread::{Plan, Queued, Thread, Work, plan_queued, plan_ruling};
+use crate::thread::{Brought, Plan, Queued, Thread, Work, plan_queued, plan_ruling};
 
 /// For what changes no thread, such as the end of a lease or of a limit. Each look also keeps the run's place.
 pub(super) const POLL: Duration = Duration::from_secs(1);
@@ -149,7 +149,7 @@ impl Waiter {
         if !self.context.reconfigure(self.context.engine.live.config.load_full()) {
             return Ok(Turn::Leave);
         }
-        let permit = take_permit(&self.context).await?;
+        let permit = permits::after_waiting(&self.context).await?;
         let mut stored = load_conversation(&self.context).await?;
         if stored.thread.uuid != self.thread.uuid || stored.thread.version != version {
             return Ok(Turn::NotYet);
@@ -203,7 +203,11 @@ impl Waiter {
 
     fn reason_to_stop(&self, turn: &Turn) -> Option<Reason> {
         let Turn::Claimed(claimed) = turn else { return None };
-        let lacks_request = self.stream.is_none() && matches!(self.work, Work::Messages { needs_request: true, .. });
+        let is_relayed = |brought: &Brought| {
+            self.context.relays(brought.token, |name| brought.headers.iter().any(|sent| sent == name.as_str()))
+        };
+        let lacks_request =
+            self.stream.is_none() && matches!(&self.work, Work::Messages { brought, .. } if is_relayed(brought));
         if lacks_request || !self.context.principal.has(self.context.agent.permission.as_deref()) {
             return Some(Reason::Lost);
         }
@@ -226,21 +230,4 @@ fn awaits_page(thread: &Thread) -> bool {
     };
     let has_calls = thread.machine.calls.iter().any(|call| call.awaits_page() && call.run == run.id);
     has_calls && clock::now() < run.started_at.saturating_add_unsigned(figures.duration_ms) + PAGES_TIME
-}
-
-/// The rate was paid on entry. A budget that is spent is not waited for: the run begins, and fails.
-async fn take_permit(context: &RunContext) -> Result<Permit, Refusal> {
-    let (engine, total_runs) = (&context.engine, context.config.limits.total_runs);
-    let mut account = context.account.clone();
-    if let Some(account) = &mut account {
-        account.allowance.rate = None;
-    }
-    let demand = Demand::new(&context.agent.id, 0);
-    match engine.quotas.admit(total_runs, account.as_ref(), demand, &engine.store).await {
-        Err(refusal) if refusal.0.cause == Cause::BudgetSpent => {
-            let permit = engine.quotas.readmit(total_runs, account, demand, &engine.store).await?;
-            if permit.tokens_left() == Some(0) { Ok(permit) } else { Err(refusal) }
-        }
-        admitted => Ok(admitted?.0),
-    }
 }

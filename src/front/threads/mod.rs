@@ -44,7 +44,7 @@ pub struct Cancelled {
 pub async fn stored(context: &Context, id: &str) -> Result<Option<Thread>, Refusal> {
     let Some(mut thread) = context.store().thread(id).await? else { return Ok(None) };
     context.config.follow_rename(&mut thread.agent);
-    if !(context.principal.is_local_operator && context.head.method == http::Method::GET) {
+    if !(context.principal.is_local_operator && context.method == http::Method::GET) {
         context.principal.caller.require_owner_of(&thread)?;
     }
     context
@@ -61,7 +61,7 @@ pub async fn find(context: &Context, id: &str, agents: &[&Agent]) -> Result<Opti
     let principal = &context.principal.for_new_thread();
     let mut missing = Ok(None);
     for agent in agents.iter().filter(|agent| adopts_on_first_touch(agent)) {
-        let headers = &agent.upstream_headers(principal, &context.head.headers);
+        let headers = &agent.upstream_headers(principal, &context.headers);
         let adoption = Adoption { agent, owner: &principal.caller, headers, id, updated_at: clock::now() };
         match adoption.carry_out_if_own(&*context.gateway.store).await {
             // Another agent of the same server may be allowed to adopt it.
@@ -189,7 +189,7 @@ pub async fn delete(context: &Context, id: &str) -> Result<Response, Refusal> {
         let was_running = live::clear(&gateway.live, &thread).await?;
         if !was_running {
             let (uuid, owner) = (thread.uuid.clone(), Caller::of_thread(&thread));
-            let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.head.headers);
+            let deletion = Deletion::by_owner(&context.config, thread, &context.principal, &context.headers);
             let deletion = deletion.audited(&context.config, &context.principal.caller.owner);
             // On a task of its own, so that it is finished even if the caller hangs up.
             let deleted = gateway.live.runs.tasks.spawn(deletion.carry_out(gateway.store.clone())).await;

@@ -18,11 +18,17 @@ const LEAST_GUESS: u64 = 500;
 pub struct Demand<'a> {
     agent: &'a str,
     input_tokens: u64,
+    pub(super) is_to_wait: bool,
 }
 
 impl<'a> Demand<'a> {
     pub fn new(agent: &'a str, input_tokens: usize) -> Self {
-        Self { agent, input_tokens: input_tokens as u64 }
+        Self { agent, input_tokens: input_tokens as u64, is_to_wait: false }
+    }
+
+    /// For a request that will run after others and not beside them, so the places and tokens that they hold do not count.
+    pub fn to_wait(self) -> Self {
+        Self { is_to_wait: true, ..self }
     }
 }
 
@@ -54,7 +60,7 @@ impl Holds {
     pub(super) async fn take(
         &self,
         budgets: Vec<String>,
-        Demand { agent, input_tokens }: Demand<'_>,
+        Demand { agent, input_tokens, .. }: Demand<'_>,
         store: &Arc<dyn Store>,
     ) -> store::Result<(Hold, Vec<u64>)> {
         let tokens = input_tokens + self.0.lock().guesses.get(agent).copied().unwrap_or(FIRST_GUESS);

@@ -46,9 +46,15 @@ pub struct Permit {
     tokens_left: Option<u64>,
     /// Present if the caller has a budget.
     hold: Option<Box<Hold>>,
+    is_to_wait: bool,
 }
 
 impl Permit {
+    /// Whether it only lets a request into a queue. To run, that needs another.
+    pub fn is_to_wait(&self) -> bool {
+        self.is_to_wait
+    }
+
     /// What the tightest of the caller's budgets had left when the run began.
     pub fn tokens_left(&self) -> Option<u64> {
         self.tokens_left
@@ -86,7 +92,9 @@ impl Quotas {
         demand: Demand<'_>,
         store: &Arc<dyn Store>,
     ) -> Result<(Permit, HeaderMap), Refusal> {
-        let mut permit = self.take_place(total_runs, account)?;
+        let most = account.and_then(|account| account.allowance.concurrent_runs).filter(|_| !demand.is_to_wait);
+        let mut permit = self.take_place_among(total_runs, account, most)?;
+        permit.is_to_wait = demand.is_to_wait;
         let Some(account) = account else { return Ok((permit, HeaderMap::new())) };
         let headers = async {
             if let Some(refusal) = self.hold_tokens(&mut permit, account, demand, store).await? {
@@ -112,14 +120,14 @@ impl Quotas {
     pub async fn readmit(
         &self,
         total_runs: usize,
-        mut account: Option<Account>,
+        account: Option<&Account>,
         demand: Demand<'_>,
         store: &Arc<dyn Store>,
     ) -> Result<Permit, Refusal> {
-        let Some(account) = &mut account else { return self.take_place(total_runs, None) };
-        account.allowance.concurrent_runs = None;
-        let mut permit = self.take_place(total_runs, Some(account))?;
-        self.hold_tokens(&mut permit, account, demand, store).await?;
+        let mut permit = self.take_place_among(total_runs, account, None)?;
+        if let Some(account) = account {
+            self.hold_tokens(&mut permit, account, demand, store).await?;
+        }
         Ok(permit)
     }
 
@@ -142,6 +150,7 @@ impl Quotas {
         // The last is the one to wait longest for.
         let spent = spending.iter().rfind(|(budget, spent)| *spent >= budget.limit);
         let in_use = spending.iter().zip(held).find(|((budget, spent), held)| spent + held >= budget.limit);
+        let in_use = in_use.filter(|_| !demand.is_to_wait);
         Ok(spent.map(|(budget, _)| budget.refusal(false)).or(in_use.map(|((budget, _), _)| budget.refusal(true))))
     }
 
@@ -149,14 +158,24 @@ impl Quotas {
         self.holds.renew(store).await
     }
 
-    /// With no `account`, that is all that a run needs.
-    pub fn take_place(&self, total_runs: usize, account: Option<&Account>) -> Result<Permit, Refusal> {
+    /// All that a run needs if it counts against no caller.
+    pub fn take_place(&self, total_runs: usize) -> Result<Permit, Refusal> {
+        self.take_place_among(total_runs, None, None)
+    }
+
+    /// `most` is how many runs the account may have.
+    fn take_place_among(
+        &self,
+        total_runs: usize,
+        account: Option<&Account>,
+        most: Option<u32>,
+    ) -> Result<Permit, Refusal> {
         let mut running = self.running.lock();
         if running.total >= total_runs {
             return Err(Cause::Overloaded.because("the gateway is running as many runs as it may"));
         }
         let accounts: Vec<String> = account.into_iter().flat_map(Account::names).cloned().collect();
-        if let Some(most) = account.and_then(|account| account.allowance.concurrent_runs)
+        if let Some(most) = most
             && accounts.iter().any(|name| running.by_account.get(name).is_some_and(|own| *own >= most))
         {
             return Err(too_many_runs(most));
@@ -165,7 +184,7 @@ impl Quotas {
             *running.by_account.entry(name.clone()).or_default() += 1;
         }
         running.total += 1;
-        Ok(Permit { running: Arc::clone(&self.running), accounts, tokens_left: None, hold: None })
+        Ok(Permit { running: Arc::clone(&self.running), accounts, tokens_left: None, hold: None, is_to_wait: false })
     }
 
     /// Whether one more of this caller's 403s goes into the audit trail, which a caller must not be able to flood.

@@ -6,7 +6,8 @@ use super::fixtures::replies::{outage, spending};
 use super::fixtures::requests::DETACHED;
 use super::fixtures::shop::Shop;
 use super::fixtures::{Site, settled};
-use crate::support::{Gate, Reply, Upstream, chat, say};
+use crate::support::{Gate, Reply, Upstream, chat, say, with};
+use crate::tools::shop;
 
 const PRICE: &str = "price = { input = 2.0, output = 1000.0 }";
 
@@ -118,4 +119,19 @@ async fn an_answer_that_was_stored_on_its_way_and_then_ends_leaves_no_estimate()
     assert_eq!(run.finish().await.ending(), "success");
     let charged = charged(&site).await;
     assert_eq!((charged.reported, charged.estimated), (20, 0));
+}
+
+#[tokio::test]
+async fn the_estimate_before_a_turn_has_the_tools_of_mcp_servers() {
+    let wordy = with(shop::tool("look", true), json!({"description": "word ".repeat(800)}));
+    let server = Upstream::start(move |seen| match seen.body["method"] == "tools/list" {
+        true => shop::result(seen, json!({"tools": [wordy]})),
+        false => shop::serve(seen, &Gate::closed()),
+    });
+    let (server, model) = (server.await, Upstream::replying([chat::text("Hello"), Reply::sse().hang()]).await);
+    let site = Site::start(&format!("[mcp.shop]\nurl = '{}'\n{}mcp = ['shop']", server.url, chat::agent(&model))).await;
+    site.alice().run(&say("t", "hi")).await;
+    let _unanswered = site.alice().open(DETACHED, &say("t", "again")).await;
+    let charged = charged(&site).await;
+    assert!((1000..1100).contains(&charged.estimated), "{charged:?}");
 }

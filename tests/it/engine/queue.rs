@@ -138,16 +138,25 @@ async fn a_pause_holds_the_queue() {
 
 #[tokio::test]
 async fn a_queued_run_begins_with_the_settings_of_that_moment() {
+    reconfiguring(Store::Sqlite).await;
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn a_queued_run_begins_with_the_settings_of_that_moment_on_postgres() {
+    reconfiguring(Store::Postgres).await;
+}
+
+async fn reconfiguring(store: Store) {
     let shop = Shop::start().await;
-    let config = |key: &str| {
-        shop.config(&format!("busy = 'queue'\nforward_headers = ['x-tenant']\nheaders = {{ x-key = '{key}' }}"))
-    };
-    let site = Site::start(&config("old")).await;
+    let config = |keys: &str| shop.config(&format!("busy = 'queue'\n{keys}"));
+    let site = Site::start_on(store, &config("headers = { x-key = 'old' }")).await;
     let alice = site.alice().with_header("x-tenant", "hers");
     let first = alice.open(RUN, &say("t", "slow_look {}")).await;
     eventually("the tool runs", async || shop.calls().len() == 1).await;
     let second = alice.open(RUN, &say("t", "look {}")).await;
-    site.reload(&(config("new") + &rule("look", "action = 'deny'"))).await;
+    let keys = "headers = { x-key = 'new' }\nforward_headers = ['x-tenant']";
+    site.reload(&(config(keys) + &rule("look", "action = 'deny'"))).await;
     shop.gate.open();
     assert!(first.finish().await.text().contains("did slow_look"));
     assert_eq!((second.finish().await.ending(), shop.calls().len()), ("success", 1));
@@ -280,6 +289,23 @@ async fn a_queued_request_goes_upstream_with_its_own_headers_or_not_at_all() {
     site.crash().await;
     assert_eq!(contents(&site.worked_off("t").await).last(), Some(&"three"));
     assert_eq!((&site.alice().thread("t").await["lastRun"]["reason"], model.seen().len()), (&json!("lost"), 2));
+}
+
+#[tokio::test]
+async fn whether_a_queued_run_needs_its_request_follows_the_settings_of_its_turn() {
+    let forwarding = "forward_headers = ['x-tenant']\n";
+    for (before, after, reason) in [("", forwarding, json!("lost")), (forwarding, "", Value::Null)] {
+        let (mut site, model, _gate) = echoing(Store::Sqlite, &format!("busy = 'queue'\n{before}")).await;
+        let alice = site.alice().with_header("x-tenant", "hers");
+        let _first = alice.open(RUN, &waiting()).await;
+        model.has_seen(1).await;
+        let _second = alice.open(RUN, &say("t", "two")).await;
+        site.reload(&(chat::agent(&model) + after)).await;
+        site.crash().await;
+        site.worked_off("t").await;
+        assert_eq!(site.alice().thread("t").await["lastRun"]["reason"], reason);
+        assert_eq!(model.seen().len(), if reason.is_null() { 2 } else { 1 });
+    }
 }
 
 #[tokio::test]

@@ -137,3 +137,32 @@ async fn a_run_that_a_crash_cut_off_is_listed_as_lost() {
         site.alice().run(&say("t", "hi")).await;
     }
 }
+
+#[tokio::test]
+async fn an_unfinished_run_has_the_usage_that_the_ledger_has() {
+    unfinished_usage(Store::Sqlite).await;
+}
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn an_unfinished_run_has_the_usage_that_the_ledger_has_on_postgres() {
+    unfinished_usage(Store::Postgres).await;
+}
+
+async fn unfinished_usage(store: Store) {
+    let model = Upstream::replying([Reply::sse().hang()]).await;
+    let mut site = Site::start_on(store, &chat::agent(&model)).await;
+    let _reader = site.alice().open("/v1/ag-ui", &say("t", &"word ".repeat(400))).await;
+    let expect_the_estimate = async |site: &Site| {
+        let run = list(&site.operator().get("/v1/admin/runs").await, "runs").remove(0);
+        let booked = site.usage("model").await.remove(0);
+        assert!(booked["inputTokens"].as_i64().unwrap() >= 500, "{booked}");
+        for figure in ["inputTokens", "estimatedTokens"] {
+            assert_eq!((&run["usage"][figure], &run["turns"][0]["usage"][figure]), (&booked[figure], &booked[figure]));
+        }
+        assert_eq!(run["turns"][0]["model"], booked["model"]);
+    };
+    expect_the_estimate(&site).await;
+    site.crash().await;
+    expect_the_estimate(&site).await;
+}

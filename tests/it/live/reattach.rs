@@ -99,3 +99,22 @@ async fn a_run_that_nobody_watches_ends_by_its_time_limit() {
     upstream.all_closed().await;
     assert_eq!(gateway.thread("t").await["status"], "failed");
 }
+
+#[tokio::test]
+async fn snapshots_do_not_report_success_under_the_id_of_a_run_that_had_none() {
+    let (upstream, _gate) = chat::echo().await;
+    let gateway = Gateway::start(&chat::agent(&upstream)).await;
+    let request = |text: &str| with(say("t", text), json!({"runId": text}));
+    let reported = async || {
+        let snapshots = gateway.watch("t").await.finish().await;
+        assert_eq!(snapshots.ending(), "success");
+        snapshots.last()["runId"].clone()
+    };
+    gateway.run(&request("hi")).await;
+    assert_eq!(reported().await, "hi");
+    gateway.run(&request("fail")).await;
+    assert_ne!(reported().await, "fail");
+    let _stopped = gateway.open(DETACHED, &request("wait")).await;
+    gateway.cancel("t").await;
+    assert_ne!(reported().await, "wait");
+}

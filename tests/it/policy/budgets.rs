@@ -10,6 +10,7 @@ on_each_store!(
     runs_at_once_overshoot_a_budget_by_at_most_a_few,
     what_a_run_reserves_follows_what_its_agent_uses,
     a_large_budget_holds_no_run_back_and_gets_back_what_was_reserved,
+    a_message_may_wait_for_the_run_that_holds_the_last_tokens,
 );
 
 /// Each answer waits for the gate, and costs 10 tokens of input and `output` more. To `now` it answers at once.
@@ -64,4 +65,22 @@ async fn a_large_budget_holds_no_run_back_and_gets_back_what_was_reserved(store:
     assert_eq!(burst(&company, &gate, "/v1/ag-ui", |_| "alice".to_owned()).await, 60);
     assert_eq!(company.user("alice").get("/v1/usage").await.json["budgets"][0]["spent"], 240_600);
     company.user("alice").run(&say("more", "now")).await;
+}
+
+async fn a_message_may_wait_for_the_run_that_holds_the_last_tokens(store: Store) {
+    for (busy, ending_of_first) in [("interrupt", "cancelled"), ("queue", "success")] {
+        let (company, upstream, gate) = company(store, "[limits]\ntokens_per_day = 1000", 10).await;
+        let path = format!("/v1/ag-ui?busy={busy}");
+        let first = company.user("alice").open(&path, &say("t", "one")).await;
+        upstream.has_seen(1).await;
+        let beside = company.user("alice").post(&path, &say("other", "one")).await;
+        assert_eq!(beside.refusal(), (429, "TOKEN_BUDGET_SPENT"));
+
+        let second = company.user("alice").open(&path, &say("t", "two")).await;
+        if busy == "interrupt" {
+            upstream.has_seen(2).await;
+        }
+        gate.open();
+        assert_eq!((first.finish().await.ending(), second.finish().await.ending()), (ending_of_first, "success"));
+    }
 }

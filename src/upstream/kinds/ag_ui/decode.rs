@@ -106,9 +106,8 @@ impl RunDecoder {
                 items.content(Family::Reasoning, event, out)
             }
             "REASONING_MESSAGE_START" | "THINKING_TEXT_MESSAGE_START" => items.start(Family::Reasoning, event, out),
-            "REASONING_MESSAGE_END" | "THINKING_TEXT_MESSAGE_END" | "REASONING_END" | "THINKING_END" => {
-                items.end(Family::Reasoning, event, out)
-            }
+            "REASONING_MESSAGE_END" | "THINKING_TEXT_MESSAGE_END" => items.end(Family::Reasoning, event, out),
+            "REASONING_END" | "THINKING_END" => items.end_reasoning(event, out),
             "REASONING_ENCRYPTED_VALUE" => items.encrypted(event, out),
             "TOOL_CALL_ARGS" => items.content(Family::Call, event, out),
             "TOOL_CALL_START" => items.start(Family::Call, event, out),
@@ -119,6 +118,9 @@ impl RunDecoder {
                 let Some(messages) = event.fields.take_checked("messages")? else { return standalone::leave_out(out) };
                 self.snapshot = Some(Snapshot::new(messages, out.transcript()));
                 Ok(())
+            }
+            "STEP_STARTED" | "STEP_FINISHED" => {
+                standalone::step(kind == "STEP_STARTED", event, &mut items.brackets, out)
             }
             "CUSTOM" => self.custom(event, out),
             _ => standalone::relay(kind, event, out),
@@ -160,8 +162,10 @@ impl Decoder for RunDecoder {
         match kind {
             "RUN_STARTED" => self.run_started(fields),
             "RUN_ERROR" => self.run_ended(Terminal::error(fields, frame.data)),
-            _ if self.terminal.is_some() || frame.data == "[DONE]" => {}
+            _ if frame.data == "[DONE]" => {}
+            _ if self.terminal.is_some() => out.count_repair(),
             "RUN_FINISHED" => {
+                std::mem::take(&mut self.items.brackets).finish(out);
                 let terminal = Terminal::finished(fields, self.legacy_interrupt.take())?;
                 if terminal.is_mastras() {
                     self.copy.note(Reads::AllThatIsNew);

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::brackets::Brackets;
 use super::event::{Event, Family};
 use super::lanes::Lanes;
 use crate::agui::{Content, Entity, Message, Role, ToolCall, Update, mint_id, parse_content};
@@ -13,6 +14,7 @@ use crate::upstream::{Sink, UpstreamError};
 #[derive(Default)]
 pub struct Items {
     lanes: Lanes,
+    pub brackets: Brackets,
     /// The owner of each reasoning message, which opens only when it has content.
     reasoning: HashMap<String, Option<String>>,
     open_calls: HashSet<String>,
@@ -29,12 +31,20 @@ type Step = Result<(), UpstreamError>;
 impl Items {
     pub fn start(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let key = event.id(family).map_or_else(mint_id, |id| id.to_string());
+        self.brackets.start(family, &key, out);
         self.open(family, key, event, out)
     }
 
     pub fn content(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let id = event.id(family);
-        let key = id.as_deref().unwrap_or(self.lanes.get(event.owner.as_deref()).latest(family));
+        let lane = self.lanes.get(event.owner.as_deref());
+        let key = id.as_deref().unwrap_or(lane.latest(family));
+        match family {
+            _ if lane.chunked.is_some() => {}
+            Family::Text | Family::Reasoning => self.brackets.go_on(family, key, out),
+            Family::Call if self.open_calls.contains(key) && !self.brackets.is_open(family, key) => out.count_repair(),
+            Family::Call => {}
+        }
         let delta = &*event.text_delta()?;
         let update = match family {
             _ if self.replaying && self.replayed.contains(key) => return Ok(()),
@@ -57,6 +67,18 @@ impl Items {
     pub fn end(&mut self, family: Family, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let id = event.id(family);
         let key = &id.as_deref().unwrap_or(self.lanes.get(event.owner.as_deref()).latest(family)).to_owned();
+        self.brackets.end(family, key, out);
+        self.end_item(family, key, event, out)
+    }
+
+    /// The end of a span of reasoning ends its message too, if nothing else has.
+    pub fn end_reasoning(&mut self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
+        let id = event.id(Family::Reasoning);
+        let latest = self.lanes.get(event.owner.as_deref()).latest(Family::Reasoning);
+        self.end_item(Family::Reasoning, &String::from(id.as_deref().unwrap_or(latest)), event, out)
+    }
+
+    fn end_item(&mut self, family: Family, key: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         match self.close(family, key, out) {
             Some(update) => event.push(update, out)?,
             // The call stays open, and the event's metadata goes with it.
@@ -113,6 +135,9 @@ impl Items {
         };
         event.fields.remove("role");
         self.open_calls.remove(&*call);
+        if self.brackets.is_open(Family::Call, &call) {
+            out.count_repair();
+        }
         if self.confirmed.remove(&*call) {
             return Ok(out.push(Update::Rewrite(Box::new(Message::tool_result("", &*call, content))))?);
         }

@@ -1,6 +1,7 @@
 //! Any server that speaks AG-UI. Its stream is decoded and sequenced again, since many break rules that clients enforce.
 
 mod approval;
+mod brackets;
 mod decode;
 mod ending;
 mod envelope;

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::brackets::Brackets;
 use super::event::Event;
 use crate::agui::{Subagent, SubagentEnd, Update};
 use crate::upstream::kinds::graph::Members;
@@ -16,7 +17,6 @@ type Step = Result<(), UpstreamError>;
 /// An event of an unknown type, or one that lacks a field, is left out. A field of the wrong type fails the run.
 pub fn relay(kind: &str, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
     match kind {
-        "STEP_STARTED" | "STEP_FINISHED" => step(kind == "STEP_STARTED", event, out),
         "STATE_SNAPSHOT" => {
             let Some(state) = event.fields.remove("snapshot") else { return leave_out(out) };
             Ok(event.push(Update::State(serde_json::from_str(state.get())?), out)?)
@@ -48,8 +48,9 @@ pub fn leave_out(out: &mut Sink<'_>) -> Step {
     Ok(())
 }
 
-fn step(starts: bool, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
+pub fn step(starts: bool, event: &mut Event<'_>, brackets: &mut Brackets, out: &mut Sink<'_>) -> Step {
     let Some(name) = &event.fields.take_checked::<Text<'_>>("stepName")? else { return leave_out(out) };
+    brackets.step(starts, event.owner.as_deref(), name, out);
     Ok(event.push(if starts { Update::StepStart { name } } else { Update::StepEnd { name } }, out)?)
 }
 

@@ -73,8 +73,12 @@ impl StreamDecoder {
     fn read_content(&mut self, kind: &str, chunk: Value, out: &mut Sink<'_>) -> Result<(), UpstreamError> {
         let text = |member: &str| chunk[member].as_str().unwrap_or_default();
         match kind {
-            "text-start" | "reasoning-start" => self.parts.note(voice_of(kind), text("id"), &chunk, out)?,
+            "text-start" | "reasoning-start" => {
+                self.parts.expect(voice_of(kind), text("id"), false, out);
+                self.parts.note(voice_of(kind), text("id"), &chunk, out)?;
+            }
             "text-end" | "reasoning-end" => {
+                self.parts.expect(voice_of(kind), text("id"), true, out);
                 for citation in chunk["citations"].as_array().into_iter().flatten() {
                     self.citations.add(&citation["source"], out);
                 }
@@ -113,7 +117,7 @@ impl StreamDecoder {
         if !self.has_content && self.ending.is_none() {
             return Err(not_this_protocol());
         }
-        self.parts.end_all(out)?;
+        self.parts.finish(out)?;
         let interrupts = self.tools.finish(out)?;
         notes::keep_with_answer(&self.metadata, std::mem::take(&mut self.sources), out)?;
         self.abort(out);
@@ -134,6 +138,7 @@ impl Decoder for StreamDecoder {
         match &*chunk.kind {
             kind @ ("text-delta" | "reasoning-delta") => {
                 self.has_content = true;
+                self.parts.expect(voice_of(kind), &chunk.id, true, out);
                 if chunk.provider_metadata.is_some() {
                     self.parts.note(voice_of(kind), &chunk.id, &frame.json()?, out)?;
                 }

@@ -47,6 +47,14 @@ enum Item {
 }
 
 impl Parts {
+    /// Counts a repair for a part that starts twice, or goes on without a start.
+    #[inline]
+    pub fn expect(&self, voice: Voice, id: &str, to_be_open: bool, out: &mut Sink<'_>) {
+        if self.open.iter().any(|part| part.voice == voice && part.id == id) != to_be_open {
+            out.count_repair();
+        }
+    }
+
     #[inline]
     pub fn add(&mut self, voice: Voice, id: &str, delta: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
         let key = &self.find_or_open(voice, id, out)?.key;
@@ -62,6 +70,12 @@ impl Parts {
     pub fn end(&mut self, voice: Voice, id: &str, out: &mut Sink<'_>) -> Result<(), Violation> {
         let at = self.open.iter().position(|part| part.voice == voice && part.id == id);
         at.map_or(Ok(()), |at| self.open.remove(at).close(out))
+    }
+
+    /// The answer is whole, so each part that is still open lacks its end.
+    pub fn finish(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {
+        self.open.iter().for_each(|_| out.count_repair());
+        self.end_all(out)
     }
 
     pub fn end_all(&mut self, out: &mut Sink<'_>) -> Result<(), Violation> {

@@ -127,3 +127,33 @@ async fn the_probe_tells_an_ag_ui_endpoint_from_another() {
         assert_eq!(passed, is_ag_ui, "{output}");
     }
 }
+
+#[tokio::test]
+async fn each_start_or_end_that_is_missing_or_doubled_counts_as_a_repair() {
+    let (start, words, end) = ("TEXT_MESSAGE_START", "TEXT_MESSAGE_CONTENT", "TEXT_MESSAGE_END");
+    let thinking = ["REASONING_START", "REASONING_MESSAGE_START", "REASONING_MESSAGE_END", "REASONING_END"];
+    let cases: [(&[&str], f64); 13] = [
+        (&["STEP_STARTED", start, words, words, end, "STEP_FINISHED"], 0.0),
+        (&["TEXT_MESSAGE_CHUNK", "TEXT_MESSAGE_CHUNK"], 0.0),
+        (&thinking, 0.0),
+        (&["TOOL_CALL_START", "TOOL_CALL_ARGS", "TOOL_CALL_END", "TOOL_CALL_RESULT"], 0.0),
+        (&[start, words], 1.0),
+        (&[words, words, end], 1.0),
+        (&[start, start, words, end], 1.0),
+        (&[start, words, end, end], 1.0),
+        (&[start, words, end, "STEP_FINISHED"], 1.0),
+        (&["STEP_STARTED", start, words, end], 1.0),
+        (&["TOOL_CALL_START", "TOOL_CALL_END", "TOOL_CALL_ARGS"], 1.0),
+        (&["TOOL_CALL_START", "TOOL_CALL_ARGS", "TOOL_CALL_RESULT", "TOOL_CALL_END"], 1.0),
+        (&[start, words, end, "RUN_FINISHED"], 1.0),
+    ];
+    let event = |kind: &&str| json!({"type": kind, "messageId": "m", "toolCallId": "c", "toolCallName": "look", "stepName": "s", "delta": "{}"});
+    let whole = |kinds: &[&str]| events([&["RUN_STARTED"], kinds, &["RUN_FINISHED"]].concat().iter().map(event));
+    let upstream = Upstream::replying(cases.map(|(kinds, _)| whole(kinds))).await;
+    let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
+    for (at, (kinds, repairs)) in cases.into_iter().enumerate() {
+        let before = gateway.metric("agui_upstream_repairs_total").await;
+        assert_eq!(gateway.run(&say(&format!("t{at}"), "hi")).await.ending(), "success", "{kinds:?}");
+        assert_eq!(gateway.metric("agui_upstream_repairs_total").await - before, repairs, "{kinds:?}");
+    }
+}

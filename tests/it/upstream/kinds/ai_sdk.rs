@@ -25,3 +25,23 @@ async fn an_answer_goes_back_with_its_id_metadata_and_sources() {
     let expected = json!({"id": "theirs", "role": "assistant", "parts": parts, "metadata": {"model": "m", "ms": 5}});
     assert_eq!(upstream.last().body["messages"][1], expected);
 }
+
+#[tokio::test]
+async fn each_start_or_end_that_is_missing_or_doubled_counts_as_a_repair() {
+    let cases = [
+        ("text-start text-delta text-delta text-end finish", 0.0),
+        ("text-delta text-delta text-end finish", 1.0),
+        ("text-start text-start text-delta text-end finish", 1.0),
+        ("text-start text-delta text-end text-end finish", 1.0),
+        ("text-start text-delta finish", 1.0),
+    ];
+    let chunk = |kind: &str| json!({"type": kind, "id": "0", "delta": "Yes"});
+    let replies = cases.map(|(kinds, _)| kinds.split(' ').map(chunk).fold(Reply::sse(), Reply::data));
+    let upstream = Upstream::replying(replies).await;
+    let gateway = Gateway::start(&agent("ai-sdk", &upstream)).await;
+    for (at, (kinds, repairs)) in cases.into_iter().enumerate() {
+        let before = gateway.metric("agui_upstream_repairs_total").await;
+        assert_eq!(gateway.run(&say(&format!("t{at}"), "hi")).await.ending(), "success", "{kinds}");
+        assert_eq!(gateway.metric("agui_upstream_repairs_total").await - before, repairs, "{kinds}");
+    }
+}
