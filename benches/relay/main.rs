@@ -38,9 +38,9 @@ struct Options {
     /// Also install and measure CopilotKit's runtime (needs npm) and pydantic-ai (needs python3)
     #[arg(long)]
     peers: bool,
-    /// Another build of the gateway, for the workload `builds`
-    #[arg(long, required_if_eq("workloads", "builds"))]
-    beside: Option<PathBuf>,
+    /// Other builds of the gateway, for the workload `builds`; the first is the baseline
+    #[arg(long, num_args = 1.., required_if_eq("workloads", "builds"))]
+    beside: Vec<PathBuf>,
     /// Where to write the chart
     #[arg(long, default_value = "target/relay.svg")]
     chart: PathBuf,
@@ -52,7 +52,7 @@ fn main() -> Result<()> {
     support::block_on(async {
         let Options { workloads, runs, scale, peers, beside, chart, binary } = Options::parse();
         let peers = if peers { peers::install()? } else { Vec::new() };
-        let beside = beside.map(|path| binary.other_build(path));
+        let beside = beside.into_iter().map(|path| binary.other_build(path)).collect();
         let bench = Bench { binary, beside, mock: Mock::start()?, peers, runs: runs.get(), scale };
 
         let mut rows = Vec::new();

@@ -65,6 +65,10 @@ impl Binary {
         Self { gateway, ..*self }
     }
 
+    pub fn name(&self) -> String {
+        self.gateway.display().to_string()
+    }
+
     pub async fn start(&self, upstream: SocketAddr, settings: Settings<'_>) -> Result<Gateway> {
         self.start_within(None, upstream, settings).await
     }

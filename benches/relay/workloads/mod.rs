@@ -125,7 +125,7 @@ impl Workload {
 
 pub struct Bench {
     pub binary: Binary,
-    pub beside: Option<Binary>,
+    pub beside: Vec<Binary>,
     pub mock: Mock,
     pub peers: Vec<Peer>,
     pub runs: usize,
@@ -148,11 +148,29 @@ impl Bench {
         entries: &[Entry<T>],
         measure: impl AsyncFn(&T) -> Result<f64>,
     ) -> Result<Vec<Row>> {
+        let measure_all = async || {
+            let mut values = Vec::new();
+            for Entry(_, subject, _) in entries {
+                values.push(measure(subject).await?);
+            }
+            Ok(values)
+        };
+        self.compare_together(workload, unit, entries, measure_all).await
+    }
+
+    /// `measure_all` gives one run's value for each entry.
+    async fn compare_together<T>(
+        &self,
+        workload: String,
+        unit: &'static str,
+        entries: &[Entry<T>],
+        measure_all: impl AsyncFn() -> Result<Vec<f64>>,
+    ) -> Result<Vec<Row>> {
         let mut all: Vec<_> =
             entries.iter().map(|Entry(name, ..)| Series { name: name.clone(), values: vec![] }).collect();
         for _ in 0..self.runs {
-            for (Entry(_, subject, _), series) in entries.iter().zip(&mut all) {
-                series.values.push(measure(subject).await?);
+            for (value, series) in measure_all().await?.into_iter().zip(&mut all) {
+                series.values.push(value);
             }
         }
         let baseline = all.first().filter(|_| all.len() > 1).cloned();

@@ -57,11 +57,34 @@ pub(super) async fn short(bench: &Bench) -> Result<Vec<Row>> {
 }
 
 pub(super) async fn builds(bench: &Bench) -> Result<Vec<Row>> {
-    let Some(other) = &bench.beside else { return Ok(Vec::new()) };
-    let entries = [Server::OtherBuild(other).entry(), Server::gateway(SQLITE).requiring(Ratio(1.0))];
+    if bench.beside.is_empty() {
+        return Ok(Vec::new());
+    }
+    let others = bench.beside.iter().map(|other| Server::OtherBuild(other).entry());
+    let entries: Vec<_> = others.chain([Server::gateway(SQLITE).requiring(Ratio(1.0))]).collect();
     let mut rows = cpu_per_token(bench, "Builds, paced", paced_load(bench), &entries).await?;
-    rows.extend(cpu_per_run(bench, "Builds, short", short_load(bench), &entries).await?);
+    let load = short_load(bench);
+    let workload = format!("Builds, short: {}; CPU per run", describe(load));
+    let measure_all = async || cpu_per_run_by_turns(bench, load, &entries).await;
+    rows.extend(bench.compare_together(workload, "us", &entries, measure_all).await?);
     Ok(rows)
+}
+
+/// The machine's speed drifts within seconds, by more than two builds differ. So they take turns at parts of the load.
+async fn cpu_per_run_by_turns(bench: &Bench, load: Load, entries: &[Entry<Server<'_>>]) -> Result<Vec<f64>> {
+    const PARTS: usize = 8;
+    let part = Load { rounds: load.rounds.div_ceil(PARTS), ..load };
+    let mut servers = Vec::new();
+    for Entry(_, server, _) in entries {
+        servers.push((server.start(bench).await?, Duration::ZERO));
+    }
+    for _ in 0..PARTS {
+        for (running, spent) in &mut servers {
+            *spent += running.cpu_time(running.drive(part)).await?;
+        }
+        servers.reverse();
+    }
+    Ok(servers.iter().map(|(_, spent)| microseconds_each(*spent, part.runs() * PARTS)).collect())
 }
 
 pub(super) async fn auth(bench: &Bench) -> Result<Vec<Row>> {

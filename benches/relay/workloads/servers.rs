@@ -108,7 +108,7 @@ impl Server<'_> {
             Self::Replicas { count_database: false } => "two replicas".to_owned(),
             Self::Replicas { count_database: true } => "two replicas + PostgreSQL".to_owned(),
             Self::Peer(peer) => peer.name.to_owned(),
-            Self::OtherBuild(_) => "the other build".to_owned(),
+            Self::OtherBuild(binary) => binary.name(),
         };
         Entry(name, self, requirement)
     }

@@ -29,10 +29,25 @@ CREATE INDEX threads_by_owner ON threads (owner, updated_at, uuid);
 CREATE INDEX threads_being_deleted ON threads (deleting_since) WHERE deleting_since IS NOT NULL;
 CREATE INDEX threads_with_recoverable_runs ON threads (number) WHERE status = 'running';
 
--- Runs of earlier formats have only their id, apart from each thread's last.
-ALTER TABLE runs ADD COLUMN record TEXT;
--- What the ledger has of a run that has not ended.
-ALTER TABLE runs ADD COLUMN booked TEXT;
+-- A run of an earlier format has only its id, unless it is its thread's last. The table has row ids, since without them a
+-- record of over 1 KB would take a page of its own. `booked` is what the ledger has of a run that is under way or was lost.
+CREATE TABLE runs_3 (
+    thread INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    agent TEXT,
+    outcome TEXT,
+    started_at INTEGER,
+    duration INTEGER,
+    booked TEXT,
+    record TEXT,
+    PRIMARY KEY (thread, id)
+) STRICT;
+INSERT INTO runs_3 (thread, id) SELECT thread, id FROM runs;
+DROP TABLE runs;
+ALTER TABLE runs_3 RENAME TO runs;
+-- Few values stand before the time, so a search reads each of their stretches and merges them, and one index serves
+-- every filter.
+CREATE INDEX runs_by_time ON runs (agent, outcome, started_at, thread, duration, id);
 
 CREATE TABLE calls (
     thread INTEGER NOT NULL,
@@ -134,14 +149,6 @@ CREATE TABLE hook_events (
     PRIMARY KEY (thread, id, hook)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX hook_events_due ON hook_events (hook, due_at);
-
--- What runs are found by. A run without a record has none of them. Few values stand before the time in the index, so a
--- search reads each of their stretches and merges them, and one index serves every filter.
-ALTER TABLE runs ADD COLUMN agent TEXT;
-ALTER TABLE runs ADD COLUMN outcome TEXT;
-ALTER TABLE runs ADD COLUMN started_at INTEGER;
-ALTER TABLE runs ADD COLUMN duration INTEGER;
-CREATE INDEX runs_by_time ON runs (agent, outcome, started_at, thread, duration);
 
 -- Messages of earlier formats have neither.
 ALTER TABLE messages ADD COLUMN run TEXT;

@@ -169,6 +169,10 @@ impl OpenFile {
             adds |= self.run(job)?;
             next += 1;
             if next == batch.len() && began.elapsed() < OPEN_TO_LATECOMERS {
+                // Under load, a thread that waits for this core is likely to bring more. On a free core it costs nothing.
+                if next > 1 {
+                    std::thread::yield_now();
+                }
                 batch.extend(queue.try_iter().take(MAX_BATCH.saturating_sub(next)));
             }
         }

@@ -101,7 +101,8 @@ fn advance(db: &Database, number: i64, write: &Write, from: Option<&str>, to: Op
 
 /// A run that is taken over keeps what it has booked.
 pub(super) fn add_run(db: &Database, number: i64, run: &EncodedRun, agent: &str, booked: Option<&str>) -> Result<()> {
-    let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+    let sql = "INSERT INTO runs (thread, id, record, booked, agent, outcome, started_at, duration)
+               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
                ON CONFLICT DO UPDATE SET record = ?3, agent = ?5, outcome = ?6, started_at = ?7, duration = ?8";
     let EncodedRun { id, record, outcome, started_at, duration } = run;
     db.execute(sql, params![number, id, record, booked, agent, outcome, started_at, duration]).map(drop)
