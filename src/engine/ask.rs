@@ -60,7 +60,9 @@ pub(super) async fn ask(
     log.upstream_time += began.elapsed();
     claim.run.turn.times.end = Some(clock::now());
     Box::pin(out.memory.before_storing()).await;
-    meter(context, claim, out, result.as_ref().is_ok_and(|answer| answer.ending.is_complete()));
+    if !is_free(context, claim, &result) {
+        meter(context, claim, out, result.as_ref().is_ok_and(|answer| answer.ending.is_complete()));
+    }
 
     // A model's adapter finds out what is objected to, so the thread need not give up any input on suspicion.
     let is_objection = |abort: &Abort| {
@@ -126,6 +128,13 @@ async fn make_attempts(
             return Err(stopped);
         }
     }
+}
+
+/// An agent that answers with an error status may have kept the input, but its outage must not spend callers' budgets.
+fn is_free(context: &RunContext, claim: &Claim, result: &Result<Answered, Abort>) -> bool {
+    let is_unanswered = claim.run.turn.receipt != Receipt::Accepted && !claim.is_turn_inherited;
+    let has_error_status = matches!(result, Err(Abort::Upstream(error)) if error.status.is_some());
+    context.agent.upstream.adapter.model().is_none() && is_unanswered && has_error_status
 }
 
 /// Another model is no way around a content filter.

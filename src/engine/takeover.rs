@@ -172,6 +172,7 @@ async fn claim(mut context: Box<RunContext>, seen: Thread, may_go_on: bool) -> R
     let rejoins = context.agent.upstream.abilities.rejoins;
     if !rejoins && run.turn.used.is_zero() && run.recovery.as_ref().is_some_and(|it| !it.is_handed_over) {
         run.turn.used = assumed(&context, (&run, &thread.machine.calls), messages.iter(), state.as_ref());
+        run.turn.model = context.agent.upstream.adapter.model().map(|model| model.name.clone()).unwrap_or_default();
     }
     let results = thread.machine.calls.close_cut_off(&messages, |_| true);
     let removed = if results.is_empty() { Vec::new() } else { std::mem::take(&mut unfinished) };

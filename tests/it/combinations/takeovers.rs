@@ -69,3 +69,18 @@ async fn a_replica_on_postgres_that_stops_breaks_the_connection_of_a_run_that_it
     let rest = timeout(PATIENCE, relayed.text()).await.unwrap();
     assert!(rest.is_err(), "the body ended cleanly, after {rest:?}");
 }
+
+#[tokio::test]
+async fn a_turn_that_is_asked_again_after_a_takeover_keeps_its_model() {
+    let model = Upstream::replying([Reply::sse().hang(), chat::text("Whole")]).await;
+    let mut site = Site::start(&(chat::agent(&model) + "recover = true")).await;
+    let _run = site.alice().open(DETACHED, &say("t", "Tell me")).await;
+    model.has_seen(1).await;
+    site.crash().await;
+    site.thread_at_rest("t").await;
+
+    let run = list(&site.alice().get("/v1/threads/t/runs").await, "runs").remove(0);
+    let booked = site.usage("model").await.remove(0);
+    assert_eq!([&run["turns"][0]["model"], &run["turns"][1]["model"]], [&booked["model"]; 2]);
+    assert_eq!(run["usage"]["inputTokens"], booked["inputTokens"]);
+}

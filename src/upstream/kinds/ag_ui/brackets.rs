@@ -9,8 +9,16 @@ use crate::upstream::Sink;
 #[derive(Default)]
 pub struct Brackets {
     items: [HashSet<String>; 3],
-    /// By subagent and name.
-    steps: HashSet<(Option<String>, String)>,
+    /// Each with its subagent and its name.
+    scopes: HashSet<(Scope, Option<String>, String)>,
+}
+
+/// What stands around items.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Step,
+    Reasoning,
+    Subagent,
 }
 
 impl Brackets {
@@ -39,17 +47,19 @@ impl Brackets {
         }
     }
 
-    pub fn step(&mut self, starts: bool, subagent: Option<&str>, name: &str, out: &mut Sink<'_>) {
-        let step = (subagent.map(str::to_owned), name.to_owned());
-        let is_in_order = if starts { self.steps.insert(step) } else { self.steps.remove(&step) };
-        if !is_in_order {
+    pub fn scope(&mut self, scope: Scope, starts: bool, owner: Option<&str>, name: &str, out: &mut Sink<'_>) {
+        out.hold(name.len() + owner.map_or(0, str::len));
+        let key = (scope, owner.map(str::to_owned), name.to_owned());
+        let is_in_order = if starts { self.scopes.insert(key) } else { self.scopes.remove(&key) };
+        // The sequencer counts a subagent that starts twice.
+        if !is_in_order && (scope, starts) != (Scope::Subagent, true) {
             out.count_repair();
         }
     }
 
     /// The server says that the run has finished.
     pub fn finish(self, out: &mut Sink<'_>) {
-        let left_open = self.items.iter().map(HashSet::len).sum::<usize>() + self.steps.len();
+        let left_open = self.items.iter().map(HashSet::len).sum::<usize>() + self.scopes.len();
         (0..left_open).for_each(|_| out.count_repair());
     }
 }

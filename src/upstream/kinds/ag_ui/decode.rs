@@ -4,6 +4,7 @@
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::brackets::Scope;
 use super::ending::{self, Terminal};
 use super::event::{Event, Family};
 use super::items::Items;
@@ -113,7 +114,7 @@ impl RunDecoder {
             "TOOL_CALL_START" => items.start(Family::Call, event, out),
             "TOOL_CALL_END" => items.end(Family::Call, event, out),
             "TOOL_CALL_RESULT" => items.result(event, out),
-            "REASONING_START" | "THINKING_START" => Ok(()),
+            "REASONING_START" | "THINKING_START" => items.start_reasoning(event, out),
             "MESSAGES_SNAPSHOT" => {
                 let Some(messages) = event.fields.take_checked("messages")? else { return standalone::leave_out(out) };
                 self.snapshot = Some(Snapshot::new(messages, out.transcript()));
@@ -121,6 +122,12 @@ impl RunDecoder {
             }
             "STEP_STARTED" | "STEP_FINISHED" => {
                 standalone::step(kind == "STEP_STARTED", event, &mut items.brackets, out)
+            }
+            "SUBAGENT_STARTED" | "SUBAGENT_FINISHED" | "SUBAGENT_ERROR" => {
+                if let Some(subagent) = &event.owner {
+                    items.brackets.scope(Scope::Subagent, kind == "SUBAGENT_STARTED", None, subagent, out);
+                }
+                standalone::relay(kind, event, out)
             }
             "CUSTOM" => self.custom(event, out),
             _ => standalone::relay(kind, event, out),

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::brackets::Brackets;
+use super::brackets::{Brackets, Scope};
 use super::event::{Event, Family};
 use super::lanes::Lanes;
 use crate::agui::{Content, Entity, Message, Role, ToolCall, Update, mint_id, parse_content};
@@ -71,9 +71,15 @@ impl Items {
         self.end_item(family, key, event, out)
     }
 
+    pub fn start_reasoning(&mut self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
+        self.brackets.scope(Scope::Reasoning, true, None, &event.id(Family::Reasoning).unwrap_or_default(), out);
+        Ok(())
+    }
+
     /// The end of a span of reasoning ends its message too, if nothing else has.
     pub fn end_reasoning(&mut self, event: &mut Event<'_>, out: &mut Sink<'_>) -> Step {
         let id = event.id(Family::Reasoning);
+        self.brackets.scope(Scope::Reasoning, false, None, id.as_deref().unwrap_or_default(), out);
         let latest = self.lanes.get(event.owner.as_deref()).latest(Family::Reasoning);
         self.end_item(Family::Reasoning, &String::from(id.as_deref().unwrap_or(latest)), event, out)
     }

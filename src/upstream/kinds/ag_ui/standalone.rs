@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::brackets::Brackets;
+use super::brackets::{Brackets, Scope};
 use super::event::Event;
 use crate::agui::{Subagent, SubagentEnd, Update};
 use crate::upstream::kinds::graph::Members;
@@ -50,7 +50,7 @@ pub fn leave_out(out: &mut Sink<'_>) -> Step {
 
 pub fn step(starts: bool, event: &mut Event<'_>, brackets: &mut Brackets, out: &mut Sink<'_>) -> Step {
     let Some(name) = &event.fields.take_checked::<Text<'_>>("stepName")? else { return leave_out(out) };
-    brackets.step(starts, event.owner.as_deref(), name, out);
+    brackets.scope(Scope::Step, starts, event.owner.as_deref(), name, out);
     Ok(event.push(if starts { Update::StepStart { name } } else { Update::StepEnd { name } }, out)?)
 }
 

@@ -132,11 +132,16 @@ async fn the_probe_tells_an_ag_ui_endpoint_from_another() {
 async fn each_start_or_end_that_is_missing_or_doubled_counts_as_a_repair() {
     let (start, words, end) = ("TEXT_MESSAGE_START", "TEXT_MESSAGE_CONTENT", "TEXT_MESSAGE_END");
     let thinking = ["REASONING_START", "REASONING_MESSAGE_START", "REASONING_MESSAGE_END", "REASONING_END"];
-    let cases: [(&[&str], f64); 13] = [
+    let cases: [(&[&str], f64); 18] = [
         (&["STEP_STARTED", start, words, words, end, "STEP_FINISHED"], 0.0),
         (&["TEXT_MESSAGE_CHUNK", "TEXT_MESSAGE_CHUNK"], 0.0),
         (&thinking, 0.0),
         (&["TOOL_CALL_START", "TOOL_CALL_ARGS", "TOOL_CALL_END", "TOOL_CALL_RESULT"], 0.0),
+        (&["SUBAGENT_STARTED", "SUBAGENT_FINISHED"], 0.0),
+        (&["SUBAGENT_STARTED"], 1.0),
+        (&["SUBAGENT_FINISHED"], 1.0),
+        (&["SUBAGENT_STARTED", "SUBAGENT_STARTED", "SUBAGENT_FINISHED"], 1.0),
+        (&thinking[..3], 1.0),
         (&[start, words], 1.0),
         (&[words, words, end], 1.0),
         (&[start, start, words, end], 1.0),
@@ -147,7 +152,10 @@ async fn each_start_or_end_that_is_missing_or_doubled_counts_as_a_repair() {
         (&["TOOL_CALL_START", "TOOL_CALL_ARGS", "TOOL_CALL_RESULT", "TOOL_CALL_END"], 1.0),
         (&[start, words, end, "RUN_FINISHED"], 1.0),
     ];
-    let event = |kind: &&str| json!({"type": kind, "messageId": "m", "toolCallId": "c", "toolCallName": "look", "stepName": "s", "delta": "{}"});
+    let event = |kind: &&str| {
+        let names = json!({"messageId": "m", "toolCallId": "c", "toolCallName": "look", "stepName": "s"});
+        with(names, json!({"type": kind, "delta": "{}", "subagentRunId": kind.starts_with("SUB").then_some("a")}))
+    };
     let whole = |kinds: &[&str]| events([&["RUN_STARTED"], kinds, &["RUN_FINISHED"]].concat().iter().map(event));
     let upstream = Upstream::replying(cases.map(|(kinds, _)| whole(kinds))).await;
     let gateway = Gateway::start(&agent("ag-ui", &upstream)).await;
