@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::feed::Feed;
 use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
 use super::{Live, replicas};
-use crate::agui::{Dialect, Journal, RunIds};
+use crate::agui::{Dialect, Ending, Journal, RunIds};
 use crate::memory::Reservation;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Metered, ReadError};
@@ -142,13 +143,22 @@ async fn idle_feed(
     };
 
     // The snapshots end well, which is not to be taken for the ending of a run that did not.
-    let is_reported = |run: &&RunRecord| run.ending().is_complete() || awaited.is_some_and(|uuid| run.is_named(uuid));
-    let last_run = thread.last_run.as_deref().filter(is_reported);
-    let run = watch.run_id.or(last_run.map(|run| run.id.as_str())).unwrap_or(&thread.uuid).to_owned();
+    let last_run = thread.last_run.as_deref();
+    let unfinished = last_run.filter(|run| !run.ending().is_complete() && !awaited.is_some_and(|id| run.is_named(id)));
+    let own_id = last_run.filter(|_| unfinished.is_none()).map_or(&thread.uuid, |run| &run.id);
+    let run = watch.run_id.unwrap_or(own_id).to_owned();
     let ids = RunIds { thread: thread.id.clone(), run, request: watch.request_id.to_owned() };
     let mut journal = Journal::started(&ids);
-    journal.end(&thread.outcome(ids, awaited));
+    let mut outcome = thread.outcome(ids, awaited);
+    outcome.metadata.extend(unfinished.map(|run| ("lastRun".to_owned(), how_it_ended(run))));
+    journal.end(&outcome);
     let feed = Feed::new(name, thread.uuid.clone()).with_snapshots(SnapshotSource::Encoded(snapshots));
     feed.publish(journal.pending());
     Ok(Some(feed))
+}
+
+fn how_it_ended(run: &RunRecord) -> Value {
+    let ending = run.ending();
+    let reason = if let Ending::Failed(reason) = &ending { Some(reason.name()) } else { None };
+    json!({"id": run.id, "outcome": ending.label(), "reason": reason})
 }

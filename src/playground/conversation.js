@@ -84,6 +84,7 @@ export class Conversation {
       case "RUN_FINISHED":
       case "RUN_ERROR":
         this.ending = event;
+        this.runId = event.metadata?.lastRun?.id ?? this.runId;
         this.interrupts = event.outcome?.interrupts ?? [];
         this.progress.clear();
         break;

@@ -108,13 +108,19 @@ async fn snapshots_do_not_report_success_under_the_id_of_a_run_that_had_none() {
     let reported = async || {
         let snapshots = gateway.watch("t").await.finish().await;
         assert_eq!(snapshots.ending(), "success");
-        snapshots.last()["runId"].clone()
+        (snapshots.last()["runId"].clone(), snapshots.last()["metadata"]["lastRun"].clone())
     };
     gateway.run(&request("hi")).await;
-    assert_eq!(reported().await, "hi");
+    assert_eq!(reported().await, (json!("hi"), json!(null)));
+
     gateway.run(&request("fail")).await;
-    assert_ne!(reported().await, "fail");
+    let (id, last_run) = reported().await;
+    assert_ne!(id, "fail");
+    assert_eq!(last_run, json!({"id": "fail", "outcome": "error", "reason": "upstream_error"}));
+
     let _stopped = gateway.open(DETACHED, &request("wait")).await;
     gateway.cancel("t").await;
-    assert_ne!(reported().await, "wait");
+    let (id, last_run) = reported().await;
+    assert_ne!(id, "wait");
+    assert_eq!(last_run, json!({"id": "wait", "outcome": "cancelled", "reason": null}));
 }
