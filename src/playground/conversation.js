@@ -44,7 +44,7 @@ export class Conversation {
   interrupts = [];
   /** @type {ToolCall[]} */
   pendingCalls = [];
-  /** The id of the latest stream's run. */
+  /** The id of the run that the latest stream was about. */
   runId = "";
   /**
    * The latest stream's terminal event, once it has come.

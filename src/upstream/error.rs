@@ -32,6 +32,8 @@ pub struct UpstreamError {
     pub retry_after: Option<Duration>,
     /// The upstream has said that the same request would fail again.
     pub is_final: bool,
+    /// What came back could not be read as HTTP, which may be the fault of this one address.
+    pub is_not_http: bool,
 }
 
 impl UpstreamError {
@@ -43,6 +45,7 @@ impl UpstreamError {
             status: None,
             retry_after: None,
             is_final: false,
+            is_not_http: false,
         }
     }
 
@@ -51,6 +54,15 @@ impl UpstreamError {
         let causes: Vec<String> =
             std::iter::successors(Some(error), |&cause| cause.source()).map(ToString::to_string).collect();
         Self::new(reason, causes.join(": "))
+    }
+
+    pub(super) fn unreachable(error: &dyn Error) -> Self {
+        Self::caused_by(Reason::Unreachable, error)
+    }
+
+    /// A response's head is invalid or over a limit. That is no outage, since something has answered.
+    pub(super) fn not_http(error: &dyn Error) -> Self {
+        Self { is_not_http: true, ..Self::caused_by(Reason::Malformed, error) }
     }
 
     /// A failure that the upstream reported inside its answer.
@@ -87,14 +99,13 @@ impl UpstreamError {
         // Any other status may come from a proxy that passed the request on, or from a server that failed halfway.
         let did_nothing = matches!(status.as_u16(), 301 | 302 | 307 | 308 | 400..=498 | 501 | 503 | 505 | 529);
         Self {
-            reason,
-            detail: body,
             delivery: if did_nothing { Delivery::Refused } else { Delivery::Unknown },
             status: Some(status),
             retry_after: retry_after(headers),
             is_final: headers
                 .get("x-should-retry")
                 .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"false")),
+            ..Self::new(reason, body)
         }
     }
 
@@ -105,6 +116,7 @@ impl UpstreamError {
                 true
             }
             Reason::UpstreamFailed => self.status.is_some(),
+            Reason::Malformed => self.is_not_http,
             _ => false,
         }
     }

@@ -60,7 +60,7 @@ impl Connector {
     pub(super) async fn connect(&self, url: &Url, pool: &Arc<Pool>) -> Result<Connection, UpstreamError> {
         match timeout(self.timeout, self.handshake(url, pool)).await {
             Ok(Ok(connection)) => Ok(connection),
-            Ok(Err(error)) => Err(UpstreamError::caused_by(Reason::Unreachable, &*error).not_sent()),
+            Ok(Err(error)) => Err(UpstreamError::unreachable(&*error).not_sent()),
             Err(_) => Err(UpstreamError::new(Reason::Unreachable, "no connection within connect_timeout").not_sent()),
         }
     }

@@ -23,16 +23,21 @@ use crate::upstream::UpstreamError;
 const MAX_UNPARSED: usize = 64 << 10;
 
 /// The connection goes to `pool` once the response has been read to its end.
-pub(super) async fn send(mut socket: Socket, request: WireRequest, pool: Arc<Pool>) -> io::Result<Response> {
-    let mut call = start(&mut socket, request).map_err(io::Error::other)?;
+pub(super) async fn send(mut socket: Socket, request: WireRequest, pool: Arc<Pool>) -> Result<Response, UpstreamError> {
+    let mut call = start(&mut socket, request).map_err(|error| UpstreamError::unreachable(&*error))?;
     let head = loop {
         let arrived = socket.unread().get(..MAX_UNPARSED).unwrap_or(socket.unread());
-        let (used, head) = call.try_response(arrived, false).map_err(io::Error::other)?;
+        let (used, head) = call.try_response(arrived, false).map_err(|error| UpstreamError::not_http(&error))?;
         socket.consume(used);
         match head {
             Some(head) => break head,
-            None if used == 0 && poll_fn(|cx| poll_more(&mut socket, cx)).await? == 0 => return Err(closed()),
-            None => {}
+            None if used > 0 => {}
+            None if socket.unread().len() >= MAX_UNPARSED => return Err(UpstreamError::not_http(&too_long())),
+            None => match poll_fn(|cx| socket.poll_fill(cx)).await {
+                Ok(0) => return Err(UpstreamError::unreachable(&closed())),
+                Ok(_) => {}
+                Err(error) => return Err(UpstreamError::unreachable(&error)),
+            },
         }
     };
     let must_close = match call.proceed() {
@@ -81,19 +86,16 @@ fn start(socket: &mut Socket, request: WireRequest) -> Result<Call<RecvResponse>
     Ok(call.ok_or("the request could not be encoded")?)
 }
 
-fn poll_more(socket: &mut Socket, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-    if socket.unread().len() >= MAX_UNPARSED {
-        return Poll::Ready(Err(io::Error::other("the response's head or trailer is over 64 KiB")));
-    }
-    socket.poll_fill(cx)
-}
-
 /// The parser refuses a long extension after a chunk's size, so it is given the size alone.
 fn skip_extension(call: &mut Call<RecvBody>, input: &[u8]) -> Option<(usize, usize)> {
     let line = &input[..memchr::memmem::find(input, b"\r\n").filter(|_| call.is_on_chunk_boundary())?];
     let size = &line[..memchr::memchr(b';', line)?];
     call.read(&[size, b"\r\n"].concat(), &mut []).ok()?;
     Some((line.len() + 2, 0))
+}
+
+fn too_long() -> io::Error {
+    io::Error::other("the response's head or trailer is over 64 KiB")
 }
 
 fn closed() -> io::Error {
@@ -159,7 +161,11 @@ impl Stream for ResponseBody {
             let Some((socket, _)) = &mut self.open else {
                 return Poll::Ready(self.failure.take().map(|error| Err(body::broken_off(error))));
             };
-            match ready!(poll_more(socket, cx)) {
+            if socket.unread().len() >= MAX_UNPARSED {
+                self.fail(too_long());
+                continue;
+            }
+            match ready!(socket.poll_fill(cx)) {
                 Ok(0) => self.end(),
                 Ok(_) => {}
                 Err(error) => self.fail(error),

@@ -1,5 +1,6 @@
 //! An HTTP/2 connection, which runs share up to the number of streams that the upstream allows.
 
+use std::error::Error;
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
 
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use super::body::{self, Response};
 use super::request::{WireBody, WireRequest};
 use super::socket::Io;
+use crate::upstream::UpstreamError;
 
 /// Stalled streams must not use up the window of the connection that they share.
 const STREAM_WINDOW: u32 = 256 << 10;
@@ -61,8 +63,8 @@ impl Connection {
 pub(super) struct Stream(Arc<Sender>);
 
 impl Stream {
-    pub(super) async fn send(self, request: WireRequest) -> hyper::Result<Response> {
-        let response = Sender::clone(&self.0).send_request(request.map(Full::new)).await?;
+    pub(super) async fn send(self, request: WireRequest) -> Result<Response, UpstreamError> {
+        let response = Sender::clone(&self.0).send_request(request.map(Full::new)).await.map_err(without_head)?;
         Ok(response.map(|incoming| {
             let chunks = BodyDataStream::new(incoming).map(move |chunk| {
                 let _held_until_the_body_is_dropped = &self;
@@ -71,4 +73,9 @@ impl Stream {
             chunks.fuse().boxed()
         }))
     }
+}
+
+fn without_head(error: hyper::Error) -> UpstreamError {
+    let was_refused_here = error.source().and_then(<dyn Error>::downcast_ref).is_some_and(h2::Error::is_library);
+    if was_refused_here { UpstreamError::not_http(&error) } else { UpstreamError::unreachable(&error) }
 }

@@ -30,7 +30,6 @@ pub use self::proxy::Proxy;
 pub use self::request::Request;
 use self::request::Target;
 use super::{Endpoint, Link, UpstreamError};
-use crate::agui::Reason;
 
 /// How one agent's connections are made.
 pub struct Transport {
@@ -77,8 +76,8 @@ impl Transport {
         if let Some(connector) = self.connector.get() {
             return Ok(Arc::clone(connector));
         }
-        let connector = Connector::new(&self.settings)
-            .map_err(|error| UpstreamError::caused_by(Reason::Unreachable, &error).not_sent())?;
+        let connector =
+            Connector::new(&self.settings).map_err(|error| UpstreamError::unreachable(&error).not_sent())?;
         Ok(Arc::clone(self.connector.get_or_init(|| Arc::new(connector))))
     }
 }
@@ -143,8 +142,8 @@ impl Client {
         self.has_sent.store(true, Ordering::Relaxed);
         let response = match connection {
             Connection::Http1(socket) => http1::send(socket, request, Arc::clone(pool)).await,
-            Connection::Http2(stream) => Box::pin(stream.send(request)).await.map_err(std::io::Error::other),
+            Connection::Http2(stream) => Box::pin(stream.send(request)).await,
         };
-        response.map(body::decoded).map_err(|error| UpstreamError::caused_by(Reason::Unreachable, &error))
+        response.map(body::decoded)
     }
 }

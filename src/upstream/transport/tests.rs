@@ -67,10 +67,13 @@ async fn every_way_to_end_a_body_is_read_however_it_is_split() {
         (chunked("\r\n0\r\n\r\n"), Err(Reason::Truncated)),
         (chunked("10000000000000000\r\n"), Err(Reason::Truncated)),
         ("HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nhello".to_owned(), Err(Reason::Truncated)),
-        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Unreachable)),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 5\r\n\r\nhello".to_owned(), Err(Reason::Malformed)),
         ("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n".to_owned(), Ok("")),
-        (format!("HTTP/1.1 200 OK\r\nLong: {}\r\n\r\n", "x".repeat(64 << 10)), Err(Reason::Unreachable)),
-        ("SSH-2.0-OpenSSH\r\n".to_owned(), Err(Reason::Unreachable)),
+        (format!("HTTP/1.1 200 OK\r\nLong: {}\r\n\r\n", "x".repeat(64 << 10)), Err(Reason::Malformed)),
+        (format!("HTTP/1.1 200 OK\r\n{}\r\n", "A: 1\r\n".repeat(128)), Ok("")),
+        (format!("HTTP/1.1 200 OK\r\n{}\r\n", "A: 1\r\n".repeat(129)), Err(Reason::Malformed)),
+        ("SSH-2.0-OpenSSH\r\n".to_owned(), Err(Reason::Malformed)),
+        ("HTTP/1.1 200 OK\r\nContent-".to_owned(), Err(Reason::Unreachable)),
         (String::new(), Err(Reason::Unreachable)),
     ];
     for (response, expected) in cases {

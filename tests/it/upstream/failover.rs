@@ -32,6 +32,7 @@ async fn a_model_is_retried_only_for_passing_faults_and_before_any_output() {
         (vec![Reply::sse().bytes(": hello\n\n").reset(), chat::text("ok")], "success"),
         (vec![unavailable(), unavailable(), unavailable()], "overloaded"),
         (vec![Reply::json(504, &json!({})), Reply::json(408, &json!({})), chat::text("ok")], "success"),
+        (vec![chat::text("unread").header("x-long", &"x".repeat(64 << 10)), chat::text("ok")], "success"),
         (vec![limited("3600")], "rate_limited"),
         (vec![Reply::json(400, &json!({})), Reply::json(400, &json!({}))], "rejected"),
         (vec![Reply::json(400, &json!({})), chat::text("ok")], "success"),

@@ -49,6 +49,7 @@ async fn a_hook_without_a_usable_verdict_blocks_unless_it_is_down_and_the_operat
         "odd" => verdict(json!({"action": "BLOCKED", "stream_holdback_chars": [-1]})),
         "silent" => Reply::json(200, &json!({})).delay_head(&Gate::closed()),
         "html" => Reply::new(200, "text/html").bytes("<p>Sign in</p>"),
+        "long head" => verdict(json!({})).header("x-quoted", &"x".repeat(64 << 10)),
         "list" => verdict(json!([])),
         "unknown" => verdict(json!({"action": "MAYBE"})),
         "no texts" => verdict(json!({"action": "GUARDRAIL_INTERVENED"})),
@@ -61,7 +62,8 @@ async fn a_hook_without_a_usable_verdict_blocks_unless_it_is_down_and_the_operat
     {
         let company = company(&upstream, &hook, &format!("timeout = '2s'\n{keys}")).await;
         let outages = ["down", "down later", "silent"].map(|text| (text, ending, on_record));
-        let faults = ["401", "413", "500", "html", "list", "unknown"].map(|text| (text, "blocked", "unreachable"));
+        let faults =
+            ["401", "413", "500", "html", "long head", "list", "unknown"].map(|text| (text, "blocked", "unreachable"));
         let objections = ["no texts", "two texts", "refused", "odd"].map(|text| (text, "blocked", "blocked"));
         for (at, (text, ending, on_record)) in outages.into_iter().chain(faults).chain(objections).enumerate() {
             let stream = company.user("alice").run(&say(&at.to_string(), text)).await;
