@@ -38,7 +38,8 @@ pub(super) fn answer_from_store(context: &mut RunContext, conversation: Conversa
     }
     out.warn(take(&mut context.warnings));
     report(context, &ending, &out, None, 0, &RunLog::default());
-    let feed = Feed::new(mint_id(), thread_uuid);
+    // Nothing keeps this failure, so a reader who came back with an event id would be told of another run's ending.
+    let feed = Feed::new(if ending.is_complete() { mint_id() } else { String::new() }, thread_uuid);
     feed.publish(&out.finish(ending, paused_by));
     Arc::new(feed)
 }

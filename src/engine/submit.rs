@@ -67,8 +67,8 @@ pub async fn submit(context: Box<RunContext>, dialect: Dialect) -> Result<(Subsc
             Admitted::Queued(_, feed) => (feed, true),
             Admitted::Answered(feed) => (feed, false),
         };
-        let start =
-            if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids: is_detached } };
+        let with_ids = is_detached && !feed.run_uuid.is_empty();
+        let start = if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids } };
         reply.send(Ok((Subscriber::new(&live, Arc::clone(feed), dialect, start), headers))).ok();
         match admitted {
             Admitted::Run(run) => drive(run).await,

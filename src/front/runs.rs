@@ -8,7 +8,7 @@ use super::threads;
 use crate::agui::{InvalidInput, RunInput, State, StatePlace};
 use crate::config::{Agent, Busy};
 use crate::engine::{self, Origin, RunContext};
-use crate::live::Until;
+use crate::live;
 use crate::refusal::Refusal;
 use crate::thread::Purpose;
 use crate::toml_reader::Section;
@@ -94,12 +94,9 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
 /// A client whose connection broke sends the same request again, and says how far it had got.
 async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
     let Some(thread) = threads::stored(context, &input.thread_id).await? else { return Ok(None) };
-    let until = if thread.last_run.as_deref().is_some_and(|run| run.id == input.run_id) {
-        None
-    } else if thread.has_queue && context.gateway.store.queued_ids(&thread).await?.contains(&input.run_id) {
-        Some(Until::Idle)
-    } else {
+    let queued = context.header("last-event-id").and_then(live::queued_run_of);
+    if !thread.last_run.iter().map(|run| &run.id).chain(&queued).any(|id| *id == input.run_id) {
         return Ok(None);
-    };
-    threads::watch(context, thread, input.versioned, None, until).await.map(Some)
+    }
+    threads::watch(context, thread, input.versioned, None, None).await.map(Some)
 }

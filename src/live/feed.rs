@@ -14,7 +14,7 @@ use crate::memory::Reservation;
 const MAX_LAG: usize = 32 << 10;
 
 pub struct Feed {
-    /// Names the run in leases and event ids.
+    /// Names the run in leases and event ids. Empty for a stream that cannot be resumed.
     pub run_uuid: String,
     pub thread_uuid: String,
     pub(super) snapshots: SnapshotSource,

@@ -11,13 +11,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, timeout_at};
 
 use super::changes::{NewRuns, Watcher};
+use super::queued::{Awaited, Rest, queued_run_of};
 use super::snapshots::snapshots_of;
 use super::watch::{READER_MEMORY, attach};
 use super::{Live, Start, Subscriber, Watch};
 use crate::agui::{Dialect, KEEP_ALIVE};
 use crate::alarm::Alarm;
 use crate::memory::{Reservation, off_worker_when_large};
-use crate::refusal::Refusal;
+use crate::refusal::{Cause, Refusal};
 use crate::store::Metered;
 use crate::thread::Thread;
 
@@ -33,6 +34,7 @@ pub enum Until {
     Closed,
     /// The thread has no run, and none that is about to begin.
     Idle,
+    RunEnded,
 }
 
 pub struct Following {
@@ -59,6 +61,8 @@ struct Trail {
     /// The UUID of the last run that the reader has had, and a version of the thread from that run or after it.
     run_uuid: String,
     version: i64,
+    /// A queued run, whose rest comes first.
+    awaited: Option<Box<Awaited>>,
     dialect: Dialect,
     request_id: String,
     memory: Reservation,
@@ -67,7 +71,7 @@ struct Trail {
     ends_at: Instant,
 }
 
-/// What [`watch`](super::watch) gives, and then each later run.
+/// What [`watch`](super::watch) gives, or the rest of a queued run, and then each later run.
 pub async fn follow(
     live: &Arc<Live>,
     mut thread: Thread,
@@ -82,15 +86,22 @@ pub async fn follow(
         thread: (thread.id.clone(), thread.uuid.clone(), thread.owner.clone()),
         run_uuid: String::new(),
         version: 0,
+        awaited: None,
         dialect: watch.dialect,
         request_id: watch.request_id.to_owned(),
         memory: watch.memory.clone(),
         until,
         ends_at: Instant::now() + config.limits.run_duration,
     };
-    let first = attach(live, &mut thread, watch, None).await?;
-    trail.note(&thread, &first);
-    let (stage, keep_alive) = (Stage::Reading(Box::new((first, trail))), config.server.keep_alive);
+    let stage = if let Some(run_id) = watch.last_event_id.and_then(queued_run_of) {
+        trail.awaited = Some(Box::new(Awaited { thread, run_id }));
+        Stage::Waiting(trail.next().boxed())
+    } else {
+        let first = attach(live, &mut thread, watch, None).await?;
+        trail.note(&thread, &first);
+        Stage::Reading(Box::new((first, trail)))
+    };
+    let keep_alive = config.server.keep_alive;
     Ok(Following { stage, keep_alive, last_write: Instant::now(), quiet: Alarm::default() })
 }
 
@@ -126,7 +137,10 @@ impl Following {
     fn after_run(&mut self) -> Stage {
         self.last_write = Instant::now();
         match std::mem::replace(&mut self.stage, Stage::Broken) {
-            Stage::Reading(reading) if reading.0.is_ended() => Stage::Waiting(reading.1.next().boxed()),
+            Stage::Reading(reading) if reading.0.is_ended() => match reading.1.until {
+                Until::RunEnded => Stage::Ended,
+                Until::Closed | Until::Idle => Stage::Waiting(reading.1.next().boxed()),
+            },
             _ => Stage::Broken,
         }
     }
@@ -159,14 +173,34 @@ impl Trail {
                 Found::Nothing => {}
             }
             self.memory.shrink_to(IDLE_MEMORY);
-            let by = if self.until == Until::Idle { Instant::now() + QUEUE_POLL } else { self.ends_at };
+            let waits_for_queue = self.until == Until::Idle || self.awaited.is_some();
+            let by = if waits_for_queue { Instant::now() + QUEUE_POLL } else { self.ends_at };
             timeout_at(by, self.watcher.changed()).await.ok();
         }
-        Ok(None)
+        match self.awaited {
+            Some(_) => Err(Cause::ThreadBusy.because("the run is still to come")),
+            None => Ok(None),
+        }
     }
 
     async fn look(&mut self) -> Result<Found, Refusal> {
         let (live, memory) = (Arc::clone(&self.live), self.memory.clone());
+        let request_id = self.request_id.clone();
+        let watch = Watch {
+            dialect: self.dialect,
+            last_event_id: None,
+            run_id: None,
+            request_id: &request_id,
+            memory: &memory,
+        };
+        if let Some(awaited) = &self.awaited {
+            let Some(Rest { reader, run_uuid, version }) = awaited.rest(&live, &watch).await? else {
+                return Ok(Found::Nothing);
+            };
+            (self.awaited, self.run_uuid, self.version) = (None, run_uuid, version);
+            return Ok(Found::Run(Box::new(reader)));
+        }
+
         let (id, uuid, owner) = &self.thread;
         let own = std::iter::from_fn(|| self.new_runs.lock().pop_front()).find(|run| run.version > self.version);
         if let Some(run) = own.filter(|run| run.owner == *owner) {
@@ -189,15 +223,8 @@ impl Trail {
         if self.new_runs.lock().iter().any(|run| run.version > self.version) {
             return Ok(Found::Nothing);
         }
-        let (awaited, request_id) = (Some(newer.uuid.clone()), self.request_id.clone());
-        let watch = Watch {
-            dialect: self.dialect,
-            last_event_id: None,
-            run_id: None,
-            request_id: &request_id,
-            memory: &memory,
-        };
-        let reader = attach(&live, &mut thread, watch, awaited).await?;
+        let newer = Some(newer.uuid.clone());
+        let reader = attach(&live, &mut thread, watch, newer).await?;
         self.note(&thread, &reader);
         Ok(Found::Run(Box::new(reader)))
     }

@@ -3,6 +3,7 @@
 mod changes;
 mod feed;
 mod following;
+mod queued;
 mod registry;
 mod replicas;
 mod shared;
@@ -22,6 +23,7 @@ use self::changes::Changes;
 pub use self::changes::Watcher;
 pub use self::feed::Feed;
 pub use self::following::{Counted, Following, Until, follow};
+pub use self::queued::{queued_name, queued_run_of};
 use self::registry::Runs;
 pub use self::replicas::coordinate;
 use self::shared::Shared;

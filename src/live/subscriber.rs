@@ -38,6 +38,12 @@ impl Start {
         Self::Joining(Box::new(Preamble { lacks_first_event: true, snapshots, cursor }))
     }
 
+    /// For a reader that has had the run's `RUN_STARTED`.
+    pub(super) fn going_on(feed: &Feed, snapshots: Option<Arc<Snapshots>>) -> Self {
+        let cursor = Cursor::default().counting_from(first_event_size(feed));
+        Self::Joining(Box::new(Preamble { lacks_first_event: false, snapshots, cursor }))
+    }
+
     /// `None` if the preamble has no event at `place`.
     pub(super) fn in_preamble(feed: &Feed, snapshots: Arc<Snapshots>, place: Place) -> Option<Self> {
         let base = first_event_size(feed);

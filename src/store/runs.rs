@@ -36,6 +36,8 @@ pub struct RunQuery {
     pub caller: Option<String>,
     pub agents: Option<Vec<String>>,
     pub thread: Option<String>,
+    /// The run's, within `thread`.
+    pub id: Option<String>,
     pub outcome: Option<RunOutcome>,
     /// Only runs of which a message is so rated.
     pub rating: Option<Rating>,
@@ -122,7 +124,8 @@ fn start(tables: &str, is_running: &str, query: &RunQuery, time: &str) -> Select
         .then(&format!("AND ({time}, r.thread) < (?, ?)"), [before.into(), thread.into()])
         .and(&format!("{time} >= ?"), query.from)
         .and("r.duration >= ?", query.least_duration)
-        .and("t.id = ?", query.thread.as_deref());
+        .and("t.id = ?", query.thread.as_deref())
+        .and("r.id = ?", query.id.as_deref());
     match query.outcome {
         Some(RunOutcome::Running) => select.then(&format!("AND {is_running}"), []),
         Some(RunOutcome::Error) => select.then(&format!("AND (r.outcome = 'error' OR {is_running} IS NOT TRUE)"), []),

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::Waiter;
-use crate::agui::{Journal, Message, mint_id};
+use crate::agui::{Journal, Message};
 use crate::config::Busy;
 use crate::engine::screening::Screened;
 use crate::engine::submit::rules_for;
 use crate::engine::{RunContext, media};
-use crate::live::Feed;
+use crate::live::{Feed, queued_name};
 use crate::refusal::{Cause, Refusal};
 use crate::store::{Conversation, Enqueued, Entry, QueuedRun, encode};
 use crate::thread::{Brought, Plan, Purpose, Queued, QueuedRecord, Thread, Work, plan_queued, queueable};
@@ -78,7 +78,7 @@ pub(in crate::engine) async fn enter(
         Enqueued::Gone => return Err(Cause::ThreadBusy.because("the thread is being deleted")),
     }
 
-    let feed = Arc::new(Feed::new(mint_id(), stored.thread.uuid.clone()));
+    let feed = Arc::new(Feed::new(queued_name(&input.run_id), stored.thread.uuid.clone()));
     feed.publish(Journal::started(&context.run_ids()).pending());
     let waiter =
         Waiter { context, thread: stored.thread, work: record.work, screened, stream: Some(Arc::clone(&feed)) };

@@ -61,6 +61,8 @@ impl Waiter {
                     context.input.messages.clear();
                 }
                 let run = open(context, claim, Found { screened, ..found }, permit);
+                // Its caller may come back with the id of the `RUN_STARTED` that it got on entry.
+                run.out.feed.mark_resumable();
                 // Its messages are stored all the same, and go with the next turn.
                 if let Some(reason) = stop {
                     run.out.feed.stop(Ending::Failed(reason));

@@ -231,7 +231,8 @@ pub async fn watch(
         request_id: &context.request_id,
         memory: &context.memory,
     };
-    if let Some(until) = until {
+    let is_from_queue = watch.last_event_id.and_then(live::queued_run_of).is_some();
+    if let Some(until) = until.or(is_from_queue.then_some(Until::RunEnded)) {
         return Ok(reply::following(Box::pin(live::follow(&context.gateway.live, thread, watch, until)).await?));
     }
     // Boxed, or every request would be given room for this, the largest of the handlers.

@@ -1,4 +1,5 @@
 //! Readers of a run that is under way.
 
 mod following;
+mod queued;
 mod reattach;

@@ -14,7 +14,7 @@ mod upstream;
 use std::time::Duration;
 
 pub use checker::Stream;
-pub use client::{Answer, Client};
+pub use client::{Answer, Client, Reader};
 pub use gateway::{Gateway, Launch};
 use serde_json::{Value, json};
 pub use upstream::{Gate, Reply, Seen, Upstream};

@@ -59,10 +59,8 @@ pub async fn queue_behind_a_run(world: &mut World) {
     world.threads.insert(thread.clone(), "chat");
     let ids = vec!["first-in-line", "second-in-line"];
     for (id, alice) in ids.iter().zip([world.site.alice_elsewhere(), world.site.alice()]) {
-        runs.push(
-            Recording::of(alice.request("POST", "/v1/ag-ui?busy=queue").json(&input(&thread, &[user(id, &text)])))
-                .await,
-        );
+        let request = alice.request("POST", "/v1/ag-ui?busy=queue&detach=true");
+        runs.push(Recording::of(request.json(&input(&thread, &[user(id, &text)]))).await);
     }
     // On PostgreSQL a crash is followed by a wait for the run's lease.
     if world.site.store == Store::Sqlite && world.sometimes(Feature::Crashes, 2) {
@@ -73,7 +71,11 @@ pub async fn queue_behind_a_run(world: &mut World) {
     }
     world.evidence.queued = Some((ids, world.site.worked_off(&thread).await));
     await_title(world, &thread, &world.site.thread_at_rest(&thread).await).await;
-    for run in runs {
+    for run in &runs {
         world.saw_stream("a queued run's stream", &run.stream());
+    }
+    if let Some(first_id) = runs[1].stream().ids.first() {
+        let returning = world.site.alice_elsewhere().with_header("last-event-id", first_id);
+        world.saw_stream("the rest of a queued run", &returning.watch(&thread).await.rest().await);
     }
 }

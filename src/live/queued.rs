@@ -1,0 +1,99 @@
+//! A reader who comes back with the id of a queued run's `RUN_STARTED`. The run had no UUID then, so that event's id
+//! holds the `runId`.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use super::snapshots::snapshots_of;
+use super::subscriber::Place;
+use super::watch::{READER_MEMORY, find, reload};
+use super::{Feed, Live, Start, Subscriber, Watch};
+use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
+use crate::refusal::{Cause, Refusal};
+use crate::store::{self, Conversation, Metered, RunQuery};
+use crate::thread::{RunRecord, Thread};
+
+const PREFIX: &str = "queued.";
+
+/// For the feed of a run that waits.
+pub fn queued_name(run_id: &str) -> String {
+    format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(run_id))
+}
+
+/// The `runId`, if the event is from such a feed.
+pub fn queued_run_of(event_id: &str) -> Option<String> {
+    let (name, _) = Place::parse(event_id)?;
+    String::from_utf8(URL_SAFE_NO_PAD.decode(name.strip_prefix(PREFIX)?).ok()?).ok()
+}
+
+pub(super) struct Awaited {
+    /// As the reader found it.
+    pub(super) thread: Thread,
+    pub(super) run_id: String,
+}
+
+/// What follows the run's `RUN_STARTED`: snapshots, and then its events or at least its ending.
+pub(super) struct Rest {
+    pub(super) reader: Subscriber,
+    pub(super) run_uuid: String,
+    /// Of the thread, from that run or after it.
+    pub(super) version: i64,
+}
+
+impl Awaited {
+    /// `None` while the run waits, for its turn or for a takeover.
+    pub(super) async fn rest(&self, live: &Arc<Live>, watch: &Watch<'_>) -> Result<Option<Rest>, Refusal> {
+        let (memory, store) = (watch.memory, Metered { store: &*live.store, memory: watch.memory });
+        // One commit moves a run from the queue to the records, so in this order it cannot be missed.
+        if store.in_turn(live.store.queued_ids(&self.thread)).await?.contains(&self.run_id) {
+            return Ok(None);
+        }
+        let (thread, id) = (Some(self.thread.id.clone()), Some(self.run_id.clone()));
+        let query = RunQuery { thread, id, limit: 1, ..RunQuery::default() };
+        let found = store.in_turn(store::runs(&*live.store, query)).await?.pop();
+        let run: Option<RunRecord> = found.as_ref().and_then(|found| store::decode(&found.record));
+
+        memory.grow(READER_MEMORY).await?;
+        let stored = reload(live, &self.thread, memory).await?;
+        let thread = stored.as_ref().map_or(&self.thread, |stored| &stored.thread);
+        if thread.owner != self.thread.owner {
+            return Err(Cause::Forbidden.because("the thread has another owner now"));
+        }
+        let (run_uuid, version) = (run.as_ref().map(|run| run.uuid.clone()).unwrap_or_default(), thread.version);
+        let feed = match stored.is_some() && !thread.has_passed_on(&run_uuid) {
+            true => find(live, thread, &run_uuid, None, memory).await?,
+            false => None,
+        };
+        let (feed, snapshots, own_bytes) = match feed {
+            Some(feed) => (Arc::clone(&feed), snapshots_of(live, &feed, memory).await?, 0),
+            None if found.is_some_and(|found| found.is_running) => return Ok(None),
+            None => {
+                let journal = self.as_stored(live, stored, run, watch.request_id);
+                let feed = Feed::new(run_uuid.clone(), self.thread.uuid.clone());
+                feed.publish(journal.pending());
+                (Arc::new(feed), None, journal.pending().len())
+            }
+        };
+        memory.shrink_to(READER_MEMORY + own_bytes);
+        let start = Start::going_on(&feed, snapshots);
+        Ok(Some(Rest { reader: Subscriber::new(live, feed, watch.dialect, start), run_uuid, version }))
+    }
+
+    /// For a run whose events are gone, or that left the queue without running.
+    fn as_stored(&self, live: &Live, stored: Option<Conversation>, run: Option<RunRecord>, request: &str) -> Journal {
+        let request = run.as_ref().map_or(request, |run| &run.request_id).to_owned();
+        let ids = RunIds { thread: self.thread.id.clone(), run: self.run_id.clone(), request };
+        let mut journal = Journal::started(&ids);
+        let Some(Conversation { thread, mut messages, state, .. }) = stored else {
+            journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost)));
+            return journal;
+        };
+        messages.extend(thread.machine.shown_while_held().into_iter().flatten());
+        journal.restate(&messages, state.as_ref(), &live.config.load().view_of(&thread));
+        let ending = run.map_or(Ending::Failed(Reason::Lost), |run| run.ending());
+        journal.end(&if ending.is_complete() { thread.outcome(ids, None) } else { Outcome::new(ids, ending) });
+        journal
+    }
+}
