@@ -37,7 +37,10 @@ pub(super) async fn ask(
         Box::pin(claim.commit(context, out)).await?;
     }
     let began = Instant::now();
-    claim.run.turn.times.start.get_or_insert_with(clock::now);
+    // A run that has been stopped by now asks nothing, so its history is to show no turn.
+    if out.feed.stop_requested().is_none() {
+        claim.run.turn.times.start.get_or_insert_with(clock::now);
+    }
     let size_before = out.sequencer.output_size();
     // A model can be asked again from any point. Tools cannot, so they run to their end.
     stops.may_leave = claim.is_recoverable && !context.agent.upstream.abilities.side_effects;
@@ -130,11 +133,12 @@ async fn make_attempts(
     }
 }
 
-/// An agent that answers with an error status may have kept the input, but its outage must not spend callers' budgets.
+/// An agent that answers with an error status, or not in HTTP, may have kept the input. But its fault must not spend
+/// callers' budgets.
 fn is_free(context: &RunContext, claim: &Claim, result: &Result<Answered, Abort>) -> bool {
     let is_unanswered = claim.run.turn.receipt != Receipt::Accepted && !claim.is_turn_inherited;
-    let has_error_status = matches!(result, Err(Abort::Upstream(error)) if error.status.is_some());
-    context.agent.upstream.adapter.model().is_none() && is_unanswered && has_error_status
+    let has_failed = matches!(result, Err(Abort::Upstream(error)) if error.status.is_some() || error.is_not_http);
+    context.agent.upstream.adapter.model().is_none() && is_unanswered && has_failed
 }
 
 /// Another model is no way around a content filter.

@@ -119,7 +119,8 @@ impl Client {
             && let Some(kept) = pool.take()
         {
             let sent = self.send(kept, request, &pool).await;
-            if sent.is_ok() || !self.resends {
+            let is_unanswered = sent.as_ref().is_err_and(|error| !error.is_not_http);
+            if !is_unanswered || !self.resends {
                 return sent;
             }
         }

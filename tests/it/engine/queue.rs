@@ -289,6 +289,7 @@ async fn a_queued_request_goes_upstream_with_its_own_headers_or_not_at_all() {
     site.crash().await;
     assert_eq!(contents(&site.worked_off("t").await).last(), Some(&"three"));
     assert_eq!((&site.alice().thread("t").await["lastRun"]["reason"], model.seen().len()), (&json!("lost"), 2));
+    assert_eq!(site.alice().get("/v1/threads/t/runs").await.json["runs"][0]["turns"], json!([]));
 }
 
 #[tokio::test]

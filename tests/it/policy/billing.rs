@@ -14,7 +14,7 @@ on_each_store!(
     cache_writes_and_compaction_are_charged_as_anthropic_bills_them,
     each_request_that_a_model_answers_is_charged,
     a_run_that_dies_before_its_first_save_is_charged_for_its_input,
-    a_request_that_gets_an_error_status_is_free_on_every_kind,
+    a_request_that_gets_an_error_status_or_an_unreadable_head_is_free_on_every_kind,
 );
 
 async fn input_tokens(company: &Company, caller: &str) -> u64 {
@@ -189,10 +189,11 @@ async fn a_run_that_dies_before_its_first_save_is_charged_for_its_input(store: S
     assert_eq!(columns(&company.usage("").await, &["runs", "estimatedRuns"]), json!([[1, 1]]));
 }
 
-async fn a_request_that_gets_an_error_status_is_free_on_every_kind(store: Store) {
+async fn a_request_that_gets_an_error_status_or_an_unreadable_head_is_free_on_every_kind(store: Store) {
     let kinds = MODEL_KINDS.into_iter().chain(["ag-ui", "ai-sdk"]);
-    for status in [500, 502, 504] {
-        let upstream = Upstream::start(move |_| Reply::json(status, &json!({}))).await;
+    for (status, head_size) in [(500, 1), (502, 1), (504, 1), (200, 64 << 10)] {
+        let reply = move |_: &Seen| Reply::json(status, &json!({})).header("x-long", &"x".repeat(head_size));
+        let upstream = Upstream::start(reply).await;
         let config: String = kinds.clone().map(|kind| agent(kind, &upstream) + "retries = 0\n").collect();
         let company = Company::start(store, &config).await;
         for kind in kinds.clone() {

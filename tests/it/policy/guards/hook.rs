@@ -58,8 +58,8 @@ async fn a_hook_without_a_usable_verdict_blocks_unless_it_is_down_and_the_operat
         _ => verdict(json!({"action": "NONE"})),
     })
     .await;
-    for (keys, ending, on_record) in [("", "blocked", "unreachable"), ("unreachable = 'allow'", "success", "unchecked")]
-    {
+    let settings = [("", "blocked", "unreachable"), ("unreachable = 'allow'", "success", "unchecked")];
+    for (asked, (keys, ending, on_record)) in (1..).zip(settings) {
         let company = company(&upstream, &hook, &format!("timeout = '2s'\n{keys}")).await;
         let outages = ["down", "down later", "silent"].map(|text| (text, ending, on_record));
         let faults =
@@ -70,6 +70,7 @@ async fn a_hook_without_a_usable_verdict_blocks_unless_it_is_down_and_the_operat
             assert_eq!((stream.ending(), stream.text().is_empty()), (ending, ending == "blocked"), "{text}");
             assert_eq!(company.events(&format!("action=guard&threadId={at}")).await[0]["verdict"], on_record, "{text}");
         }
+        assert_eq!(hook.seen().iter().filter(|seen| seen.body["texts"][0] == "long head").count(), asked);
         assert!(!company.log().contains("private") && !company.log().contains("down later"));
     }
 }
