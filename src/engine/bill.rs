@@ -10,7 +10,7 @@ use crate::agui::{Message, State, Usage, json};
 use crate::clock::DAY;
 use crate::config::CacheWrites;
 use crate::store::Charge;
-use crate::thread::{CallStatus, Calls, Phase, Purpose, Receipt, RunRecord, Step, Totals, TurnRecord, next};
+use crate::thread::{CallStatus, Calls, Purpose, Receipt, RunRecord, Step, Totals, TurnRecord, next};
 use crate::upstream::{BYTES_PER_TOKEN, Traffic, tokens_of_file};
 
 /// Brings the turn's record up to date. A stream that is cut rarely reports usage, so a turn that is not complete is
@@ -103,7 +103,7 @@ pub(super) fn bill(context: &RunContext, run: &RunRecord, assumed: Totals) -> Ve
     let counts_as_run = matches!(run.purpose, Purpose::Chat | Purpose::Suggestion);
     let mut turns: Vec<(&TurnRecord, Totals)> =
         run.turns().filter(|turn| !turn.used.is_zero()).map(|turn| (turn, turn.used)).collect();
-    if !assumed.is_zero() || (turns.is_empty() && counts_as_run && matches!(run.phase, Phase::Ended(_))) {
+    if !assumed.is_zero() || (turns.is_empty() && counts_as_run) {
         turns.push((&run.turn, assumed));
     }
     let (day, account) = (run.started_at / DAY, context.account.as_ref());

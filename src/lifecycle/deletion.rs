@@ -16,7 +16,7 @@ use crate::auth::{Caller, Principal};
 use crate::clock::Millis;
 use crate::config::{Agent, Config};
 use crate::store::{self, AuditEvent, HookEvent, Store};
-use crate::thread::Thread;
+use crate::thread::{Ruling, Thread};
 
 /// A deletion that has been under way for this long is no longer being worked on.
 pub const ABANDONED_AFTER: Millis = 30_000;
@@ -26,7 +26,7 @@ pub struct Deletion {
     agent: Option<Arc<Agent>>,
     /// The owner's identity, for the upstream.
     headers: HeaderMap,
-    event: Option<AuditEvent>,
+    events: Vec<AuditEvent>,
     hook_events: Vec<HookEvent>,
     /// Why the upstream is not asked now.
     put_off: Option<&'static str>,
@@ -43,7 +43,7 @@ impl Deletion {
         let agent = config.agent(Some(&thread.agent)).cloned();
         let headers =
             agent.as_ref().map(|agent| agent.upstream_headers(&owner.in_thread(&thread), sent)).unwrap_or_default();
-        Self { thread, agent, headers, event: None, hook_events: Vec::new(), put_off: None }
+        Self { thread, agent, headers, events: Vec::new(), hook_events: Vec::new(), put_off: None }
     }
 
     pub fn by_gateway(config: &Config, thread: Thread) -> Self {
@@ -51,10 +51,14 @@ impl Deletion {
         Self::by_owner(config, thread, &owner, &HeaderMap::new())
     }
 
-    /// Puts the deletion into the audit trail as `caller`'s, and tells web hooks of the approvals that go with it.
+    /// Puts the deletion into the audit trail as `caller`'s, with the approvals that go with it, and tells web hooks of those.
     pub fn audited(self, config: &Config, caller: &str) -> Self {
-        let event = audit::thread_event("thread_deletion", caller, &self.thread, json!({}));
-        Self { event: Some(event), hook_events: announce::all_withdrawn(config, &self.thread), ..self }
+        let event = |action, details| audit::thread_event(action, caller, &self.thread, details);
+        let withdrawn =
+            |referral| event("approval", announce::Approval::from(referral).details(Ruling::Withdrawn.word()));
+        let mut events: Vec<_> = self.thread.machine.referrals.open.iter().map(withdrawn).collect();
+        events.push(event("thread_deletion", json!({})));
+        Self { events, hook_events: announce::all_withdrawn(config, &self.thread), ..self }
     }
 
     /// With a `reason`, the upstream's copy is left for later without a try.
@@ -67,9 +71,8 @@ impl Deletion {
         if !store.begin_deletion(&self.thread, std::mem::take(&mut self.hook_events)).await? {
             return Ok(None);
         }
-        if let Some(event) = self.event.take() {
-            let asked_at = event.at;
-            audit::record(&*store, vec![event], asked_at).await;
+        if let Some(asked_at) = self.events.first().map(|event| event.at) {
+            audit::record(&*store, std::mem::take(&mut self.events), asked_at).await;
         }
         self.finish(&*store).await.map(Some)
     }

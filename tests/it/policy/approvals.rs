@@ -177,6 +177,7 @@ async fn a_call_that_a_crash_cuts_off_is_on_record_as_unknown_and_costs_no_turn(
         assert_eq!(tokens(&site).await, before);
         site.crash().await;
         site.thread_at_rest("t").await;
+        assert_eq!(site.usage("agent").await[0]["runs"], 2);
         if !is_taken_over {
             site.alice().run(&say("t", "well?")).await;
         }

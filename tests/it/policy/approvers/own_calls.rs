@@ -154,6 +154,8 @@ async fn deleting_the_thread_announces_its_requests_as_withdrawn() {
     assert_eq!(site.alice().send("DELETE", "/v1/threads/t", &Value::Null).await.status, 204);
     let told = receiver.gets("approval.decided", 1).await;
     assert_eq!(columns(&told, &["approvalId", "decision"]), json!([[asked[0]["id"], "withdrawn"]]));
+    let trail = list(&site.operator().get("/v1/admin/audit?action=approval").await, "events");
+    assert_eq!(columns(&trail, &["decision"]), json!([["withdrawn"], ["requested"]]));
 }
 
 #[tokio::test]
