@@ -48,8 +48,8 @@ pub struct RunContext {
     pub busy: Busy,
     /// Present once the run has left its thread's queue.
     pub(super) queued: Option<Queued>,
-    /// A change of the state is reason enough to run, with no new message.
-    pub runs_for_state: bool,
+    /// Its page means to hold the whole thread, and a change of the state runs the agent even with no new message.
+    pub is_from_copilotkit: bool,
     /// The request says that its messages are a branch of the thread.
     pub is_a_branch: bool,
     /// The start of the run's record for a successor, if another process may take it over.
@@ -103,7 +103,7 @@ impl RunContext {
             sent_headers: Some(headers),
             recovery: None,
             received: Instant::now(),
-            runs_for_state: false,
+            is_from_copilotkit: false,
             is_a_branch: false,
             busy: agent.busy,
             queued: None,

@@ -101,7 +101,8 @@ pub(super) fn open(mut context: Box<RunContext>, mut claim: Box<Claim>, found: F
     };
     let mut sequencer = Sequencer::start(context.run_ids(), at_start);
     let has_waited = context.queued.is_some() && !copy.held.is_empty();
-    if copy.stale || screened.is_changed() || ((is_newly_adopted || has_waited) && copy.differs) {
+    let is_behind = copy.stale || (context.is_from_copilotkit && copy.lacks_turns && !copy.held.is_empty());
+    if is_behind || screened.is_changed() || ((is_newly_adopted || has_waited) && copy.differs) {
         sequencer.sync_messages(&copy.held);
     }
     sequencer.sync_state(context.input.state.as_ref().filter(|_| !screened.is_changed()));

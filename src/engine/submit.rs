@@ -62,13 +62,14 @@ pub async fn submit(context: Box<RunContext>, dialect: Dialect) -> Result<(Subsc
             Ok(admitted) => admitted,
             Err(refusal) => return drop(reply.send(Err(refusal))),
         };
-        let (feed, is_to_come) = match &admitted {
-            Admitted::Run(run) => (&run.out.feed, true),
-            Admitted::Queued(_, feed) => (feed, true),
-            Admitted::Answered(feed) => (feed, false),
+        let (feed, start) = match &admitted {
+            Admitted::Run(run) if !is_detached => (&run.out.feed, Start::Attached { with_ids: false }),
+            // It is answered even if the connection closes while it waits.
+            Admitted::Queued(_, feed) if !is_detached => (feed, Start::Attached { with_ids: true }),
+            Admitted::Run(run) => (&run.out.feed, Start::Beginning { with_ids: true }),
+            Admitted::Queued(_, feed) => (feed, Start::Beginning { with_ids: true }),
+            Admitted::Answered(feed) => (feed, Start::Beginning { with_ids: is_detached && !feed.run_uuid.is_empty() }),
         };
-        let with_ids = is_detached && !feed.run_uuid.is_empty();
-        let start = if is_to_come && !is_detached { Start::Attached } else { Start::Beginning { with_ids } };
         reply.send(Ok((Subscriber::new(&live, Arc::clone(feed), dialect, start), headers))).ok();
         match admitted {
             Admitted::Run(run) => drive(run).await,
@@ -309,7 +310,7 @@ fn plan_for(
     if let Some((sent, stored)) = input.state.as_mut().zip(conversation.state.as_ref()) {
         *sent = sent.with_numbers_of(stored);
     }
-    rules.empty_runs |= context.runs_for_state && state::is_changed_by_client(context, conversation);
+    rules.empty_runs |= context.is_from_copilotkit && state::is_changed_by_client(context, conversation);
     let input = &mut context.input;
     let open = thread.machine.interrupts();
     let by_command = command_answers(input.forwarded_props.as_ref(), open, context.agent.pause_form);

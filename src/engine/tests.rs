@@ -222,7 +222,8 @@ async fn a_run_that_is_dropped_ends_its_stream_and_frees_its_thread_and_its_plac
         let rig = Rig::new(vec![saying(&[(1, "half"), (8, "rest")]); 2]).await;
         let Ok((Admitted::Run(run), _)) = admit(Box::new(rig.request("hi"))).await else { panic!("not admitted") };
         let dialect = Dialect::new(Contract::V1, true);
-        let stream = Subscriber::new(&rig.gateway.live, run.out.feed.clone(), dialect, Start::Attached);
+        let stream =
+            Subscriber::new(&rig.gateway.live, run.out.feed.clone(), dialect, Start::Attached { with_ids: false });
         time::timeout(Duration::from_secs(seconds), drive(run)).await.unwrap_err();
         assert_eq!(read(stream).await.ending(), "internal");
         assert_eq!(rig.gateway.quotas.running(), 0);

@@ -200,14 +200,20 @@ async fn connect(context: &Context, agent: &Agent, input: &RunInput) -> Result<R
 
 /// A late stop for an earlier run must not end the one that has followed it.
 async fn stop(context: &Context, id: &str, run_id: Option<&str>) -> Result<Response, Refusal> {
-    let thread = threads::stored(context, id).await?;
+    let mut thread = threads::stored(context, id).await?;
+    let mut was_queued = false;
+    if let Some((busy, run_id)) = thread.as_ref().filter(|thread| thread.has_queue).zip(run_id) {
+        was_queued = live::cancel_queued(&context.gateway.live, busy, run_id).await?;
+        // It may have begun meanwhile.
+        thread = threads::stored(context, id).await?;
+    }
     let current =
         thread.filter(|thread| run_id.is_none() || thread.last_run.as_deref().map(|run| run.id.as_str()) == run_id);
     let stopped = match current {
         Some(thread) => live::cancel(&context.gateway.live, &thread).await?,
         None => false,
     };
-    Ok(reply::json(&Stopped { stopped }))
+    Ok(reply::json(&Stopped { stopped: stopped || was_queued }))
 }
 
 async fn update(context: &Context, id: &str, changes: &Value) -> Result<Response, Refusal> {

@@ -9,7 +9,7 @@ use crate::agui::{InvalidInput, RunInput, State, StatePlace};
 use crate::config::{Agent, Busy};
 use crate::engine::{self, Origin, RunContext};
 use crate::live;
-use crate::refusal::Refusal;
+use crate::refusal::{Cause, Refusal};
 use crate::thread::Purpose;
 use crate::toml_reader::Section;
 
@@ -54,8 +54,8 @@ pub async fn run(context: &mut Context, agent: Option<&str>) -> Result<Response,
 }
 
 pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: Mode) -> Result<Response, Refusal> {
-    if context.header("last-event-id").is_some()
-        && let Some(response) = Box::pin(reattach(context, &input)).await?
+    if let Some(event_id) = context.header("last-event-id")
+        && let Some(response) = Box::pin(reattach(context, &input, event_id)).await?
     {
         return Ok(response);
     }
@@ -86,16 +86,19 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
     let mut run = Box::new(RunContext::new(&context.gateway.engine, Arc::clone(&context.config), agent, input, origin));
     run.busy = busy;
     run.is_a_branch = context.query().flag("branch")?;
-    run.runs_for_state = mode == Mode::CopilotKit;
+    run.is_from_copilotkit = mode == Mode::CopilotKit;
     let (subscriber, headers) = engine::submit(run, dialect).await?;
     Ok(reply::events(Some(subscriber), headers))
 }
 
 /// A client whose connection broke sends the same request again, and says how far it had got.
-async fn reattach(context: &Context, input: &RunInput) -> Result<Option<Response>, Refusal> {
-    let Some(thread) = threads::stored(context, &input.thread_id).await? else { return Ok(None) };
-    let queued = context.header("last-event-id").and_then(live::queued_run_of);
-    if !thread.last_run.iter().map(|run| &run.id).chain(&queued).any(|id| *id == input.run_id) {
+async fn reattach(context: &Context, input: &RunInput, event_id: &str) -> Result<Option<Response>, Refusal> {
+    let Some(thread) = threads::stored(context, &input.thread_id).await? else {
+        // To run it again would repeat its tools, and bring back what has been deleted.
+        return if live::is_event_id(event_id) { Err(Cause::NotFound.because("the thread is gone")) } else { Ok(None) };
+    };
+    let was_queued = live::queued_run_of(event_id).is_some_and(|run_id| run_id == input.run_id);
+    if !was_queued && context.store().run(&thread, &input.run_id).await?.is_none() {
         return Ok(None);
     }
     threads::watch(context, thread, input.versioned, None, None).await.map(Some)

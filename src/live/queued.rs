@@ -6,13 +6,14 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
+use super::retold::retold;
 use super::snapshots::snapshots_of;
 use super::subscriber::Place;
 use super::watch::{READER_MEMORY, find, reload};
-use super::{Feed, Live, Start, Subscriber, Watch};
-use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
+use super::{Live, Start, Subscriber, Watch};
+use crate::agui::RunIds;
 use crate::refusal::{Cause, Refusal};
-use crate::store::{self, Conversation, Metered, RunQuery};
+use crate::store::{self, Metered};
 use crate::thread::{RunRecord, Thread};
 
 const PREFIX: &str = "queued.";
@@ -50,9 +51,7 @@ impl Awaited {
         if store.in_turn(live.store.queued_ids(&self.thread)).await?.contains(&self.run_id) {
             return Ok(None);
         }
-        let (thread, id) = (Some(self.thread.id.clone()), Some(self.run_id.clone()));
-        let query = RunQuery { thread, id, limit: 1, ..RunQuery::default() };
-        let found = store.in_turn(store::runs(&*live.store, query)).await?.pop();
+        let found = store.run(&self.thread, &self.run_id).await?;
         let run: Option<RunRecord> = found.as_ref().and_then(|found| store::decode(&found.record));
 
         memory.grow(READER_MEMORY).await?;
@@ -70,30 +69,14 @@ impl Awaited {
             Some(feed) => (Arc::clone(&feed), snapshots_of(live, &feed, memory).await?, 0),
             None if found.is_some_and(|found| found.is_running) => return Ok(None),
             None => {
-                let journal = self.as_stored(live, stored, run, watch.request_id);
-                let feed = Feed::new(run_uuid.clone(), self.thread.uuid.clone());
-                feed.publish(journal.pending());
-                (Arc::new(feed), None, journal.pending().len())
+                let request = run.as_ref().map_or(watch.request_id, |run| &run.request_id).to_owned();
+                let ids = RunIds { thread: self.thread.id.clone(), run: self.run_id.clone(), request };
+                let feed = retold(live, &self.thread, stored, run.as_ref(), ids);
+                (Arc::clone(&feed), None, feed.with_journal(<[u8]>::len))
             }
         };
         memory.shrink_to(READER_MEMORY + own_bytes);
         let start = Start::going_on(&feed, snapshots);
         Ok(Some(Rest { reader: Subscriber::new(live, feed, watch.dialect, start), run_uuid, version }))
-    }
-
-    /// For a run whose events are gone, or that left the queue without running.
-    fn as_stored(&self, live: &Live, stored: Option<Conversation>, run: Option<RunRecord>, request: &str) -> Journal {
-        let request = run.as_ref().map_or(request, |run| &run.request_id).to_owned();
-        let ids = RunIds { thread: self.thread.id.clone(), run: self.run_id.clone(), request };
-        let mut journal = Journal::started(&ids);
-        let Some(Conversation { thread, mut messages, state, .. }) = stored else {
-            journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost)));
-            return journal;
-        };
-        messages.extend(thread.machine.shown_while_held().into_iter().flatten());
-        journal.restate(&messages, state.as_ref(), &live.config.load().view_of(&thread));
-        let ending = run.map_or(Ending::Failed(Reason::Lost), |run| run.ending());
-        journal.end(&if ending.is_complete() { thread.outcome(ids, None) } else { Outcome::new(ids, ending) });
-        journal
     }
 }

@@ -9,8 +9,7 @@ use super::replicas::OVERDUE;
 use crate::agui::Ending;
 use crate::refusal::{Cause, Refusal};
 use crate::store::{self, LEASE, Load, Parts, Signal};
-use crate::thread::RunRecord;
-use crate::thread::Thread;
+use crate::thread::{QueuedRecord, RunRecord, Thread, Work};
 
 /// How long a request waits for a run that has been told to stop.
 const STOP_WAIT: Duration = Duration::from_secs(10);
@@ -46,6 +45,17 @@ pub async fn cancel(live: &Live, thread: &Thread) -> Result<bool, Refusal> {
         let Some(passed_on) = now.filter(|now| now.has_passed_on(run_uuid)) else { break };
         thread = passed_on;
     }
+    Ok(true)
+}
+
+/// Takes a message out of the queue, but no approver's decision. Returns whether it was there.
+pub async fn cancel_queued(live: &Live, thread: &Thread, run_id: &str) -> store::Result<bool> {
+    let record = live.store.queued_record(thread, run_id).await?;
+    let Some(QueuedRecord { work: Work::Messages { .. }, .. }) = record.as_deref().and_then(store::decode) else {
+        return Ok(false);
+    };
+    live.store.drop_queued(thread, Some(run_id)).await?;
+    live.changes.note(&thread.uuid);
     Ok(true)
 }
 

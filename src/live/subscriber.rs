@@ -22,7 +22,9 @@ const WRITE_SIZE: usize = 32 << 10;
 /// Where a reader starts.
 pub enum Start {
     /// The caller's own connection: it paces the run, and closing it cancels the run.
-    Attached,
+    Attached {
+        with_ids: bool,
+    },
     /// The caller of a detached run, or of one that has ended already.
     Beginning {
         with_ids: bool,
@@ -83,6 +85,11 @@ impl Place {
     }
 }
 
+/// Whether it has the form of the gateway's.
+pub fn is_event_id(text: &str) -> bool {
+    Place::parse(text).is_some()
+}
+
 pub struct Subscriber {
     feed: Arc<Feed>,
     dialect: Dialect,
@@ -102,10 +109,10 @@ pub struct Subscriber {
 
 impl Subscriber {
     pub fn new(live: &Live, feed: Arc<Feed>, dialect: Dialect, start: Start) -> Self {
-        let attached = matches!(start, Start::Attached);
-        let with_ids = !matches!(start, Start::Attached | Start::Beginning { with_ids: false });
+        let attached = matches!(start, Start::Attached { .. });
+        let with_ids = !matches!(start, Start::Attached { with_ids: false } | Start::Beginning { with_ids: false });
         let (preamble, cursor) = match start {
-            Start::Attached | Start::Beginning { .. } => (None, Cursor::default()),
+            Start::Attached { .. } | Start::Beginning { .. } => (None, Cursor::default()),
             Start::Joining(preamble) => (Some(preamble), feed.with_journal(Cursor::after_first_event)),
             Start::After(cursor) => (None, cursor),
         };

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::feed::Feed;
+use super::retold::retold;
 use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
 use super::{Live, replicas};
@@ -18,6 +19,9 @@ use crate::thread::{RunRecord, Thread};
 
 const POLL: Duration = Duration::from_millis(10);
 const TAKEOVER_POLL: Duration = Duration::from_millis(50);
+
+/// How far back in its thread the run of an event id is looked for.
+const RUNS_SOUGHT: u32 = 50;
 
 /// About what the server buffers for a reader that has stopped reading.
 pub(super) const READER_MEMORY: usize = 96 << 10;
@@ -57,7 +61,14 @@ pub(super) async fn attach(
     }
 
     let mut awaited = resume.map(|(run_uuid, _)| run_uuid.to_owned()).or(awaited);
+    let mut unsought = resume.map(|(run_uuid, _)| run_uuid);
     let (feed, own_bytes) = loop {
+        if let Some(run_uuid) = unsought.take_if(|run_uuid| thread.run_named(run_uuid).is_none())
+            && let Some(feed) = earlier_failure(live, thread, run_uuid, memory).await?
+        {
+            memory.shrink_to(READER_MEMORY + feed.with_journal(<[u8]>::len));
+            return Ok(Subscriber::new(live, feed, watch.dialect, Start::Beginning { with_ids: true }));
+        }
         if let Some(run_uuid) = &thread.running {
             if let Some(feed) = find(live, thread, run_uuid, None, memory).await? {
                 break (feed, 0);
@@ -103,6 +114,21 @@ pub(super) async fn find(
         own => own,
     };
     Ok(feed.filter(|feed| feed.thread_uuid == thread.uuid))
+}
+
+/// With a queue, the next run begins at once. A reader of one that failed or was stopped must not get that one's ending.
+async fn earlier_failure(
+    live: &Live,
+    thread: &Thread,
+    run_uuid: &str,
+    memory: &Reservation,
+) -> Result<Option<Arc<Feed>>, ReadError> {
+    let latest = Metered { store: &*live.store, memory }.latest_runs(thread, RUNS_SOUGHT).await?;
+    let Some(run) = latest.iter().find(|run| run.is_named(run_uuid) && !run.ending().is_complete()) else {
+        return Ok(None);
+    };
+    let ids = RunIds { thread: thread.id.clone(), run: run.id.clone(), request: run.request_id.clone() };
+    Ok(Some(retold(live, thread, reload(live, thread, memory).await?, Some(run), ids)))
 }
 
 /// `None` if the feed has no event at `place`.

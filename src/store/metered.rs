@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use super::load::{Load, Loaded, Parts, Texts};
 use super::record::*;
-use super::{File, FileSummary, Store, StoreError, ThreadCopy};
+use super::{File, FileSummary, RunQuery, Store, StoreError, StoredRun, ThreadCopy, decode, runs};
 use crate::agui::json::Shape;
 use crate::agui::{Message, State};
 use crate::memory::{COPIES, Mark, Reservation, Shortage};
-use crate::thread::Thread;
+use crate::thread::{RunRecord, Thread};
 
 /// Most threads are smaller, and take one read. So little needs no reservation for as long as a turn lasts.
 const SMALL: usize = 256 << 10;
@@ -119,6 +119,19 @@ impl Metered<'_> {
         let page = self.in_turn(self.store.messages(thread, MessageQuery { limit, ..query })).await?;
         self.memory.grow(tree_size(&page) * TREES).await?;
         Ok((page, sizes.len() > limit as usize))
+    }
+
+    pub async fn run(self, thread: &Thread, run_id: &str) -> Result<Option<StoredRun>> {
+        let (thread, id) = (Some(thread.id.clone()), Some(run_id.to_owned()));
+        Ok(self.in_turn(runs(self.store, RunQuery { thread, id, limit: 1, ..RunQuery::default() })).await?.pop())
+    }
+
+    /// The newest come first.
+    pub async fn latest_runs(self, thread: &Thread, limit: u32) -> Result<Vec<RunRecord>> {
+        let query = RunQuery { thread: Some(thread.id.clone()), limit, ..RunQuery::default() };
+        let found = self.in_turn(runs(self.store, query)).await?;
+        self.memory.grow(found.iter().map(|run| run.record.len() * COPIES).sum()).await?;
+        Ok(found.iter().filter_map(|run| decode(&run.record)).collect())
     }
 
     pub async fn file(self, file: &FileSummary, owner: &str) -> Result<Option<File>> {

@@ -17,6 +17,8 @@ pub struct ClientCopy {
     pub stale: bool,
     /// It sent history, and that lacks turns of the thread.
     pub leaves_out_turns: bool,
+    /// The same, though it may have sent nothing but the run's input.
+    pub lacks_turns: bool,
     /// A snapshot would change what it shows.
     pub differs: bool,
 }
@@ -58,13 +60,13 @@ impl ClientCopy {
             }
         }
         // Clients leave activities out of requests, and some leave out reasoning.
-        let lacks_turns =
+        copy.lacks_turns =
             shown.iter().zip(has).filter(|(_, has)| !has).filter_map(|(shown, _)| shown.as_ref()).any(|message| {
                 !matches!(message.role, Role::Activity | Role::Reasoning) && !input.contains(&message.id)
             });
-        copy.leaves_out_turns = sent_history && lacks_turns;
+        copy.leaves_out_turns = sent_history && copy.lacks_turns;
         copy.stale |= holds_superseded || copy.leaves_out_turns;
-        copy.differs |= holds_superseded || lacks_turns;
+        copy.differs |= holds_superseded || copy.lacks_turns;
         copy
     }
 }

@@ -178,10 +178,14 @@ impl Waiter {
                 if stands { Plan::Run(Box::new(plan)) } else { Plan::NothingNew }
             }
         };
-        let Plan::Run(plan) = plan else {
+        let Plan::Run(mut plan) = plan else {
             context.engine.store.drop_queued(&self.thread, Some(&context.input.run_id)).await?;
             return Ok(Turn::Over(self.stream.is_some().then(|| answer_from_store(context, stored, &plan))));
         };
+        // The page may still be at work on its calls. A model gets the whole thread, so their results can come later.
+        if context.agent.upstream.adapter.model().is_some() {
+            plan.turn.not_run.clear();
+        }
         let claimed = claim_thread(context, stored, *plan, notes).await?;
         Ok(claimed.map_or(Turn::NotYet, |(claim, found)| Turn::Claimed(Box::new((claim, found, permit)))))
     }

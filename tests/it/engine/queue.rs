@@ -217,6 +217,21 @@ async fn a_page_has_time_to_run_its_tools_before_the_queue_goes_on() {
 }
 
 #[tokio::test]
+async fn a_model_gets_a_result_that_the_page_brings_after_the_queue_has_gone_on() {
+    let gate = Gate::closed();
+    let calling = Reply::sse().wait(&gate).call("c", "paint", "{}").done();
+    let model = Upstream::replying([calling, chat::text("Next"), chat::text("Painted")]).await;
+    let site = Site::start(&(chat::agent(&model) + "busy = 'queue'\n")).await;
+    let _first = site.alice().open(RUN, &offering("paint", say("t", "paint"))).await;
+    let second = site.alice().open(RUN, &say("t", "two")).await;
+    gate.open();
+    assert_eq!(second.finish().await.text(), "Next");
+    assert_eq!(site.alice().run(&input("t", &[tool_result("r", "c", "teal")])).await.text(), "Painted");
+    assert_eq!(model.last().said()[..3], ["user: paint", "assistant: ", "tool: teal"]);
+    assert_eq!(site.alice().thread("t").await["pendingToolCallIds"], json!([]));
+}
+
+#[tokio::test]
 async fn limits_and_guards_apply_on_entry_and_an_edit_cannot_wait() {
     let guards =
         "[guards.mask]\npatterns = ['card-\\d+']\n[guards.block]\npatterns = ['forbidden']\naction = 'block'\n";

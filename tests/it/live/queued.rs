@@ -11,6 +11,8 @@ on_each_store!(
     each_caller_gets_its_own_run_whenever_it_comes_back,
     a_run_that_is_adopted_after_a_crash_is_found,
     a_run_that_leaves_the_queue_without_running_is_no_success,
+    the_reader_of_a_lost_run_does_not_get_the_success_of_the_next,
+    copilotkits_stop_takes_a_waiting_message_out_of_the_queue,
 );
 
 /// Thread `t` has a run that goes on once the gate opens.
@@ -24,7 +26,7 @@ async fn busy(store: Store, keys: &str) -> (Site, Upstream, Gate) {
 /// Queues `text`, and hangs up after `RUN_STARTED`.
 async fn queue(client: Client, text: &str) -> (Value, Stream) {
     let request = with(say("t", text), json!({"runId": format!("run: «{text}»")}));
-    let begun = client.open(DETACHED, &request).await.until("RUN_STARTED").await;
+    let begun = client.open("/v1/ag-ui", &request).await.until("RUN_STARTED").await;
     (request, begun)
 }
 
@@ -100,4 +102,39 @@ async fn a_run_that_leaves_the_queue_without_running_is_no_success(store: Store)
     assert_eq!(stranger.status, 403);
     site.alice().send("DELETE", "/v1/threads/t", &Value::Null).await;
     assert_eq!(joined(&deleted, waiting).await.ending(), "lost");
+}
+
+async fn the_reader_of_a_lost_run_does_not_get_the_success_of_the_next(store: Store) {
+    let (model, _gate) = chat::echo().await;
+    let mut site = Site::start_on(store, &(chat::agent(&model) + "busy = 'queue'\n")).await;
+    let request = say("t", "wait");
+    let begun = site.alice().open(DETACHED, &request).await.until("first ").await;
+    queue(site.alice_elsewhere(), "b").await;
+    site.crash().await;
+    site.worked_off("t").await;
+
+    let back = returning(site.alice_elsewhere(), &begun);
+    for reader in [back.watch("t").await, back.open(DETACHED, &request).await] {
+        let retold = reader.finish().await;
+        assert_eq!((&retold.events[0]["runId"], retold.ending()), (&request["runId"], "lost"));
+        assert_eq!(contents(&retold.messages(Vec::new())).last(), Some(&"re: b"));
+    }
+
+    // Its request does not bring the thread back.
+    site.alice().send("DELETE", "/v1/threads/t", &Value::Null).await;
+    assert_eq!((back.post(DETACHED, &request).await.status, model.seen().len()), (404, 2));
+}
+
+async fn copilotkits_stop_takes_a_waiting_message_out_of_the_queue(store: Store) {
+    let (site, model, gate) = busy(store, "").await;
+    let waiting = site.alice().open("/copilotkit/agent/chat/run", &with(say("t", "b"), json!({"runId": "b"}))).await;
+    let stop = site.alice_elsewhere().post("/copilotkit/agent/chat/stop/t", &json!({"runId": "b"})).await;
+    assert_eq!((&stop.json["stopped"], waiting.finish().await.ending()), (&json!(true), "cancelled"));
+    gate.open();
+    assert_eq!((contents(&site.worked_off("t").await), model.seen().len()), (vec!["wait", "first second"], 1));
+
+    // A tab that has seen nothing of the thread gets all of it.
+    let tab = vec![user("c", "c")];
+    let answer = site.alice().run_at("/copilotkit/agent/chat/run", &input("t", &tab)).await;
+    assert_eq!(contents(&answer.messages(tab)), ["wait", "first second", "c", "re: c"]);
 }
