@@ -10,7 +10,8 @@ use crate::config::{Agent, Busy};
 use crate::engine::{self, Origin, RunContext};
 use crate::live;
 use crate::refusal::{Cause, Refusal};
-use crate::thread::Purpose;
+use crate::store::decode;
+use crate::thread::{Purpose, RunRecord};
 use crate::toml_reader::Section;
 
 /// How a route asks for a run.
@@ -93,12 +94,21 @@ pub async fn start(context: &Context, agent: Arc<Agent>, input: RunInput, mode: 
 
 /// A client whose connection broke sends the same request again, and says how far it had got.
 async fn reattach(context: &Context, input: &RunInput, event_id: &str) -> Result<Option<Response>, Refusal> {
+    let feed = live::feed_of(event_id);
     let Some(thread) = threads::stored(context, &input.thread_id).await? else {
         // To run it again would repeat its tools, and bring back what has been deleted.
-        return if live::is_event_id(event_id) { Err(Cause::NotFound.because("the thread is gone")) } else { Ok(None) };
+        return feed.map_or(Ok(None), |_| Err(Cause::NotFound.because("the thread is gone")));
     };
-    let was_queued = live::queued_run_of(event_id).is_some_and(|run_id| run_id == input.run_id);
-    if !was_queued && context.store().run(&thread, &input.run_id).await?.is_none() {
+    let is_of_event = |run: RunRecord| feed.is_some_and(|uuid| run.is_named(uuid));
+    let is_repeated = thread.last_run.as_deref().is_some_and(|run| run.id == input.run_id)
+        || live::queued_run_of(event_id).is_some_and(|run_id| run_id == input.run_id)
+        || context
+            .store()
+            .run(&thread, &input.run_id)
+            .await?
+            .and_then(|run| decode(&run.record))
+            .is_some_and(is_of_event);
+    if !is_repeated {
         return Ok(None);
     }
     threads::watch(context, thread, input.versioned, None, None).await.map(Some)

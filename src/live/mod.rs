@@ -31,7 +31,7 @@ use self::shared::Shared;
 use self::snapshots::Snapshots;
 pub use self::snapshots::ThreadSnapshot;
 pub use self::stop::{await_stopping, cancel, cancel_queued, clear};
-pub use self::subscriber::{Start, Subscriber, is_event_id};
+pub use self::subscriber::{Start, Subscriber, feed_of};
 pub use self::succession::leave;
 pub use self::watch::{Watch, watch};
 use crate::agui::{Ending, Reason};

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::retold::retold;
 use super::snapshots::snapshots_of;
-use super::subscriber::Place;
+use super::subscriber::feed_of;
 use super::watch::{READER_MEMORY, find, reload};
 use super::{Live, Start, Subscriber, Watch};
 use crate::agui::RunIds;
@@ -25,7 +25,7 @@ pub fn queued_name(run_id: &str) -> String {
 
 /// The `runId`, if the event is from such a feed.
 pub fn queued_run_of(event_id: &str) -> Option<String> {
-    let (name, _) = Place::parse(event_id)?;
+    let name = feed_of(event_id)?;
     String::from_utf8(URL_SAFE_NO_PAD.decode(name.strip_prefix(PREFIX)?).ok()?).ok()
 }
 

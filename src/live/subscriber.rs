@@ -36,14 +36,12 @@ pub enum Start {
 
 impl Start {
     pub(super) fn joining(feed: &Feed, snapshots: Option<Arc<Snapshots>>) -> Self {
-        let cursor = Cursor::default().counting_from(first_event_size(feed));
-        Self::Joining(Box::new(Preamble { lacks_first_event: true, snapshots, cursor }))
+        Self::Joining(Box::new(Preamble { lacks_first_event: true, ..Preamble::after_first_event(feed, snapshots) }))
     }
 
     /// For a reader that has had the run's `RUN_STARTED`.
     pub(super) fn going_on(feed: &Feed, snapshots: Option<Arc<Snapshots>>) -> Self {
-        let cursor = Cursor::default().counting_from(first_event_size(feed));
-        Self::Joining(Box::new(Preamble { lacks_first_event: false, snapshots, cursor }))
+        Self::Joining(Box::new(Preamble::after_first_event(feed, snapshots)))
     }
 
     /// `None` if the preamble has no event at `place`.
@@ -59,6 +57,12 @@ pub struct Preamble {
     lacks_first_event: bool,
     snapshots: Option<Arc<Snapshots>>,
     cursor: Cursor,
+}
+
+impl Preamble {
+    fn after_first_event(feed: &Feed, snapshots: Option<Arc<Snapshots>>) -> Self {
+        Self { lacks_first_event: false, snapshots, cursor: Cursor::default().counting_from(first_event_size(feed)) }
+    }
 }
 
 pub(super) fn first_event_size(feed: &Feed) -> usize {
@@ -85,9 +89,9 @@ impl Place {
     }
 }
 
-/// Whether it has the form of the gateway's.
-pub fn is_event_id(text: &str) -> bool {
-    Place::parse(text).is_some()
+/// The name of the feed that an event id is from. `None` if the id does not have the gateway's form.
+pub fn feed_of(event_id: &str) -> Option<&str> {
+    Place::parse(event_id).map(|(name, _)| name)
 }
 
 pub struct Subscriber {
@@ -187,8 +191,7 @@ impl Subscriber {
         if let Some((waker, _)) = self.parked.take() {
             self.feed.leave(&waker);
         }
-        let cursor = Cursor::default().counting_from(first_event_size(&feed));
-        self.preamble = Some(Box::new(Preamble { lacks_first_event: false, snapshots, cursor }));
+        self.preamble = Some(Box::new(Preamble::after_first_event(&feed, snapshots)));
         self.cursor = feed.with_journal(Cursor::after_first_event);
         self.id_prefix = Some(format!("{}:", feed.run_uuid));
         feed.mark_resumable();

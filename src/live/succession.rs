@@ -9,10 +9,11 @@ use tokio::time::{Instant, sleep};
 
 use super::feed::Successor;
 use super::replicas::{OUTAGE, PIECE_POLL, copy_name};
+use super::retold::{record_of, tell_the_end};
 use super::snapshots::snapshots_of;
 use super::watch::{find, reload};
 use super::{Feed, Live};
-use crate::agui::{Ending, Journal, Outcome, Reason, RunIds};
+use crate::agui::{Journal, RunIds};
 use crate::memory::off_worker_when_large;
 use crate::store::{LEASE, Metered, ReadError};
 use crate::thread::Thread;
@@ -85,18 +86,12 @@ async fn end_from_store(live: &Live, thread: &Thread, feed: &Feed) -> Result<(),
     if stored.as_ref().is_some_and(|stored| is_still_running(&stored.thread, feed)) {
         return Ok(());
     }
-    let last_run = |thread: &Thread| thread.run_named(&feed.run_uuid).cloned();
-    let (run, request) = last_run(thread).map(|run| (run.id, run.request_id)).unwrap_or_default();
-    let ids = RunIds { thread: thread.id.clone(), run, request };
+    let now = stored.as_ref().map_or(thread, |stored| &stored.thread);
+    let record = record_of(live, now, &feed.run_uuid, &feed.memory).await?;
+    let known = record.as_ref().or(thread.run_named(&feed.run_uuid));
+    let (run, request) = known.map(|run| (run.id.clone(), run.request_id.clone())).unwrap_or_default();
     let mut journal = feed.with_journal(Journal::taking_over);
-    match stored.filter(|stored| last_run(&stored.thread).is_some()) {
-        Some(mut stored) => {
-            stored.messages.extend(stored.thread.machine.shown_while_held().into_iter().flatten());
-            journal.restate(&stored.messages, stored.state.as_ref(), &live.config.load().view_of(&stored.thread));
-            journal.end(&stored.thread.outcome(ids, Some(&feed.run_uuid)));
-        }
-        None => journal.end(&Outcome::new(ids, Ending::Failed(Reason::Lost))),
-    }
+    tell_the_end(&mut journal, live, stored, record.as_ref(), RunIds { thread: thread.id.clone(), run, request });
     feed.publish(journal.pending());
     feed.memory.shrink_to(feed.with_journal(<[u8]>::len));
     Ok(())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::feed::Feed;
-use super::retold::retold;
+use super::retold::{record_of, retold};
 use super::snapshots::{SnapshotSource, Snapshots, snapshots_of};
 use super::subscriber::{Place, Start, Subscriber};
 use super::{Live, replicas};
@@ -19,9 +19,6 @@ use crate::thread::{RunRecord, Thread};
 
 const POLL: Duration = Duration::from_millis(10);
 const TAKEOVER_POLL: Duration = Duration::from_millis(50);
-
-/// How far back in its thread the run of an event id is looked for.
-const RUNS_SOUGHT: u32 = 50;
 
 /// About what the server buffers for a reader that has stopped reading.
 pub(super) const READER_MEMORY: usize = 96 << 10;
@@ -116,19 +113,17 @@ pub(super) async fn find(
     Ok(feed.filter(|feed| feed.thread_uuid == thread.uuid))
 }
 
-/// With a queue, the next run begins at once. A reader of one that failed or was stopped must not get that one's ending.
+/// The reader of a run that failed or was stopped must not get the ending of a later one.
 async fn earlier_failure(
     live: &Live,
     thread: &Thread,
     run_uuid: &str,
     memory: &Reservation,
 ) -> Result<Option<Arc<Feed>>, ReadError> {
-    let latest = Metered { store: &*live.store, memory }.latest_runs(thread, RUNS_SOUGHT).await?;
-    let Some(run) = latest.iter().find(|run| run.is_named(run_uuid) && !run.ending().is_complete()) else {
-        return Ok(None);
-    };
+    let record = record_of(live, thread, run_uuid, memory).await?;
+    let Some(run) = record.filter(|run| !run.ending().is_complete()) else { return Ok(None) };
     let ids = RunIds { thread: thread.id.clone(), run: run.id.clone(), request: run.request_id.clone() };
-    Ok(Some(retold(live, thread, reload(live, thread, memory).await?, Some(run), ids)))
+    Ok(Some(retold(live, thread, reload(live, thread, memory).await?, Some(&run), ids)))
 }
 
 /// `None` if the feed has no event at `place`.

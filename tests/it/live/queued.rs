@@ -138,3 +138,16 @@ async fn copilotkits_stop_takes_a_waiting_message_out_of_the_queue(store: Store)
     let answer = site.alice().run_at("/copilotkit/agent/chat/run", &input("t", &tab)).await;
     assert_eq!(contents(&answer.messages(tab)), ["wait", "first second", "c", "re: c"]);
 }
+
+#[tokio::test]
+#[ignore = "needs AGUI_TEST_POSTGRES"]
+async fn a_reader_on_postgres_gets_the_true_ending_of_a_run_that_is_taken_over_ahead_of_a_queue() {
+    let (mut site, _model, gate) = busy(Store::Postgres, "recover = true\n").await;
+    let mut reader = site.alice_elsewhere().watch("t").await;
+    reader.until("first ").await;
+    queue(site.alice_elsewhere(), "b").await;
+    site.crash().await;
+    gate.open();
+    site.worked_off("t").await;
+    assert_eq!(reader.finish().await.ending(), "success");
+}

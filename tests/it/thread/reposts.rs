@@ -20,5 +20,7 @@ async fn a_post_that_is_repeated_with_its_last_event_id_gets_what_followed() {
         }
         assert_eq!(upstream.seen().len(), 1);
         assert_eq!(returning.run_at(path, &say("t", "next")).await.text(), "re: next");
+        let with_foreign_id = gateway.with_header("last-event-id", "other:1").post(path, &request).await;
+        assert!(!with_foreign_id.text.contains("RUN_FINISHED"), "{path}: {}", with_foreign_id.text);
     }
 }
